@@ -1,0 +1,1 @@
+"""Each stage as a competent user would assemble it from other libraries."""

@@ -1,0 +1,1 @@
+"""GPU-accelerated analysis of single-cell heterogeneity."""

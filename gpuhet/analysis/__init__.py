@@ -1,0 +1,1 @@
+"""From cell tables to subpopulations, S3 scores and consensus subtypes."""

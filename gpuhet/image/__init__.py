@@ -1,0 +1,1 @@
+"""From raw fields to labelled nuclei and cells."""

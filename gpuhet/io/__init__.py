@@ -1,0 +1,1 @@
+"""Folder layouts, images, plate maps, cell tables and the HDF5 store."""

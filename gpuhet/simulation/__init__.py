@@ -1,0 +1,1 @@
+"""Image panels and cell tables with known truth."""
