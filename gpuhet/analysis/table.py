@@ -1,0 +1,145 @@
+"""Reading a cell table for an analysis: its columns, its names, and equal draws of its rows.
+
+Nothing here copies the table. Work is on one column at a time, so ten million rows are cheap.
+"""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.errors import InputError, did_you_mean
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Names:
+    """A column of names: the distinct ones in natural order, and each row's place among them."""
+
+    names: tuple[str, ...]
+    codes: NDArray[np.int32]  # (rows,), -1 where the name is missing
+
+
+def require_columns(cells: pd.DataFrame, columns: Iterable[Hashable], role: str) -> None:
+    """Check that `cells` is a table with rows and has each column once; `role` says what for."""
+    if not isinstance(cells, pd.DataFrame):
+        raise InputError(
+            f"cells must be a pandas DataFrame, not {type(cells).__name__}; "
+            "gpuhet.read_cells(path) reads one from a file."
+        )
+    if len(cells) == 0:
+        raise InputError("The cell table has no rows.")
+    for column in columns:
+        if not isinstance(column, Hashable) or column not in cells.columns:
+            hint = did_you_mean(str(column), [str(name) for name in cells.columns])
+            raise InputError(f"The cell table has no {role} column {column!r}.{hint}")
+        if not isinstance(cells.columns.get_loc(column), int):
+            raise InputError(f"The cell table has several columns named {column!r}; rename one.")
+
+
+def numeric_column(cells: pd.DataFrame, column: Hashable) -> NDArray[np.floating[Any]]:
+    """A column as floats with NaN for missing: a read-only view where it is float32 or float64."""
+    values = cells[column]
+    if values.dtype in (np.float32, np.float64):
+        return np.asarray(values.to_numpy())
+    try:
+        numbers = values if pd.api.types.is_numeric_dtype(values) else values.astype("Float64")
+        return np.asarray(numbers.to_numpy(dtype=np.float64, na_value=np.nan))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Column {column!r} must hold numbers: {error}.") from None
+
+
+def as_name(value: object) -> str:
+    """The text of a name. Whole floats lose their ".0": one blank turns 1, 2 into 1.0, 2.0."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def natural_key(name: str) -> tuple[list[str], str]:
+    """A sort key that puts line2 before line10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
+
+
+def code_names(values: pd.Series) -> Names:
+    """Code a column of text, categories or numbers as names. Blank text counts as missing."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, distinct = values.array.codes, values.array.categories
+        used = np.zeros(len(distinct) + 1, bool)
+        used[codes] = True
+    else:
+        codes, distinct = pd.factorize(values)
+        used = np.ones(len(distinct), bool)
+    texts = [as_name(value) if keep else "" for value, keep in zip(distinct, used, strict=False)]
+    names = sorted({text for text in texts if text.strip()}, key=natural_key)
+    place = {name: index for index, name in enumerate(names)}
+    recode = np.array([*(place.get(text, -1) for text in texts), -1], np.int32)
+    return Names(tuple(names), recode[codes])
+
+
+def optional_names(cells: pd.DataFrame, column: str | None, role: str) -> Names | None:
+    """Code the plate or well column: None if `column` is None, or is the absent default `role`."""
+    if column is None or (column == role and column not in cells.columns):
+        return None
+    require_columns(cells, [column], role)
+    return code_names(cells[column])
+
+
+def group_rows(names: Names, keep: NDArray[np.bool_] | None = None) -> list[Rows]:
+    """The row numbers of each name, in table order, without unnamed rows or those not in `keep`."""
+    count = len(names.names)
+    # NumPy sorts 16-bit keys by radix, in linear time.
+    keys = names.codes.astype(np.int16 if count < 2**15 - 1 else np.int32) + 1
+    if keep is not None:
+        keys *= keep
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.searchsorted(keys[order], np.arange(1, count + 1)))[1:]
+
+
+def order_by_value(rows: Rows, columns: Sequence[NDArray[Any]]) -> Rows:
+    """Sort rows by the first column, then the next: an order free of row order and of units."""
+    first = columns[0][rows]
+    order = np.argsort(first)
+    if len(columns) > 1:
+        first = first[order]
+        same = first[1:] == first[:-1]
+        tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
+        among = order[tied]
+        order[tied] = among[np.lexsort([column[rows[among]] for column in reversed(columns)])]
+    return rows[order]
+
+
+def draw_equally(groups: Sequence[Rows], size: int, *, seed: int, draws: int = 1) -> Rows:
+    """Draw `size` rows from each non-empty group, `draws` times: shaped (draws, groups, size).
+
+    Each group is cut into `size` equal stretches and one row is drawn from each, so a smaller
+    group gives all its rows about equally often. Which places are drawn depends only on the seed
+    and on the group's length, not on its name or its neighbours. With groups in `order_by_value`
+    the draws do not depend on row order either, and are stratified by the first column.
+    """
+    drawn = np.empty((draws, len(groups), size), np.intp)
+    for index, rows in enumerate(groups):
+        jitter = np.random.default_rng([seed, len(rows)]).random((draws, size))
+        places = (np.arange(size) + jitter) * (len(rows) / size)
+        drawn[:, index] = rows[np.minimum(places.astype(np.intp), len(rows) - 1)]
+    return drawn
+
+
+def require_whole(name: str, value: object, least: int, most: int | None = None) -> None:
+    """Check an integer option, such as a seed or a count."""
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):  # type: ignore[operator]
+        span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+
+
+def list_names(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message, cut short when there are many."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
