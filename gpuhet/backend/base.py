@@ -1,0 +1,63 @@
+"""What a stage may ask of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy.typing as npt
+
+from gpuhet_kernels.dialect import Kernel
+
+Array: TypeAlias = Any  # an array of the backend's own module
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Backend(ABC):
+    """An array module, a way to launch kernels, and the few primitives that libraries do best.
+
+    Images are batches shaped (field, y, x), and no primitive mixes their fields.
+    """
+
+    name: Literal["cpu", "cuda"]
+    xp: Any
+
+    @abstractmethod
+    def to_device(self, array: Any) -> Array:
+        """Return a C-contiguous device array, without a copy if it is one already."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> npt.NDArray[Any]:
+        """Return a NumPy array. On a GPU this waits for the device."""
+
+    @abstractmethod
+    def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
+        """Run `kernel` on items 0 to `n_items - 1`."""
+
+    @abstractmethod
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Apply `function` to independent items: on all cores, or in turn on a GPU."""
+
+    @abstractmethod
+    def batch_size(self, pixels: int) -> int:
+        """How many fields to process at once, given a field's pixels over all its channels."""
+
+    @abstractmethod
+    def gaussian(self, batch: Array, sigma: float) -> Array:
+        """Smooth a float32 batch, out to three sigmas, mirroring it at the edges (cba|abc)."""
+
+    @abstractmethod
+    def label(self, mask: Array) -> Array:
+        """Number a boolean batch's 4-connected components 1..n per field, in raster order."""
+
+    @abstractmethod
+    def distance(self, mask: Array) -> Array:
+        """Each true pixel's Euclidean distance, as float32, to the nearest false one in its field.
+
+        A field with no false pixel gets values beyond its longer side.
+        """
+
+
+def gaussian_radius(sigma: float) -> int:
+    """The half-width of `Backend.gaussian`'s filter."""
+    return int(3 * sigma + 0.5)

@@ -1,0 +1,74 @@
+"""The CPU's primitives: Numba kernels on the shared pool, and OpenCV."""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from time import perf_counter
+from typing import Any
+
+import cv2
+import numpy as np
+import numpy.typing as npt
+
+from gpuhet.backend.base import Array, Backend, R, T, gaussian_radius
+from gpuhet.backend.threads import parallel_map, thread_count
+from gpuhet_kernels.cpu import compile_kernel
+from gpuhet_kernels.dialect import Kernel, Scratch
+
+BATCH_PIXELS = 1 << 20  # enough to spread Python's overhead, few enough to stay in cache
+CHUNKS_PER_THREAD = 3  # evens out items of unequal cost
+PROBE_SHARE = 16  # a launch times this fraction of its items to see whether threads would pay
+THREADED_SECONDS = 3e-4  # about what waking the pool costs
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+
+    def to_device(self, array: Any) -> Array:
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: Array) -> npt.NDArray[Any]:
+        return np.asarray(array)
+
+    def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
+        compiled = compile_kernel(kernel)
+
+        def run(span: tuple[int, int]) -> None:
+            own = (np.empty(a.shape, a.dtype) if isinstance(a, Scratch) else a for a in args)
+            compiled(*span, tuple(own))
+
+        n_items, threads = int(n_items), thread_count()
+        if threads == 1:
+            return run((0, n_items))
+        done, started = n_items // PROBE_SHARE, perf_counter()
+        run((0, done))
+        if done and (perf_counter() - started) * PROBE_SHARE < THREADED_SECONDS:
+            return run((done, n_items))
+        chunks = max(min(threads * CHUNKS_PER_THREAD, n_items - done), 1)
+        edges = (done + (n_items - done) * i // chunks for i in range(chunks + 1))
+        parallel_map(run, pairwise(edges))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return parallel_map(function, items)
+
+    def batch_size(self, pixels: int) -> int:
+        return max(BATCH_PIXELS // pixels, 1)
+
+    def gaussian(self, batch: Array, sigma: float) -> Array:
+        size = (2 * gaussian_radius(sigma) + 1,) * 2
+        out = np.empty_like(batch)
+        for field, smooth in zip(batch, out, strict=True):
+            cv2.GaussianBlur(field, size, sigma, smooth, sigma, cv2.BORDER_REFLECT)
+        return out
+
+    def label(self, mask: Array) -> Array:
+        out = np.empty(mask.shape, np.int32)
+        for field, labels in zip(mask.view(np.uint8), out, strict=True):
+            cv2.connectedComponents(field, labels, 4, cv2.CV_32S)
+        return out
+
+    def distance(self, mask: Array) -> Array:
+        out = np.empty(mask.shape, np.float32)
+        for field, distances in zip(mask.view(np.uint8), out, strict=True):
+            cv2.distanceTransform(field, cv2.DIST_L2, cv2.DIST_MASK_PRECISE, distances)
+        return out

@@ -1,0 +1,77 @@
+"""The GPU's primitives: cupyx.jit kernels, and CuPy."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import cupy
+import numpy as np
+import numpy.typing as npt
+from cupyx.scipy import ndimage
+
+from gpuhet.backend.base import Array, Backend, R, T, gaussian_radius
+from gpuhet_kernels.cuda import WARP, compile_kernel
+from gpuhet_kernels.dialect import Kernel, Scratch
+
+BLOCK = 128  # threads
+RESIDENT_THREADS = 1 << 18  # what a large GPU runs at once; more workers need only more scratch
+SCRATCH_BYTES = 1 << 30  # per launch
+BYTES_PER_PIXEL = 64  # a generous peak over the image stages
+BATCH_PIXELS = 1 << 27  # fills a large GPU, and keeps indices within 32 bits
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    xp = cupy
+
+    def to_device(self, array: Any) -> Array:
+        return cupy.asarray(array, order="C")
+
+    def to_host(self, array: Array) -> npt.NDArray[Any]:
+        return np.asarray(cupy.asnumpy(array))
+
+    def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
+        if n_items == 0:
+            return
+        lanes = WARP if kernel.team else 1
+        scratch = tuple(isinstance(a, Scratch) for a in args)
+        workers = min(int(n_items), (1 << 30) // lanes)
+        if any(scratch):
+            sizes = (
+                math.prod(a.shape) * np.dtype(a.dtype).itemsize
+                for a in args
+                if isinstance(a, Scratch)
+            )
+            fitting = SCRATCH_BYTES // max(sum(sizes), 1)
+            workers = max(min(workers, RESIDENT_THREADS // lanes, fitting), 1)
+        own = (
+            cupy.empty((workers, *a.shape), a.dtype) if isinstance(a, Scratch) else a for a in args
+        )
+        blocks = -(-workers * lanes // BLOCK)
+        compile_kernel(kernel, scratch)((blocks,), (BLOCK,), (int(n_items), workers, *own))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return [function(item) for item in items]
+
+    def batch_size(self, pixels: int) -> int:
+        free = cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+        return max(min(int(free) // (2 * BYTES_PER_PIXEL), BATCH_PIXELS) // pixels, 1)
+
+    def gaussian(self, batch: Array, sigma: float) -> Array:
+        offsets = np.arange(-gaussian_radius(sigma), gaussian_radius(sigma) + 1)
+        weights = np.exp(-0.5 * (offsets / sigma) ** 2)
+        taps = cupy.asarray(weights / weights.sum(), np.float32)
+        return ndimage.correlate1d(ndimage.correlate1d(batch, taps, axis=1), taps, axis=2)
+
+    def label(self, mask: Array) -> Array:
+        within_fields = np.zeros((3, 3, 3), bool)
+        within_fields[1, 1] = within_fields[1, :, 1] = True
+        labels, _ = ndimage.label(mask, within_fields)  # numbered in raster order over the batch
+        last = cupy.asnumpy(labels.reshape(len(mask), -1).max(axis=1))
+        before = np.concatenate([[0], np.maximum.accumulate(last)[:-1]])
+        return cupy.maximum(labels - cupy.asarray(before, np.int32)[:, None, None], 0)
+
+    def distance(self, mask: Array) -> Array:
+        return cupy.stack(
+            [ndimage.distance_transform_edt(field, float64_distances=False) for field in mask]
+        )

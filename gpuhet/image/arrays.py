@@ -1,0 +1,69 @@
+"""The boundary of the public image functions: check users' arrays, and batch them for a device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuhet.backend.base import Array, Backend
+from gpuhet.errors import InputError
+
+# Kernels are compiled for these pixel types alone. Other real types are read as float32.
+PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32))
+
+
+def on_gpu(array: Any) -> bool:
+    """Whether `array` lives in CUDA memory."""
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def check_image(image: Any, name: str, *, like: Any = None) -> Any:
+    """Return `image` as a finite, real, 2-D or (field, y, x) array, shaped as `like` if given."""
+    if on_gpu(image):
+        import cupy
+
+        image = cupy.asarray(image)
+    else:
+        image = np.asarray(image)
+        image = image.astype(image.dtype.newbyteorder("="), copy=False)
+    if image.dtype.kind not in "buif":
+        raise InputError(f"{name} must hold real numbers, not {image.dtype}.")
+    if image.ndim not in (2, 3) or image.size == 0:
+        raise InputError(f"{name} must be shaped (y, x) or (field, y, x), not {image.shape}.")
+    if image.ndim == 3 and image.shape[2] in (3, 4) and image.shape[1] > 4:
+        raise InputError(f"{name} is shaped {image.shape}, like a colour image. Pass one channel.")
+    if like is not None and image.shape != like.shape:
+        raise InputError(f"{name} is shaped {image.shape}, but {like.shape} was expected.")
+    if image.dtype.kind == "f" and not np.isfinite([float(image.min()), float(image.max())]).all():
+        raise InputError(f"{name} holds NaN or infinite pixels.")
+    return image
+
+
+def as_pixels(batch: Array) -> Array:
+    """Return a batch in one of the `PIXEL_TYPES`."""
+    return batch if batch.dtype in PIXEL_TYPES else batch.astype(np.float32)
+
+
+def map_batches(backend: Backend, stage: Callable[..., Any], *images: Any) -> list[Any]:
+    """Call `stage` on device batches of checked images of one shape, and list what it returns."""
+    stacks = [image.reshape(-1, *image.shape[-2:]) for image in images]
+    if backend.name == "cpu":
+        stacks = [stack.get() if on_gpu(stack) else stack for stack in stacks]
+    size = backend.batch_size(sum(stack[0].size for stack in stacks))
+    return backend.map(
+        lambda start: stage(*(backend.to_device(s[start : start + size]) for s in stacks)),
+        range(0, len(stacks[0]), size),
+    )
+
+
+def map_images(backend: Backend, stage: Callable[..., Array], *images: Any) -> Any:
+    """Like `map_batches`, for a stage that makes images: the result is like the first image."""
+    first = images[0]
+    if on_gpu(first):
+        import cupy as xp
+
+        parts = map_batches(backend, lambda *batches: xp.asarray(stage(*batches)), *images)
+    else:
+        xp = np
+        parts = map_batches(backend, lambda *batches: backend.to_host(stage(*batches)), *images)
+    return (parts[0] if len(parts) == 1 else xp.concatenate(parts)).reshape(first.shape)
