@@ -27,7 +27,7 @@ Rules, mostly those of cupyx.jit:
   negative indices, bounds checks, default or keyword arguments, chained comparisons or `in`.
 - A variable keeps the type of its first assignment. `0.0` is a float64, as is float32 with int64;
   write `np.float32(0)`. Arithmetic on narrow integers widens on the CPU only, so cast first.
-- Call `min`, `max`, `int`, `float`, NumPy scalar types, ufuncs (`np.abs`, `np.sqrt`) and `@helper`s.
+- Call `min`, `max`, `int`, `float`, NumPy types and ufuncs (`np.abs`, `np.sqrt`), and `@helper`s.
 - Numba wraps negative indices, which stops `row[x + k]` from vectorising. Loop from `lane()` and
   index `tail(row, k)[x]` instead.
 """
