@@ -51,7 +51,7 @@ def draw_seeds(rng: np.random.Generator, n_sets: int, ks: Sequence[int]) -> npt.
 
 def _seed_centres(points: jax.Array, weights: jax.Array, uniforms: jax.Array) -> jax.Array:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007). Returns (problems, max k, d)."""
-    n_problems, _, n_trials = uniforms.shape
+    n_problems = len(uniforms)
     norms = (points**2).sum(1)
     problems = jnp.arange(n_problems)
 
