@@ -33,8 +33,8 @@ RECORD_CLASSES = {
     "gpuhet.analysis.subtypes_result": ("Subtypes",),
     "gpuhet.io.fields": ("Field", "Plane"),
     "gpuhet.io.results": ("Results", "Pictures", "Picture"),
-    "gpuhet.io.shards": ("StoredField", "ShardHeader"),
-    "gpuhet.io.store": ("SourceRecord",),
+    "gpuhet.io.shards": ("StoredField",),
+    "gpuhet.io.store": ("Contents", "SourceRecord"),
 }
 _MODULES = {name: module for module, names in RECORD_CLASSES.items() for name in names}
 
@@ -55,6 +55,8 @@ def _encode(value: Any, file: Any, name: str) -> Any:
             return value
         case _ if value is pd.NA or value is pd.NaT:
             return None
+        case tuple() if hasattr(value, "_asdict"):
+            return tagged(type(value).__name__, **value._asdict())
         case tuple():
             return each(value)
         case list():

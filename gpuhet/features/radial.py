@@ -1,0 +1,39 @@
+"""How a marker's signal changes from the centre of the nucleus to its edge."""
+
+from gpuhet.backend.base import Array
+from gpuhet.features.columns import SIGNAL, Column
+from gpuhet.features.located import Cells
+from gpuhet_kernels.intensity import RINGS, measure_rings
+
+
+def columns(marker: str) -> list[Column]:
+    """Rings of equal width in the nucleus's fitted ellipse, and one figure for them all."""
+    rings = [
+        Column(
+            f"{marker}_radial_{ring}",
+            f"Mean of {marker} in ring {ring} of {RINGS}, from the nucleus's centre to its edge",
+            SIGNAL,
+            "radial",
+            marker,
+            gain_power=1,
+        )
+        for ring in range(1, RINGS + 1)
+    ]
+    meaning = f"Mean radius of the rings, weighted by their {marker}; 0.5 for an even signal"
+    return [*rings, Column(f"{marker}_radial_spread", meaning, "nuclear radii", "radial", marker)]
+
+
+def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
+    """Write one marker's `columns` into `table`, from column `start` on."""
+    nuclei = cells.nuclei
+    cells.backend.launch(
+        measure_rings,
+        len(cells),
+        image.reshape(-1),
+        nuclei.labels,
+        cells.width,
+        nuclei.regions,
+        cells.moments,
+        table,
+        start,
+    )

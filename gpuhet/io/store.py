@@ -1,0 +1,197 @@
+"""The results folder: its lock, its shards, and the step that replaces one run's results.
+
+Shards never change once written, and `results.h5` names those it uses. So until that one file is
+replaced, the earlier results stay whole, whatever a new run has added beside them.
+"""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+
+from gpuhet.errors import InputError
+from gpuhet.io.files import DRAFT_PREFIX, replacing
+from gpuhet.io.hdf5 import NewerFormatError, open_record, record_bytes
+from gpuhet.io.results import RESULTS_FILE, Results
+from gpuhet.io.shards import StoredField, read_shard
+
+# What a run may write beside its store. It touches no other name.
+OUTPUTS = (
+    "report.html",
+    "settings.toml",
+    "fields.csv",
+    "features.csv",
+    "profiles.csv",
+    "s3.csv",
+    "s3_pairs.csv",
+    "mutual_information.csv",
+    "panel.csv",
+    "subtypes.csv",
+)
+MARK_FILE = "gpuhet-store"  # tells our store from any other folder of that name
+LOCK_FILE = "running.lock"
+
+Place = tuple[str, int]  # a shard's name, and a field's position in it
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    """What is known of the images, kept so that later runs need not see them all again."""
+
+    root: str
+    listing: dict[str, Any]  # the Listing but for its root and fields
+    diameters: dict[str, float] = field(default_factory=dict)  # by what they were estimated from
+    flat_fields: dict[str, Any] = field(default_factory=dict)  # by channel id; None: leave as is
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Where a run's cells are."""
+
+    # For every shard that the run saw, its fields that are still of use.
+    inventory: dict[str, tuple[int, ...]]
+    platemap: pd.DataFrame | None
+    # Of images, in the rows of `Results.fields`: shard, index, start, cells, edge_cells and
+    # staining_set; and the plate map's other columns.
+    placement: pd.DataFrame | None = None
+    metadata: pd.DataFrame | None = None
+    table_shards: tuple[str, ...] = ()
+    fingerprint: str = ""  # of all that the analyses depend on
+
+
+class Store:
+    """A results folder. Reading needs no lock; writing is done within `open_store`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.directory = (folder / RESULTS_FILE).parent
+
+    def exists(self) -> bool:
+        return (self.directory / MARK_FILE).is_file() or (self.folder / RESULTS_FILE).is_file()
+
+    def shard_path(self, name: str) -> Path:
+        return self.directory / "shards" / f"{name}.h5"
+
+    def _shard_names(self) -> list[str]:
+        """Oldest first."""
+        paths = (self.directory / "shards").glob("[0-9a-f]" * 32 + ".h5")
+        return [path.stem for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)]
+
+    def _read(self, path: Path, kind: str, part: str) -> Any:
+        if not path.is_file():
+            return None
+        with open_record(path, kind) as record:
+            return record.read(part)
+
+    def contents(self) -> Contents | None:
+        """The contents of the last finished run."""
+        found: Contents | None = self._read(self.folder / RESULTS_FILE, "results", "contents")
+        return found
+
+    def source(self) -> SourceRecord | None:
+        found: SourceRecord | None = self._read(self.directory / "source.h5", "source", "source")
+        return found
+
+    def save_source(self, source: SourceRecord) -> None:
+        _write_durably(self.directory / "source.h5", record_bytes("source", source=source))
+
+    def add_shard(self, content: bytes) -> str:
+        """Save a shard, and return its name."""
+        name = uuid.uuid4().hex
+        with replacing(self.shard_path(name)) as draft:
+            draft.write_bytes(content)
+        return name
+
+    def stored_fields(self, contents: Contents | None) -> dict[Place, StoredField]:
+        """The fields of the last run and of any unfinished run since, oldest first."""
+        inventory = contents.inventory if contents else {}
+        found = {}
+        for name in self._shard_names():
+            try:
+                (fields,) = read_shard(self.shard_path(name), "fields")
+            except NewerFormatError:
+                raise
+            except (InputError, OSError, KeyError):
+                continue  # a table's, or cut short by a power failure and so to be made again
+            found.update({(name, i): fields[i] for i in inventory.get(name, range(len(fields)))})
+        return found
+
+    def inventory(self, places: list[Place]) -> dict[str, tuple[int, ...]]:
+        """An inventory that keeps `places`, and gives up every other field now in the store."""
+        kept: dict[str, tuple[int, ...]] = dict.fromkeys(self._shard_names(), ())
+        for name, index in places:
+            kept[name] += (index,)
+        return kept
+
+    def commit(
+        self, results: Results, contents: Contents, outputs: Mapping[str, Callable[[Path], Any]]
+    ) -> None:
+        """Replace the results and `outputs` together, then delete what they no longer need."""
+        with ExitStack() as drafts:
+            for name, write in outputs.items():
+                write(drafts.enter_context(replacing(self.folder / name)))
+            # The drafts are complete. A run that dies from here on leaves outputs missing, which
+            # the next run writes, rather than outputs of two runs side by side.
+            with replacing(self.folder / RESULTS_FILE) as draft:
+                _write_durably(draft, record_bytes("results", results=results, contents=contents))
+                for name in OUTPUTS:
+                    (self.folder / name).unlink(missing_ok=True)
+        for name, kept in contents.inventory.items():
+            if not kept:
+                self.shard_path(name).unlink(missing_ok=True)
+
+
+def _write_durably(path: Path, content: bytes) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    """Take a folder for writing. It is refused if it is in use, or others' files are in the way."""
+    store = Store(folder)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the results.")
+    if not store.exists():
+        in_the_way = [name for name in OUTPUTS if (folder / name).exists()]
+        if store.directory.is_file() or any(store.directory.glob("*")):
+            in_the_way.append(store.directory.name)
+        if in_the_way:
+            raise InputError(
+                f"{folder} is not a results folder, and its {', '.join(in_the_way)} would be "
+                "overwritten. Name another folder for the results."
+            )
+    made = [path for path in (store.directory, folder) if not path.exists()]
+    store.directory.mkdir(parents=True, exist_ok=True)
+    (store.directory / MARK_FILE).touch()
+    lock = filelock.FileLock(store.directory / LOCK_FILE, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another gpuhet run is using {folder}. Wait for it to end.") from None
+    try:
+        (store.directory / "shards").mkdir(exist_ok=True)
+        for directory in (folder, store.directory, store.directory / "shards"):
+            for draft in directory.glob(f"{DRAFT_PREFIX}*"):
+                draft.unlink()
+        yield store
+    finally:
+        lock.release()
+        if made and not any(store.directory.rglob("*.h5")):  # refused input leaves nothing behind
+            _remove_empty(store, made)
+
+
+def _remove_empty(store: Store, made: list[Path]) -> None:
+    for name in (MARK_FILE, LOCK_FILE):
+        (store.directory / name).unlink(missing_ok=True)
+    for directory in (store.directory / "shards", *made):
+        if directory.is_dir() and not any(directory.iterdir()):
+            directory.rmdir()

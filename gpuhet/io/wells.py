@@ -1,0 +1,29 @@
+"""The many spellings of a well, brought to one: ``A01``."""
+
+import re
+from string import ascii_uppercase
+
+# A 1,536-well plate has rows A to AF and 48 columns.
+ROWS = (*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF"))
+MAX_COLUMN = 48
+
+_NUMBERED = re.compile(r"(?:r|row)[-_ ]?(\d{1,3})[-_ ,]*(?:c|col|column)[-_ ]?(\d{1,3})", re.I)
+_LETTERED = re.compile(r"(?:well[-_ ]?)?([a-z]{1,2}) ?[-_/:.]? ?(\d{1,3})", re.I)
+_PAIR = re.compile(r"\(?(\d{1,2}) ?[-_,/: ] ?(\d{1,2})\)?")
+
+
+def well_name(row: str, column: str) -> str | None:
+    """Return the well at a row (letters, or a number from 1) and column, or None if off any plate."""
+    row, column = row.strip().upper(), column.strip()
+    if row.isdecimal() and 1 <= int(row) <= len(ROWS):
+        row = ROWS[int(row) - 1]
+    if row in ROWS and column.isdecimal() and 1 <= int(column) <= MAX_COLUMN:
+        return f"{row}{int(column):02d}"
+    return None
+
+
+def normalise_well(text: str) -> str | None:
+    """Return ``A01`` for ``A1``, ``a01``, ``A - 1``, ``r01c01`` or ``1,1``; None for other text."""
+    text = text.strip()
+    match = _NUMBERED.fullmatch(text) or _LETTERED.fullmatch(text) or _PAIR.fullmatch(text)
+    return well_name(*match.groups()) if match else None

@@ -1,0 +1,124 @@
+"""Every setting of a run, once: the keywords, the command's options and the TOML keys.
+
+The command line reads this table to build its help, so nothing heavy may be imported here.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Kind = Literal["path", "text", "texts", "pairs", "markers", "int", "float", "flag"]
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    help: str
+    choices: tuple[str, ...] = ()
+    least: float = 0
+    singular: str = ""  # another name, for an option that is given once per item
+
+
+def _option(default: Any, kind: Kind, help: str, **more: Any) -> Any:
+    return field(default=default, metadata={"option": Option(kind, help, **more)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A run's checked settings. None leaves the choice to the run."""
+
+    source: Path | tuple[Path, ...]
+    out: Path | None = _option(None, "path", "the results folder")
+
+    # The experiment
+    platemap: Path | None = _option(None, "path", "a CSV or Excel file that describes the wells")
+    population: str | None = _option(
+        None, "text", "the column that names the populations; 'well' makes each well one"
+    )
+    controls: tuple[str, ...] = _option(
+        (), "texts", "a population that plates are normalised to", singular="control"
+    )
+    classes: str | None = _option(None, "text", "a column of known classes to compare groups with")
+
+    # Images
+    pattern: str | None = _option(
+        None, "text", "image paths, with * and {plate} {well} {row} {column} {site} {channel} {z} {time}"
+    )
+    channels: dict[str, str] | None = _option(
+        None, "pairs", "the marker in a channel, as 1=DNA", singular="channel"
+    )
+    nuclei: str | None = _option(None, "text", "the marker that stains nuclei")
+    diameter: float | None = _option(
+        None, "float", "the typical nuclear diameter in pixels (default: estimated)", least=3
+    )
+    background_radius: float | None = _option(
+        None, "float", "the rolling ball's radius in pixels (default: five diameters; 0: none)"
+    )
+    illumination: bool = _option(True, "flag", "correct uneven light, given enough fields")
+    cytoplasm: tuple[str, ...] | None = _option(
+        None, "texts", "a marker that cells grow on (default: all but the nuclear one)"
+    )
+    cell_distance: float | None = _option(
+        None, "float", "grow cells by this many pixels, not on a stain", least=1
+    )
+    labels: Path | None = _option(None, "path", "the folder of your label images (default: SOURCE)")
+    nuclei_labels: str | None = _option(None, "text", "a pattern for your own nuclear labels")
+    cell_labels: str | None = _option(None, "text", "a pattern for your own cell labels")
+    features: tuple[str, ...] = _option(
+        ("intensity", "shape", "radial", "texture"),
+        "texts",
+        "a family of features to measure (default: all four)",
+        choices=("intensity", "shape", "radial", "texture"),
+        singular="feature",
+    )
+    pixel_size: float | None = _option(
+        None, "float", "micrometres per pixel (default: as the files say)", least=1e-6
+    )
+    quality: bool = _option(True, "flag", "exclude blurred, saturated, dirty and empty fields")
+    keep_fields: tuple[str, ...] = _option(
+        (), "texts", "a field to keep whatever its quality: [PLATE/]WELL[/SITE]", singular="keep_field"
+    )
+    exclude_fields: tuple[str, ...] = _option(
+        (), "texts", "a field to leave out: [PLATE/]WELL[/SITE]", singular="exclude_field"
+    )
+    edge_cells: bool = _option(False, "flag", "analyse the cells that the image's edge cuts")
+
+    # Analyses
+    markers: dict[str, tuple[str, ...]] | None = _option(
+        None, "markers", "a marker to model, as NAME or NAME=COLUMN,COLUMN (default: all)", singular="marker"
+    )
+    n_subpopulations: int | None = _option(
+        None, "int", "subpopulations per marker (default: by BIC)", least=2
+    )
+    transform: str = _option("asinh", "text", "applied before fitting", choices=("asinh", "none"))
+    panel_size: int | None = _option(
+        None, "int", "markers in the suggested panel (default: as few as cover the rest)", least=1
+    )
+    subtype_features: tuple[str, ...] | None = _option(
+        None, "texts", "a column to find subtypes in", singular="subtype_feature"
+    )
+    n_groups: int | None = _option(
+        None, "int", "groups of populations (default: from the data)", least=1
+    )
+    kmeans: str = _option("batched", "text", "whose k-means to use", choices=("batched", "cuml"))
+    seed: int = _option(0, "int", "the seed of every random draw")
+
+    # This run only
+    device: str = _option("auto", "text", "where to compute", choices=("auto", "cpu", "cuda"))
+    workers: int | None = _option(None, "int", "threads (default: the job's cores)", least=1)
+    scheduler: str | None = _option(None, "text", "the address of a Dask scheduler")
+    report: bool = _option(True, "flag", "write report.html")
+    progress: bool = _option(True, "flag", "show progress")
+    drop_missing: bool = _option(False, "flag", "forget the cells whose images have gone")
+    reestimate: bool = _option(False, "flag", "estimate the diameter and illumination afresh")
+
+
+OPTIONS: dict[str, Option] = {
+    name: entry.metadata["option"]
+    for name, entry in Settings.__dataclass_fields__.items()
+    if entry.metadata
+}
+_NAMES = list(OPTIONS)
+IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("markers")]
+# Not saved with the results: repeating them unasked could fail, or discard cells.
+TRANSIENT_OPTIONS = ("out", *_NAMES[_NAMES.index("workers") :])

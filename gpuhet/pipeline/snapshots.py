@@ -1,0 +1,90 @@
+"""Small pictures taken while a batch is on the device, so that a report needs no images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from gpuhet.backend.base import Array, Backend
+
+CROPS_PER_FIELD = 6
+CROP_PIXELS = 40
+CROP_DIAMETERS = 2.5  # a crop's side: a nucleus with the cytoplasm around it
+THUMBNAIL_PIXELS = 96
+VIEW_PIXELS = 256
+VIEW_DIAMETER = 20  # larger nuclei are shrunk toward this many pixels, so that a view holds dozens
+
+Bytes = npt.NDArray[np.uint8]
+
+
+def for_display(planes: npt.NDArray[Any]) -> Bytes:
+    """Scale each (y, x) plane to bytes, saturating its brightest two pixels in a thousand."""
+    planes = planes.astype(np.float32)
+    sample = np.sort(planes[..., ::2, ::2].reshape(*planes.shape[:-2], 1, -1), axis=-1)
+    low, high = sample[..., :1], sample[..., [int(0.998 * sample.shape[-1])]]
+    scale = 255 / np.where(high > low, high - low, np.inf)
+    return np.clip((planes - low) * scale, 0, 255).astype(np.uint8)
+
+
+def thumbnails(raw: Sequence[npt.NDArray[Any]]) -> Bytes:
+    """(markers, y, x) of one field's host images."""
+    height, width = raw[0].shape
+    rows, columns = (np.arange(THUMBNAIL_PIXELS) * n // THUMBNAIL_PIXELS for n in (height, width))
+    return for_display(np.stack([image[rows].take(columns, axis=1) for image in raw]))
+
+
+def outline(labels: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+    """The pixels of labelled objects that touch another label or the background."""
+    around = np.pad(labels, 1, mode="edge")
+    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
+    edge: npt.NDArray[np.bool_] = np.any([side != labels for side in neighbours], axis=0)
+    return edge & (labels > 0)
+
+
+def view(
+    backend: Backend,
+    images: Sequence[Array],
+    nuclei: Array,
+    bodies: Array,
+    diameter: float,
+    size: int = VIEW_PIXELS,
+) -> tuple[Bytes, Bytes]:
+    """The middle of one field's (y, x) device images, and its outlines: 1 nuclei, 2 cells."""
+    step = max(int(diameter / VIEW_DIAMETER), 1)
+    starts = [max((n - size * step) // 2, 0) for n in nuclei.shape]
+    window = tuple(slice(start, start + size * step, step) for start in starts)
+    pixels = np.stack([backend.to_host(image[window]) for image in images])
+    outlines = outline(backend.to_host(bodies[window])).astype(np.uint8) * np.uint8(2)
+    outlines[outline(backend.to_host(nuclei[window]))] = 1
+    return for_display(pixels), outlines
+
+
+def choose_crops(field: npt.NDArray[Any], on_edge: npt.NDArray[np.bool_]) -> npt.NDArray[np.intp]:
+    """A seeded few of each field's whole cells, given every cell's field in ascending order."""
+    whole = np.flatnonzero(~on_edge)
+    chosen = [
+        np.random.default_rng(len(rows)).permutation(rows)[:CROPS_PER_FIELD]
+        for rows in np.split(whole, np.flatnonzero(np.diff(field[whole])) + 1)
+    ]
+    return np.sort(np.concatenate(chosen))
+
+
+def crops(
+    backend: Backend,
+    images: Sequence[Array],
+    field: npt.NDArray[Any],
+    centres: npt.NDArray[Any],
+    diameter: float,
+) -> tuple[Bytes, npt.NDArray[np.float32]]:
+    """(cells, markers, y, x) bytes around (2, cells) centres, and each crop's grey levels a step."""
+    _, height, width = images[0].shape
+    offsets = np.linspace(-0.5, 0.5, CROP_PIXELS) * CROP_DIAMETERS * diameter
+    rows, columns = np.rint(centres[..., None] + offsets).astype(np.int64)
+    rows = field[:, None].astype(np.int64) * height + rows.clip(0, height - 1)
+    places = backend.to_device(rows[:, :, None] * width + columns.clip(0, width - 1)[:, None])
+    xp = backend.xp
+    pixels = xp.stack([image.take(places).astype(np.float32) for image in images], axis=1)
+    scales = xp.maximum(pixels.max(axis=(2, 3)) / np.float32(255), np.float32(1e-30))
+    steps = (xp.maximum(pixels, 0) / scales[:, :, None, None] + np.float32(0.5)).astype(np.uint8)
+    return backend.to_host(steps), backend.to_host(scales)
