@@ -1,0 +1,102 @@
+"""Fitted Gaussian mixtures: their density, and the component that each cell belongs to.
+
+This is NumPy on the host, where the cells are: a cell costs less to label than to send to a GPU.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Labels = NDArray[np.int8]
+
+BLOCK = 4096  # cells: their scores under every component stay in a core's cache
+
+
+def quadratic_terms(points: Floats) -> Floats:
+    """1, x and the upper triangle of x x' for (d, n) points: a log density is linear in these."""
+    first, second = np.triu_indices(len(points))
+    return np.concatenate([np.ones((1, points.shape[1])), points, points[first] * points[second]])
+
+
+def blocks(count: int, size: int) -> Iterator[slice]:
+    """Cut `count` items into slices of `size`."""
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+@dataclass(frozen=True, repr=False)
+class Mixtures:
+    """Replicate fits with k components each. The best comes first; components run dim to bright."""
+
+    weights: Floats  # (replicates, k)
+    means: Floats  # (replicates, k, features)
+    covariances: Floats  # (replicates, k, features, features)
+
+    def __repr__(self) -> str:
+        return "Mixtures({} replicates, {} components, {} features)".format(*self.means.shape)
+
+    def best(self) -> "Mixtures":
+        """The best replicate alone."""
+        return Mixtures(self.weights[:1], self.means[:1], self.covariances[:1])
+
+    @cached_property
+    def _origin(self) -> Floats:
+        """The centre of the data. Expanding squares about it loses no precision to an offset."""
+        return np.asarray(self.weights[0] @ self.means[0])
+
+    @cached_property
+    def _coefficients(self) -> Floats:
+        """Each weighted log density in `quadratic_terms`: (k, replicates, terms)."""
+        means = self.means - self._origin
+        precisions = np.linalg.inv(self.covariances)
+        linear = np.einsum("rkij,rkj->rki", precisions, means)
+        log_weights = np.log(np.maximum(self.weights, np.finfo(float).tiny))
+        log_volumes = np.linalg.slogdet(2 * np.pi * self.covariances)[1]
+        constant = log_weights - (log_volumes + (linear * means).sum(2)) / 2
+        first, second = np.triu_indices(means.shape[2])
+        square = precisions[..., first, second] * np.where(first == second, -0.5, -1)
+        return np.concatenate([constant[..., None], linear, square], axis=2).swapaxes(0, 1).copy()
+
+    def _scores(self, points: Floats) -> Floats:
+        """Weighted log densities of (features, n) points: (k, replicates, n)."""
+        terms = quadratic_terms(points - self._origin[:, None])
+        flat = self._coefficients.reshape(-1, len(terms)) @ terms
+        return flat.reshape(*self._coefficients.shape[:2], -1)
+
+    def log_density(self, points: Floats) -> Floats:
+        """The log density of (features, n) points under each replicate: (replicates, n)."""
+        out = np.empty((len(self.weights), points.shape[1]))
+        for block in blocks(points.shape[1], BLOCK):
+            scores = self._scores(points[:, block])
+            top = scores.max(0)
+            out[:, block] = top + np.log(np.exp(scores - top).sum(0))
+        return out
+
+    def label(self, points: Floats) -> Labels:
+        """The most probable component of (features, n) points: (replicates, n)."""
+        out = np.zeros((len(self.weights), points.shape[1]), np.int8)
+        for block in blocks(points.shape[1], BLOCK):
+            scores, labels = self._scores(points[:, block]), out[:, block]
+            top = scores[0]
+            for component in range(1, len(scores)):  # several times as fast as argmax
+                np.maximum(labels, (scores[component] > top) * np.int8(component), out=labels)
+                np.maximum(top, scores[component], out=top)
+        return out
+
+    def intervals(self) -> tuple[Floats, Labels]:
+        """In one feature: where any label changes, and the (replicates, cuts + 1) labels between."""
+        first, second = np.triu_indices(len(self._coefficients), 1)
+        c, b, a = (self._coefficients[first] - self._coefficients[second]).reshape(-1, 3).T
+        with np.errstate(all="ignore"):  # two components may meet once, or never
+            half = -(b + np.copysign(np.sqrt(b * b - 4 * a * c), b)) / 2
+            roots: NDArray[Any] = np.concatenate([half / a, c / half, [0]])
+        cuts = np.unique(roots[np.isfinite(roots)] + self._origin)
+        reach = np.abs(cuts).max() + np.sqrt(self.covariances.max())
+        inside = np.r_[cuts[0] - reach, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + reach]
+        labels = self.label(inside[None])
+        changes = (labels[:, 1:] != labels[:, :-1]).any(0)
+        return cuts[changes], labels[:, np.r_[True, changes]]
