@@ -4,7 +4,7 @@ Every population weighs the same in the z-scores, and cells and populations are 
 values. So the points do not depend on names, row order, units or the number of cells.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,20 +12,30 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.table import Names, Rows, group_rows, list_names, numeric_column
+from gpuhet.analysis.table import (
+    Names,
+    Rows,
+    group_rows,
+    list_names,
+    numeric_column,
+    order_by_value,
+)
 from gpuhet.backend.threads import parallel_map
 from gpuhet.errors import InputError
 
-Columns: TypeAlias = Sequence[NDArray[np.floating[Any]]]
+Column: TypeAlias = NDArray[np.floating[Any]]
 Floats: TypeAlias = NDArray[np.float64]
 
-MIN_PRESENT = 0.6  # share of each population's cells; two staining sets give each marker a half
+MIN_PRESENT = 0.6  # share of all cells; two staining sets give each of their markers a half
+MIN_PRESENT_LOCALLY = 0.25  # share of each population's and each well's cells
+RANKING_FEATURES = 4  # enough to tell cells apart, even by counts
+SCALING_CELLS = 1 << 14  # give a feature's SD to about 1%
+WILD = 1e3  # typical deviations: a first clip, which keeps sentinels such as 1e308 from overflowing
 CLIP = 6.0  # SDs: beyond it a few wild values would take clusters, and flatten their feature
-CLIP_ROUNDS = 20  # each shrinks a lone outlier's pull about 20-fold or more
 CLIP_SETTLED = 0.9  # stop clipping again once the SD keeps this share of its size
-CONSTANT = 1e-12  # an SD below this share of the mean is rounding error
+CLIP_ROUNDS = 20  # a feature that is nearly always zero never settles
+ROUNDING = 4  # units in the last place, within which a feature is constant
 DUPLICATE = 0.99999  # |correlation| of one measurement in two units
-PIECE_VALUES = 1 << 17  # a block of cells that stays in a core's cache
 POOL_VALUES = 1 << 25  # float32: 128 MB of cells to draw from, however large the table
 
 
@@ -36,73 +46,230 @@ class Morphometry:
     populations: list[str]
     features: list[str]
     rows: list[Rows]  # each population's usable rows of the table
-    points: NDArray[np.float32]  # (pool, features), z-scored
-    ranked: Rows  # (pool,): rows of `points`, by population and then by the sum of the z-scores
-    pool_sizes: Rows  # (populations,)
+    points: NDArray[np.float32]  # (pool, features), z-scored; by population, then by value
+    starts: Rows  # (populations,): where each begins in `points`
+    sizes: Rows  # (populations,): how many points it has
     means: Floats  # (populations, features), in the table's units
     z_means: Floats  # (populations, features), of the clipped z-scores
     z_variances: Floats
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class PlateFactors:
+    """What to multiply features by, on each plate."""
+
+    plates: NDArray[np.int32]  # (rows,)
+    factors: Mapping[str, Floats]  # feature -> (plates,)
+
+
 def build_morphometry(
     cells: pd.DataFrame,
     features: Sequence[Hashable],
     populations: Names,
-    wells: NDArray[np.integer[Any]] | None,
+    wells: Callable[[], NDArray[np.integer[Any]] | None],
+    gains: PlateFactors | None,
     *,
     min_cells: int,
     sample_size: int,
 ) -> Morphometry:
-    """Set aside what cannot be used, saying so in the notes, and z-score the rest."""
+    """Set aside what cannot be used, saying so in the notes, and z-score the rest.
+
+    `wells` numbers the rows' wells. It is called only if some values are missing.
+    """
     notes: list[str] = []
     columns = {str(name): numeric_column(cells, name) for name in features}
-    gappy = {name for name, values in columns.items() if not np.isfinite(values).all()}
-    groups = _measured_rows(columns, gappy, populations, min_cells, notes=[])
-    shared = _shared_features(columns, gappy, list(groups.values()), wells, min_cells, notes)
-    columns = {name: columns[name] for name in shared}
-    groups = _measured_rows(columns, gappy, populations, min_cells, notes=notes)
+    ranges = parallel_map(lambda values: (values.min(), values.max()), columns.values())
+    gappy = {
+        name for name, ends in zip(columns, ranges, strict=True) if not np.isfinite(ends).all()
+    }
+    constant = [
+        name
+        for name, (low, high) in zip(columns, ranges, strict=True)
+        if low == high and name not in gappy
+    ]
+    columns = _leave_out_constant(columns, constant)
+    groups = _measured_rows(columns, gappy, populations, min_cells, notes)
+    if gappy:
+        columns = _shared_features(columns, gappy, groups, wells(), min_cells, notes)
 
-    pieces = _Pieces(list(groups.values()), len(columns))
-    means, centre, scale, z_means, z_variances = _scale_features(list(columns.values()), pieces)
-    names, varies = np.array(shared, object), scale > 0
-    if not varies.any():
-        raise InputError(f"No feature varies between cells: {list_names(names)}.")
-    if not varies.all():
-        notes.append(f"Constant features were left out: {list_names(names[~varies])}.")
-    used = np.flatnonzero(varies)
-    sizes = np.array([len(rows) for rows in groups.values()])
-    pool_sizes = np.minimum(sizes, max(POOL_VALUES // (len(used) * len(sizes)), sample_size))
-    points, ranks = _pool_cells(
-        [columns[name] for name in names[used]], pieces, centre[used], scale[used], pool_sizes
-    )
-    if filled := [name for name in names[used] if name in gappy]:
-        _fill_gaps(points, ranks, [i for i, name in enumerate(names[used]) if name in gappy])
+    keys = [columns[name] for name in sorted(columns, key=gappy.__contains__)[:RANKING_FEATURES]]
+    rows = parallel_map(lambda own: order_by_value(own, keys), groups.values())
+
+    def read(name: str, picks: Rows) -> Column:
+        values = columns[name][picks]
+        if gains is not None and name in gains.factors:
+            values *= gains.factors[name][gains.plates[picks]]
+        return values
+
+    # Rows at the same quantiles of each population, so that a larger one counts no more.
+    picks = np.concatenate([_evenly(own, -(-SCALING_CELLS // len(rows))) for own in rows])
+    samples = {name: read(name, picks) for name in columns}
+    scales = dict(zip(columns, parallel_map(_centre_and_sd, samples.values()), strict=True))
+    constant += [name for name, (_, sd) in scales.items() if sd == 0]
+    columns = _leave_out_constant(columns, constant)
+    if constant:
+        notes.append(f"Features that do not vary were left out: {list_names(constant)}.")
+    names = _distinct_features({n: _z_scores(samples[n], *scales[n]) for n in columns}, notes)
+    if filled := [name for name in names if name in gappy]:
         notes.append(
             f"Some values of {list_names(filled)} are missing or infinite. Each was replaced by "
-            "that of a similar cell of the same population."
+            "that of another cell of the same population."
         )
-    if copies := _duplicates(points):
-        pairs = [f"{names[used[copy]]} = {names[used[first]]}" for copy, first in copies.items()]
-        notes.append(f"Duplicate features count once: {list_names(pairs)}.")
-        kept = [names[index] for place, index in enumerate(used) if place not in copies]
-        # Starting again keeps the copies out of the ranking too, so that they change nothing.
-        again = build_morphometry(
-            cells, kept, populations, wells, min_cells=min_cells, sample_size=sample_size
-        )
-        again.notes[:] = notes
-        return again
 
-    order = np.argsort(z_means[:, used].sum(1), kind="stable")
+    most = max(POOL_VALUES // (len(names) * len(rows)), sample_size)
+    sizes = np.array([min(len(own), most) for own in rows])
+    starts = sizes.cumsum() - sizes
+    points = np.empty((sizes.sum(), len(names)), np.float32)
+
+    def pool(index: int) -> Floats:
+        picks = _evenly(rows[index], sizes[index])
+        block, means = np.empty((len(names), len(picks)), np.float32), np.empty(len(names))
+        for place, name in enumerate(names):
+            values = _fill_gaps(read(name, picks)) if name in gappy else read(name, picks)
+            means[place] = values.mean(dtype=np.float64)
+            block[place] = _z_scores(values, *scales[name])
+        points[starts[index] : starts[index] + len(picks)] = block.T
+        return np.array([means, block.mean(1), block.var(1)])
+
+    means, z_means, z_variances = np.stack(parallel_map(pool, range(len(rows))), axis=1)
+    order = np.argsort(z_means.sum(1), kind="stable")
     return Morphometry(
         populations=np.array(list(groups), object)[order].tolist(),
-        features=names[used].tolist(),
-        rows=[pieces.groups[index] for index in order],
+        features=names,
+        rows=[rows[index] for index in order],
         points=points,
-        ranked=np.concatenate([ranks[index] for index in order]),
-        pool_sizes=pool_sizes[order],
-        means=means[order][:, used],
-        z_means=z_means[order][:, used],
-        z_variances=z_variances[order][:, used],
+        starts=starts[order],
+        sizes=sizes[order],
+        means=means[order],
+        z_means=z_means[order],
+        z_variances=z_variances[order],
         notes=notes,
     )
+
+
+def _evenly(items: NDArray[Any], count: int) -> NDArray[Any]:
+    """The items in the middles of `count` equal stretches."""
+    if count == len(items):
+        return items
+    return items[(2 * np.arange(count) + 1) * len(items) // (2 * count)]
+
+
+def _leave_out_constant(columns: dict[str, Column], constant: list[str]) -> dict[str, Column]:
+    varying = {name: values for name, values in columns.items() if name not in constant}
+    if not varying:
+        raise InputError(f"No feature varies between cells: {list_names(constant)}.")
+    return varying
+
+
+def _measured_rows(
+    columns: dict[str, Column], gappy: set[str], populations: Names, least: int, notes: list[str]
+) -> dict[str, Rows]:
+    """The rows that have a population and some value, for the populations with enough of them."""
+    measured = None
+    if gappy.issuperset(columns):
+        measured = np.zeros(len(populations.codes), bool)
+        for values in columns.values():
+            measured |= np.isfinite(values)
+    groups = dict(zip(populations.names, group_rows(populations, measured), strict=True))
+    if lost := len(populations.codes) - sum(map(len, groups.values())):
+        notes.append(f"{lost:,} cells without a population or any measurement were left out.")
+    small = [name for name, rows in groups.items() if len(rows) < least]
+    groups = {name: rows for name, rows in groups.items() if len(rows) >= least}
+    if len(groups) < 2:
+        enough = f"only {list_names(groups)} has" if groups else "none has"
+        too_few = f" These have fewer: {list_names(small)}." if small else ""
+        raise InputError(
+            f"Subtypes need at least 2 populations of {least} measured cells (min_cells), "
+            f"and {enough} as many.{too_few}"
+        )
+    if small:
+        notes.append(
+            f"Populations of fewer than {least} measured cells were left out: {list_names(small)}."
+        )
+    return groups
+
+
+def _shared_features(
+    columns: dict[str, Column],
+    gappy: set[str],
+    groups: dict[str, Rows],
+    wells: NDArray[np.integer[Any]] | None,
+    min_cells: int,
+    notes: list[str],
+) -> dict[str, Column]:
+    """Keep the features that every population and every well was measured for."""
+    rows = np.concatenate(list(groups.values()))
+    sizes = np.array([len(own) for own in groups.values()])
+    well_of = np.zeros(len(rows), np.int8) if wells is None else wells[rows]
+    well_sizes = np.bincount(well_of)
+
+    def lacking(name: str) -> tuple[bool, NDArray[np.bool_]]:
+        absent = ~np.isfinite(columns[name])[rows]
+        present = sizes - np.add.reduceat(absent, sizes.cumsum() - sizes, dtype=np.intp)
+        in_wells = well_sizes - np.bincount(well_of[absent], minlength=len(well_sizes))
+        unstained = (in_wells < MIN_PRESENT_LOCALLY * well_sizes) & (well_sizes >= min_cells)
+        without = present < MIN_PRESENT_LOCALLY * sizes
+        return without.any() or unstained.any() or (present / sizes).mean() < MIN_PRESENT, without
+
+    checked = [name for name in columns if name in gappy]
+    verdicts = dict(zip(checked, parallel_map(lacking, checked), strict=True))
+    partial = [name for name, (fails, _) in verdicts.items() if fails]
+    if not partial:
+        return columns
+    without = np.array(list(groups))[np.any([verdicts[name][1] for name in partial], axis=0)]
+    where = f" (missing from {list_names(without)})" if len(without) else ""
+    if len(partial) == len(columns):
+        raise InputError(
+            f"Subtypes need a feature that all cells share, but each of {list_names(partial)} was "
+            f"measured in only some{where}. Pass the cells of one staining set, or add a feature "
+            "such as the nuclear stain's."
+        )
+    notes.append(f"Features that only some cells have were left out: {list_names(partial)}{where}.")
+    return {name: values for name, values in columns.items() if name not in partial}
+
+
+def _centre_and_sd(sample: Column) -> tuple[float, float]:
+    """The mean and SD of values that are clipped at `CLIP` SDs. The SD of a constant is 0."""
+    values = np.sort(sample[np.isfinite(sample)]).astype(np.float64)
+    median = values[len(values) // 2]
+    deviations = np.sort(np.abs(values - median))
+    deviations = deviations[deviations > ROUNDING * np.finfo(sample.dtype).eps * abs(median)]
+    if len(deviations) == 0:
+        return median, 0.0
+    unit = deviations[len(deviations) // 2]
+    values = np.clip(values - median, -WILD * unit, WILD * unit) / unit
+    mean, sd = values.mean(), values.std()
+    for _ in range(CLIP_ROUNDS):
+        np.clip(values, mean - CLIP * sd, mean + CLIP * sd, out=values)
+        mean, sd, before = values.mean(), values.std(), sd
+        if sd >= CLIP_SETTLED * before:
+            break
+    return float(median + unit * mean), float(unit * sd)
+
+
+def _z_scores(values: Column, centre: float, sd: float) -> Column:
+    scores: Column = values.clip(centre - CLIP * sd, centre + CLIP * sd)
+    scores -= centre
+    scores /= sd
+    return scores
+
+
+def _distinct_features(scores: dict[str, Column], notes: list[str]) -> list[str]:
+    """Keep the first of each set of features that are one measurement in different units."""
+    names = list(scores)
+    unit = np.array(list(scores.values()), np.float32)
+    unit[np.isnan(unit)] = 0
+    unit /= np.linalg.norm(unit, axis=1, keepdims=True)
+    firsts = (np.abs(unit @ unit.T) > DUPLICATE).argmax(1)
+    copies = {name: names[first] for name, first in zip(names, firsts, strict=True)}
+    if pairs := [f"{name} = {first}" for name, first in copies.items() if name != first]:
+        notes.append(f"Duplicate features count once: {list_names(pairs)}.")
+    return [name for name, first in copies.items() if name == first]
+
+
+def _fill_gaps(values: Column) -> Column:
+    """Fill from the population's own values. Their mean would make a cluster of the gaps."""
+    absent = ~np.isfinite(values)
+    values[absent] = _evenly(values[~absent], int(absent.sum()))
+    return values
