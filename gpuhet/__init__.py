@@ -1,1 +1,11 @@
-"""GPU-accelerated analysis of single-cell heterogeneity."""
+"""Single-cell heterogeneity on GPU and CPU: subpopulations, S3 scores and consensus subtypes.
+
+Start with `run`, which does the whole job, or with `read_cells` and `fit_subpopulations`. Each
+name is imported when it is first used, so importing gpuhet is instant.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -76,8 +76,14 @@ def _encode(value: Any, file: Any, name: str) -> Any:
             return tagged("series", values=value.array, index=value.index, name=value.name)
         case pd.DataFrame():
             dtypes = set(value.dtypes)
-            if len(dtypes) == 1 and isinstance(one := dtypes.pop(), np.dtype) and one.kind in "biuf":
-                return tagged("matrix", values=value.values, index=value.index, labels=value.columns)
+            if (
+                len(dtypes) == 1
+                and isinstance(one := dtypes.pop(), np.dtype)
+                and one.kind in "biuf"
+            ):
+                return tagged(
+                    "matrix", values=value.values, index=value.index, labels=value.columns
+                )
             columns = tuple(column.array for _, column in value.items())
             return tagged("frame", values=columns, index=value.index, labels=value.columns)
         case pd.Categorical():

@@ -90,14 +90,20 @@ class Results:
         return "\n".join(lines)
 
 
+def results_file(folder: Path) -> Path:
+    """The file that holds a folder's results, or an error that says why there is none."""
+    path = folder / RESULTS_FILE
+    if path.is_file():
+        return path
+    if path.parent.is_dir():
+        raise InputError(f"The run in {folder} has not finished. Run it again to resume it.")
+    raise InputError(f"{folder} is not a results folder: it has no {RESULTS_FILE}.")
+
+
 def open_results(path: str | os.PathLike[str]) -> Results:
     """Open a results folder. It needs neither the images nor its first location."""
     path = Path(path).expanduser()
-    if not (path / RESULTS_FILE).is_file():
-        if (path / RESULTS_FILE).parent.is_dir():
-            raise InputError(f"The run in {path} has not finished. Run it again to resume it.")
-        raise InputError(f"{path} is not a results folder: it has no {RESULTS_FILE}.")
-    with open_record(path / RESULTS_FILE, "results") as record:
+    with open_record(results_file(path), "results") as record:
         results: Results = record.read("results")
     return replace(results, path=path)
 

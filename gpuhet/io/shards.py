@@ -1,4 +1,4 @@
-"""Shards: the raw measurements of some fields of one well, or some rows of a cell table."""
+"""Shards: the raw measurements of some fields of one staining set, or some columns of a cell table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Shard:
     markers: tuple[str, ...]  # the nuclear marker first
     columns: tuple[str, ...]
     values: npt.NDArray[np.float32]  # (columns, cells): all but texture
-    texture: npt.NDArray[np.float32]  # (markers, cells, 324 or 0)
+    texture: npt.NDArray[np.float32]  # (cells, markers, 324 or 0)
     label: npt.NDArray[np.int64]  # (cells,)
     on_edge: npt.NDArray[np.bool_]  # (cells,)
     histograms: npt.NDArray[np.int32]  # (fields, markers, bins) of the pixels inside cells
@@ -56,7 +56,9 @@ def read_shard(path: Path, *parts: str, **slices: Any) -> list[Any]:
     """Read whole `parts` of a shard, then a slice of each array named as a keyword."""
     with open_record(path, "shard") as record:
         whole = [
-            record.read(part) if part in ("fields", "markers", "columns") else record.array(part)[()]
+            record.read(part)
+            if part in ("fields", "markers", "columns")
+            else record.array(part)[()]
             for part in parts
         ]
         return whole + [record.array(part)[index] for part, index in slices.items()]

@@ -18,8 +18,8 @@ import pandas as pd
 from gpuhet.errors import InputError
 from gpuhet.io.files import DRAFT_PREFIX, replacing
 from gpuhet.io.hdf5 import NewerFormatError, open_record, record_bytes
-from gpuhet.io.results import RESULTS_FILE, Results
-from gpuhet.io.shards import StoredField, read_shard
+from gpuhet.io.results import RESULTS_FILE, Results, results_file
+from gpuhet.io.shards import Stamps, StoredField, read_shard
 
 # What a run may write beside its store. It touches no other name.
 OUTPUTS = (
@@ -36,6 +36,7 @@ OUTPUTS = (
 )
 MARK_FILE = "gpuhet-store"  # tells our store from any other folder of that name
 LOCK_FILE = "running.lock"
+SOURCE_FILE = "source.h5"
 
 Place = tuple[str, int]  # a shard's name, and a field's position in it
 
@@ -44,8 +45,8 @@ Place = tuple[str, int]  # a shard's name, and a field's position in it
 class SourceRecord:
     """What is known of the images, kept so that later runs need not see them all again."""
 
-    root: str
-    listing: dict[str, Any]  # the Listing but for its root and fields
+    source: str
+    listing: dict[str, Any]  # the Listing but for its fields
     diameters: dict[str, float] = field(default_factory=dict)  # by what they were estimated from
     flat_fields: dict[str, Any] = field(default_factory=dict)  # by channel id; None: leave as is
 
@@ -56,12 +57,14 @@ class Contents:
 
     # For every shard that the run saw, its fields that are still of use.
     inventory: dict[str, tuple[int, ...]]
+    settings: dict[str, Any]  # as given; the results have them as resolved
     platemap: pd.DataFrame | None
-    # Of images, in the rows of `Results.fields`: shard, index, start, cells, edge_cells and
-    # staining_set; and the plate map's other columns.
+    # Of images, in the rows of `Results.fields`: shard ("" if none), index, start, cells,
+    # edge_cells, staining_set and control; and the plate map's other columns.
     placement: pd.DataFrame | None = None
     metadata: pd.DataFrame | None = None
     table_shards: tuple[str, ...] = ()
+    table_stamps: Stamps = ()
     fingerprint: str = ""  # of all that the analyses depend on
 
 
@@ -83,23 +86,25 @@ class Store:
         paths = (self.directory / "shards").glob("[0-9a-f]" * 32 + ".h5")
         return [path.stem for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)]
 
-    def _read(self, path: Path, kind: str, part: str) -> Any:
-        if not path.is_file():
-            return None
-        with open_record(path, kind) as record:
-            return record.read(part)
-
     def contents(self) -> Contents | None:
         """The contents of the last finished run."""
-        found: Contents | None = self._read(self.folder / RESULTS_FILE, "results", "contents")
-        return found
+        return self.finished() if (self.folder / RESULTS_FILE).is_file() else None
+
+    def finished(self) -> Contents:
+        """The contents of the last finished run, which there must be."""
+        with open_record(results_file(self.folder), "results") as record:
+            contents: Contents = record.read("contents")
+        return contents
 
     def source(self) -> SourceRecord | None:
-        found: SourceRecord | None = self._read(self.directory / "source.h5", "source", "source")
+        if not (self.directory / SOURCE_FILE).is_file():
+            return None
+        with open_record(self.directory / SOURCE_FILE, "source") as record:
+            found: SourceRecord = record.read("source")
         return found
 
     def save_source(self, source: SourceRecord) -> None:
-        _write_durably(self.directory / "source.h5", record_bytes("source", source=source))
+        _write_durably(self.directory / SOURCE_FILE, record_bytes("source", source=source))
 
     def add_shard(self, content: bytes) -> str:
         """Save a shard, and return its name."""
@@ -145,6 +150,8 @@ class Store:
         for name, kept in contents.inventory.items():
             if not kept:
                 self.shard_path(name).unlink(missing_ok=True)
+        if contents.table_shards:
+            (self.directory / SOURCE_FILE).unlink(missing_ok=True)
 
 
 def _write_durably(path: Path, content: bytes) -> None:

@@ -33,8 +33,6 @@ def write_template(
         lines = tomli_w.dumps({key: value}).splitlines()
         prefix = "" if key in values else "# "
         blocks.append("\n".join([f"# {comments[key]}", *(prefix + line for line in lines)]))
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write("\n\n".join(blocks) + "\n")
-    except FileExistsError:
-        raise InputError(f"{path} exists already, and is left as it is.") from None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write("\n\n".join(blocks) + "\n")

@@ -42,7 +42,9 @@ class Settings:
 
     # Images
     pattern: str | None = _option(
-        None, "text", "image paths, with * and {plate} {well} {row} {column} {site} {channel} {z} {time}"
+        None,
+        "text",
+        "image paths, with * and {plate} {well} {row} {column} {site} {channel} {z} {time}",
     )
     channels: dict[str, str] | None = _option(
         None, "pairs", "the marker in a channel, as 1=DNA", singular="channel"
@@ -76,7 +78,10 @@ class Settings:
     )
     quality: bool = _option(True, "flag", "exclude blurred, saturated, dirty and empty fields")
     keep_fields: tuple[str, ...] = _option(
-        (), "texts", "a field to keep whatever its quality: [PLATE/]WELL[/SITE]", singular="keep_field"
+        (),
+        "texts",
+        "a field to keep whatever its quality: [PLATE/]WELL[/SITE]",
+        singular="keep_field",
     )
     exclude_fields: tuple[str, ...] = _option(
         (), "texts", "a field to leave out: [PLATE/]WELL[/SITE]", singular="exclude_field"
@@ -85,7 +90,10 @@ class Settings:
 
     # Analyses
     markers: dict[str, tuple[str, ...]] | None = _option(
-        None, "markers", "a marker to model, as NAME or NAME=COLUMN,COLUMN (default: all)", singular="marker"
+        None,
+        "markers",
+        "a marker to model, as NAME or NAME=COLUMN,COLUMN (default: all)",
+        singular="marker",
     )
     n_subpopulations: int | None = _option(
         None, "int", "subpopulations per marker (default: by BIC)", least=2

@@ -2,9 +2,9 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 LOG_SECONDS = 15  # between lines in a log
 
@@ -12,6 +12,14 @@ LOG_SECONDS = 15  # between lines in a log
 @dataclass(frozen=True)
 class Progress:
     shown: bool
+    noted: set[str] = field(default_factory=set)
+
+    def note(self, notes: Iterable[str]) -> None:
+        """Say each note that has not been said."""
+        for note in notes:
+            if note not in self.noted:
+                self.noted.add(note)
+                self.say(f"Note: {note}")
 
     def say(self, message: str) -> None:
         if self.shown:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from gpuhet.errors import InputError, did_you_mean
-from gpuhet.io.results import open_results
 from gpuhet.io.store import Store
 from gpuhet.io.toml import read_toml
 from gpuhet.pipeline.options import OPTIONS, TRANSIENT_OPTIONS, Option, Settings
@@ -58,12 +57,16 @@ def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
             fits = isinstance(value, numbers.Integral if whole else numbers.Real)
             if isinstance(value, bool) or not fits or not option.least <= value < math.inf:
                 kind = "a whole number" if whole else "a number"
-                raise InputError(f"{name} must be {kind} of at least {option.least:g}, not {value!r}.")
+                raise InputError(
+                    f"{name} must be {kind} of at least {option.least:g}, not {value!r}."
+                )
             return int(value) if whole else float(value)
         case "pairs":
             pairs = {key: _text(name, item) for key, item in _pairs(name, value).items()}
             if bare := [key for key, item in pairs.items() if not item]:
-                raise InputError(f"{name} needs a channel and its marker, as 1=DNA, not {bare[0]!r}.")
+                raise InputError(
+                    f"{name} needs a channel and its marker, as 1=DNA, not {bare[0]!r}."
+                )
             return pairs or None
         case "markers":
             markers = {}
@@ -76,7 +79,9 @@ def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
     for text in texts:
         if option.choices and text not in option.choices:
             hint = did_you_mean(text, option.choices)
-            raise InputError(f"{name} must be one of {', '.join(option.choices)}, not {text!r}.{hint}")
+            raise InputError(
+                f"{name} must be one of {', '.join(option.choices)}, not {text!r}.{hint}"
+            )
     return texts if option.kind == "texts" else _text(name, value)
 
 
@@ -89,7 +94,9 @@ def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
             paths = tuple(_path(name, item, base) for item in _items(value))
             checked[name] = paths[0] if len(paths) == 1 else paths
         elif name not in OPTIONS:
-            raise InputError(f"There is no setting {key!r}.{did_you_mean(key, ['source', *OPTIONS])}")
+            raise InputError(
+                f"There is no setting {key!r}.{did_you_mean(key, ['source', *OPTIONS])}"
+            )
         elif name in checked:
             raise InputError(f"{name} is given twice, also as {OPTIONS[name].singular}.")
         elif value is not None:
@@ -118,7 +125,7 @@ def resolve_settings(source: Any, options: Mapping[str, Any]) -> Settings:
         if given.setdefault("out", path) != path:
             raise InputError(f"{path} is analysed again in place. Copy it to keep both results.")
         # The device is this machine's affair.
-        saved = _checked(open_results(path).settings | {"device": None}, path)
+        saved = _checked(Store(path).finished().settings | {"device": None}, path)
     if saved:
         del given["source"]
     settings = Settings(**saved | given)

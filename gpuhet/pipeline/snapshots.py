@@ -27,11 +27,13 @@ def for_display(planes: npt.NDArray[Any]) -> Bytes:
     return np.clip((planes - low) * scale, 0, 255).astype(np.uint8)
 
 
-def thumbnails(raw: Sequence[npt.NDArray[Any]]) -> Bytes:
-    """(markers, y, x) of one field's host images."""
-    height, width = raw[0].shape
+def thumbnails(backend: Backend, images: Sequence[Array]) -> Bytes:
+    """(fields, markers, y, x), from each marker's device batch."""
+    n_fields, height, width = images[0].shape
     rows, columns = (np.arange(THUMBNAIL_PIXELS) * n // THUMBNAIL_PIXELS for n in (height, width))
-    return for_display(np.stack([image[rows].take(columns, axis=1) for image in raw]))
+    places = backend.to_device(rows[:, None] * width + columns)
+    small = [backend.to_host(image.reshape(n_fields, -1).take(places, axis=1)) for image in images]
+    return for_display(np.stack(small, axis=1))
 
 
 def outline(labels: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import limit_threads, thread_count
 from gpuhet.errors import InputError
-from gpuhet.io.extras import import_extra
+from gpuhet.io.extras import require
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,9 +68,11 @@ def open_workers(device: str, scheduler: str | None, client: Any) -> Iterator[Wo
             yield Workers(pool, lambda: threads, resolve_device(device))
             return
         if client is None:
-            distributed = import_extra("distributed", "dask", "A Dask cluster")
+            distributed = require("distributed", "dask")
             try:
-                client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+                client = distributed.Client(
+                    scheduler, timeout=CONNECT_SECONDS, set_as_default=False
+                )
             except (OSError, ValueError) as error:
                 raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from error
             stack.enter_context(client)

@@ -1,0 +1,42 @@
+# The public names. lazy_loader reads this file at run time, as type checkers do.
+from .analysis.agreement import ClassAgreement as ClassAgreement
+from .analysis.agreement import compare_classes as compare_classes
+from .analysis.agreement import compare_subtypes as compare_subtypes
+from .analysis.information import mutual_information as mutual_information
+from .analysis.model import SubpopulationModel as SubpopulationModel
+from .analysis.panel import Panel as Panel
+from .analysis.panel import suggest_panel as suggest_panel
+from .analysis.s3 import s3 as s3
+from .analysis.s3_result import S3Result as S3Result
+from .analysis.subpopulations import fit_subpopulations as fit_subpopulations
+from .analysis.subtypes import subtype as subtype
+from .analysis.subtypes_result import Subtypes as Subtypes
+from .analysis.transfer import Transfer as Transfer
+from .analysis.transfer import solve_transfer as solve_transfer
+from .errors import InputError as InputError
+from .features.dictionary import feature_dictionary as feature_dictionary
+from .features.measure import measure as measure
+from .image.background import subtract_background as subtract_background
+from .image.cells import segment_cells as segment_cells
+from .image.nuclei import segment_nuclei as segment_nuclei
+from .io.export import write_cells as write_cells
+from .io.results import Results as Results
+from .io.results import load_model as load_model
+from .io.results import open_results as open_results
+from .io.results import save_model as save_model
+from .pipeline.cells import export_cells as export_cells
+from .pipeline.cells import read_cells as read_cells
+from .pipeline.demo import demo as demo
+from .pipeline.info import check_gpu as check_gpu
+from .pipeline.info import info as info
+from .pipeline.init import init as init
+from .pipeline.outputs import write_report as write_report
+from .pipeline.preview import preview as preview
+from .pipeline.run import run as run
+from .report import figures as figures
+from .simulation.fields import simulate_field as simulate_field
+from .simulation.images import simulate_panel as simulate_panel
+from .simulation.presets import PanelDesign as PanelDesign
+from .simulation.tables import simulate_cells as simulate_cells
+
+__version__: str

@@ -1,0 +1,108 @@
+"""One row for each field: what it holds, where its cells are, and whether they are analysed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from gpuhet.analysis.quality import judge_fields
+from gpuhet.errors import InputError
+from gpuhet.io.design import Design
+from gpuhet.io.fields import Field
+from gpuhet.io.wells import normalise_well
+from gpuhet.pipeline.options import Settings
+from gpuhet.pipeline.resume import Measured
+
+
+def named_fields(
+    fields: Sequence[Field], names: Sequence[str], setting: str
+) -> npt.NDArray[np.bool_]:
+    """Which fields are among `names`, each written as [PLATE/]WELL[/SITE]."""
+    chosen = np.zeros(len(fields), bool)
+    rows = defaultdict(list)
+    for row, field in enumerate(fields if names else ()):
+        for well in (field.well, f"{field.plate}/{field.well}"):
+            rows[well.casefold()].append(row)
+            rows[f"{well}/{field.site}".casefold()].append(row)
+    for name in names:
+        parts = [part.strip() for part in name.split("/")]
+        # A plate called P1 looks like a well too, so each part is tried as the well in turn.
+        spellings = (
+            "/".join([*parts[:i], normalise_well(part) or part, *parts[i + 1 :]]).casefold()
+            for i, part in enumerate(parts)
+        )
+        found = next((rows[spelling] for spelling in spellings if spelling in rows), None)
+        if found is None:
+            example = f"{fields[0].plate}/{fields[0].well}/{fields[0].site}"
+            raise InputError(f"{setting} names {name!r}, which is no field. One is {example!r}.")
+        chosen[found] = True
+    return chosen
+
+
+def describe_fields(
+    settings: Settings, fields: Sequence[Field], design: Design, measured: Measured
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Return `Results.fields`, `Contents.placement` and `Contents.metadata`."""
+    timed = len({field.time for field in fields}) > 1
+    rows, placement, metadata = [], [], []
+    for field in fields:
+        well = design.wells.get((field.plate, field.well))
+        place = measured.places.get(field.key)
+        entry = measured.stored[place] if place else None
+        if well is None:
+            status, reason = "excluded", design.unmapped[field.plate, field.well]
+        else:
+            status, reason = ("ok", "") if entry else ("failed", measured.failures[field.key])
+        population = well.population + f" t{field.time}" * timed if well else ""
+        rows.append(
+            dict(zip(("plate", "well", "site", "time"), field.key, strict=True))
+            | {"population": population, "status": status, "reason": reason}
+            | ({"cells": entry.cells, **entry.quality} if entry else {"cells": 0})
+        )
+        span = (entry.start, entry.cells, entry.edge_cells) if entry else (0, 0, 0)
+        stains = " + ".join([design.nuclei, *sorted([*well.channels.values()][1:])]) if well else ""
+        placement.append((*(place or ("", 0)), *span, stains, bool(well and well.control)))
+        metadata.append(well.metadata if well else {})
+    table = pd.DataFrame(rows)
+    _exclude(table, settings, fields, design)
+    columns = ["shard", "index", "start", "cells", "edge_cells", "staining_set", "control"]
+    return table, pd.DataFrame(placement, columns=columns), pd.DataFrame(metadata)
+
+
+def _exclude(
+    table: pd.DataFrame, settings: Settings, fields: Sequence[Field], design: Design
+) -> None:
+    """Exclude the measured fields of poor quality, as far as the user lets that stand."""
+    measured = (table["status"] == "ok").to_numpy()
+    reasons = np.full(len(table), "", object)
+    if settings.quality:
+        judged = judge_fields(table[measured], markers=design.markers, nuclei=design.nuclei)
+        reasons[measured] = judged.to_numpy()
+    reasons[measured & named_fields(fields, settings.exclude_fields, "exclude_fields")] = (
+        "on request"
+    )
+    doubted = reasons != ""
+    kept = doubted & named_fields(fields, settings.keep_fields, "keep_fields")
+    reasons[kept] = [f"kept on request ({reason})" for reason in reasons[kept]]
+    table.loc[doubted, "reason"] = reasons[doubted]
+    table.loc[doubted & ~kept, "status"] = "excluded"
+
+
+def field_notes(fields: pd.DataFrame, placement: pd.DataFrame) -> list[str]:
+    """Say how many fields failed or were excluded."""
+    notes = []
+    if len(failed := fields[fields["status"] == "failed"]):
+        notes.append(
+            f"{len(failed):,} of {len(fields):,} fields could not be read; fields.csv gives each "
+            f"reason. The first: {failed['reason'].iloc[0]}"
+        )
+    if excluded := int(((fields["status"] == "excluded") & (placement["shard"] != "")).sum()):
+        notes.append(
+            f"{excluded:,} of {len(fields):,} fields were excluded; fields.csv gives each reason, "
+            "and --keep-field overrules it."
+        )
+    if fields["time"].nunique() > 1:
+        notes.append("Each time point of a population is analysed as a population of its own.")
+    return notes

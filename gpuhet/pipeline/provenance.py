@@ -1,0 +1,41 @@
+"""What a result was made with."""
+
+import platform
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+from gpuhet import __version__
+
+# The libraries that bear on the numbers.
+LIBRARIES = (
+    "numpy",
+    "pandas",
+    "numba",
+    "jax",
+    "cv2",
+    "tifffile",
+    "pyarrow",
+    "h5py",
+    "cupy",
+    "cuml",
+)
+
+
+def gpu_name() -> str:
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+
+
+def provenance(seed: int, device: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    return {
+        "version": __version__,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "device": device,
+        "hardware": gpu_name() if device == "cuda" else platform.machine(),
+        "seed": seed,
+        "libraries": {"python": platform.python_version()} | loaded,
+        "inputs": inputs,
+    }
