@@ -11,6 +11,12 @@ def lesser(a: np.float32, b: np.float32) -> np.float32:
     return a if a < b else b
 
 
+@helper
+def greater(a: np.float32, b: np.float32) -> np.float32:
+    """`max`, likewise."""
+    return a if a > b else b
+
+
 @team_kernel
 def shrink_rows(
     item: int, image: Array, block: int, margin: int, small: Array, sums: Array, lows: Array
@@ -78,7 +84,7 @@ def erode_rows(
         rise = rises[k]
         for x in range(lane(), strip, lanes()):
             depth = rise - lesser(lesser(a[x], b[x]), lesser(c[x], d[x]))
-            best[x] = depth if depth > best[x] else best[x]
+            best[x] = greater(depth, best[x])
     row = tail(out[field, y], start)
     for x in range(lane(), count, lanes()):
         row[x] = best[x]
@@ -107,4 +113,4 @@ def subtract_rows(
     offset, lowest, highest = limits[0], limits[1], limits[2]
     for x in range(lane(), image.shape[2], lanes()):
         value = np.float32(pixels[x]) - (upper[x] + weight * (lower[x] - upper[x])) + offset
-        flat[x] = lesser(value if value > lowest else lowest, highest)
+        flat[x] = lesser(greater(value, lowest), highest)
