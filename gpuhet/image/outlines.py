@@ -11,9 +11,10 @@ from gpuhet_kernels.dialect import Scratch
 
 STEPS = 14  # per nuclear diameter: the kernels' unit of length
 WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-SEED_SIGMA = 1.5  # steps
-FINE_SIGMA = 0.55  # steps
-SHARPENING = 1.0  # squared seed sigmas
+SEED_SIGMA = 1.875  # steps
+FINE_SIGMA = 0.4125  # steps
+NOISE_SPACING = 2.0
+SHARPENING = 1.5  # squared seed sigmas
 MIN_LAPLACIAN = 3.0  # its own noise levels
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
@@ -65,10 +66,11 @@ def prepare(backend: Backend, batch: Array, diameter: float) -> WorkingImage:
     factor = max(diameter / WORKING_DIAMETER, 1.0)
     step = diameter / factor / STEPS
     small = shrink(backend, batch, factor)
+    fine = backend.gaussian(small, FINE_SIGMA * step)
     return WorkingImage(
-        backend.gaussian(small, FINE_SIGMA * step),
+        fine,
         backend.gaussian(small, SEED_SIGMA * step),
-        estimate_noise(backend, small),
+        estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 1)),
         step,
         1 / factor,
     )
@@ -94,7 +96,7 @@ def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Ar
     relief[:, :: height + 1] = relief[:, :, :: width + 1] = -np.inf
     backend.launch(seeds.sharpen_rows, n_fields * height, image.smooth, gain, relief)
     # What smoothing leaves of white noise, and of its Laplacian.
-    noise = image.noise / np.float32(2 * np.sqrt(np.pi) * sigma)
+    noise = image.noise * np.float32(FINE_SIGMA / SEED_SIGMA)
     floor = MIN_LAPLACIAN * np.sqrt(2) / sigma**2
     uphill = xp.full(padded, seeds.PEAK, np.int8)
     backend.launch(seeds.point_uphill, n_fields * height, relief, image.smooth, noise, float(floor * gain), uphill)

@@ -4,19 +4,19 @@ import numpy as np
 
 from gpuhet_kernels.dialect import Array, helper, kernel
 
-TILE = 8  # pixels a side: small enough to fit between nuclei
+TILE = 6  # differences a side: few enough to fit between nuclei
 
 
 @helper
-def _bend(row: Array, x: int) -> float:
-    return float(row[x]) - 2.0 * float(row[x + 1]) + float(row[x + 2])
+def _bend(row: Array, x: int, spacing: int) -> float:
+    return float(row[x]) - 2.0 * float(row[x + spacing]) + float(row[x + 2 * spacing])
 
 
 @kernel
-def tile_noise(item: int, batch: Array, side: int, out: Array) -> None:
-    """The RMS, in one of side x side tiles, of a 3 x 3 difference that is blind to smooth signal."""
+def tile_noise(item: int, batch: Array, side: int, spacing: int, out: Array) -> None:
+    """The RMS, in one of side x side tiles, of a 3 x 3 difference blind to smooth signal."""
     field, tile = item // (side * side), item % (side * side)
-    height, width = int(batch.shape[1]) - 2, int(batch.shape[2]) - 2
+    height, width = int(batch.shape[1]) - 2 * spacing, int(batch.shape[2]) - 2 * spacing
     rows, columns = min(height, TILE), min(width, TILE)
     top = (height - rows) * (tile // side) // (side - 1)
     left = (width - columns) * (tile % side) // (side - 1)
@@ -24,6 +24,7 @@ def tile_noise(item: int, batch: Array, side: int, out: Array) -> None:
     total = 0.0
     for y in range(top, top + rows):
         for x in range(left, left + columns):
-            step = _bend(image[y], x) - 2.0 * _bend(image[y + 1], x) + _bend(image[y + 2], x)
+            step = _bend(image[y], x, spacing) - 2.0 * _bend(image[y + spacing], x, spacing)
+            step += _bend(image[y + 2 * spacing], x, spacing)
             total += step * step
     out[field, tile] = np.sqrt(total / max(rows * columns, 1)) / 6.0

@@ -12,10 +12,10 @@ WORK_COLUMNS = SAMPLES + 5
 AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, WEAK = range(8)  # columns of `traits`
 TRAITS = 8
 
-STRIDE = 1.0  # steps between samples
-EDGE_LEVEL = 0.42
+STRIDE = 0.75  # steps between samples
+EDGE_LEVEL = 0.36
 LOCAL_INNER = 0.5
-LOCAL_OUTER = 0.3
+LOCAL_OUTER = 0.55
 OUTER_SHARE = 1.0
 EDGE_OFFSET = 0.0
 PIXEL_OFFSET = 0.0

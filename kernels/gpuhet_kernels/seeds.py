@@ -14,12 +14,12 @@ LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
 RAY_STRIDE = 2.0  # steps between them
-MIN_CONTRAST = 8.0  # smoothed noise levels
-MIN_CURVATURE = 0.05  # of the contrast, per squared smoothing length
-SADDLE = 0.3  # largest upward curvature, as a share of the downward one
+MIN_CONTRAST = 10.0  # smoothed noise levels
+MIN_CURVATURE = 0.0375  # of the contrast, per squared smoothing length
+SADDLE = 0.375  # largest upward curvature, as a share of the downward one
 GROUND_MIX = 0.5
-CUT_LEVEL = 0.45  # of the contrast
-MIN_LINK = 0.8
+CUT_LEVEL = 0.35  # of the contrast
+MIN_LINK = 0.75
 LINK_HIGH = 0.2
 LINK_MEAN = 0.5
 LINK_RISE = 0.03
