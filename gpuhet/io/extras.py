@@ -1,4 +1,4 @@
-"""Format libraries that are installed on request."""
+"""Libraries that are installed on request."""
 
 import importlib
 from typing import Any
@@ -7,14 +7,14 @@ from gpuhet.errors import InputError
 
 
 class MissingExtraError(InputError):
-    """A format's library is not installed. Unlike a damaged file, this stops a listing."""
+    """An optional library is not installed. Unlike a damaged file, this stops a listing."""
 
 
-def require(name: str) -> Any:
-    """Import the library behind the extra of the same name."""
+def require(name: str, extra: str | None = None) -> Any:
+    """Import an optional library. `extra` installs it, and is the library's name by default."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
         raise MissingExtraError(
-            f"This file format needs the {name} package: pip install 'gpuhet[{name}]'"
+            f"This needs the {name} package: pip install 'gpuhet[{extra or name}]'"
         ) from error

@@ -57,7 +57,9 @@ class Headers:
         axis = stack.channel_axis
         if axis == "S":
             return stack.size(axis) - stack.alpha if any(self._colour) else 1
-        return 1 if axis == "Q" and stack.size(axis) > _MAX_UNLABELLED_CHANNELS else stack.size(axis)
+        return (
+            1 if axis == "Q" and stack.size(axis) > _MAX_UNLABELLED_CHANNELS else stack.size(axis)
+        )
 
     def whole_fields(self, paths: list[str], *, alone: bool) -> list[str]:
         """Return the files that hold all of a field's channels, with those that are damaged."""
@@ -81,5 +83,3 @@ class Headers:
 
 def _closed(_: tuple[int, ...]) -> NoReturn:
     raise ValueError("the file is closed")
-
-

@@ -139,14 +139,18 @@ def _assemble(
             name = names[0] if len(names) == 1 and channel.isdecimal() else ""
             found.describe(plate, "", {channel: name}, sample[0].pixel_size if sample else None)
     for plate in dict.fromkeys(plates.values()):
-        members = {channel: group for (p, channel), group in groups.items() if p == plate and channel}
+        members = {
+            channel: group for (p, channel), group in groups.items() if p == plate and channel
+        }
         if members:
             folder = "".join(next(iter(members.values()))[0].path.rpartition("/")[:2])
             try:
                 told = describe_folder(headers.root / folder, folders[folder] or (), members)
                 found.describe(plate, "", {c: told[0].get(c, "") for c in members}, told[1])
             except (OSError, ParseError, ValueError) as error:
-                found.notes[f"The instrument's index for {plate} could not be read: {error}."] = None
+                found.notes[f"The instrument's index for {plate} could not be read: {error}."] = (
+                    None
+                )
     return _listing(headers.root, layout, found, plates)
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from gpuhet.errors import InputError, did_you_mean
 
@@ -18,8 +19,11 @@ ROLES = {
 # Columns that hold names even where every name looks like a number.
 _NAME_COLUMN = re.compile(
     r"(?:population|plate|well|(?:cell)?line|celltype|clone|patient|donor|subject|sample|strain"
-    r"|genotype|condition|treatment|compound|(?:plate)?barcode)(?:name|id)?"
+    r"|genotype|condition|treatment|compound|drug|group|class|batch|mouse|animal|tissue|file"
+    r"|(?:assay)?(?:plate)?barcode)(?:name|id)?|name"
 )
+# Text that a spreadsheet would run as a formula, or that looks as if it had been guarded already.
+FORMULA = r"'*[=+\-@\t\r]"
 _LISTED_NAMES = 12  # more than this in a message hides the point
 
 
@@ -33,6 +37,20 @@ def fold(name: object) -> str:
     return " ".join(tidy(str(name)).casefold().split())
 
 
+def squash(name: str) -> str:
+    """Like `fold`, and without any spaces or underscores."""
+    return fold(name).replace(" ", "").replace("_", "")
+
+
+def as_typed(text: str) -> str:
+    """Tidy a spreadsheet's cell, and undo the guards ``'=1+1`` and ``="001"``."""
+    text = tidy(text)
+    if text.startswith("'") and re.match(FORMULA, text):
+        return text[1:]
+    return text[2:-1] if text.startswith('="') and text.endswith('"') else text
+
+
+@lru_cache(maxsize=1 << 14)  # many files have the same thousands of columns
 def bare(name: str) -> str:
     """Return a column's name as `ROLES` spells it."""
     return re.sub(r"^(?:image)?metadata", "", re.sub(r"[\W_]", "", name.casefold()))
@@ -48,23 +66,22 @@ def find_roles(columns: Iterable[str]) -> dict[str, str]:
     present: dict[str, str] = {}
     for column in sorted(columns, key=len):  # "well" before "Metadata_Well"
         present.setdefault(bare(column), column)
-    return {
+    roles = {
         role: found
         for role, names in ROLES.items()
         if (found := next((present[name] for name in names if name in present), None))
     }
-
-
-def find_population_column(columns: Iterable[str]) -> str | None:
-    """Return the column called population or cell line, if there is one."""
-    return find_roles(columns).get("population")
+    # Without wells, a barcode is a cell's or a sample's, not a plate's.
+    if bare(roles.get("plate", "")) == "barcode" and not roles.keys() & {"well", "row"}:
+        del roles["plate"]
+    return roles
 
 
 def find_column(name: str, columns: Sequence[str]) -> str | None:
     """Return the column that `name` means: itself, else the only one that differs in form alone."""
     if name in columns:
         return name
-    for form in (fold, lambda text: re.sub(r"[ _]", "", fold(text))):
+    for form in (fold, squash):
         wanted = form(name)
         found = [column for column in columns if form(column) == wanted]
         if len(found) > 1:

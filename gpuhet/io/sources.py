@@ -27,7 +27,7 @@ TABLE_SUFFIXES = (
 _ZARR_MARKS = frozenset({".zattrs", "zarr.json"})
 _RESULTS_MARKS = frozenset({"store", "settings.toml"})
 # Hidden files, Office's lock files, and what macOS, Windows and Synology leave in folders.
-_HIDDEN = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+HIDDEN = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str] | None]]:
@@ -51,8 +51,8 @@ def walk(root: Path) -> Iterator[tuple[str, list[str] | None]]:
             subfolders.clear()
             yield prefix, None
         else:
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith(_HIDDEN))
-            yield prefix, sorted(name for name in files if not name.startswith(_HIDDEN))
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith(HIDDEN))
+            yield prefix, sorted(name for name in files if not name.startswith(HIDDEN))
         seen.add(real)
 
 

@@ -49,7 +49,9 @@ def _yokogawa(folder: Path, files: Collection[str]) -> Description:
     }
     names = {}
     if (settings := attributes(detail).get("MeasurementSettingFileName", "")) in files:
-        for element in ElementTree.parse(folder / settings).iterfind(".//{*}ChannelList/{*}Channel"):
+        for element in ElementTree.parse(folder / settings).iterfind(
+            ".//{*}ChannelList/{*}Channel"
+        ):
             channel = attributes(element)
             names[channel.get("Ch", "")] = channel.get("Target", "")
     return names, micrometres(sizes.pop(), "um") if len(sizes) == 1 else None

@@ -1,0 +1,1 @@
+"""Tables of cells: one module for each file format, and what they share."""
