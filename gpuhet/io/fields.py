@@ -102,10 +102,11 @@ def file_stamps(root: Path, field: Field) -> tuple[tuple[str, int, int], ...]:
     An OME-Zarr image counts as one file, with its chunks' total size and latest time. A file that
     has gone gives -1 for both.
     """
-    return tuple((path, *_stamp(Path(root, path))) for path in field.files)
+    return tuple((path, *file_stamp(Path(root, path))) for path in field.files)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Return the size and modification time (ns) of a file or a folder; -1 if it has gone."""
     try:
         files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
         stats = [file.stat() for file in files]

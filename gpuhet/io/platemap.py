@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gpuhet.analysis.table import code_names
 from gpuhet.errors import InputError
@@ -182,12 +183,7 @@ def _frame(entries: list[Entry], *, semicolons: bool) -> pd.DataFrame:
 def _typed(name: str, values: list[str], style: Style) -> Any:
     """Return a column as numbers only if no name is lost by it."""
     if name == "control":
-        if unknown := sorted({value for value in values if fold(value) not in _YES | _NO}):
-            raise InputError(
-                f"its control column holds {listed(unknown)}. Write yes for the wells that plates "
-                "are normalised to, and leave the others empty; or rename the column."
-            )
-        return np.array([fold(value) in _YES for value in values])
+        return control_flags(pd.Series(values))
     written = set(values) - {""}
     numeric = written and all(is_number(value) and "%" not in value for value in written)
     if numeric and not holds_names(name) and not name.startswith(CHANNEL):
@@ -195,6 +191,17 @@ def _typed(name: str, values: list[str], style: Style) -> Any:
         if not is_text(column) and len(column.drop_null().unique()) == len(written):
             return np.array(column.to_numpy())
     return pd.Series([value or None for value in values], dtype=object)
+
+
+def control_flags(values: pd.Series) -> NDArray[np.bool_]:
+    """Return whether each value of a control column says yes. A blank says no."""
+    coded = code_names(values)
+    if unknown := [name for name in coded.names if fold(name) not in _YES | _NO]:
+        raise InputError(
+            f"The control column holds {listed(unknown)}. Write yes for the wells that plates are "
+            "normalised to, and leave the others empty; or rename the column."
+        )
+    return np.array([*(fold(name) in _YES for name in coded.names), False])[coded.codes]
 
 
 def match_plates(

@@ -26,7 +26,10 @@ def plate_contents(path: Path) -> tuple[str | None, list[str]]:
 
 def well_images(path: Path) -> list[str]:
     """Return the paths of a well's fields."""
-    images = _open(path)[1]["well"]["images"]
+    group, attributes = _open(path)
+    if "well" not in attributes:  # some writers leave the list out
+        return sorted(group.group_keys())
+    images = attributes["well"]["images"]
     if len({image.get("acquisition") for image in images}) > 1:
         raise InputError("it holds several acquisitions, which would count the same cells twice")
     return [str(image["path"]) for image in images]
