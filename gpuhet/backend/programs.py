@@ -23,6 +23,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 from jax.experimental import serialize_executable
 
+# XLA would leave half of each AVX-512 register unused. Other processors ignore this.
+COMPILER_OPTIONS: dict[str, Any] = {"cpu": {"xla_cpu_prefer_vector_width": 512}, "cuda": {}}
+
 
 @cache
 def jax_device(device: str) -> Any:
@@ -82,6 +85,7 @@ class Program:
             platform.python_version(),
             jax.__version__,
             os.environ.get("XLA_FLAGS"),
+            COMPILER_OPTIONS[device],
             target.device_kind,
             target.client.platform_version,
             get_host_cpu_features().flatten(),
@@ -95,7 +99,7 @@ class Program:
             )
         with jax.default_matmul_precision("highest"):
             lowered = jax.jit(lambda *a: self.function(*a, **static)).lower(*args)
-        executable = lowered.compile()
+        executable = lowered.compile(COMPILER_OPTIONS[device])
         if "@lapack_" in lowered.as_text():  # JAX 0.10 crashes on these unless it lowered them
             return executable
         with suppress(OSError):  # with nowhere to write, the next process compiles again
