@@ -19,7 +19,7 @@ from gpuhet.analysis.table import (
     require_columns,
 )
 from gpuhet.errors import InputError, did_you_mean
-from gpuhet.image.histograms import bin_values
+from gpuhet.image.bins import bin_values
 
 Floats: TypeAlias = npt.NDArray[np.float64]
 Sample: TypeAlias = tuple[Floats, Floats]  # values, and how many pixels or cells have each

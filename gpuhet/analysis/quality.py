@@ -9,9 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpuhet.image.quality import QUALITY_FIGURES
-
-__all__ = ["QUALITY_FIGURES", "judge_fields"]
+QUALITY_FIGURES = {
+    "blur": "Width (sigma) of the edges in nuclear diameters; empty where there is only noise",
+    "saturation": "Share of the cells' pixels that are clipped at the field's highest value",
+    "brightness": "Level of the cells' bright parts above the background, in grey levels",
+    "debris": "Share of the field that lies outside the cells and is brighter than that",
+    "patch": "Highest level above the background that fills a square of 2.5 nuclear diameters",
+}
 
 MIN_PLATE_FIELDS = 5  # a smaller plate is judged against the whole run
 USUAL_QUANTILE = 0.35  # below the median, so that it holds with half of a plate spoilt

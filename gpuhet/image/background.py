@@ -10,7 +10,13 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.errors import InputError
 from gpuhet.image.arrays import PIXEL_TYPES, check_image, map_images
-from gpuhet_kernels.background import erode_rows, shrink_rows, subtract_rows, widen_rows
+from gpuhet_kernels.background import (
+    erode_flat_rows,
+    erode_rows,
+    shrink_rows,
+    subtract_rows,
+    widen_rows,
+)
 from gpuhet_kernels.dialect import Scratch
 
 RADIUS_IN_DIAMETERS = 5.0  # of a nucleus; a ball smaller than a cell or a colony eats its signal
@@ -81,9 +87,10 @@ def remove_background(
     small = xp.full((n_fields, rows + 4 * reach, columns + 4 * reach), np.inf, np.float32)
     sums, lows = Scratch((width + 2,), np.float32), Scratch((columns * block,), np.float32)
     backend.launch(shrink_rows, n_fields * rows, batch, block, 2 * reach, small, sums, lows)
-    opened = _open(backend, small, shrunk, reach, grey_level)
+    for _ in ("erode", "dilate"):
+        small = _erode(backend, small, shrunk, reach, grey_level)
 
-    wide = widen(backend, opened, *_between_blocks(width, block))
+    wide = widen(backend, small, *_between_blocks(width, block))
     if batch.dtype.kind == "f":
         limits = np.array([0, -np.inf, np.inf], np.float32)
     else:
@@ -97,7 +104,7 @@ def remove_background(
 def widen(
     backend: Backend, batch: Array, columns: npt.NDArray[Any], weights: npt.NDArray[Any]
 ) -> Array:
-    """Interpolate a float32 batch along x, at `columns + weights` (uint32, float32, on the host)."""
+    """Interpolate a float32 batch along x, at `columns + weights` (host uint32 and float32)."""
     rows = batch.reshape(-1, batch.shape[2])
     wide = backend.xp.empty((len(rows), len(columns)), np.float32)
     tables = backend.to_device(columns), backend.to_device(weights)
@@ -105,22 +112,23 @@ def widen(
     return wide.reshape(*batch.shape[:2], -1)
 
 
-def _open(backend: Backend, batch: Array, radius: float, reach: int, grey_level: float) -> Array:
-    """Open a batch with the top of a ball, `reach` to each side. It loses twice that margin."""
-    i, j = np.tril_indices(reach + 1)  # one octant
-    heights = grey_level * np.sqrt(np.maximum(radius**2 - i**2 - j**2, 0))
-    rises = backend.to_device(heights.astype(np.float32))
-    for _ in ("erode", "dilate"):
-        n_fields, height, width = len(batch), batch.shape[1] - 2 * reach, batch.shape[2] - 2 * reach
-        strip = -(-width // (32 * -(-width // STRIP))) * 32  # whole vectors, and whole warps
-        stride = strip + 2 * reach
-        taps = np.stack([j * stride - i, j * stride + i, i * stride - j, i * stride + j], 1) + reach
-        out = backend.xp.empty((n_fields, height, width), np.float32)
-        work = Scratch(((reach + 1) * stride,), np.float32), Scratch((strip,), np.float32)
-        n_items = n_fields * height * -(-width // strip)
-        backend.launch(erode_rows, n_items, batch, backend.to_device(taps), rises, out, *work)
-        batch = out
-    return batch
+def _erode(backend: Backend, batch: Array, radius: float, reach: int, grey_level: float) -> Array:
+    """Minus the erosion by the top of a ball, `reach` to each side. The batch loses that margin."""
+    n_fields, height, width = len(batch), batch.shape[1] - 2 * reach, batch.shape[2] - 2 * reach
+    out = backend.xp.empty((n_fields, height, width), np.float32)
+    if grey_level == 0:
+        lows = Scratch(batch.shape[2:], np.float32)
+        backend.launch(erode_flat_rows, n_fields * height, batch, out, lows)
+        return out
+    i, j = np.nonzero(np.tri(reach + 1, dtype=bool))  # one octant
+    rises = (grey_level * np.sqrt(np.maximum(radius**2 - i**2 - j**2, 0))).astype(np.float32)
+    strip = -(-width // (32 * -(-width // STRIP))) * 32  # whole vectors, and whole warps
+    stride = strip + 2 * reach
+    taps = np.stack([j * stride - i, j * stride + i, i * stride - j, i * stride + j], 1) + reach
+    ball = backend.to_device(taps), backend.to_device(rises)
+    work = Scratch(((reach + 1) * stride,), np.float32), Scratch((strip,), np.float32)
+    backend.launch(erode_rows, n_fields * height * -(-width // strip), batch, *ball, out, *work)
+    return out
 
 
 def _between_blocks(length: int, block: int) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:

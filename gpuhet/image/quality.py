@@ -14,14 +14,6 @@ from gpuhet_kernels.quality import AT_PEAK, IN_CELLS, N_LAGS, ROW_STEP, survey_r
 
 Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 
-QUALITY_FIGURES = {
-    "blur": "Width (sigma) of the edges in nuclear diameters; empty where there is only noise",
-    "saturation": "Share of the cells' pixels that are clipped at the field's highest value",
-    "brightness": "Level of the cells' bright parts above the background, in grey levels",
-    "debris": "Share of the field that lies outside the cells and is brighter than that",
-    "patch": "Highest level above the background that fills a square of 2.5 nuclear diameters",
-}
-
 LAGS = (1, 3, 7)  # in steps; odd, so that the differences share their centres
 LAG_DIAMETERS = 0.055  # one step: the longest lag stays under half a nucleus
 MAX_BLUR = 8.0  # steps; wider edges all look alike to these lags
@@ -36,7 +28,7 @@ BACKGROUND_SPREADS = 4.0  # debris also clears the noise and the unevenness of t
 def measure_quality(
     backend: Backend, raw: Array, cells: Array, diameter: float
 ) -> dict[str, Floats]:
-    """The `QUALITY_FIGURES` of a raw batch, given its cell labels: one value per field."""
+    """One value per field for each of `gpuhet.analysis.quality.QUALITY_FIGURES`."""
     n_fields, height, _ = raw.shape
     step = max(round(LAG_DIAMETERS * diameter), 1)
     lags = backend.to_device(step * np.array(LAGS))

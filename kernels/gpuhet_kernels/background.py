@@ -91,6 +91,27 @@ def erode_rows(
 
 
 @team_kernel
+def erode_flat_rows(item: int, image: Array, out: Array, lows: Array) -> None:
+    """Like `erode_rows` for a ball with no height, which is a square: columns first, then rows."""
+    field, y = item // out.shape[1], item % out.shape[1]
+    span, eroded = image.shape[2] - out.shape[2], out[field, y]
+    first = image[field, y]
+    for x in range(lane(), image.shape[2], lanes()):
+        lows[x] = first[x]
+    for dy in range(1, span, 2):
+        upper, lower = image[field, y + dy], image[field, y + dy + 1]
+        for x in range(lane(), image.shape[2], lanes()):
+            lows[x] = lesser(lows[x], lesser(upper[x], lower[x]))
+    sync()
+    for x in range(lane(), out.shape[2], lanes()):
+        eroded[x] = -lows[x]
+    for dx in range(1, span, 2):
+        shifted = tail(lows, dx)
+        for x in range(lane(), out.shape[2], lanes()):
+            eroded[x] = greater(eroded[x], -lesser(shifted[x], shifted[x + 1]))
+
+
+@team_kernel
 def widen_rows(item: int, rows: Array, columns: Array, weights: Array, out: Array) -> None:
     """Interpolate one row along x: `weights` of the way from `columns` to the next."""
     row, wide = rows[item], out[item]

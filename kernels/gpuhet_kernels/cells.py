@@ -142,7 +142,7 @@ def claim_rows(item: int, ways: Array, seeds: Array, reach: int, owners: Array) 
         way = int(found[x])
         dy, dx = (way >> 6 & 63) - MAX_ROUNDS, (way & 63) - MAX_ROUNDS
         reached = (way < NO_WAY) & (dy * dy + dx * dx <= reach * reach)
-        label = tail(own, x + (dy * width + dx if reached else int(0)))[0]
+        label = tail(own, x + (dy * width + dx if reached else np.int64(0)))[0]
         out[x] = label if reached else np.int32(0)
 
 
@@ -178,6 +178,7 @@ def paint_rows(
     field, row = item // (rows + 1), item % (rows + 1)
     y0, y1, top = max(row - 1, 0), min(row, rows - 1), (row - 1) * block + block // 2
     first, last = max(top, 0), min(top + block, int(cells.shape[1]))
+    pitch = 1.0 / block
     own, way, level, margin = owners[field], ways[field], relief[field], margins[field]
     for column in range(lane(), columns + 1, lanes()):
         x0, x1 = np.uint32(max(column - 1, 0)), np.uint32(min(column, columns - 1))
@@ -202,9 +203,9 @@ def paint_rows(
         )
         contested = lowest != np.uint32(highest - 1)
         for y in range(first, last):
-            pixels, v = tail(cells[field, y], start), (y + 0.5) / block + 0.5 - row
+            pixels, v = tail(cells[field, y], start), (y + 0.5) * pitch + 0.5 - row
             for x in range(stop - start):
-                u = (start + x + 0.5) / block + 0.5 - column
+                u = (start + x + 0.5) * pitch + 0.5 - column
                 label = highest
                 if contested:
                     here = _blend(la, lb, lc, ld, v, u)

@@ -20,7 +20,7 @@ def survey_rows(
     field, sample = item // out.shape[1], item % out.shape[1]
     height, width = int(image.shape[1]), int(image.shape[2])
     y, margin = sample * ROW_STEP, (lags[N_LAGS - 1] + 1) // 2
-    count = width - 2 * margin if y >= margin and y < height - margin else int(0)
+    count = width - 2 * margin if y >= margin and y < height - margin else np.int64(0)
     for k in range(N_LAGS):
         total = np.float32(0)
         if count > 0:
