@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from gpuhet.analysis.morphometry import Floats
+from gpuhet.analysis.morphometry import Floats, Morphometry
 
 MIN_POPULATIONS = 4  # fewer cannot hold two groups of two
 MAX_GROUPS = 8
@@ -21,6 +21,7 @@ FEWEST_CLOUDS = 100  # can still reach `SIGNIFICANCE`
 CLOUD_PAIRS = 1 << 23  # pairs of points over all clouds, beyond which there are fewer clouds
 MAX_AXES = 64  # later axes are sampling noise, which adds the same to every squared distance
 NEGLIGIBLE = 1e-9  # share of the variance that is rounding error
+BENT = 0.5  # consensus distance, about 1.7 SDs between cells, from which a straight line is an arc
 PLATE_ERROR = 10.0  # sampling variances: normalising to a median leaves 1.6, on average
 
 
@@ -45,6 +46,11 @@ def embed(distances: Floats) -> Floats:
     return np.asarray(points * np.where(points[0] > 0, -1, 1))
 
 
+def _principal_axes(points: Floats) -> Floats:
+    axes, lengths, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
+    return np.asarray(axes * lengths)
+
+
 def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: float) -> Floats:
     """Take out the plates' offsets, if they are no larger than normalisation itself leaves.
 
@@ -61,10 +67,11 @@ def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: floa
     if (offsets**2).sum() / (len(members) - 1) > PLATE_ERROR * variance:
         return points
     points = points - np.transpose(members) @ offsets
-    return embed(squareform(_distances(points)))
+    return _principal_axes(points)
 
 
 def _distances(points: Floats, added: float = 0.0) -> Floats:
+    """Condensed Euclidean distances, with `added` on each square."""
     norms = (points**2).sum(1)
     squared = points @ (-2 * points.T)
     squared += norms
@@ -93,7 +100,7 @@ def _log_within(tree: Floats, most: int) -> Floats:
     return np.asarray(np.log(np.maximum(within[1:most] / within[0], NEGLIGIBLE)))
 
 
-def gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> GapTest:
+def _gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> GapTest:
     """Compare the hierarchy of `points` with those of uniform clouds of the same variance per axis.
 
     `noise` is the part of each point's variance that comes from sampling its cells. A population
@@ -121,3 +128,26 @@ def gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> Ga
     best = gap.argmax()
     n_groups = 2 + int(np.argmax(gap >= gap[best] - sd[best])) if p_value <= SIGNIFICANCE else 1
     return GapTest(gap, sd, p_value, n_groups)
+
+
+def choose_groups(
+    points: Floats, tree: Floats, noise: NDArray[Any], cells: Morphometry, seed: int
+) -> GapTest:
+    """Test for groups in the consensus, and check any that its curvature could have made.
+
+    Distances between distributions level off once these stop overlapping. That bends a long
+    gradient into a horseshoe, and a wide cloud into a shell, which the gap takes for several
+    groups. The populations' means are not bent, so where they account for the differences between
+    the groups, they must show as many groups too.
+    """
+    test = _gap_test(points, tree, noise, seed)
+    if test.n_groups < 3 or _distances(points).max() < BENT:
+        return test
+    means = cells.z_means / np.sqrt(np.maximum(cells.z_variances.mean(0), NEGLIGIBLE))
+    members = cut(tree, test.n_groups) == np.arange(test.n_groups)[:, None]
+    weights = members / members.sum(1, keepdims=True)
+    if (_distances(weights @ means) < _distances(weights @ points)).any():
+        return test  # two groups differ in more than their means
+    flat = _principal_axes(cells.z_means)
+    check = _gap_test(flat, ward(flat), cells.z_variances.mean(0).sum() / cells.sizes, seed)
+    return check if check.n_groups < test.n_groups else test

@@ -61,6 +61,7 @@ class PlateFactors:
 
     plates: NDArray[np.int32]  # (rows,)
     factors: Mapping[str, Floats]  # feature -> (plates,)
+    notes: tuple[str, ...]
 
 
 def build_morphometry(
@@ -77,7 +78,7 @@ def build_morphometry(
 
     `wells` numbers the rows' wells. It is called only if some values are missing.
     """
-    notes: list[str] = []
+    notes = list(gains.notes) if gains else []
     columns = {str(name): numeric_column(cells, name) for name in features}
     ranges = parallel_map(lambda values: (values.min(), values.max()), columns.values())
     gappy = {
@@ -98,7 +99,7 @@ def build_morphometry(
 
     def read(name: str, picks: Rows) -> Column:
         values = columns[name][picks]
-        if gains is not None and name in gains.factors:
+        if gains is not None:
             values *= gains.factors[name][gains.plates[picks]]
         return values
 

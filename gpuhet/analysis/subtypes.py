@@ -1,6 +1,6 @@
 """Consensus subtypes (Han et al.): which populations belong together, if any do."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -16,6 +16,7 @@ from gpuhet.analysis.consensus import Distance
 from gpuhet.analysis.group_plates import Placement, place_populations, plate_notes
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
 from gpuhet.analysis.morphometry import Floats, Morphometry, PlateFactors, build_morphometry
+from gpuhet.analysis.normalise import gains_from_cells
 from gpuhet.analysis.subtypes_result import Subtypes
 from gpuhet.analysis.table import (
     Names,
@@ -126,7 +127,7 @@ def subtype(
         sample = min(placement.bridge_cells, float(np.median(n_drawn)))
         points = grouping.without_plate_error(points, placement.codes, variance / sample)
     tree = grouping.ward(points)
-    test = grouping.gap_test(points, tree, variance / n_drawn, seed)
+    test = grouping.choose_groups(points, tree, variance / n_drawn, index, seed)
     labels = grouping.cut(tree, n_groups or test.n_groups)
 
     place = {name: i for i, name in enumerate(index.populations)}
@@ -208,8 +209,8 @@ def _check_size(column: str, n_populations: int, n_features: int, sample_size: i
 
 def _feature_columns(
     cells: pd.DataFrame, features: Iterable[str] | None, labels: Sequence[str | None]
-) -> list[Hashable]:
-    named: list[Hashable]
+) -> list[str]:
+    named: list[Any]
     if features is None:
         # pandas keeps attrs when columns are dropped, so some of the index may be gone.
         index = [name for name in cells.attrs.get("features", ()) if name in cells.columns]
@@ -236,15 +237,21 @@ def _well_codes(plates: Names | None, wells: Names | None) -> NDArray[np.integer
 
 def _plate_factors(
     cells: pd.DataFrame,
-    features: list[Hashable],
+    features: list[str],
     population: str,
     plate: str | None,
     plates: Names | None,
     controls: Iterable[str] | None,
 ) -> PlateFactors | None:
-    if controls is None:
+    named = [controls] if isinstance(controls, str | int) else [] if controls is None else list(controls)
+    if not named:
         return None
-    raise InputError("controls= is not available yet.")
+    if plate is None or plates is None:
+        raise InputError("controls are for normalising plates, so name the plate column with plate=.")
+    found = gains_from_cells(cells, features, plate=plate, population=population, controls=named)
+    # The last factor is for the cells that have no plate.
+    table = found.gains.reindex([*plates.names, None], fill_value=1.0)
+    return PlateFactors(plates.codes, {str(n): table[n].to_numpy() for n in features}, found.notes)
 
 
 def _classes(column: pd.Series, index: Morphometry) -> pd.Series:

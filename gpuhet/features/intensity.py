@@ -39,7 +39,7 @@ def columns(marker: str, *, bodies: bool) -> list[Column]:
 def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
     nuclei, bodies = cells.nuclei, cells.bodies or cells.nuclei
-    body_areas = bodies.objects.areas if cells.bodies else nuclei.objects.areas[:0]
+    body_areas = bodies.areas if cells.bodies else nuclei.areas[:0]
     cells.backend.launch(
         measure_intensity,
         len(cells),

@@ -3,19 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
+from gpuhet.errors import InputError
 from gpuhet.image.objects import Objects, find_objects
-from gpuhet_kernels.geometry import LABEL, ORIGIN, TOP, find_moments
+from gpuhet_kernels.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, find_moments
+
+# Work goes box by box. The boxes of real cells cover a field a few times at most.
+MAX_COVER = 200
 
 
 @dataclass(frozen=True)
 class Compartment:
-    """A batch of labels in the form that the feature kernels take."""
+    """A batch of labels in the form that the feature kernels take, on the device."""
 
     labels: Array  # the batch, flattened
     regions: Array  # (cells, 6) int64: the field's start in `labels`, the label and its box
-    objects: Objects
+    areas: Array  # (cells,) int32
 
 
 @dataclass(frozen=True)
@@ -27,35 +32,57 @@ class Cells:
     width: int
     nuclei: Compartment
     bodies: Compartment | None
-    moments: Array  # (cells, 6) float64: each nucleus's area, centre and covariance
+    moments: Array  # (cells, 6) float64, on the device: each nucleus's area, centre and covariance
+    field: npt.NDArray[np.int32]
+    label: npt.NDArray[np.int32]
+    on_edge: npt.NDArray[np.bool_]
+    extents: npt.NDArray[np.int64]  # (cells, 2): the rows and columns of each nucleus's box
 
     def __len__(self) -> int:
-        return len(self.moments)
-
-    def on_edge(self) -> Array:
-        """Whether each cell reaches the edge of its field."""
-        edges = self.backend.to_device(np.array([0, self.height, 0, self.width], np.int32))
-        return ((self.bodies or self.nuclei).objects.boxes == edges).any(axis=1)
+        return len(self.label)
 
 
-def _compartment(backend: Backend, labels: Array, counts: Array) -> Compartment:
-    objects = find_objects(backend, labels, counts)
-    regions = backend.xp.empty((len(objects), 6), np.int64)
-    regions[:, ORIGIN] = objects.fields * np.int64(labels.shape[1] * labels.shape[2])
-    regions[:, LABEL] = objects.labels
-    regions[:, TOP:] = objects.boxes
-    return Compartment(labels.reshape(-1), regions, objects)
+def largest_labels(backend: Backend, labels: Array) -> npt.NDArray[np.int64]:
+    """Each field's largest label, on the host."""
+    return backend.to_host(labels.reshape(len(labels), -1).max(axis=1)).astype(np.int64)
+
+
+def _extents(regions: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
+    return regions[:, (BOTTOM, RIGHT)] - regions[:, (TOP, LEFT)]
+
+
+def _refuse_scattered(regions: npt.NDArray[np.int64], name: str, pixels: int) -> None:
+    cover = np.bincount(regions[:, ORIGIN] // pixels, _extents(regions).prod(axis=1), 1).max()
+    if cover > MAX_COVER * pixels:
+        raise InputError(
+            f"The labels of the {name} are scattered: their boxes cover a field "
+            f"{cover / pixels:,.0f} times, and the limit is {MAX_COVER}. Is it an image, not labels?"
+        )
 
 
 def locate_cells(
     backend: Backend, nuclei: Array, bodies: Array | None, counts: Array | None = None
 ) -> Cells:
-    """Locate labels 1..n of each field. `counts`, on the host, holds each n if it is known."""
-    if counts is None:
-        counts = backend.to_host(nuclei.reshape(len(nuclei), -1).max(axis=1))
+    """Locate the labels that have a nucleus. `counts`, on the host, is each field's largest."""
+    counts = largest_labels(backend, nuclei) if counts is None else counts
     _, height, width = nuclei.shape
-    inner = _compartment(backend, nuclei, counts)
-    outer = None if bodies is None else _compartment(backend, bodies, counts)
-    moments = backend.xp.empty(inner.regions.shape, np.float64)
-    backend.launch(find_moments, len(moments), inner.labels, width, inner.regions, moments)
-    return Cells(backend, height, width, inner, outer, moments)
+    inner = find_objects(backend, nuclei, counts)
+    present = backend.to_host(inner.areas) > 0
+    field, label = backend.to_host(inner.fields)[present], backend.to_host(inner.labels)[present]
+
+    def compartment(name: str, labels: Array, objects: Objects) -> tuple[Compartment, Array]:
+        regions = np.empty((len(label), 6), np.int64)
+        regions[:, ORIGIN], regions[:, LABEL] = field * np.int64(height * width), label
+        regions[:, TOP:] = backend.to_host(objects.boxes)[present]
+        _refuse_scattered(regions, name, height * width)
+        areas = backend.to_device(backend.to_host(objects.areas)[present])
+        return Compartment(labels.reshape(-1), backend.to_device(regions), areas), regions
+
+    located, regions = compartment("nuclei", nuclei, inner)
+    extents, around = _extents(regions), None
+    if bodies is not None:
+        around, regions = compartment("bodies", bodies, find_objects(backend, bodies, counts))
+    on_edge = (regions[:, TOP:] == (0, height, 0, width)).any(axis=1)
+    moments = backend.xp.empty(regions.shape, np.float64)
+    backend.launch(find_moments, len(moments), located.labels, width, located.regions, moments)
+    return Cells(backend, height, width, located, around, moments, field, label, on_edge, extents)

@@ -19,11 +19,12 @@ from gpuhet.features.dictionary import (
     layout,
     with_micrometres,
 )
-from gpuhet.features.located import locate_cells
+from gpuhet.features.located import largest_labels, locate_cells
 from gpuhet.image.arrays import as_pixels, check_image, map_batches
 from gpuhet.image.labels import check_labels, match_cells, renumber
 
 MAX_DIAMETER = 2000  # pixels; the texture filters' length, and so their cost, grows with it
+PIXELS_PER_LABEL = 64  # with fewer for each number up to the largest, gaps cost more than closing
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ def measure_batch(
 ) -> Measurements:
     """Measure device batches. A row depends on no other cell's labels, nor on any other field.
 
-    `nuclei` are numbered 1..n in each field, without gaps; `counts`, on the host, holds each n if
-    it is known. Each body has its nucleus's label, and contains it.
+    `nuclei` are int32, and may have gaps; `counts`, on the host, holds each field's largest label
+    if it is known. Each body has its nucleus's label, and contains it.
     """
     cells = locate_cells(backend, nuclei, bodies, counts)
     plan = layout(tuple(images), check_families(features), bodies is not None)
@@ -65,8 +66,37 @@ def measure_batch(
             radial.fill(cells, images[marker], table, start)
         else:
             texture.fill(cells, images[marker], table, start, diameter)
-    objects = cells.nuclei.objects
-    return Measurements(plan.names, table, objects.fields, objects.labels, cells.on_edge())
+    identifiers = map(backend.to_device, (cells.field, cells.label, cells.on_edge))
+    return Measurements(plan.names, table, *identifiers)
+
+
+def _ready(backend: Backend, nuclei: Array, bodies: Array | None, largest: Array) -> bool:
+    """Whether labels can be measured as they are numbered, which saves passes over the pixels."""
+    if largest.max() > nuclei[0].size // PIXELS_PER_LABEL:
+        return False
+    if bodies is None:
+        return True
+    within = (largest_labels(backend, bodies) <= largest).all()
+    return bool(within) and not ((nuclei != bodies) & (nuclei > 0)).any()
+
+
+def _measure_labels(
+    backend: Backend, images: Mapping[str, Array], nuclei: Array, bodies: Array | None, **options: Any
+) -> tuple[Array, ...]:
+    """Measure labels in any numbering. Give cells per field, labels, on_edge and values."""
+    counts, original = largest_labels(backend, nuclei), None
+    if not _ready(backend, nuclei, bodies, counts):
+        numbered = renumber(backend, nuclei)
+        nuclei, counts, original = numbered.labels, numbered.counts, numbered.original
+        bodies = None if bodies is None else match_cells(backend, numbered, bodies)
+    nuclei = nuclei.astype(np.int32, copy=False)
+    bodies = None if bodies is None else bodies.astype(np.int32, copy=False)
+    found = measure_batch(backend, images, nuclei, bodies, counts=counts, **options)
+    field, label, on_edge, values = map(
+        backend.to_host, (found.field, found.label, found.on_edge, found.values)
+    )
+    label = label.astype(np.int64) if original is None else original
+    return np.bincount(field, minlength=len(nuclei)), label, on_edge, values
 
 
 def _check_length(value: Any, name: str, limit: float = np.inf) -> float | None:
@@ -124,28 +154,22 @@ def measure(
     pixels = _check_images(images, labels[0])
     backend = get_backend(device)
 
-    def stage(*batches: Array) -> tuple[Any, ...]:
-        numbered = renumber(backend, batches[0])
-        found = measure_batch(
-            backend,
-            dict(zip(images, map(as_pixels, batches[len(labels) :]), strict=True)),
-            numbered.labels,
-            None if bodies is None else match_cells(backend, numbered, batches[1]),
-            features=families,
-            diameter=diameter,
-            counts=numbered.counts,
+    def stage(*batches: Array) -> tuple[Array, ...]:
+        channels = dict(zip(images, map(as_pixels, batches[len(labels) :]), strict=True))
+        cells = None if bodies is None else batches[1]
+        return _measure_labels(
+            backend, channels, batches[0], cells, features=families, diameter=diameter
         )
-        host = backend.to_host
-        return numbered.counts, numbered.original, host(found.on_edge), host(found.values)
 
     parts = map_batches(backend, stage, *labels, *pixels)
     counts, label, on_edge, values = (
         parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     )
+    identifiers = {"label": label, "on_edge": on_edge}
+    if labels[0].ndim == 3:
+        identifiers = {"field": np.repeat(np.arange(len(counts)), counts), **identifiers}
     names = layout(tuple(images), families, bodies is not None).names
     table = pd.DataFrame(values, columns=list(names), copy=False)
-    table.insert(0, "on_edge", on_edge)
-    table.insert(0, "label", label)
-    if labels[0].ndim == 3:
-        table.insert(0, "field", np.repeat(np.arange(len(counts)), counts))
+    for place, (name, column) in enumerate(identifiers.items()):
+        table.insert(place, name, column)
     return table if pixel_size is None else with_micrometres(table, pixel_size)

@@ -6,14 +6,14 @@ from gpuhet.backend.base import Array
 from gpuhet.features.columns import AREA, LENGTH, Column
 from gpuhet.features.located import Cells
 from gpuhet_kernels.dialect import Scratch
-from gpuhet_kernels.shape import HARMONICS, measure_shape
+from gpuhet_kernels.shape import HARMONICS, mask_size, measure_shape
 
 # The sigmas that smooth the curvature, as fractions of the outline's length. At the finest, the
 # pixels' staircase adds about 2% to a circle 30 pixels across.
 BENDING_SCALES = {"coarse": 12, "medium": 20, "fine": 32}
 
 _NUCLEUS = (
-    ("perimeter", "Length of the outer outline, through the centres of its pixels", LENGTH, True),
+    ("perimeter", "Length of the outlines, through the centres of their pixels", LENGTH, True),
     ("major_axis", "Length of the ellipse with the same second moments", LENGTH, True),
     ("minor_axis", "Width of that ellipse", LENGTH, True),
     ("aspect_ratio", "Major over minor axis, each taken as at least one pixel", "ratio", True),
@@ -52,8 +52,7 @@ def fill(cells: Cells, table: Array, start: int) -> None:
     # The power of harmonic k that is left after smoothing, shaped (scale, k).
     frequencies = 2 * np.pi * np.arange(1, HARMONICS + 1)
     weights = np.exp(-((frequencies / np.array([*BENDING_SCALES.values()])[:, None]) ** 2))
-    boxes = nuclei.objects.boxes
-    tallest = int((boxes[:, 1] - boxes[:, 0]).max())
+    size = int(mask_size(*cells.extents.T).max())
     backend.launch(
         measure_shape,
         len(cells),
@@ -62,12 +61,15 @@ def fill(cells: Cells, table: Array, start: int) -> None:
         nuclei.regions,
         cells.moments,
         backend.to_device(weights),
-        Scratch((2, tallest), np.int64),
+        Scratch((size,), np.float32),
+        Scratch((size,), np.float32),
+        Scratch((2 * size,), np.int8),  # a place of the mask has two sides to itself
+        Scratch((2, int(cells.extents[:, 0].max())), np.int64),
         Scratch((2, HARMONICS), np.float64),
         table,
         start,
     )
     if cells.bodies:
-        areas = cells.bodies.objects.areas
+        areas = cells.bodies.areas
         table[:, start + len(_NUCLEUS)] = areas
-        table[:, start + len(_NUCLEUS) + 1] = areas - nuclei.objects.areas
+        table[:, start + len(_NUCLEUS) + 1] = areas - nuclei.areas

@@ -10,8 +10,7 @@ from gpuhet.backend.base import Array
 from gpuhet.features.columns import SIGNAL, Column
 from gpuhet.features.located import Cells
 from gpuhet_kernels.dialect import Scratch
-from gpuhet_kernels.packs import WIDEST
-from gpuhet_kernels.texture import BASIS, ORIENTATIONS, TILE, measure_texture
+from gpuhet_kernels.texture import BASIS, ORIENTATIONS, STRIP_ROWS, measure_texture, work_size
 
 SCALES = (1.0, 2**0.5, 2.0, 2**1.5)  # pixels; below one, a sampled third derivative is aliased
 BASE_DIAMETER = 24.0  # pixels; for larger nuclei the scales grow, from 4% to 12% of the diameter
@@ -53,7 +52,7 @@ def texture_columns(marker: str) -> list[str]:
 
 @lru_cache(maxsize=8)
 def _filter_bank(sigmas: tuple[float, ...]) -> tuple[npt.NDArray[np.float32], Array]:
-    """Half of each filter, shaped (scale, offset, order), and each scale's radius.
+    """Half of each filter, shaped (scale, offset x order), and each scale's radius.
 
     Order n is multiplied by sigma ** n, which gives every response the unit of the pixels.
     """
@@ -63,15 +62,14 @@ def _filter_bank(sigmas: tuple[float, ...]) -> tuple[npt.NDArray[np.float32], Ar
     bell = np.exp(-0.5 * u * u) * (offsets <= radii[:, None])
     bell /= 2 * bell.sum(axis=1, keepdims=True) - 1
     taps = np.polynomial.hermite_e.hermevander(u, len(ORDERS)) * bell[..., None]
-    return np.ascontiguousarray(taps, np.float32), radii
+    return taps.reshape(len(sigmas), -1).astype(np.float32), radii
 
 
 def fill(cells: Cells, image: Array, table: Array, start: int, diameter: float | None) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
     backend, nuclei = cells.backend, cells.nuclei
     taps, radii = _filter_bank(texture_sigmas(diameter))
-    span = TILE + 2 * int(radii[-1])
-    line = (span // WIDEST + 2) * WIDEST  # whole packs, and one for the last to run over into
+    rows = min(int(cells.extents[:, 0].max()), STRIP_ROWS)
     backend.launch(
         measure_texture,
         len(cells),
@@ -83,10 +81,8 @@ def fill(cells: Cells, image: Array, table: Array, start: int, diameter: float |
         cells.moments,
         backend.to_device(taps),
         backend.to_device(radii),
-        Scratch((TILE * TILE // 2, 3), np.int16),
-        Scratch((span * line,), np.float32),
-        Scratch((len(ORDERS) + 1, line), np.float32),
-        Scratch((BASIS, TILE * TILE + 2 * WIDEST), np.float32),
+        Scratch((ORIENTATIONS, BASIS), np.float32),
+        Scratch((work_size(rows, int(radii[-1])),), np.float32),
         table,
         start,
     )

@@ -21,7 +21,7 @@ from gpuhet.errors import InputError
 
 FORMAT_VERSION = 1
 
-# The dataclasses that a file may hold. Their names and fields are the format; their modules are not.
+# The dataclasses that a file may hold. Their names and fields are the format, not their modules.
 RECORD_CLASSES = {
     "gpuhet.analysis.agreement": ("ClassAgreement",),
     "gpuhet.analysis.mixtures": ("Mixtures",),

@@ -1,4 +1,4 @@
-"""Shards: the raw measurements of some fields of one staining set, or some columns of a cell table."""
+"""Shards: the raw measurements of a few wells, or some columns of a cell table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -64,11 +64,12 @@ def _count(title: str, names: Iterable[object]) -> str:
 def _images(settings: Settings, platemap: pd.DataFrame | None) -> Found:
     listing = list_fields(settings)
     names = {c: listing.channel_names.get(c, c) for c in listing.channel_ids}
+    sites = Counter((field.plate, field.well, field.time) for field in listing.fields)
     lines = [
         f"Layout: {listing.layout}",
         _count("Plates", listing.plates),
         f"Wells: {len(listing.wells):,} ({listed(dict.fromkeys(w for _, w in listing.wells), 8)})",
-        f"Sites per well: up to {max(Counter((*f.key[:2], f.time) for f in listing.fields).values())}",
+        f"Sites per well: up to {max(sites.values())}",
         f"Fields: {len(listing.fields):,}",
         "Channels: " + ", ".join(c if c == name else f"{c} ({name})" for c, name in names.items()),
     ]

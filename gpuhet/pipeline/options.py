@@ -56,6 +56,12 @@ class Settings:
     background_radius: float | None = _option(
         None, "float", "the rolling ball's radius in pixels (default: five diameters; 0: none)"
     )
+    background: str = _option(
+        "flat",
+        "text",
+        "roll a flat element, which no gain affects, or ImageJ's ball",
+        choices=("flat", "imagej"),
+    )
     illumination: bool = _option(True, "flag", "correct uneven light, given enough fields")
     cytoplasm: tuple[str, ...] | None = _option(
         None, "texts", "a marker that cells grow on (default: all but the nuclear one)"

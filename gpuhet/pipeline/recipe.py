@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpuhet.errors import InputError, did_you_mean
+from gpuhet.image.background import RADIUS_IN_DIAMETERS
 from gpuhet.io.design import Design
 from gpuhet.pipeline.options import Settings
 from gpuhet.pipeline.survey import label_channels
 
 METHOD = 1  # raised when a stage's results change, so that old and new cells never mix
-RADIUS_IN_DIAMETERS = 5  # a ball smaller than a cell or a colony would eat its signal
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class Recipe:
     labels: tuple[str, ...]  # the channels that hold users' labels
     diameter: float
     radius: float  # of the rolling ball; 0 for none
+    height: float  # of the ball, in grey levels per pixel: ImageJ's is 1, and a flat one's 0
     flat_fields: dict[str, Any]  # by channel id, for those that are corrected
     cytoplasm: tuple[str, ...]  # the markers that cells grow on
     cell_distance: float | None
@@ -66,6 +67,7 @@ def make_recipes(
             labels=label_channels(settings),
             diameter=diameter,
             radius=background_radius(settings, diameter),
+            height=float(settings.background == "imagej"),
             flat_fields={c: flat_fields[c] for c, _ in stains if c in corrected},
             cytoplasm=tuple(marker for _, marker in stains if marker in guides),
             cell_distance=settings.cell_distance,

@@ -79,7 +79,7 @@ def crops(
     centres: npt.NDArray[Any],
     diameter: float,
 ) -> tuple[Bytes, npt.NDArray[np.float32]]:
-    """(cells, markers, y, x) bytes around (2, cells) centres, and each crop's grey levels a step."""
+    """(cells, markers, y, x) bytes around (2, cells) centres, and the scale of each crop."""
     _, height, width = images[0].shape
     offsets = np.linspace(-0.5, 0.5, CROP_PIXELS) * CROP_DIAMETERS * diameter
     rows, columns = np.rint(centres[..., None] + offsets).astype(np.int64)

@@ -58,7 +58,7 @@ def probe_diameter(probe: Probe) -> float | InputError | None:
         return max(float(2 * np.sqrt(np.median(areas) / np.pi)), 3.0) if len(areas) else None
     backend = get_backend(probe.device)
     with turn_on(backend):
-        (diameter,) = estimate_diameter(backend, backend.to_device(image[None]))
+        (diameter,) = estimate_diameter(backend, backend.to_device(image[None]).astype(np.float32))
     return None if np.isnan(diameter) else float(diameter)
 
 
@@ -98,8 +98,12 @@ def segment(backend: Backend, recipe: Recipe, fields: Sequence[Mapping[str, Any]
         raw[marker] = batch = batches[channel]
         if channel in recipe.flat_fields:
             batch = correct_illumination(backend, batch, recipe.flat_fields[channel])
-        lit[marker] = batch
-        flat[marker] = remove_background(backend, batch, recipe.radius) if recipe.radius else batch
+        # One pixel type from here on, so that each kernel is compiled once for all cameras.
+        lit[marker] = flat[marker] = batch = batch.astype(np.float32, copy=False)
+        if recipe.radius:
+            flat[marker] = remove_background(
+                backend, batch, recipe.radius, grey_level=recipe.height
+            )
 
     if NUCLEI_LABELS in batches:
         numbered = renumber(backend, batches[NUCLEI_LABELS])

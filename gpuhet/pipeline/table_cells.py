@@ -8,16 +8,16 @@ import pandas as pd
 from gpuhet.analysis.normalise import PlateGains
 from gpuhet.analysis.table import code_names
 from gpuhet.errors import InputError, did_you_mean
-from gpuhet.io.names import find_population_column, listed, match_column
+from gpuhet.io.names import listed, match_column
 from gpuhet.io.platemap import control_flags, join_platemap
 
 
 def population_column(cells: pd.DataFrame, population: str | None) -> str:
-    """The column that is named, else the one called population or cell line, else the well."""
+    """The column that is named, else the one that the reader took for populations, else the well."""
     columns = list(cells.columns)
     if population is not None:
         return match_column(population, columns)
-    if found := find_population_column(columns) or ("well" if "well" in columns else None):
+    if found := next((name for name in ("population", "well") if name in columns), None):
         return found
     texts = [name for name, dtype in cells.dtypes.items() if dtype.kind not in "biuf"]
     hint = f" Its columns of text are {listed(texts)}." if texts else ""
@@ -32,7 +32,7 @@ def with_populations(
     population: str | None,
     controls: Sequence[str],
 ) -> tuple[pd.DataFrame, str, list[str]]:
-    """Add the plate map's columns, `population` and `control`. Also return their source, and notes."""
+    """Add `population`, `control` and the plate map. Also return the former's source, and notes."""
     cells, notes = (
         (cells.copy(deep=False), []) if platemap is None else join_platemap(cells, platemap)
     )

@@ -6,12 +6,30 @@ The feature kernels take batches flattened to 1-D. A row of `regions` locates on
 import numpy as np
 
 from gpuhet_kernels.dialect import Array, helper, team_kernel
-from gpuhet_kernels.packs import first, holds, others, width
+from gpuhet_kernels.packs import Pack, below, both, first, holds, others, width
 
 # The columns of `regions` (int64): where the field starts in a flat batch, the label, the box.
 ORIGIN, LABEL, TOP, BOTTOM, LEFT, RIGHT = range(6)
 # The columns of `moments` (float64): pixel count, centre, and central second moments per pixel.
 AREA, CENTRE_Y, CENTRE_X, VAR_Y, VAR_X, COVARIANCE = range(6)
+
+
+@helper
+def owned(labels: Array, label: int, start: int, end: int) -> Pack:
+    """A mask of where the pack from `start` on holds `label`, short of `end`."""
+    return both(holds(labels, start, label), below(end - start))
+
+
+@helper
+def run_end(labels: Array, label: int, start: int, end: int) -> int:
+    """The first place from `start` on that does not hold `label`, or `end`."""
+    while start < end:
+        # Stepping by a constant lets the processor load the next pack before this one is known.
+        step = first(others(holds(labels, start, label)))
+        if step < width():
+            return min(start + step, end)
+        start += width()
+    return end
 
 
 @helper
@@ -21,12 +39,7 @@ def next_run(labels: Array, label: int, start: int, end: int) -> tuple[int, int]
     while step == width() and start < end:
         step = first(holds(labels, start, label))
         start += step
-    stop = start
-    step = width()
-    while step == width() and stop < end:
-        step = first(others(holds(labels, stop, label)))
-        stop += step
-    return min(start, end), min(stop, end)
+    return min(start, end), run_end(labels, label, start, end)
 
 
 @team_kernel

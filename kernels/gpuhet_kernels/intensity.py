@@ -18,13 +18,14 @@ from gpuhet_kernels.geometry import (
     TOP,
     VAR_X,
     VAR_Y,
+    owned,
 )
 from gpuhet_kernels.packs import (
     Pack,
-    below,
     both,
     highest,
     holds,
+    keep_rolled,
     larger,
     lowest,
     magnitude,
@@ -46,7 +47,7 @@ PIXEL_VARIANCE = 1 / 12  # of a unit square; it gives a line of pixels an ellips
 
 @helper
 def _inside(labels: Array, holes: Array, hollow: bool, label: int, at: int, end: int) -> Pack:
-    mask = both(holds(labels, at, label), below(end - at))
+    mask = owned(labels, label, at, end)
     if hollow:
         mask = both(mask, others(holds(holes, at, label)))
     return mask
@@ -61,6 +62,7 @@ def survey(
     for y in range(region[TOP], region[BOTTOM]):
         row = region[ORIGIN] + y * pitch
         for at in range(row + region[LEFT], row + region[RIGHT], width()):
+            keep_rolled()
             mask = _inside(labels, holes, hollow, region[LABEL], at, row + region[RIGHT])
             values = read(pixels, at)
             sums = where(mask, sums + values, sums)
@@ -82,6 +84,7 @@ def _summarise(
         row = region[ORIGIN] + y * pitch
         row_sums, row_squares = splat(0), splat(0)  # keeps float32 sums of large objects accurate
         for at in range(row + region[LEFT], row + region[RIGHT], width()):
+            keep_rolled()
             mask = _inside(labels, holes, hollow, region[LABEL], at, row + region[RIGHT])
             deviations = where(mask, read(pixels, at) - rough, splat(0))
             row_sums += deviations
@@ -164,7 +167,7 @@ def measure_rings(
     table: Array,
     column: int,
 ) -> None:
-    """Write the mean of each ring of the nucleus's fitted ellipse, and how far out the signal is."""
+    """Write the mean of each ring of the fitted ellipse, and how far out the signal is."""
     region, fit, out = regions[item], moments[item], table[item]
     # With the covariance factored, radius^2 = u^2 + v^2, in rings; the ellipse is at two sigmas.
     var_y = fit[VAR_Y] + PIXEL_VARIANCE
@@ -177,7 +180,8 @@ def measure_rings(
         row, dy = region[ORIGIN] + y * pitch, y - fit[CENTRE_Y]
         v, middle = splat(dy * per_y), fit[CENTRE_X] + shear * dy
         for x in range(region[LEFT], region[RIGHT], width()):
-            mask = both(holds(nuclei, row + x, region[LABEL]), below(region[RIGHT] - x))
+            keep_rolled()
+            mask = owned(nuclei, region[LABEL], row + x, row + region[RIGHT])
             u = (places() + splat(x - middle)) * splat(per_x)
             position = root(u * u + v * v) - splat(0.5)
             position = smaller(larger(position, splat(0)), splat(RINGS - 1))

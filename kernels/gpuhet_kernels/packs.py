@@ -2,8 +2,8 @@
 
 A row of a nucleus is too short for LLVM's loop vectoriser, which also keeps no sums in registers
 across an inner loop over filter taps. So the object kernels name their vectors. On the CPU a pack
-is a SIMD vector of 16, which LLVM splits where registers are narrower. On the GPU it is one value
-in each lane of the warp, and the Python bodies below are what runs::
+is a SIMD vector of 8 or 16. On the GPU it is one value in each lane of the warp, and the Python
+bodies below are what runs::
 
     running = splat(0)
     for x in range(0, n, width()):
@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.core.imputils import lower_builtin
 from numba.extending import models, register_model, type_callable
 
@@ -30,11 +30,12 @@ from gpuhet_kernels.dialect import Array, lane, lanes, max_lanes, min_lanes, sum
 Pack = Any
 F = TypeVar("F", bound=Callable[..., Any])
 
-CPU_WIDTH = 16
+# Two vectors' worth would not leave the filters' running sums enough registers.
+CPU_WIDTH = 16 if "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 8
 WIDEST = 32  # on any device: what `load` and `store` may overrun a row by
 
 _FLAGS = ("contract", "nsz")
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), CPU_WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), CPU_WIDTH)
 _PLACES = ir.Constant(ir.VectorType(_INT32, CPU_WIDTH), list(range(CPU_WIDTH)))
@@ -105,6 +106,10 @@ class _Emitter:
         wanted = self.spread(self.context.cast(self.ir, label, self.kinds[2], types.int32))
         return self.mask(self.ir.icmp_signed("==", self.fetch(row, start), wanted))
 
+    def equals(self, pack: Any, value: Any) -> Any:
+        wanted = self.spread(self.context.cast(self.ir, value, self.kinds[1], types.float32))
+        return self.mask(self.ir.fcmp_ordered("==", pack, wanted))
+
     def mask(self, bits: Any) -> Any:
         return self.ir.select(bits, _ONES, _ZEROS)
 
@@ -121,9 +126,19 @@ class _Emitter:
         function = f"vector.reduce.{name}.v{CPU_WIDTH}f32"
         return self.call(function, ir.FloatType(), *args, flags=("reassoc", "nnan", "nsz"))
 
+    def first_aligned(self, row: Any) -> Any:
+        address = self.ir.ptrtoint(self.address(row, _INT64(0)), _INT64)
+        return self.ir.and_(self.ir.neg(self.ir.lshr(address, _INT64(2))), _INT64(CPU_WIDTH - 1))
+
+    def keep_rolled(self) -> Any:
+        # LLVM does not unroll a loop with a call in it. This one is to no instructions at all.
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        self.ir.call(nothing, [], attrs=("convergent", "nounwind", "readnone"))
+        return self.context.get_dummy_value()
+
     def first(self, mask: Any) -> Any:
         word = self.ir.bitcast(self.bits(mask), ir.IntType(CPU_WIDTH))
-        return self.ir.zext(self.ir.cttz(word, cgutils.false_bit), ir.IntType(64))
+        return self.ir.zext(self.ir.cttz(word, cgutils.false_bit), _INT64)
 
 
 def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -163,10 +178,21 @@ _arithmetic("fsub", operator.sub, operator.isub)
 _arithmetic("fmul", operator.mul, operator.imul)
 
 
-@_on_cpu(types.int64, lambda e: ir.IntType(64)(CPU_WIDTH))
+@_on_cpu(types.int64, lambda e: _INT64(CPU_WIDTH))
 def width() -> int:
     """The number of places in a pack."""
     return lanes()
+
+
+@_on_cpu(types.int64, _Emitter.first_aligned)
+def first_aligned(row: Array) -> int:
+    """The first place of a float32 `Scratch` from which packs do not straddle cache lines."""
+    return 0
+
+
+@_on_cpu(types.none, _Emitter.keep_rolled)
+def keep_rolled() -> None:
+    """Stop LLVM from unrolling the enclosing loop: a short one would compile and run slower."""
 
 
 @_on_cpu(PACK, _Emitter.splat)
@@ -207,9 +233,15 @@ def read(row: Array, start: int) -> Pack:
 
 @_on_cpu(PACK, _Emitter.holds)
 def holds(row: Array, start: int, label: int) -> Pack:
-    """A mask of where a 1-D int32 array, from `start` on, holds a positive `label`."""
+    """A mask of where a 1-D int32 array, from `start` on, holds `label`; 0 lies past its end."""
     at = start + lane()
-    return np.float32(at < row.shape[0] and row[at] == label)
+    return np.float32(row[at] == label if at < row.shape[0] else label == 0)
+
+
+@_on_cpu(PACK, _Emitter.equals)
+def equals(pack: Pack, value: int) -> Pack:
+    """A mask of where a pack has `value`."""
+    return np.float32(pack == np.float32(value))
 
 
 @_on_cpu(PACK, lambda e, count: e.mask(e.below(count)))

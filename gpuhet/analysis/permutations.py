@@ -1,0 +1,61 @@
+"""Which populations two markers share, and the shuffles that their null allows."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhet.analysis.model import Profiles
+
+MIN_POPULATIONS = 4  # three have only six orders, so no p-value could be below 0.05
+MIN_ORDERS = math.factorial(MIN_POPULATIONS)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Populations in strata. A shuffle keeps each population within its stratum."""
+
+    populations: tuple[str, ...]
+    strata: tuple[int, ...]
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.populations, self.strata))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def shuffles(self, count: int, seed: int) -> NDArray[np.int16]:
+        """(count, populations) orders. A larger count starts with the same ones."""
+        keys = np.random.default_rng(seed).random((count, len(self.strata))) + self.strata
+        orders = np.empty(keys.shape, np.int16)
+        orders[:, np.argsort(self.strata, kind="stable")] = np.argsort(keys, axis=1)
+        return orders
+
+
+def shared_design(first: Profiles, second: Profiles, *, within_plates: bool) -> tuple[Design, bool]:
+    """The design of a pair, and whether its plates are too entangled with populations to use.
+
+    A stratum is the populations that are on the same plates, for both markers.
+    """
+    plates = [
+        dict(zip(own.populations, own.plates or [()] * len(own.populations), strict=True))
+        for own in (first, second)
+    ]
+    populations = tuple(name for name in first.populations if name in plates[1])
+    free = Design(populations, (0,) * len(populations))
+    numbers: dict[object, int] = {}
+    strata = tuple(
+        numbers.setdefault((plates[0][name], plates[1][name]), len(numbers)) for name in populations
+    )
+    if not within_plates or len(numbers) < 2:
+        return free, False
+    sizes = Counter(strata).values()
+    orders = math.prod(math.factorial(min(size, MIN_POPULATIONS)) for size in sizes)
+    movable = sum(size for size in sizes if size > 1)
+    if orders < MIN_ORDERS or 2 * movable < len(populations):
+        return free, True
+    return Design(populations, strata), False

@@ -1,0 +1,50 @@
+"""The report's colours. Scales change in lightness, so they suit colour-blind readers and print."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+INK = "#1f2933"
+GREY = "#8793a0"
+PALE = "#dde2e7"  # a histogram, or a cell that has no value
+RULE = "#eceff2"
+WHITE = "#ffffff"
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+# Okabe and Ito's palette, with its yellow last: that shows least on white.
+CATEGORIES = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", ORANGE, INK, "#d9c92b")
+
+AMOUNT = ("#fbfcf5", "#d5ebd3", "#86c7c1", "#3f95bd", "#24599b", "#14265c")
+SIGNED = ("#1f4e8c", "#74a5cf", "#f8f8f6", "#eda35f", "#9c4108")
+DIM_TO_BRIGHT = ("#35265e", "#375a8c", "#26898c", "#5cb873", "#e8cf3c")
+
+NUCLEUS_OUTLINE = "#ffe14d"
+CELL_OUTLINE = "#ffffff"
+NUCLEAR_STAIN = "#3d6bff"
+OTHER_STAINS = ("#3ddc6b", "#ff4f9a")  # green and magenta; a third stain would add up to grey
+
+
+def rgb(colour: str) -> tuple[int, ...]:
+    """The red, green and blue bytes of "#rrggbb"."""
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+@cache
+def ramp(stops: Sequence[str], count: int) -> tuple[str, ...]:
+    """`count` colours, evenly spaced along `stops`."""
+    places = np.linspace(0, len(stops) - 1, count)
+    channels = [np.interp(places, range(len(stops)), c) for c in np.transpose([*map(rgb, stops)])]
+    return tuple("#" + row.tobytes().hex() for row in np.rint(channels).T.astype(np.uint8))
+
+
+@cache
+def ink_on(colour: str) -> str:
+    """The colour in which text reads best on `colour`."""
+    red, green, blue = rgb(colour)
+    return INK if 0.3 * red + 0.59 * green + 0.11 * blue > 135 else WHITE
+
+
+def category(number: int) -> str:
+    """The colour of the category `number`, counted from 0."""
+    return CATEGORIES[number % len(CATEGORIES)]

@@ -1,0 +1,226 @@
+"""A run's answers in plain sentences, for the page, the command line and a notebook."""
+
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.panel import Panel
+from gpuhet.analysis.s3_result import S3Result
+from gpuhet.analysis.subtypes_result import Subtypes
+from gpuhet.io.results import Results
+from gpuhet.report import redundancy
+from gpuhet.report.wording import chance, counted, listed
+
+FEW_POPULATIONS = 12  # below this, chance alone often moves a score by half the scale
+FIRM = 0.8  # the share of resamplings from which a population is firmly in its group
+SIGNIFICANT = 0.05
+MAX_GROUPS_NAMED = 8
+MAX_PAIRS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A headline that can stand alone, and the sentences that qualify it."""
+
+    question: str
+    headline: str
+    details: tuple[str, ...]
+    section: str  # the id of the page's section that holds the evidence
+
+
+def overview(results: Results) -> str:
+    """How many cells, populations and fields were analysed."""
+    cells = counted(int(results.populations["cells"].sum()), "cell")
+    line = f"{cells} of {counted(len(results.populations), 'population')}"
+    if len(results.fields):
+        counts = results.fields["status"].value_counts()
+        line += f", from {counted(counts.get('ok', 0), 'field')}"
+        lost = [f"{counts[status]:,} {status}" for status in ("excluded", "failed") if status in counts]
+        line += f" (another {listed(lost)})" * bool(lost)
+    return line + "."
+
+
+def _redundant(result: S3Result, panel: Panel) -> Answer:
+    names, scores = result.markers, result.scores.to_numpy()
+    sure = redundancy.stands_in(result, panel.min_score)
+    mean = result.symmetric.to_numpy()
+
+    def strongest(pairs: np.ndarray, by: np.ndarray) -> list[tuple[int, int]]:
+        return sorted(zip(*np.nonzero(pairs), strict=True), key=lambda pair: -by[pair])
+
+    mutual = [
+        f"{names[a]} with {names[b]} (S3 {mean[a, b]:.2f})"
+        for a, b in strongest(np.triu(sure & sure.T), mean)
+    ]
+    one_way = [
+        f"{names[a]} predicts {names[b]} (S3 {scores[a, b]:.2f}; the reverse {scores[b, a]:.2f})"
+        for a, b in strongest(sure & ~sure.T, scores)
+    ]
+    details = []
+    if mutual:
+        headline = f"{counted(len(mutual), 'pair')} of markers can stand in for each other: "
+        headline += listed(mutual, MAX_PAIRS_NAMED) + "."
+        if one_way:
+            details.append(f"Shown in one direction only: {listed(one_way, MAX_PAIRS_NAMED)}.")
+    elif one_way:
+        headline = f"Redundancy is shown in one direction only: {listed(one_way, MAX_PAIRS_NAMED)}."
+    else:
+        headline = "No marker is shown to stand in for another."
+        usable = redundancy.usable_markers(result)
+        judged = np.outer(usable, usable) & np.isfinite(scores) & ~np.eye(len(names), dtype=bool)
+        if not judged.any():
+            headline = "Whether any marker is redundant cannot be told from these data."
+            reason = "That takes two markers in which the same populations differ."
+            return Answer("Which markers are redundant?", headline, (reason,), "markers")
+        a, b = strongest(judged, scores)[0]
+        details.append(
+            f"The nearest is {names[a]} for {names[b]} (S3 {scores[a, b]:.2f}, "
+            f"{chance('q', result.q_values.iat[a, b])})."
+        )
+    details.append(
+        "S3 is about 0 for unrelated markers and 1 for a marker and itself. Standing in takes a "
+        f"score clearly above {panel.min_score:g} and beyond chance (q ≤ {redundancy.MAX_Q_VALUE})."
+    )
+    if (ceiling := result.noise_ceiling) is not None:
+        details.append(
+            f"Repeated stainings of {result.control_marker} agree at {ceiling:.2f}, which shows "
+            "what this experiment's noise leaves of 1."
+        )
+    return Answer("Which markers are redundant?", headline, tuple(details), "markers")
+
+
+def _panel(result: S3Result, panel: Panel) -> Answer:
+    table = redundancy.verdicts(result, panel)
+
+    def having(*wanted: str) -> pd.DataFrame:
+        return table[table["verdict"].isin(wanted)]
+
+    if not panel.markers:
+        headline = "No panel is suggested: the populations are not shown to differ in any marker."
+        return Answer("Which panel should be kept?", headline, (), "markers")
+    kept = having(redundancy.KEEP, redundancy.NUCLEAR).index
+    if len(kept) == len(table):
+        headline = f"Keep all {len(table)} markers."
+    else:
+        headline = f"Keep {len(kept)} of the {len(table)} markers: {listed(kept, 12)}."
+    if len(dropped := having(redundancy.REDUNDANT)):
+        headline += f" {listed(dropped.index)} could be dropped."
+    details = []
+    if len(dropped):
+        pairs = (f"{other} for {name}" for name, other in dropped["stand_in"].items())
+        details.append(f"The stand-ins: {listed(pairs)}.")
+    if len(doubtful := having(redundancy.BORDERLINE)):
+        headline += f" The evidence for dropping {listed(doubtful.index)} is borderline."
+    if len(missed := having(redundancy.UNCOVERED)):
+        headline += f" This panel has no stand-in for {listed(missed.index)}."
+    if len(unknown := having(redundancy.UNKNOWN)):
+        details.append(f"There is no advice either way on {listed(unknown.index)}.")
+    if len(having(redundancy.NUCLEAR)):
+        details.append(f"{result.control_marker} stays whatever its scores: it finds the nuclei.")
+    if len(dropped) or len(doubtful):
+        details.append(
+            "This holds for these populations and conditions, and is inferred from their make-up. "
+            "Before giving up an antibody, check the pair by staining both in the same cells."
+        )
+    return Answer("Which panel should be kept?", headline, tuple(details), "markers")
+
+
+def group_members(subtypes: Subtypes) -> dict[int, list[str]]:
+    """The populations of each group."""
+    return {g: list(own.index) for g, own in subtypes.groups.groupby(subtypes.groups)}
+
+
+def _groups(subtypes: Subtypes, requested: bool) -> Answer:
+    p_value, total = subtypes.p_value, counted(len(subtypes.groups), "population")
+    evidence = "too few to test" if p_value is None else chance("p", p_value)
+    details = []
+    if requested:
+        headline = f"The {total} were put into {counted(subtypes.n_groups, 'group')}, as requested."
+        details.append(f"The evidence that there are distinct groups at all: {evidence}.")
+    elif p_value is None:
+        headline = f"Whether there are groups cannot be tested with {total}."
+    elif subtypes.n_groups == 1:
+        headline = f"No distinct groups were found among the {total} ({evidence})."
+        details.append("They may still differ by degrees, as along a dose series.")
+    else:
+        headline = f"The {total} fall into {subtypes.n_groups} groups ({evidence})."
+    if subtypes.n_groups > 1:
+        members = list(group_members(subtypes).items())[:MAX_GROUPS_NAMED]
+        details += [f"Group {group}: {listed(names)}." for group, names in members]
+        if len(loose := subtypes.firmness.index[subtypes.firmness < FIRM]):
+            details.append(f"Not firmly placed: {listed(loose)}.")
+        if (agreement := subtypes.agreement) is not None and not agreement.table.empty:
+            index = f"adjusted Rand index {agreement.adjusted_rand:.2f}, {chance('p', agreement.p_value)}"
+            if agreement.p_value > SIGNIFICANT:
+                verdict = "are not shown to follow"
+            else:
+                verdict = "match" if agreement.adjusted_rand == 1 else "partly follow"
+            details.append(f"The groups {verdict} the known classes ({index}).")
+    return Answer("Which populations group together?", headline, tuple(details), "groups")
+
+
+def _limits(results: Results) -> list[str]:
+    limits = []
+    if (model := results.model) is not None:
+        if flat := [m for m, fit in model.fits.items() if fit.profiles.informative is False]:
+            limits.append(
+                f"The populations are not shown to differ in {listed(flat)}, so these data cannot "
+                f"tell what {'it is' if len(flat) == 1 else 'they are'} related to."
+            )
+    if (result := results.s3) is None:
+        one = model is not None and len(model.markers) == 1
+        reason = "that takes two markers" if one else "there are no S3 scores; see the notes"
+        limits.append(f"Which markers are redundant cannot be told: {reason}.")
+    elif redundancy.usable_markers(result).sum() > 1:
+        few = len(results.populations) < FEW_POPULATIONS
+        limits.append(
+            f"With {'only ' * few}{counted(len(results.populations), 'population')}, chance alone "
+            f"moves a score by about ±{redundancy.chance_scatter(result):.2f}, and a low score "
+            "does not prove that two markers are independent."
+        )
+        if (apart := int(np.triu(result.scores.isna().to_numpy(), 1).sum())) > 0:
+            limits.append(f"{counted(apart, 'pair')} of markers had too few populations in common.")
+        limits.append("S3 shows that markers vary together, and not that one acts on the other.")
+    if results.subtypes is None:
+        limits.append("Which populations group together cannot be told; see the notes.")
+    return limits
+
+
+def answers(results: Results) -> list[Answer]:
+    """The questions that these results can answer, and last what they cannot."""
+    found = []
+    if results.s3 is not None and results.panel is not None:
+        found += [_redundant(results.s3, results.panel), _panel(results.s3, results.panel)]
+    elif results.model is not None:
+        sizes = (f"{k} in {marker}" for marker, k in results.model.n_subpopulations.items())
+        headline = f"Subpopulations: {listed(sizes)}."
+        found.append(Answer("What does each marker reveal?", headline, (), "subpopulations"))
+    if results.subtypes is not None:
+        found.append(_groups(results.subtypes, results.settings.get("n_groups") is not None))
+    if limits := _limits(results):
+        found.append(Answer("What cannot be told from these data?", limits[0], tuple(limits[1:]), ""))
+    return found
+
+
+def summary(results: Results) -> list[str]:
+    """A few plain lines: what was analysed, and the headline of each answer."""
+    return [overview(results), *(answer.headline for answer in answers(results))]
+
+
+def summary_html(results: Results) -> str:
+    """The answers and the notes, as HTML for a notebook."""
+    blocks = [(f"{a.question} ", a.headline, a.details) for a in answers(results)]
+    blocks += [("Notes", "", results.notes)] * bool(results.notes)
+    body = "".join(
+        f"<p><b>{escape(title)}</b>{escape(text)}</p>"
+        f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>"
+        for title, text, items in blocks
+    )
+    # These classes keep MathJax from reading a name between dollar signs as a formula.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p>Results in <code>{escape(str(results.path))}</code>: {escape(overview(results))}</p>"
+        f"{body}</div>"
+    )

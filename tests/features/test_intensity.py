@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from skimage.segmentation import expand_labels
+
+from benchmarks.reference.features import Pixels, measure_field, radial_table
+from gpuhet.features.measure import measure
+from tests.features.scenes import assert_close, awkward_labels, ellipse, measure_on, speckle
+
+RINGS = [f"a_radial_{ring}" for ring in range(1, 6)]
+
+
+def test_compartments_agree_with_regionprops(backend):
+    nuclei = awkward_labels()
+    bodies = expand_labels(nuclei, 5)
+    images = {"a": speckle(nuclei.shape), "b": speckle(nuclei.shape, 1)}
+    found = measure_on(backend, images, nuclei, bodies, features=["intensity", "shape"])
+    expected = measure_field(images, nuclei, bodies, ["intensity"]).drop(columns="label")
+    assert len(expected.columns) == 35
+    assert_close(found, expected, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, np.float32, np.float64])
+def test_any_pixel_type(device, dtype):
+    nuclei = awkward_labels()
+    images = {"a": speckle(nuclei.shape, dtype=dtype)}
+    found = measure(images, nuclei, features=["intensity"], device=device)
+    assert_close(found, measure_field(images, nuclei, features=["intensity"]), 1e-5, 1e-6)
+
+
+def test_a_faint_spread_on_a_high_level_survives_in_a_huge_object(device):
+    nuclei = np.ones((1500, 1500), np.int32)
+    image = np.random.default_rng(0).integers(60_000, 60_003, nuclei.shape, np.uint16)
+    cell = measure({"a": image}, nuclei, features=["intensity", "radial"], device=device).iloc[0]
+    assert cell["a_nucleus_mean"] == pytest.approx(image.mean(), rel=1e-7)
+    assert cell["a_nucleus_sd"] == pytest.approx(image.std(), rel=1e-4)
+    np.testing.assert_allclose(cell[RINGS].astype(float), image.mean(), rtol=1e-5)
+
+
+def test_an_empty_cytoplasm_is_nan_and_its_cell_is_the_nucleus():
+    nuclei = awkward_labels()
+    cells = measure({"a": speckle(nuclei.shape)}, nuclei, nuclei, features=["intensity"])
+    assert cells.filter(like="a_cytoplasm").isna().all(axis=None)
+    np.testing.assert_array_equal(cells.filter(like="a_cell"), cells.filter(like="a_nucleus"))
+
+
+def test_rings_agree_with_numpy(backend):
+    nuclei = awkward_labels()
+    images = {"a": speckle(nuclei.shape)}
+    found = measure_on(backend, images, nuclei, features=["radial"])
+    assert np.isfinite(found).all(axis=None)
+    filled = [1, 2, 10, 11, 12, 13, 14]  # each of their rings has a pixel or more
+    assert_close(found.loc[filled], radial_table(images, Pixels(nuclei)).loc[filled])
+    np.testing.assert_allclose(found.loc[3, RINGS], images["a"][nuclei == 3].item(), rtol=1e-6)
+
+
+def test_rings_follow_an_oblique_ellipse_from_centre_to_edge():
+    levels = np.linspace(0.005, 0.995, 100)
+    masks = [ellipse((140, 140), (70, 70), (60 * level, 30 * level), 0.7) for level in levels]
+    radius = 1 - np.mean(masks, axis=0, dtype=np.float32)
+    images = {"a": radius, "even": np.full_like(radius, 7), "core": 1 - radius}
+    cell = measure(images, masks[-1].astype(int), features=["radial"]).iloc[0]
+    np.testing.assert_allclose(cell[RINGS].astype(float), [0.1, 0.3, 0.5, 0.7, 0.9], atol=0.06)
+    assert cell["even_radial_spread"] == pytest.approx(0.5)
+    assert cell["core_radial_spread"] < 0.4 < 0.6 < cell["a_radial_spread"]
