@@ -39,4 +39,4 @@ def invert(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
         rest = jnp.where(here, 0, a) - a[:, pivot, None] * row
         return jnp.where(here[:, None], row, rest), a[pivot, pivot]
 
-    return jax.lax.scan(eliminate, matrices, jnp.arange(len(matrices)))
+    return jax.lax.scan(eliminate, matrices, jnp.arange(len(matrices)), unroll=len(matrices) < 3)

@@ -34,6 +34,7 @@ class Null:
     def __init__(self, source: Floats, target: Floats, design: Design, pooling: Pooling) -> None:
         self.source, self.target, self.design, self.pooling = source, target, design, pooling
         self.divergences = np.empty((len(source), 0))
+        self.matrix = np.empty((source.shape[2], target.shape[2]))  # of the first replicates
         self.uncertified = 0
 
     @property
@@ -120,6 +121,8 @@ class Permuter:
         def keep(chunk: _Chunk, solved: Solution) -> None:
             null, row, start = chunk
             null.divergences[row, start : start + CHUNK] = solved.divergence
+            if row == start == 0:
+                null.matrix[:] = solved.matrix[*map(slice, null.matrix.shape), 0]
             if not solved.gap.max() <= TOLERANCE:
                 failures.append(null)
 

@@ -61,7 +61,9 @@ class Pca:
 
     def __repr__(self) -> str:
         kept, columns = self.components.shape
-        return f"Pca({kept} components of {columns} columns, {self.explained.sum():.1%} of variance)"
+        return (
+            f"Pca({kept} components of {columns} columns, {self.explained.sum():.1%} of variance)"
+        )
 
 
 def moments(backend: Backend, chunk: Any) -> Moments:

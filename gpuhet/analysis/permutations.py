@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,6 +37,21 @@ class Design:
         return orders
 
 
+def stratify(plates: Sequence[Hashable]) -> tuple[tuple[int, ...], bool]:
+    """Number the strata, given each population's plates, and say if those are too entangled to use.
+
+    They are where few populations could move, and then all are in one stratum.
+    """
+    numbers: dict[Hashable, int] = {}
+    strata = tuple(numbers.setdefault(own, len(numbers)) for own in plates)
+    sizes = Counter(strata).values()
+    orders = math.prod(math.factorial(min(size, MIN_POPULATIONS)) for size in sizes)
+    movable = sum(size for size in sizes if size > 1)
+    if len(numbers) > 1 and (orders < MIN_ORDERS or 2 * movable < len(strata)):
+        return (0,) * len(strata), True
+    return strata, False
+
+
 def shared_design(first: Profiles, second: Profiles, *, within_plates: bool) -> tuple[Design, bool]:
     """The design of a pair, and whether its plates are too entangled with populations to use.
 
@@ -46,16 +62,7 @@ def shared_design(first: Profiles, second: Profiles, *, within_plates: bool) -> 
         for own in (first, second)
     ]
     populations = tuple(name for name in first.populations if name in plates[1])
-    free = Design(populations, (0,) * len(populations))
-    numbers: dict[object, int] = {}
-    strata = tuple(
-        numbers.setdefault((plates[0][name], plates[1][name]), len(numbers)) for name in populations
+    strata, entangled = stratify(
+        [(plates[0][name], plates[1][name]) if within_plates else () for name in populations]
     )
-    if not within_plates or len(numbers) < 2:
-        return free, False
-    sizes = Counter(strata).values()
-    orders = math.prod(math.factorial(min(size, MIN_POPULATIONS)) for size in sizes)
-    movable = sum(size for size in sizes if size > 1)
-    if orders < MIN_ORDERS or 2 * movable < len(populations):
-        return free, True
-    return Design(populations, strata), False
+    return Design(populations, strata), entangled

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.mixtures import Floats
 from gpuhet.analysis.model import Profiles, require_marker
 from gpuhet.errors import InputError
 
@@ -24,6 +25,8 @@ class S3Result:
     control_marker: str | None
     control_scores: pd.DataFrame | None  # the control marker's S3 between staining sets
     profiles: dict[str, Profiles]
+    # (sources, targets, k, k): the transfer matrices of the best replicates, padded with NaN
+    matrices: Floats
     two_state: pd.DataFrame  # population x marker: the bright fraction under two subpopulations
     notes: tuple[str, ...]
     seed: int
@@ -82,16 +85,21 @@ class S3Result:
 
     def transfer(self, source: str, target: str) -> pd.DataFrame:
         """The chance that a cell of each source subpopulation (row) is in each of the target's."""
-        from gpuhet.analysis.transfer import solve_transfer  # JAX is slow to import
-
         for marker in (source, target):
             require_marker(marker, self.profiles, "the S3 result")
-        left, right = self.profiles[source].table(), self.profiles[target].table()
-        shared = left.index.intersection(right.index)
-        if shared.empty:
-            raise InputError(f"Markers {source!r} and {target!r} share no population.")
-        fit = solve_transfer(left.loc[shared], right.loc[shared], device="cpu")
-        return pd.DataFrame(fit.matrix, left.columns.rename(source), right.columns.rename(target))
+        matrix = self.matrix(source, target)
+        if np.isnan(matrix).any():
+            raise InputError(f"Markers {source!r} and {target!r} share too few populations.")
+        index, columns = (
+            pd.RangeIndex(k, name=m) for k, m in zip(matrix.shape, (source, target), strict=True)
+        )
+        return pd.DataFrame(matrix, index, columns, copy=True)
+
+    def matrix(self, source: str, target: str) -> Floats:
+        """`transfer` as a bare array, which is NaN for a pair with too few populations."""
+        places = (self.scores.index.get_loc(marker) for marker in (source, target))
+        sizes = (slice(self.profiles[marker].fractions.shape[2]) for marker in (source, target))
+        return self.matrices[*places, *sizes]
 
 
 def false_discovery_rates(p_values: np.ndarray) -> np.ndarray:

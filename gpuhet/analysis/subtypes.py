@@ -243,11 +243,19 @@ def _plate_factors(
     plates: Names | None,
     controls: Iterable[str] | None,
 ) -> PlateFactors | None:
-    named = [controls] if isinstance(controls, str | int) else [] if controls is None else list(controls)
+    named = (
+        [controls]
+        if isinstance(controls, str | int)
+        else []
+        if controls is None
+        else list(controls)
+    )
     if not named:
         return None
     if plate is None or plates is None:
-        raise InputError("controls are for normalising plates, so name the plate column with plate=.")
+        raise InputError(
+            "controls are for normalising plates, so name the plate column with plate=."
+        )
     found = gains_from_cells(cells, features, plate=plate, population=population, controls=named)
     # The last factor is for the cells that have no plate.
     table = found.gains.reindex([*plates.names, None], fill_value=1.0)

@@ -138,6 +138,12 @@ def require_whole(name: str, value: object, least: int, most: int | None = None)
         raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
 
 
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """Check an option that is one of a few words."""
+    if value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
 def list_names(names: Iterable[object], most: int = 8) -> str:
     """Names for a message, cut short when there are many."""
     quoted = [repr(str(name)) for name in names]

@@ -39,7 +39,9 @@ class Transfer:
     converged: NDArray[np.bool_]  # is the gap at most 1e-6?
 
     def __repr__(self) -> str:
-        return f"Transfer(shape {self.matrix.shape}, largest gap {self.gap.max(initial=0):.1e} bits)"
+        return (
+            f"Transfer(shape {self.matrix.shape}, largest gap {self.gap.max(initial=0):.1e} bits)"
+        )
 
 
 def padded_shape(n_populations: int, k: int) -> tuple[int, int]:
@@ -55,7 +57,9 @@ def _solve(sources: jax.Array, targets: jax.Array, *, at_once: bool) -> Any:
     def solve(chunk: tuple[jax.Array, jax.Array]) -> Solution:
         return minimise(*(a.transpose(1, 2, 0) if a.ndim == 3 else a for a in chunk))
 
-    return jax.vmap(solve)((sources, targets)) if at_once else jax.lax.map(solve, (sources, targets))
+    return (
+        jax.vmap(solve)((sources, targets)) if at_once else jax.lax.map(solve, (sources, targets))
+    )
 
 
 def solve_chunks(
@@ -142,4 +146,6 @@ def solve_transfer(source: ArrayLike, target: ArrayLike, *, device: str = "auto"
     shape = padded_shape(n, max(k1, k2))
     solve_chunks(chunks, load, keep, shape=shape, shared=shared, device=device)
     gap = np.maximum(gap, 0).reshape(batch)
-    return Transfer(matrix.reshape(*batch, k1, k2), divergence.reshape(batch), gap, gap <= TOLERANCE)
+    return Transfer(
+        matrix.reshape(*batch, k1, k2), divergence.reshape(batch), gap, gap <= TOLERANCE
+    )

@@ -81,7 +81,11 @@ def _ready(backend: Backend, nuclei: Array, bodies: Array | None, largest: Array
 
 
 def _measure_labels(
-    backend: Backend, images: Mapping[str, Array], nuclei: Array, bodies: Array | None, **options: Any
+    backend: Backend,
+    images: Mapping[str, Array],
+    nuclei: Array,
+    bodies: Array | None,
+    **options: Any,
 ) -> tuple[Array, ...]:
     """Measure labels in any numbering. Give cells per field, labels, on_edge and values."""
     counts, original = largest_labels(backend, nuclei), None

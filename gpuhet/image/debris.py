@@ -42,7 +42,19 @@ def select_nuclei(backend: Backend, image: WorkingImage, found: Outlines) -> Arr
     weights = (size * xp.sqrt(snr) * 64).astype(np.int32)
     typical = field_medians(backend, contrast, weights, found.fields, len(image.noise))
     bright = xp.clip(contrast / typical[found.fields], DIM, BRIGHT)
-    score = xp.log(size) + E_BRIGHT * xp.log(bright) - E_UNEVEN * uneven * (1 - E_UB * bright) + E_BORDER * t[:, BORDER]
-    score -= E_MISFIT * xp.minimum(t[:, MISFIT], 0.5) + E_STRETCH * xp.minimum(t[:, STRETCH], 2) * (1 - E_UB * bright)
+    score = (
+        xp.log(size)
+        + E_BRIGHT * xp.log(bright)
+        - E_UNEVEN * uneven * (1 - E_UB * bright)
+        + E_BORDER * t[:, BORDER]
+    )
+    score -= E_MISFIT * xp.minimum(t[:, MISFIT], 0.5) + E_STRETCH * xp.minimum(t[:, STRETCH], 2) * (
+        1 - E_UB * bright
+    )
     score += E_FREE * (t[:, FREE] + t[:, BORDER] - 1)
-    return (score > -E_BAR) & (snr * xp.sqrt(size) > MIN_SNR) & (size > MIN_AREA) & (contrast > FAINT * typical[found.fields])
+    return (
+        (score > -E_BAR)
+        & (snr * xp.sqrt(size) > MIN_SNR)
+        & (size > MIN_AREA)
+        & (contrast > FAINT * typical[found.fields])
+    )

@@ -8,10 +8,9 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.image.arrays import as_pixels, check_image, map_images
-from gpuhet.image.debris import field_medians, select_nuclei
+from gpuhet.image.debris import select_nuclei
 from gpuhet.image.diameter import guess_diameter
 from gpuhet.image.outlines import find_outlines, prepare
-from gpuhet_kernels.outlines import AREA, BORDER
 from gpuhet_kernels.polygons import paint_polygons
 
 
@@ -44,7 +43,19 @@ def find_nuclei(backend: Backend, batch: Array, diameter: float) -> Array:
         fields = found.fields[chosen]
         numbers = (xp.arange(len(chosen)) - xp.searchsorted(fields, fields) + 1).astype(np.int32)
         areas = xp.zeros(len(chosen), np.int32)
-        backend.launch(paint_polygons, len(chosen), chosen, numbers, found.fields, found.polygons, found.counts, batch.shape[1] / image.fine.shape[1], batch.shape[2] / image.fine.shape[2], labels, areas)
+        backend.launch(
+            paint_polygons,
+            len(chosen),
+            chosen,
+            numbers,
+            found.fields,
+            found.polygons,
+            found.counts,
+            batch.shape[1] / image.fine.shape[1],
+            batch.shape[2] / image.fine.shape[2],
+            labels,
+            areas,
+        )
         if areas.all():
             return labels
         chosen = chosen[areas > 0]

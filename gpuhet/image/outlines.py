@@ -57,7 +57,9 @@ def shrink(backend: Backend, batch: Array, factor: float) -> Array:
     if shape == batch.shape:
         return batch.astype(np.float32, copy=False)
     out = backend.xp.empty(shape, np.float32)
-    backend.launch(seeds.shrink_rows, n_fields * shape[1], batch, Scratch((width,), np.float32), out)
+    backend.launch(
+        seeds.shrink_rows, n_fields * shape[1], batch, Scratch((width,), np.float32), out
+    )
     return out
 
 
@@ -99,15 +101,27 @@ def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Ar
     noise = image.noise * np.float32(FINE_SIGMA / SEED_SIGMA)
     floor = MIN_LAPLACIAN * np.sqrt(2) / sigma**2
     uphill = xp.full(padded, seeds.PEAK, np.int8)
-    backend.launch(seeds.point_uphill, n_fields * height, relief, image.smooth, noise, float(floor * gain), uphill)
+    backend.launch(
+        seeds.point_uphill,
+        n_fields * height,
+        relief,
+        image.smooth,
+        noise,
+        float(floor * gain),
+        uphill,
+    )
     places = xp.flatnonzero(uphill == seeds.SEED)
     levels = xp.empty((len(places), 3), np.float32)
-    backend.launch(seeds.rate_seeds, len(places), places, image.smooth, noise, image.step, sigma, levels)
+    backend.launch(
+        seeds.rate_seeds, len(places), places, image.smooth, noise, image.step, sigma, levels
+    )
     kept = xp.flatnonzero(xp.isfinite(levels[:, seeds.THRESHOLD]))
     return uphill, places[kept], levels[kept]
 
 
-def _trace(backend: Backend, image: WorkingImage, uphill: Array, places: Array, levels: Array) -> Outlines:
+def _trace(
+    backend: Backend, image: WorkingImage, uphill: Array, places: Array, levels: Array
+) -> Outlines:
     """Grow the seeds into basins, join those with no valley between them, and outline each clump."""
     xp, n, fine = backend.xp, len(places), image.fine
     owners, extents = xp.zeros(uphill.shape, np.int32), xp.empty((n, 6), np.int32)
@@ -115,26 +129,58 @@ def _trace(backend: Backend, image: WorkingImage, uphill: Array, places: Array, 
     backend.launch(seeds.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
     neighbours = xp.full((n, seeds.LINKS), -1, np.int32)
     strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 3), np.float64)
-    backend.launch(seeds.link_basins, n, places, levels, extents, fine, owners, sums, neighbours, strengths)
+    backend.launch(
+        seeds.link_basins, n, places, levels, extents, fine, owners, sums, neighbours, strengths
+    )
     clump_of = xp.full(n + 1, -1, np.int32)  # by owner, so the background comes first
     members = Scratch((MAX_MEMBERS,), np.int32)
-    backend.launch(seeds.group_basins, n, neighbours, strengths, extents, image.typical_area, members, clump_of)
+    backend.launch(
+        seeds.group_basins, n, neighbours, strengths, extents, image.typical_area, members, clump_of
+    )
     roots = xp.flatnonzero(clump_of[1:] == xp.arange(n))
     found = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
     trail = Scratch((MAX_TRAIL, 3), np.float32)
-    backend.launch(polygons.trace_clumps, len(roots), roots, found.fields, extents, levels, clump_of, owners, fine, image.step, trail, found.polygons, found.counts)
+    backend.launch(
+        polygons.trace_clumps,
+        len(roots),
+        roots,
+        found.fields,
+        extents,
+        levels,
+        clump_of,
+        owners,
+        fine,
+        image.step,
+        trail,
+        found.polygons,
+        found.counts,
+    )
     return found
 
 
 def _allocate(backend: Backend, fields: Array) -> Outlines:
     xp, n = backend.xp, len(fields)
     vertices = xp.empty((n, MAX_VERTICES, 3), np.float32)
-    return Outlines(fields, vertices, xp.empty(n, np.int32), xp.empty((n, outlines.TRAITS), np.float32))
+    return Outlines(
+        fields, vertices, xp.empty(n, np.int32), xp.empty((n, outlines.TRAITS), np.float32)
+    )
 
 
 def _refine(backend: Backend, image: WorkingImage, found: Outlines, chosen: Array) -> None:
     work = Scratch((MAX_VERTICES, outlines.WORK_COLUMNS), np.float64)
-    backend.launch(outlines.refine_outlines, len(chosen), chosen, found.fields, image.fine, image.step, image.pixel, work, found.polygons, found.counts, found.traits)
+    backend.launch(
+        outlines.refine_outlines,
+        len(chosen),
+        chosen,
+        found.fields,
+        image.fine,
+        image.step,
+        image.pixel,
+        work,
+        found.polygons,
+        found.counts,
+        found.traits,
+    )
 
 
 def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
@@ -148,12 +194,41 @@ def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
         _refine(backend, image, found, every)
         cuts = xp.zeros((n, 2), np.int32)
         if round < MAX_CUT_ROUNDS:
-            backend.launch(clumps.choose_cuts, n, every, found.fields, found.polygons, found.counts, found.traits, image.fine, image.step, image.typical_area, work, cuts)
+            backend.launch(
+                clumps.choose_cuts,
+                n,
+                every,
+                found.fields,
+                found.polygons,
+                found.counts,
+                found.traits,
+                image.fine,
+                image.step,
+                image.typical_area,
+                work,
+                cuts,
+            )
         done.append((found, xp.flatnonzero(cuts[:, 1] == 0)))
         chosen = xp.flatnonzero(cuts[:, 1])
         if not len(chosen):
             break
         pieces = _allocate(backend, xp.repeat(found.fields[chosen], 2))
-        backend.launch(clumps.apply_cuts, 2 * len(chosen), chosen, cuts[chosen], found.polygons, found.counts, image.step, trail, pieces.polygons, pieces.counts)
+        backend.launch(
+            clumps.apply_cuts,
+            2 * len(chosen),
+            chosen,
+            cuts[chosen],
+            found.polygons,
+            found.counts,
+            image.step,
+            trail,
+            pieces.polygons,
+            pieces.counts,
+        )
         found = pieces
-    return Outlines(*(xp.concatenate([getattr(o, name)[whole] for o, whole in done]) for name in ("fields", "polygons", "counts", "traits")))
+    return Outlines(
+        *(
+            xp.concatenate([getattr(o, name)[whole] for o, whole in done])
+            for name in ("fields", "polygons", "counts", "traits")
+        )
+    )

@@ -89,6 +89,11 @@ class Results:
             lines.append(f"Groups of populations: {self.subtypes.n_groups}")
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        from gpuhet.report.summary import summary_html
+
+        return summary_html(self)
+
 
 def results_file(folder: Path) -> Path:
     """The file that holds a folder's results, or an error that says why there is none."""

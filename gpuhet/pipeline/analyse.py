@@ -78,7 +78,9 @@ def analyse(
     if model is not None and len(model.markers) > 1:
         progress.say(f"Comparing {len(model.markers)} markers")
         scores = attempt("S3 scores", s3, model, **shared)
-        information = attempt("mutual informations", mutual_information, model, cells, **shared)
+        information = attempt(
+            "mutual informations", mutual_information, model, cells, seed=settings.seed
+        )
     if scores is not None:
         panel = attempt("suggested markers", suggest_panel, scores, size=settings.panel_size)
     progress.say("Grouping the populations")

@@ -147,7 +147,9 @@ def number_axis(
     label: str, span: tuple[float, float], length: float, ticks: Iterable[float] | None = None
 ) -> Axis:
     """A linear axis, with round ticks unless some are given."""
-    places = tuple(map(float, round_numbers(*span, length / TICK_PIXELS) if ticks is None else ticks))
+    places = tuple(
+        map(float, round_numbers(*span, length / TICK_PIXELS) if ticks is None else ticks)
+    )
     return Axis(label, *span, length, places, tuple(map(_tick_label, places)))
 
 
@@ -190,13 +192,21 @@ def name_axis(label: str, names: Iterable[object], pitch: float, *, down: bool =
     )
 
 
+def widest(axis: Axis) -> float:
+    """About how long the axis's longest label is."""
+    return LETTER_PIXELS * max(map(len, axis.tick_labels), default=0)
+
+
 def pitch_for(count: int, most: float, room: float) -> float:
     """The distance between `count` names: `most` where that fits in `room`, else what does."""
     return min(most, room / count)
 
 
 def colour_scale(
-    label: str, span: tuple[float, float], stops: Sequence[str] = colours.AMOUNT, length: float = 150
+    label: str,
+    span: tuple[float, float],
+    stops: Sequence[str] = colours.AMOUNT,
+    length: float = 150,
 ) -> Scale:
     """A colour bar. Values beyond `span` take the colour of its end."""
     shades = colours.ramp(stops, SHADES)

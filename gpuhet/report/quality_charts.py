@@ -103,7 +103,9 @@ def normalisation(results: Results, marker: str) -> Chart | None:
     controls = controls.iloc[:: -(-len(controls) // MAX_CONTROL_WELLS)]
     rows, plates = pd.factorize(controls["plate"])
     before = results.well_medians[marker][controls.index].to_numpy()
-    after = before * gains[scaled].reindex(plates).fillna(1).to_numpy()[rows] ** feature["gain_power"]
+    after = (
+        before * gains[scaled].reindex(plates).fillna(1).to_numpy()[rows] ** feature["gain_power"]
+    )
     names = texts(controls["well"])
     return Chart(
         f"{marker} in the control wells",

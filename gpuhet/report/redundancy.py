@@ -29,7 +29,9 @@ def stands_in(result: S3Result, min_score: float) -> NDArray[np.bool_]:
     usable = usable_markers(result)
     high = (result.scores - ERRORS * result.stderr).to_numpy() >= min_score
     beyond_chance = result.q_values.to_numpy() <= MAX_Q_VALUE
-    return np.asarray(high & beyond_chance & np.outer(usable, usable) & ~np.eye(len(usable), dtype=bool))
+    return np.asarray(
+        high & beyond_chance & np.outer(usable, usable) & ~np.eye(len(usable), dtype=bool)
+    )
 
 
 def chance_scatter(result: S3Result) -> float:
@@ -63,4 +65,6 @@ def verdicts(result: S3Result, panel: Panel) -> pd.DataFrame:
         q=np.where(other, result.q_values.to_numpy()[sources, targets], np.nan),
         reverse=np.where(other, result.scores.to_numpy()[targets, sources], np.nan),
     )
-    return table.sort_values("verdict", key=lambda column: column.map(VERDICTS.index), kind="stable")
+    return table.sort_values(
+        "verdict", key=lambda column: column.map(VERDICTS.index), kind="stable"
+    )

@@ -74,7 +74,12 @@ def matrix(result: S3Result, shown: Shown = "scores") -> Chart:
         name_axis("Predicted marker (target)", names, pitch),
         name_axis("Predicting marker (source)", names, pitch, down=True),
         (
-            Grid(values, scale, {"scores": 2, "stderr": 3, "z": 1}[shown] if written else None, details),
+            Grid(
+                values,
+                scale,
+                {"scores": 2, "stderr": 3, "z": 1}[shown] if written else None,
+                details,
+            ),
             Points(columns + corner, rows - corner, colours.ORANGE, radius=3.2 if written else 2.4),
         ),
         tuple(legend),
@@ -116,9 +121,11 @@ class Pairs:
     def transfer(self, source: str, target: str) -> Chart:
         """Where the cells of each subpopulation of `source` are inferred to be in `target`."""
         across, down = self._states[target][0], self._states[source][1]
-        values = 100 * self._result.transfer(source, target).to_numpy()
+        values = 100 * self._result.matrix(source, target)
         fits = across.length / len(across.names) >= 24
-        return Chart("Transfer matrix", across, down, (Grid(values, self._scale, 0 if fits else None),))
+        return Chart(
+            "Transfer matrix", across, down, (Grid(values, self._scale, 0 if fits else None),)
+        )
 
     def two_states(self, source: str, target: str) -> Chart:
         """Each population's bright share in the two markers."""

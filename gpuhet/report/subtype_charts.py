@@ -129,7 +129,9 @@ def differences(subtypes: Subtypes) -> Chart | None:
     order = np.argsort(np.nan_to_num(effects).argmax(1), kind="stable")
     table, effects = table.iloc[order], effects[order]
     reach, groups = extent(np.abs(effects), 0)[1], table["effect_size"].columns
-    scale = colour_scale("Difference from the rest (SDs between cells)", (-reach, reach), colours.SIGNED, 230)
+    scale = colour_scale(
+        "Difference from the rest (SDs between cells)", (-reach, reach), colours.SIGNED, 230
+    )
     details = {"Mean in the group": "mean", "Mean in the rest": "other_mean"}
     return Chart(
         "What sets the groups apart",

@@ -37,7 +37,9 @@ def overview(results: Results) -> str:
     if len(results.fields):
         counts = results.fields["status"].value_counts()
         line += f", from {counted(counts.get('ok', 0), 'field')}"
-        lost = [f"{counts[status]:,} {status}" for status in ("excluded", "failed") if status in counts]
+        lost = [
+            f"{counts[status]:,} {status}" for status in ("excluded", "failed") if status in counts
+        ]
         line += f" (another {listed(lost)})" * bool(lost)
     return line + "."
 
@@ -200,7 +202,9 @@ def answers(results: Results) -> list[Answer]:
     if results.subtypes is not None:
         found.append(_groups(results.subtypes, results.settings.get("n_groups") is not None))
     if limits := _limits(results):
-        found.append(Answer("What cannot be told from these data?", limits[0], tuple(limits[1:]), ""))
+        found.append(
+            Answer("What cannot be told from these data?", limits[0], tuple(limits[1:]), "")
+        )
     return found
 
 

@@ -4,7 +4,17 @@ import numpy as np
 
 from gpuhet_kernels.dialect import Array, helper, kernel
 from gpuhet_kernels.outlines import AREA, CONTRAST
-from gpuhet_kernels.polygons import CONTACT, X, Y, direction, edge_moments, fit_ellipse, resample, sample, wrap
+from gpuhet_kernels.polygons import (
+    CONTACT,
+    X,
+    Y,
+    direction,
+    edge_moments,
+    fit_ellipse,
+    resample,
+    sample,
+    wrap,
+)
 
 NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running moments
 WORK_COLUMNS = 9
@@ -62,7 +72,9 @@ def _shape_score(polygon: Array, n: int, work: Array, i: int, j: int, typical: f
     score = -1e30
     if min(aim_a, aim_b) > 0.2 and smaller > MIN_PIECE * typical:
         one, stretch_one = fit_ellipse(m0, m1, m2, m3, m4, m5)
-        two, stretch_two = fit_ellipse(whole[0] - m0, whole[1] - m1, whole[2] - m2, whole[3] - m3, whole[4] - m4, whole[5] - m5)
+        two, stretch_two = fit_ellipse(
+            whole[0] - m0, whole[1] - m1, whole[2] - m2, whole[3] - m3, whole[4] - m4, whole[5] - m5
+        )
         share = m0 / whole[0]
         notch_a, notch_b = a[NOTCH] * aim_a, b[NOTCH] * aim_b
         score = W_NOTCH * (notch_a + notch_b) + W_LESSER * min(notch_a, notch_b)
@@ -107,7 +119,19 @@ def _stays_inside(polygon: Array, n: int, i: int, j: int) -> bool:
 
 
 @kernel
-def choose_cuts(item: int, chosen: Array, fields: Array, polygons: Array, counts: Array, traits: Array, fine: Array, step: float, typical: float, work: Array, cuts: Array) -> None:
+def choose_cuts(
+    item: int,
+    chosen: Array,
+    fields: Array,
+    polygons: Array,
+    counts: Array,
+    traits: Array,
+    fine: Array,
+    step: float,
+    typical: float,
+    work: Array,
+    cuts: Array,
+) -> None:
     """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do."""
     index = chosen[item]
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
@@ -128,14 +152,26 @@ def choose_cuts(item: int, chosen: Array, fields: Array, polygons: Array, counts
                     i, j = min(start, end), max(start, end)
                     score = _shape_score(polygon, n, work, i, j, typical)
                     if score + MAX_VALLEY_GAIN > best:
-                        score += min(_pixel_score(polygon, i, j, image, step) / contrast, MAX_VALLEY_GAIN)
+                        score += min(
+                            _pixel_score(polygon, i, j, image, step) / contrast, MAX_VALLEY_GAIN
+                        )
                         if score > best and _stays_inside(polygon, n, i, j):
                             best = score
                             cuts[item, 0], cuts[item, 1] = i, j
 
 
 @kernel
-def apply_cuts(item: int, chosen: Array, cuts: Array, polygons: Array, counts: Array, step: float, trail: Array, pieces: Array, piece_counts: Array) -> None:
+def apply_cuts(
+    item: int,
+    chosen: Array,
+    cuts: Array,
+    polygons: Array,
+    counts: Array,
+    step: float,
+    trail: Array,
+    pieces: Array,
+    piece_counts: Array,
+) -> None:
     """Make one of the two pieces of a cut polygon."""
     index, side = chosen[item // 2], item % 2
     polygon, n = polygons[index], int(counts[index])

@@ -3,7 +3,16 @@
 import numpy as np
 
 from gpuhet_kernels.dialect import Array, helper, lane, lanes, sum_lanes, sync, team_kernel
-from gpuhet_kernels.polygons import CONTACT, X, Y, direction, edge_moments, fit_ellipse, sample, wrap
+from gpuhet_kernels.polygons import (
+    CONTACT,
+    X,
+    Y,
+    direction,
+    edge_moments,
+    fit_ellipse,
+    sample,
+    wrap,
+)
 
 DEPTH = 3  # samples on each side of a vertex
 SAMPLES = 2 * DEPTH + 1
@@ -48,7 +57,18 @@ def _around(work: Array, i: int, n: int, column: int) -> float:
 
 
 @team_kernel
-def refine_outlines(item: int, chosen: Array, fields: Array, fine: Array, step: float, pixel: float, work: Array, polygons: Array, counts: Array, traits: Array) -> None:
+def refine_outlines(
+    item: int,
+    chosen: Array,
+    fields: Array,
+    fine: Array,
+    step: float,
+    pixel: float,
+    work: Array,
+    polygons: Array,
+    counts: Array,
+    traits: Array,
+) -> None:
     """Slide each free vertex along its normal to a level between the inside and the outside."""
     index = chosen[item]
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
@@ -78,7 +98,11 @@ def refine_outlines(item: int, chosen: Array, fields: Array, fine: Array, step: 
         high = inner + LOCAL_INNER * (_around(work, i, n, INNER) - inner)
         low = outer + LOCAL_OUTER * (_around(work, i, n, OUTER) - outer)
         shift = _crossing(row, low + EDGE_LEVEL * (high - low))
-        shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + EDGE_OFFSET * step + PIXEL_OFFSET * pixel
+        shift = (
+            min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride
+            + EDGE_OFFSET * step
+            + PIXEL_OFFSET * pixel
+        )
         row[SHIFT] = shift * (1 - polygon[i, CONTACT])
         fall = max(row[DEPTH - 2] - row[DEPTH], row[DEPTH - 1] - row[DEPTH + 1]) / 2
         slope += (1.001 - polygon[i, CONTACT]) * fall
@@ -86,8 +110,13 @@ def refine_outlines(item: int, chosen: Array, fields: Array, fine: Array, step: 
     sync()
     for i in range(lane(), n, lanes()):
         row = work[i]
-        shift = row[SHIFT] + SHARPEN * (_around(work, i, n, SHIFT) - row[SHIFT]) * (1 - polygon[i, CONTACT])
-        row[Y], row[X] = polygon[i, Y] + shift * row[NORMAL_Y], polygon[i, X] + shift * row[NORMAL_X]
+        shift = row[SHIFT] + SHARPEN * (_around(work, i, n, SHIFT) - row[SHIFT]) * (
+            1 - polygon[i, CONTACT]
+        )
+        row[Y], row[X] = (
+            polygon[i, Y] + shift * row[NORMAL_Y],
+            polygon[i, X] + shift * row[NORMAL_X],
+        )
     sync()
     for i in range(lane(), n, lanes()):
         for axis in range(2):  # a fourth difference smooths without shrinking
@@ -103,6 +132,11 @@ def refine_outlines(item: int, chosen: Array, fields: Array, fine: Array, step: 
     out = traits[index]
     slope = sum_lanes(slope) / free
     out[AREA], out[CONTRAST], out[SLOPE] = area, inner - outer, slope
-    out[MISFIT], out[STRETCH], out[FREE], out[BORDER] = misfit, stretch, free / n, sum_lanes(border) / n
+    out[MISFIT], out[STRETCH], out[FREE], out[BORDER] = (
+        misfit,
+        stretch,
+        free / n,
+        sum_lanes(border) / n,
+    )
     out[WEAK] = np.sqrt(max(sum_lanes(square) / free - slope * slope, 0.0))
     sync()

@@ -86,7 +86,9 @@ def edge_moments(polygon: Array, a: int, b: int) -> tuple[float, float, float, f
 
 
 @helper
-def fit_ellipse(area: float, y: float, x: float, yy: float, xx: float, xy: float) -> tuple[float, float]:
+def fit_ellipse(
+    area: float, y: float, x: float, yy: float, xx: float, xy: float
+) -> tuple[float, float]:
     """From moments: the misfit (0 for an ellipse, 0.23 for half of one) and the log aspect ratio."""
     scale = 1 / max(area, 1e-6)
     tall, wide = (yy - y * y * scale) * scale, (xx - x * x * scale) * scale
@@ -97,7 +99,20 @@ def fit_ellipse(area: float, y: float, x: float, yy: float, xx: float, xy: float
 
 
 @kernel
-def trace_clumps(item: int, roots: Array, fields: Array, extents: Array, levels: Array, clumps: Array, owners: Array, fine: Array, step: float, trail: Array, polygons: Array, counts: Array) -> None:
+def trace_clumps(
+    item: int,
+    roots: Array,
+    fields: Array,
+    extents: Array,
+    levels: Array,
+    clumps: Array,
+    owners: Array,
+    fine: Array,
+    step: float,
+    trail: Array,
+    polygons: Array,
+    counts: Array,
+) -> None:
     """Walk around a clump's outside, along the sides of its pixels, so that holes are filled."""
     root = int(roots[item])
     image, owner = fine[fields[item]], owners[fields[item]]
@@ -143,7 +158,18 @@ def _next_span(polygon: Array, n: int, y: float, after: float) -> tuple[float, f
 
 
 @team_kernel
-def paint_polygons(item: int, chosen: Array, numbers: Array, fields: Array, polygons: Array, counts: Array, tall: float, wide: float, labels: Array, areas: Array) -> None:
+def paint_polygons(
+    item: int,
+    chosen: Array,
+    numbers: Array,
+    fields: Array,
+    polygons: Array,
+    counts: Array,
+    tall: float,
+    wide: float,
+    labels: Array,
+    areas: Array,
+) -> None:
     """Fill a polygon at full resolution. Where two overlap, the higher number wins."""
     index, number = chosen[item], numbers[item]
     polygon, n, image = polygons[index], int(counts[index]), labels[fields[index]]

@@ -82,7 +82,9 @@ def _steeper(rise: float, way: int, best: float, best_way: int) -> tuple[float, 
 
 
 @team_kernel
-def point_uphill(item: int, relief: Array, smooth: Array, floors: Array, gain: float, uphill: Array) -> None:
+def point_uphill(
+    item: int, relief: Array, smooth: Array, floors: Array, gain: float, uphill: Array
+) -> None:
     """Give each pixel of a row the direction of steepest ascent. Both arrays have a margin."""
     height, width = int(smooth.shape[1]), int(smooth.shape[2])
     field, y = item // height, item % height
@@ -105,7 +107,9 @@ def point_uphill(item: int, relief: Array, smooth: Array, floors: Array, gain: f
 
 @helper
 def _at(image: Array, y: int, x: int) -> float:
-    return float(image[min(max(y, 0), int(image.shape[0]) - 1), min(max(x, 0), int(image.shape[1]) - 1)])
+    return float(
+        image[min(max(y, 0), int(image.shape[0]) - 1), min(max(x, 0), int(image.shape[1]) - 1)]
+    )
 
 
 @helper
@@ -116,7 +120,9 @@ def _locate(place: int, image: Array) -> tuple[int, int, int]:
 
 
 @kernel
-def rate_seeds(i: int, places: Array, smooth: Array, noise: Array, step: float, sigma: float, levels: Array) -> None:
+def rate_seeds(
+    i: int, places: Array, smooth: Array, noise: Array, step: float, sigma: float, levels: Array
+) -> None:
     """Find a seed's level, the ground around it, and a threshold between them (inf: no nucleus)."""
     field, y, x = _locate(places[i], smooth)
     image = smooth[field]
@@ -149,7 +155,16 @@ def rate_seeds(i: int, places: Array, smooth: Array, noise: Array, step: float, 
 
 
 @kernel
-def flood_basins(i: int, places: Array, levels: Array, uphill: Array, fine: Array, queue: Array, owners: Array, extents: Array) -> None:
+def flood_basins(
+    i: int,
+    places: Array,
+    levels: Array,
+    uphill: Array,
+    fine: Array,
+    queue: Array,
+    owners: Array,
+    extents: Array,
+) -> None:
     """Claim the pixels that climb to a seed without passing below its threshold.
 
     `extents` gets the basin's box (y0, y1, x0, x1), area, and the column of its first pixel.
@@ -180,7 +195,17 @@ def flood_basins(i: int, places: Array, levels: Array, uphill: Array, fine: Arra
 
 
 @kernel
-def link_basins(i: int, places: Array, levels: Array, extents: Array, fine: Array, owners: Array, sums: Array, neighbours: Array, strengths: Array) -> None:
+def link_basins(
+    i: int,
+    places: Array,
+    levels: Array,
+    extents: Array,
+    fine: Array,
+    owners: Array,
+    sums: Array,
+    neighbours: Array,
+    strengths: Array,
+) -> None:
     """List the basins that touch this one, each with the height of the pass that leads to it."""
     field = _locate(places[i], fine)[0]
     image, owner, box = fine[field], owners[field], extents[i]
@@ -211,7 +236,9 @@ def link_basins(i: int, places: Array, levels: Array, extents: Array, fine: Arra
         high = float(max(levels[i, LEVEL], levels[other, LEVEL])) - ground
         height = sums[k, 2] + LINK_MEAN * (sums[k, 1] / sums[k, 0] - sums[k, 2]) - ground
         neck = sums[k, 0] / np.sqrt(float(min(box[4], extents[other, 4])))
-        strengths[i, k] = height / low * (low / high) ** LINK_HIGH + LINK_NECK * (min(neck, 1.5) - 1.5)
+        strengths[i, k] = height / low * (low / high) ** LINK_HIGH + LINK_NECK * (
+            min(neck, 1.5) - 1.5
+        )
 
 
 @helper
@@ -224,7 +251,15 @@ def _is_linked(a: int, b: int, neighbours: Array, strengths: Array, least: float
 
 
 @kernel
-def group_basins(i: int, neighbours: Array, strengths: Array, extents: Array, typical_area: float, members: Array, clumps: Array) -> None:
+def group_basins(
+    i: int,
+    neighbours: Array,
+    strengths: Array,
+    extents: Array,
+    typical_area: float,
+    members: Array,
+    clumps: Array,
+) -> None:
     """Name a basin's clump, after the member that holds its first pixel.
 
     A clump is joined by high passes. The bar rises until the clump is small enough to be cut up by
