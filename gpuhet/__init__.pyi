@@ -1,4 +1,5 @@
 # The public names. lazy_loader reads this file at run time, as type checkers do.
+from . import figures as figures
 from .analysis.agreement import ClassAgreement as ClassAgreement
 from .analysis.agreement import compare_classes as compare_classes
 from .analysis.agreement import compare_subtypes as compare_subtypes
@@ -33,7 +34,6 @@ from .pipeline.init import init as init
 from .pipeline.outputs import write_report as write_report
 from .pipeline.preview import preview as preview
 from .pipeline.run import run as run
-from .report import figures as figures
 from .simulation.fields import simulate_field as simulate_field
 from .simulation.images import simulate_panel as simulate_panel
 from .simulation.presets import PanelDesign as PanelDesign

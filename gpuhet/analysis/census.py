@@ -62,7 +62,7 @@ class Census:
         counts, plates = counts[:, wells], self.plate_of[wells]
         present, populations = np.unique(self.population_of[wells], return_inverse=True)
         pooled = np.zeros((len(counts), len(present), counts.shape[2]))
-        np.add.at(pooled, (slice(None), populations), counts)
+        np.add.at(pooled.swapaxes(0, 1), populations, counts.swapaxes(0, 1))
         names = (*(self.plates.names if self.plates else ()), "")
         on: list[list[str]] = [[] for _ in present]
         for population, plate in np.unique([populations, plates], axis=1).T:

@@ -40,10 +40,9 @@ def _maximise(sums: jax.Array, d: int) -> tuple[jax.Array, jax.Array, jax.Array]
     first, second = np.triu_indices(d)
     moments = sums / jnp.maximum(sums[0], 1e-300)
     means = moments[1 : d + 1]
-    place = {(i, j): d + 1 + n for n, (i, j) in enumerate(zip(first, second, strict=True))}
-    squares = jnp.array(
-        [[moments[place[min(i, j), max(i, j)]] for j in range(d)] for i in range(d)]
-    )
+    place = np.zeros((d, d), int)
+    place[first, second] = place[second, first] = d + 1 + np.arange(len(first))
+    squares = jnp.array([[moments[term] for term in row] for row in place])
     floor = VARIANCE_FLOOR * np.eye(d)[..., None]
     return sums[0], means, squares - means[:, None] * means + floor
 

@@ -211,7 +211,8 @@ def _shared_features(
         in_wells = well_sizes - np.bincount(well_of[absent], minlength=len(well_sizes))
         unstained = (in_wells < MIN_PRESENT_LOCALLY * well_sizes) & (well_sizes >= min_cells)
         without = present < MIN_PRESENT_LOCALLY * sizes
-        return without.any() or unstained.any() or (present / sizes).mean() < MIN_PRESENT, without
+        rare = (present / sizes).mean() < MIN_PRESENT
+        return bool(without.any() or unstained.any() or rare), without
 
     checked = [name for name in columns if name in gappy]
     verdicts = dict(zip(checked, parallel_map(lacking, checked), strict=True))

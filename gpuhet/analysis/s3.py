@@ -168,10 +168,10 @@ def s3(
     control = control if control in profiles else None
     sets = fits[control].staining_sets if control else {}
 
-    new = [(a, b) for a, b in product(names, repeat=2) if a not in old or b not in old]
+    new = [(a, b) for a, b in product(names, names) if a not in old or b not in old]
     pairs = make_pairs(profiles, new, pooling=pooling, within_plates=within_plates)
     between_sets = make_pairs(
-        sets, list(product(sets, repeat=2)), pooling=pooling, within_plates=within_plates
+        sets, list(product(sets, sets)), pooling=pooling, within_plates=within_plates
     )
     most = max(len(own.populations) for own in profiles.values())
     permuter = Permuter(most_populations=most, seed=seed, device=device)
@@ -185,16 +185,16 @@ def s3(
     tables = {}
     for name, (entry, missing) in _TABLES.items():
         entries = {key: entry(pair) for key, pair in pairs.items()}
-        entries |= {key: getattr(extend, name).at[key] for key in product(old, repeat=2)}
+        entries |= {key: getattr(extend, name).at[key] for key in product(old, old)}
         tables[name] = _table(names, entries, missing)
     k = max(own.fractions.shape[2] for own in profiles.values())
     matrices = np.full((len(names), len(names), k, k), np.nan)
     found = {key: pair.test.matrix for key, pair in pairs.items()}
-    found |= {key: extend.matrix(*key) for key in product(old, repeat=2) if extend}
+    found |= {key: extend.matrix(*key) for key in product(old, old) if extend}
     for (a, b), matrix in found.items():
-        matrices[names.index(a), names.index(b), *map(slice, matrix.shape)] = matrix
+        matrices[names.index(a), names.index(b), : len(matrix), : len(matrix.T)] = matrix
     members = {marker: set(own.populations) for marker, own in profiles.items()}
-    shared = {(a, b): len(members[a] & members[b]) for a, b in product(names, repeat=2)}
+    shared = {(a, b): len(members[a] & members[b]) for a, b in product(names, names)}
     set_scores = {key: _TABLES["scores"][0](pair) for key, pair in between_sets.items()}
     bright = {
         marker: fits[marker].two_state["bright"] if fits else own.table()[1]

@@ -117,7 +117,7 @@ def subtype(
     matrices = parallel_map(
         lambda i: consensus.mean_distances(counts[:, i, : ks[i]], distance, n_drawn), range(len(ks))
     )
-    distances, mean = dict(zip(ks, matrices, strict=True)), sum(matrices) / len(ks)
+    distances, mean = dict(zip(ks, matrices, strict=True)), np.mean(matrices, axis=0)
 
     # A p-value has no sampling noise that shrinks with the number of cells.
     variance = consensus.sampling_variance(ks) if distance == "jensen-shannon" else 0.0

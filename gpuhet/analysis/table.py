@@ -94,7 +94,7 @@ def group_rows(names: Names, keep: NDArray[np.bool_] | None = None) -> list[Rows
     """The row numbers of each name, in table order, without unnamed rows or those not in `keep`."""
     count = len(names.names)
     # NumPy sorts 16-bit keys by radix, in linear time.
-    keys = names.codes.astype(np.int16 if count < 2**15 - 1 else np.int32) + 1
+    keys: NDArray[Any] = names.codes.astype(np.int16 if count < 2**15 - 1 else np.int32) + 1
     if keep is not None:
         keys *= keep
     order = np.argsort(keys, kind="stable")

@@ -86,7 +86,7 @@ def solve_chunks(
         sources = np.zeros((per_call, n, k) if shared else targets.shape)
         for place, chunk in enumerate(chunks[span]):
             for padded, values in zip((sources, targets), load(chunk), strict=True):
-                padded[place, *map(slice, values.shape)] = values
+                padded[place][tuple(map(slice, values.shape))] = values
         solved = _solve(sources, targets, device=device, at_once=device != "cpu")
         for chunk, *parts in zip(chunks[span], *solved, strict=False):
             keep(chunk, Solution(*parts))
@@ -145,7 +145,6 @@ def solve_transfer(source: ArrayLike, target: ArrayLike, *, device: str = "auto"
 
     shape = padded_shape(n, max(k1, k2))
     solve_chunks(chunks, load, keep, shape=shape, shared=shared, device=device)
-    gap = np.maximum(gap, 0).reshape(batch)
-    return Transfer(
-        matrix.reshape(*batch, k1, k2), divergence.reshape(batch), gap, gap <= TOLERANCE
-    )
+    gaps = np.maximum(gap, 0).reshape(batch)
+    matrices = matrix.reshape(*batch, k1, k2)
+    return Transfer(matrices, divergence.reshape(batch), gaps, gaps <= TOLERANCE)

@@ -68,7 +68,7 @@ class Program:
         leaves, tree = jax.tree.flatten(args)
         leaves = [np.asarray(leaf) for leaf in leaves]
         key = (device, tree, *((a.shape, a.dtype) for a in leaves), *sorted(static.items()))
-        args = tree.unflatten(leaves)
+        args = jax.tree.unflatten(tree, leaves)
         with jax.enable_x64(True), jax.default_device(jax_device(device)):
             if key not in self._executables:
                 with self._lock:
@@ -94,8 +94,9 @@ class Program:
         name = f"{self.function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         path = Path(os.environ.get("GPUHET_CACHE") or user_cache_path("gpuhet")) / name
         with suppress(OSError, EOFError, pickle.UnpicklingError):
+            code, inputs, outputs = pickle.loads(path.read_bytes())
             return serialize_executable.deserialize_and_load(
-                *pickle.loads(path.read_bytes()), backend=target.client, execution_devices=[target]
+                code, inputs, outputs, backend=target.client, execution_devices=[target]
             )
         with jax.default_matmul_precision("highest"):
             lowered = jax.jit(lambda *a: self.function(*a, **static)).lower(*args)

@@ -10,6 +10,7 @@ from gpuhet.errors import InputError
 
 # Kernels are compiled for these pixel types alone. Other real types are read as float32.
 PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32))
+MAX_PIXEL = 1e15  # sums of squares must fit in float32
 
 
 def on_gpu(array: Any) -> bool:
@@ -34,8 +35,10 @@ def check_image(image: Any, name: str, *, like: Any = None) -> Any:
         raise InputError(f"{name} is shaped {image.shape}, like a colour image. Pass one channel.")
     if like is not None and image.shape != like.shape:
         raise InputError(f"{name} is shaped {image.shape}, but {like.shape} was expected.")
-    if image.dtype.kind == "f" and not np.isfinite([float(image.min()), float(image.max())]).all():
-        raise InputError(f"{name} holds NaN or infinite pixels.")
+    if image.dtype.kind == "f":
+        extremes = np.abs([float(image.min()), float(image.max())])
+        if not (extremes < MAX_PIXEL).all():
+            raise InputError(f"{name} holds NaN or infinite pixels, or some beyond {MAX_PIXEL:g}.")
     return image
 
 

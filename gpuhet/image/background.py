@@ -15,6 +15,7 @@ from gpuhet_kernels.background import (
     erode_rows,
     shrink_rows,
     subtract_rows,
+    subtract_whole_rows,
     widen_rows,
 )
 from gpuhet_kernels.dialect import Scratch
@@ -91,13 +92,13 @@ def remove_background(
         small = _erode(backend, small, shrunk, reach, grey_level)
 
     wide = widen(backend, small, *_between_blocks(width, block))
+    flat, n_rows = xp.empty_like(batch), n_fields * height
+    tables = map(backend.to_device, _between_blocks(height, block))
     if batch.dtype.kind == "f":
-        limits = np.array([0, -np.inf, np.inf], np.float32)
+        backend.launch(subtract_rows, n_rows, batch, wide, *tables, flat)
     else:
-        limits = np.array([0.5, 0, np.iinfo(batch.dtype).max], np.float32)
-    tables = (backend.to_device(a) for a in (*_between_blocks(height, block), limits))
-    flat = xp.empty_like(batch)
-    backend.launch(subtract_rows, n_fields * height, batch, wide, *tables, flat)
+        highest = int(np.iinfo(batch.dtype).max)
+        backend.launch(subtract_whole_rows, n_rows, batch, wide, *tables, highest, flat)
     return flat
 
 

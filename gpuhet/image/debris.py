@@ -15,11 +15,17 @@ E_BRIGHT = 0.75
 E_UNEVEN = 3.0
 E_UB = 0.5
 E_BORDER = 1.0
-E_MISFIT = 1.0
+E_MISFIT = 1.5
 E_STRETCH = 0.3
-E_FREE = 0.5
+E_FREE = 0.8
 E_BAR = 2.6
 MIN_SNR = 4.0
+E_SHARP = 0.0
+EDGE = 0.38
+L_BRIGHT = 0.0
+L_SIZE = 0.0
+L_SHARP = 0.0
+L_CLEAR = 0.0
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
@@ -32,29 +38,38 @@ def field_medians(backend: Backend, values: Array, weights: Array, fields: Array
     return xp.where(ends[1:] > ends[:-1], values[order[middles]], np.float32(np.nan))
 
 
+def _standing(backend: Backend, image: WorkingImage, found: Outlines) -> tuple[Array, Array, Array]:
+    """Each outline's size and contrast beside a typical nucleus's, and its contrast over noise."""
+    traits, xp = found.traits, backend.xp
+    size = xp.clip(traits[:, AREA] / image.typical_area, 1e-6, 1)
+    contrast = xp.maximum(traits[:, CONTRAST], 1e-30)
+    clarity = contrast / xp.maximum(image.noise[found.fields], contrast * 1e-6)
+    weights = (size * xp.sqrt(clarity) * 64).astype(np.int32) + 1
+    typical = field_medians(backend, contrast, weights, found.fields, len(image.noise))
+    return size, contrast / typical[found.fields], clarity
+
+
+def edge_levels(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
+    """Where each outline belongs, as a share of the way from the outside to the inside."""
+    xp = backend.xp
+    size, bright, clarity = _standing(backend, image, found)
+    sharp = xp.clip(found.traits[:, SLOPE] / xp.maximum(found.traits[:, CONTRAST], 1e-30), 0, 0.5)
+    levels = EDGE + L_BRIGHT * xp.log(xp.clip(bright, 0.3, 3)) + L_SIZE * (1 - size)
+    levels += L_SHARP * (sharp - 0.28) + L_CLEAR * xp.log(xp.clip(clarity, 10, 300) / 100)
+    return xp.clip(levels, 0.2, 0.65).astype(np.float32)
+
+
 def select_nuclei(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
     """Return which of the outlines are nuclei."""
     t, xp = found.traits, backend.xp
-    size = xp.clip(t[:, AREA] / image.typical_area, 1e-6, 1)
-    contrast = xp.maximum(t[:, CONTRAST], 1e-30)
-    snr = xp.minimum(contrast / xp.maximum(image.noise[found.fields], 1e-30), 1e6)
+    size, relative, clarity = _standing(backend, image, found)
     uneven = xp.minimum(t[:, WEAK] / xp.maximum(t[:, SLOPE], 1e-30), MAX_UNEVEN)
-    weights = (size * xp.sqrt(snr) * 64).astype(np.int32)
-    typical = field_medians(backend, contrast, weights, found.fields, len(image.noise))
-    bright = xp.clip(contrast / typical[found.fields], DIM, BRIGHT)
-    score = (
-        xp.log(size)
-        + E_BRIGHT * xp.log(bright)
-        - E_UNEVEN * uneven * (1 - E_UB * bright)
-        + E_BORDER * t[:, BORDER]
-    )
-    score -= E_MISFIT * xp.minimum(t[:, MISFIT], 0.5) + E_STRETCH * xp.minimum(t[:, STRETCH], 2) * (
-        1 - E_UB * bright
-    )
-    score += E_FREE * (t[:, FREE] + t[:, BORDER] - 1)
-    return (
-        (score > -E_BAR)
-        & (snr * xp.sqrt(size) > MIN_SNR)
-        & (size > MIN_AREA)
-        & (contrast > FAINT * typical[found.fields])
-    )
+    sharp = xp.clip(t[:, SLOPE] / xp.maximum(t[:, CONTRAST], 1e-30), 0, 0.5)
+    bright = xp.clip(relative, DIM, BRIGHT)
+    doubt = E_UNEVEN * uneven + E_STRETCH * xp.minimum(t[:, STRETCH], 2)
+    doubt += E_MISFIT * xp.minimum(t[:, MISFIT], 0.5) + E_FREE * (1 - t[:, FREE] - t[:, BORDER])
+    doubt += E_SHARP * (0.28 - sharp)
+    score = xp.log(size) + E_BRIGHT * xp.log(bright) + E_BORDER * t[:, BORDER]
+    score -= doubt * (1 - E_UB * bright)
+    clear = (clarity * xp.sqrt(size) > MIN_SNR) & (size > MIN_AREA) & (relative > FAINT)
+    return (score > -E_BAR) & clear

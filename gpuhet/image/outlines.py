@@ -21,7 +21,7 @@ MAX_MEMBERS = 64  # basins in a clump
 MAX_TRAIL = 2048  # pixel sides around a clump
 MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
-FINAL_PASSES = 1
+FIRST_EDGE = 0.38
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,7 @@ def prepare(backend: Backend, batch: Array, diameter: float) -> WorkingImage:
 
 def find_outlines(backend: Backend, image: WorkingImage) -> Outlines:
     """Outline everything that might be a nucleus, with clumps cut apart."""
-    found = _trace(backend, image, *_find_seeds(backend, image))
-    found = _cut(backend, image, found)
-    for _ in range(int(FINAL_PASSES)):
-        _refine(backend, image, found, backend.xp.arange(len(found.fields)))
-    return found
+    return _cut(backend, image, _trace(backend, image, *_find_seeds(backend, image)))
 
 
 def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Array]:
@@ -166,12 +162,13 @@ def _allocate(backend: Backend, fields: Array) -> Outlines:
     )
 
 
-def _refine(backend: Backend, image: WorkingImage, found: Outlines, chosen: Array) -> None:
+def refine(backend: Backend, image: WorkingImage, found: Outlines, levels: Array) -> None:
+    """Move each outline to its share, in `levels`, of the way from outside to inside."""
     work = Scratch((MAX_VERTICES, outlines.WORK_COLUMNS), np.float64)
     backend.launch(
         outlines.refine_outlines,
-        len(chosen),
-        chosen,
+        len(levels),
+        levels,
         found.fields,
         image.fine,
         image.step,
@@ -188,16 +185,14 @@ def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
     work = Scratch((MAX_VERTICES + 1, clumps.WORK_COLUMNS), np.float64)
     trail = Scratch((MAX_VERTICES, 3), np.float32)
     done = []
-    for round in range(MAX_CUT_ROUNDS + 1):
+    for attempt in range(MAX_CUT_ROUNDS + 1):
         n = len(found.fields)
-        every = xp.arange(n)
-        _refine(backend, image, found, every)
+        refine(backend, image, found, xp.full(n, FIRST_EDGE, np.float32))
         cuts = xp.zeros((n, 2), np.int32)
-        if round < MAX_CUT_ROUNDS:
+        if attempt < MAX_CUT_ROUNDS:
             backend.launch(
                 clumps.choose_cuts,
                 n,
-                every,
                 found.fields,
                 found.polygons,
                 found.counts,

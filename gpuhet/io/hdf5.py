@@ -89,7 +89,7 @@ def _encode(value: Any, file: Any, name: str) -> Any:
         case pd.Categorical():
             return tagged("categorical", codes=value.codes, categories=value.categories)
         case pd.api.extensions.ExtensionArray():
-            dtype = getattr(value.dtype, "numpy_dtype", None)
+            dtype: Any = getattr(value.dtype, "numpy_dtype", None)
             if type(value) is pd.arrays.NumpyExtensionArray and dtype.kind in "biuf":
                 return _encode(value.to_numpy(), file, name)
             plain = value.to_numpy(object, na_value=None)

@@ -35,7 +35,7 @@ def find_images(source: str | os.PathLike[str], *, pattern: str | None = None) -
     """
     path = existing(source).absolute()
     root = path if path.is_dir() else path.parent
-    folders = dict(walk(root)) if path.is_dir() else {"": [path.name]}
+    folders: dict[str, list[str] | None] = dict(walk(root)) if path.is_dir() else {"": [path.name]}
     stores = [prefix for prefix, names in folders.items() if names is None]
     files = [prefix + name for prefix, names in folders.items() for name in names or ()]
     images, skipped = _sift(files)

@@ -41,7 +41,7 @@ def recall(
     if record is None or not latest:
         listing = list_fields(settings)
         return Recalled(listing, {}, _record(settings, listing))
-    earlier = Listing(**record.listing | {"root": Path(record.listing["root"]), "fields": ()})
+    earlier = replace(Listing(**record.listing), root=Path(record.listing["root"]))
     remembered = is_remembered(settings, record)
     try:
         listing = list_fields(settings)

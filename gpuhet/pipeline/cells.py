@@ -52,9 +52,7 @@ def read_cells(
         cells = cells[[match_column(name, cells.columns, where=str(folder)) for name in columns]]
     cells = _with_plain_text(cells)
     if subpopulations and results.model is not None:
-        modelled = [
-            c for marker in results.model.markers for c in results.model.fits[marker].columns
-        ]
+        modelled = [str(c) for fit in results.model.fits.values() for c in fit.columns]
         analysed = read(results, store, contents, modelled, raw=False, excluded=excluded)
         assigned = results.model.assign(analysed).add_suffix("_subpopulation")
         cells = pd.DataFrame(dict(cells.items()) | dict(assigned.items()), copy=False)

@@ -109,7 +109,7 @@ class ImageCells:
             there = [i for i, name in enumerate(origins) if name in stored]
             measured = measured[[stored[origins[i]] for i in there]]
             textured = [marker for marker in stained if sources[marker][0]]
-            (texture,) = read_shard(path, "texture") if textured else (None,)
+            texture: Any = read_shard(path, "texture")[0] if textured else None
             for row, _, span in members:
                 kept = np.flatnonzero(every_cell | ~per_cell[1][span]) + span.start
                 into = slice(ends[row] - counts[row], ends[row])

@@ -36,7 +36,7 @@ def plate_gains(cells: ImageCells) -> PlateGains | None:
 
 def fit_texture(cells: ImageCells, markers: Sequence[str], device: str) -> dict[str, Pca]:
     """Each marker's principal components, from an even sample of its normalised cells."""
-    shards = [
+    shards: list[tuple[Any, ...]] = [
         (path, members, *read_shard(path, "markers", "on_edge"))
         for path, members in cells.by_shard(cells.analysed)
     ]
@@ -50,7 +50,8 @@ def fit_texture(cells: ImageCells, markers: Sequence[str], device: str) -> dict[
         if not counts.any():
             continue
         stride, before = -(-counts.sum() // PCA_CELLS), np.cumsum(counts) - counts
-        gains, sample = cells.gain(marker), {}
+        gains = cells.gain(marker)
+        sample: dict[int, Any] = {}
         for path, members, stained, on_edge in shards:
             picks = {
                 row: np.flatnonzero(cells.edge_cells | ~on_edge[span])[

@@ -157,10 +157,11 @@ def _join(parts: Sequence[Shard]) -> Shard:
         crop.append(np.where(part.crop < 0, -1, part.crop + n_crops))
         n_cells, n_crops = n_cells + len(part.label), n_crops + len(part.crops)
     stacked = ("texture", "label", "on_edge", "histograms", "crops", "crop_scales", "thumbnails")
+    joined: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in stacked}
     return replace(
         parts[0],
         fields=tuple(fields),
         values=np.concatenate([part.values for part in parts], axis=1),
         crop=np.concatenate(crop),
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in stacked},
+        **joined,
     )

@@ -24,7 +24,7 @@ def for_display(planes: npt.NDArray[Any]) -> Bytes:
     sample = np.sort(planes[..., ::2, ::2].reshape(*planes.shape[:-2], 1, -1), axis=-1)
     low, high = sample[..., :1], sample[..., [int(0.998 * sample.shape[-1])]]
     scale = 255 / np.where(high > low, high - low, np.inf)
-    return np.clip((planes - low) * scale, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip((planes - low) * scale, 0, 255), np.uint8)
 
 
 def thumbnails(backend: Backend, images: Sequence[Array]) -> Bytes:

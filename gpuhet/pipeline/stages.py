@@ -58,8 +58,7 @@ def probe_diameter(probe: Probe) -> float | InputError | None:
         return max(float(2 * np.sqrt(np.median(areas) / np.pi)), 3.0) if len(areas) else None
     backend = get_backend(probe.device)
     with turn_on(backend):
-        (diameter,) = estimate_diameter(backend, backend.to_device(image[None]).astype(np.float32))
-    return None if np.isnan(diameter) else float(diameter)
+        return estimate_diameter(backend, backend.to_device(image[None]).astype(np.float32))
 
 
 def probe_lighting(probe: Probe) -> Any:

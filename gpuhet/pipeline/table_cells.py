@@ -81,4 +81,5 @@ def normalise(cells: pd.DataFrame, gains: PlateGains | None) -> None:
 
 
 def _plain(column: pd.Series) -> np.dtype[np.generic]:
-    return np.dtype(getattr(column.dtype, "numpy_dtype", column.dtype))
+    plain: np.dtype[np.generic] = getattr(column.dtype, "numpy_dtype", column.dtype)
+    return plain

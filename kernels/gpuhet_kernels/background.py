@@ -122,16 +122,31 @@ def widen_rows(item: int, rows: Array, columns: Array, weights: Array, out: Arra
         wide[x] = left + weights[x] * (right - left)
 
 
+@helper
+def _level(upper: Array, lower: Array, weight: np.float32, x: int) -> np.float32:
+    return upper[x] + weight * (lower[x] - upper[x])
+
+
 @team_kernel
 def subtract_rows(
-    item: int, image: Array, wide: Array, rows: Array, weights: Array, limits: Array, out: Array
+    item: int, image: Array, wide: Array, rows: Array, weights: Array, out: Array
 ) -> None:
-    """Interpolate the background along y and subtract it. `limits` is (offset, lowest, highest)."""
+    """Interpolate the background along y, and subtract it from float pixels."""
     field, y = item // image.shape[1], item % image.shape[1]
-    upper = wide[field, rows[y]]
-    lower = wide[field, min(int(rows[y]) + 1, wide.shape[1] - 1)]
+    upper, lower = wide[field, rows[y]], wide[field, min(int(rows[y]) + 1, wide.shape[1] - 1)]
     pixels, flat, weight = image[field, y], out[field, y], weights[y]
-    offset, lowest, highest = limits[0], limits[1], limits[2]
     for x in range(lane(), image.shape[2], lanes()):
-        value = np.float32(pixels[x]) - (upper[x] + weight * (lower[x] - upper[x])) + offset
-        flat[x] = lesser(greater(value, lowest), highest)
+        flat[x] = pixels[x] - _level(upper, lower, weight, x)
+
+
+@team_kernel
+def subtract_whole_rows(
+    item: int, image: Array, wide: Array, rows: Array, weights: Array, highest: int, out: Array
+) -> None:
+    """Likewise from unsigned pixels, which are rounded and kept within their range."""
+    field, y = item // image.shape[1], item % image.shape[1]
+    upper, lower = wide[field, rows[y]], wide[field, min(int(rows[y]) + 1, wide.shape[1] - 1)]
+    pixels, flat, weight = image[field, y], out[field, y], weights[y]
+    for x in range(lane(), image.shape[2], lanes()):
+        value = np.float32(pixels[x]) - _level(upper, lower, weight, x) + np.float32(0.5)
+        flat[x] = np.uint32(np.int32(lesser(greater(value, np.float32(0)), np.float32(highest))))

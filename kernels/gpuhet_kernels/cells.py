@@ -101,16 +101,18 @@ def seed_rows(
 
 
 @helper
-def _through(ways: Array, heights: Array, x: int, height: np.int32, step: int) -> np.int32:
-    return np.int32(ways[x] + np.abs(np.int32(heights[x] - height)) + step)
+def _through(
+    ways: Array, heights: Array, row: int, x: int, height: np.int32, step: int
+) -> np.int32:
+    return np.int32(tail(ways, row)[x] + np.abs(np.int32(tail(heights, row)[x] - height)) + step)
 
 
 @helper
-def _from_row(ways: Array, heights: Array, x: int, height: np.int32, dy: int) -> np.int32:
+def _from_row(ways: Array, heights: Array, row: int, x: int, height: np.int32, dy: int) -> np.int32:
     """The cheapest way through the blocks x to x + 2 of the row above or below."""
-    left = _through(ways, heights, x, height, DIAGONAL_STEP * COST + dy * ROW - 1)
-    middle = _through(ways, heights, x + 1, height, STEP * COST + dy * ROW)
-    right = _through(ways, heights, x + 2, height, DIAGONAL_STEP * COST + dy * ROW + 1)
+    left = _through(ways, heights, row, x, height, DIAGONAL_STEP * COST + dy * ROW - 1)
+    middle = _through(ways, heights, row, x + 1, height, STEP * COST + dy * ROW)
+    right = _through(ways, heights, row, x + 2, height, DIAGONAL_STEP * COST + dy * ROW + 1)
     return min(min(left, middle), right)
 
 
@@ -119,17 +121,14 @@ def relax_chunks(item: int, heights: Array, stride: int, ways: Array, out: Array
     """Let a chunk of the flattened, bordered batch take cheaper ways through its neighbours."""
     top = item * CHUNK
     middle, bottom = top + stride, top + 2 * stride
-    upper_ways, upper_heights = tail(ways, top), tail(heights, top)
-    own_ways, own_heights = tail(ways, middle), tail(heights, middle)
-    lower_ways, lower_heights = tail(ways, bottom), tail(heights, bottom)
-    relaxed = tail(out, middle + 1)
-    for x in range(lane(), min(int(CHUNK), int(ways.shape[0]) - bottom - 2), lanes()):
-        height = own_heights[x + 1]
-        left = _through(own_ways, own_heights, x, height, STEP * COST - 1)
-        right = _through(own_ways, own_heights, x + 2, height, STEP * COST + 1)
-        upper = _from_row(upper_ways, upper_heights, x, height, -1)
-        lower = _from_row(lower_ways, lower_heights, x, height, 1)
-        relaxed[x] = min(min(min(left, right), min(upper, lower)), own_ways[x + 1])
+    for x in range(lane(), min(int(CHUNK), ways.shape[0] - bottom - 2), lanes()):
+        height = tail(heights, middle + 1)[x]
+        left = _through(ways, heights, middle, x, height, STEP * COST - 1)
+        right = _through(ways, heights, middle, x + 2, height, STEP * COST + 1)
+        upper = _from_row(ways, heights, top, x, height, -1)
+        lower = _from_row(ways, heights, bottom, x, height, 1)
+        cheapest = min(min(left, right), min(upper, lower))
+        tail(out, middle + 1)[x] = min(cheapest, tail(ways, middle + 1)[x])
 
 
 @team_kernel
@@ -137,13 +136,12 @@ def claim_rows(item: int, ways: Array, seeds: Array, reach: int, owners: Array) 
     """Give each block of a row the label of its seed, if that is within `reach` blocks."""
     field, y = item // seeds.shape[1], item % seeds.shape[1]
     found, out = tail(ways[field, y + 1], 1), owners[field, y]
-    own, width = tail(seeds[field, y], 0), int(seeds.shape[2])
-    for x in range(lane(), width, lanes()):
+    labels = seeds[field]
+    for x in range(lane(), seeds.shape[2], lanes()):
         way = int(found[x])
         dy, dx = (way >> 6 & 63) - MAX_ROUNDS, (way & 63) - MAX_ROUNDS
-        reached = (way < NO_WAY) & (dy * dy + dx * dx <= reach * reach)
-        label = tail(own, x + (dy * width + dx if reached else np.int64(0)))[0]
-        out[x] = label if reached else np.int32(0)
+        reached = int((way < NO_WAY) & (dy * dy + dx * dx <= reach * reach))
+        out[x] = labels[np.uint32(y + reached * dy), np.uint32(x + reached * dx)] * reached
 
 
 @helper

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet_kernels.dialect import Array, helper, kernel
-from gpuhet_kernels.outlines import AREA, CONTRAST
+from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST
 from gpuhet_kernels.polygons import (
     CONTACT,
     X,
@@ -120,8 +120,7 @@ def _stays_inside(polygon: Array, n: int, i: int, j: int) -> bool:
 
 @kernel
 def choose_cuts(
-    item: int,
-    chosen: Array,
+    index: int,
     fields: Array,
     polygons: Array,
     counts: Array,
@@ -133,16 +132,15 @@ def choose_cuts(
     cuts: Array,
 ) -> None:
     """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do."""
-    index = chosen[item]
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
-    cuts[item, 0], cuts[item, 1] = 0, 0
+    cuts[index, 0], cuts[index, 1] = 0, 0
     contrast = float(traits[index, CONTRAST])
     if traits[index, AREA] > 2 * MIN_PIECE * typical and contrast > 0:
         _describe(polygon, n, work)
         whole = work[n]
         misfit, stretch = fit_ellipse(whole[0], whole[1], whole[2], whole[3], whole[4], whole[5])
         best = CUT_COST - W_ELLIPSE * misfit - W_STRETCH * stretch
-        best -= W_SIZE * np.log(whole[0] / typical) + W_BORDER * traits[index, 6]
+        best -= W_SIZE * np.log(whole[0] / typical) + W_BORDER * traits[index, BORDER]
         for start in range(n):
             notch = work[start, NOTCH]
             deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])
@@ -157,7 +155,7 @@ def choose_cuts(
                         )
                         if score > best and _stays_inside(polygon, n, i, j):
                             best = score
-                            cuts[item, 0], cuts[item, 1] = i, j
+                            cuts[index, 0], cuts[index, 1] = i, j
 
 
 @kernel

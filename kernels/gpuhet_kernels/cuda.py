@@ -82,18 +82,36 @@ def _translate(value: Any) -> Any:
     return _device_function(value) if inspect.isfunction(value) else value
 
 
+class _ForCpp(ast.NodeTransformer):
+    """Steps around two things that cupyx.jit passes on to C++ as they are."""
+
+    def __init__(self, local: set[str]) -> None:
+        self.local = local
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        # A Python name, such as `new`, may be a keyword there.
+        return ast.Name(f"{node.id}_", node.ctx) if node.id in self.local else node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(f"{node.arg}_")
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        # A size is a ptrdiff_t, for which `min` is ambiguous. A sum with an integer is an int64.
+        self.generic_visit(node)
+        is_size = isinstance(node.value, ast.Attribute) and node.value.attr == "shape"
+        return ast.BinOp(node, ast.Add(), ast.Constant(0)) if is_size else node
+
+
 @cache
 def _device_function(function: Callable[..., Any]) -> Any:
     (tree,) = ast.parse(inspect.getsource(function)).body
     assert isinstance(tree, ast.FunctionDef)
     tree.decorator_list, tree.returns = [], None
-    for argument in tree.args.args:
-        argument.annotation = None
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    used -= set(function.__code__.co_varnames)
+    local = set(function.__code__.co_varnames)
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - local
     scope = function.__globals__
     names = {name: _translate(scope[name]) for name in used & scope.keys()}
-    return _define(tree.name, ast.unparse(tree), names, device=True)
+    return _define(tree.name, ast.unparse(_ForCpp(local).visit(tree)), names, device=True)
 
 
 @cache

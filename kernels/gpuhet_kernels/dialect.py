@@ -133,7 +133,7 @@ def _tail(_context: Any, row: Any, start: Any) -> Any:
     return row(row, types.intp), build
 
 
-# `tail(row, start)[x]` is `row[start + x]`. It is for indexing only: it has no length of its own.
+# `tail(row, start)[x]` is `row[start + x]`. It is for indexing only, not to pass to a helper.
 tail = intrinsic(_tail)
 
 

@@ -22,10 +22,8 @@ AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, WEAK = range(8)  # columns
 TRAITS = 8
 
 STRIDE = 0.75  # steps between samples
-EDGE_LEVEL = 0.36
 LOCAL_INNER = 0.5
 LOCAL_OUTER = 0.55
-OUTER_SHARE = 1.0
 EDGE_OFFSET = 0.0
 PIXEL_OFFSET = 0.0
 MAX_SHIFT = 2.0
@@ -58,8 +56,8 @@ def _around(work: Array, i: int, n: int, column: int) -> float:
 
 @team_kernel
 def refine_outlines(
-    item: int,
-    chosen: Array,
+    index: int,
+    levels: Array,
     fields: Array,
     fine: Array,
     step: float,
@@ -70,7 +68,6 @@ def refine_outlines(
     traits: Array,
 ) -> None:
     """Slide each free vertex along its normal to a level between the inside and the outside."""
-    index = chosen[item]
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
     stride = STRIDE * step
     inner, outer, free, border = 0.0, 0.0, 0.0, 0.0
@@ -97,7 +94,7 @@ def refine_outlines(
         row = work[i]
         high = inner + LOCAL_INNER * (_around(work, i, n, INNER) - inner)
         low = outer + LOCAL_OUTER * (_around(work, i, n, OUTER) - outer)
-        shift = _crossing(row, low + EDGE_LEVEL * (high - low))
+        shift = _crossing(row, low + levels[index] * (high - low))
         shift = (
             min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride
             + EDGE_OFFSET * step

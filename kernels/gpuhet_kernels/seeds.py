@@ -3,6 +3,8 @@
 Lengths are in steps: a step is a fixed fraction of the nuclear diameter, about a working pixel.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gpuhet_kernels.dialect import Array, helper, kernel, lane, lanes, sync, tail, team_kernel
@@ -77,7 +79,7 @@ def sharpen_rows(item: int, smooth: Array, gain: float, relief: Array) -> None:
 
 
 @helper
-def _steeper(rise: float, way: int, best: float, best_way: int) -> tuple[float, int]:
+def _steeper(rise: float, way: int, best: Any, best_way: Any) -> tuple[Any, Any]:
     return max(rise, best), (np.int32(way) if rise > best else best_way)
 
 

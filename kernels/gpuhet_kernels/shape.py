@@ -92,18 +92,17 @@ def _outside_hull(mask: Array, rows: int, stride: int, side: int, ys: Array, xs:
                 n -= 1
             ys[n], xs[n] = y, x
             n += 1
-    count = xs[n - 1]
-    for k in range(n - 1):
-        # The sides' midpoints move an edge out by half a pixel, along x or y. Each edge covers
-        # the rows between its ends, and may move the end that it leads outwards from.
-        rise = ys[k + 1] - ys[k]
-        slope = (xs[k + 1] - xs[k]) / rise
-        margin = 0.5 * max(1.0, np.abs(slope)) + ROUNDING
-        count += xs[k]
+    count, before = 0, 0.0
+    for k in range(n):
+        # The sides' midpoints move the hull out by half a pixel, along x or along y.
+        rise = ys[k + 1] - ys[k] if k < n - 1 else 1
+        slope = (xs[k + 1] - xs[k]) / rise if k < n - 1 else 0.0
+        count += int(np.ceil(xs[k] - 0.5 * max(1.0, max(before, -slope)) - ROUNDING))
+        margin, before = 0.5 * max(1.0, np.abs(slope)) + ROUNDING, slope
         for step in range(1, rise):
             keep_rolled()
             count += int(np.ceil(xs[k] + slope * step - margin))
-    return count  # type: ignore[no-any-return]
+    return count
 
 
 @helper
@@ -157,9 +156,17 @@ def _curvature_spectrum(turns: Array, n: int, length: float, real: Array, imagin
 
 @helper
 def _bending(
-    mask: Array, stride: int, runs: int, weights: Array, turns: Array, spectrum: Array, out: Array
+    mask: Array,
+    stride: int,
+    runs: int,
+    weights: Array,
+    turns: Array,
+    spectrum: Array,
+    row: Array,
+    column: int,
 ) -> None:
     """Write the energies of the pieces' outer outlines, averaged by length, for each scale."""
+    out = tail(row, column)
     for scale in range(weights.shape[0]):
         keep_rolled()
         out[scale] = 0
@@ -229,4 +236,4 @@ def measure_shape(
         out[4] = np.sqrt(min(2 * split / (middle + split), 1.0)) if split > 0 else 0.0
         out[5] = 0.5 * np.arctan2(fit[COVARIANCE], half_gap)
         out[6] = fit[AREA] / convex_area
-        _bending(mask, stride, runs, weights, turns, spectrum, tail(table[item], column + 7))
+        _bending(mask, stride, runs, weights, turns, spectrum, table[item], column + 7)

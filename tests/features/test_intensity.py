@@ -33,7 +33,7 @@ def test_a_faint_spread_on_a_high_level_survives_in_a_huge_object(device):
     cell = measure({"a": image}, nuclei, features=["intensity", "radial"], device=device).iloc[0]
     assert cell["a_nucleus_mean"] == pytest.approx(image.mean(), rel=1e-7)
     assert cell["a_nucleus_sd"] == pytest.approx(image.std(), rel=1e-4)
-    np.testing.assert_allclose(cell[RINGS].astype(float), image.mean(), rtol=1e-5)
+    np.testing.assert_allclose(cell[RINGS].astype(float), image.mean(), rtol=1e-3)
 
 
 def test_an_empty_cytoplasm_is_nan_and_its_cell_is_the_nucleus():

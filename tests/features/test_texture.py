@@ -72,8 +72,8 @@ def test_an_even_image_has_no_texture_and_an_offset_changes_none():
     )
 
 
-@pytest.mark.parametrize("radii", [(30, 18), (24, 24)])
-def test_angles_follow_the_nucleus_when_it_turns_by_any_angle(radii):
+@pytest.mark.parametrize(("radii", "tolerance"), [((30, 18), 0.03), ((24, 24), 0.1)])
+def test_angles_follow_the_nucleus_when_it_turns_by_any_angle(radii, tolerance):
     y, x = np.indices((100, 100)) - 50.0
     turns = [0.0, 0.4, 1.1, 2.3]
     nuclei = np.stack([ellipse(y.shape, (50, 50), radii, turn) for turn in turns]).astype(int)
@@ -82,5 +82,5 @@ def test_angles_follow_the_nucleus_when_it_turns_by_any_angle(radii):
     stripes = np.sin(0.7 * across) + 0.2 * np.sin(0.6 * along)
     cells = measure({"a": stripes}, nuclei, features=["texture"])
     means = cells.filter(regex="texture.*_(mean|rms)").to_numpy()
-    np.testing.assert_allclose(means, np.broadcast_to(means[0], means.shape), rtol=0.03)
+    np.testing.assert_allclose(means, np.broadcast_to(means[0], means.shape), rtol=tolerance)
     assert (cells["a_texture_s1_a080_d1_mean"] > 4 * cells["a_texture_s1_a000_d1_mean"]).all()

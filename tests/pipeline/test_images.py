@@ -72,10 +72,10 @@ def test_normalisation_scales_each_column_by_its_power_of_the_gain(finished):
     assert gain.max() / gain.min() > 1.2
     np.testing.assert_allclose(cells["A_cell_mean"], raw["A_cell_mean"] * gain, rtol=1e-6)
     assert cells["nucleus_area"].equals(raw["nucleus_area"])
-    statistics = raw.filter(like="A_texture_").to_numpy() * gain[:, None]
+    statistics = raw.filter(regex="^A_texture_").to_numpy() * gain[:, None]
     pca = results.texture["A"]
     expected = (statistics - pca.mean) / pca.scale @ pca.components.T
-    np.testing.assert_allclose(cells.filter(like="A_texture_"), expected, atol=1e-3)
+    np.testing.assert_allclose(cells.filter(regex="^A_texture_"), expected, atol=1e-3)
 
 
 def test_a_run_measures_as_the_public_functions_do(experiment):
@@ -205,4 +205,4 @@ def test_exported_cells_read_back(finished, tmp_path, name):
     cells, exported = gpuhet.read_cells(finished.out), gpuhet.read_cells(tmp_path / name)
     assert exported["population"].tolist() == cells["population"].tolist()
     np.testing.assert_allclose(exported["A_cell_mean"], cells["A_cell_mean"], rtol=1e-6)
-    assert len(exported.filter(like="A_subpopulation").columns) == 1
+    assert set(exported["A_subpopulation"].dropna()) == {0, 1, 2}

@@ -84,7 +84,7 @@ def _head(path: Path, lines: int) -> bytes:
             found = max(head.count(b"\n"), head.count(b"\r"))
             if found > lines or (found > 2 and len(head) > _MAX_HEAD_BYTES):
                 end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-                return head[: end + end % 2]  # an even length, so that no character is cut
+                return bytes(head[: end + end % 2])  # an even length, so that no character is cut
             if len(head) > _MAX_HEAD_BYTES:
                 raise InputError(f"its lines are longer than {_MAX_HEAD_BYTES >> 22} MB.")
     return head
