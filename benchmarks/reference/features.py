@@ -70,7 +70,7 @@ class Pixels:
 
 
 def radial_table(images, pixels):
-    """Means in overlapping rings of each nucleus's fitted ellipse."""
+    """Relative means in overlapping rings of each nucleus's fitted ellipse."""
     yy, xx, xy = map(pixels.spread, (pixels.yy + 1 / 12, pixels.xx + 1 / 12, pixels.xy))
     dy, dx = pixels.dy, pixels.dx
     radius = np.sqrt((xx * dy**2 - 2 * xy * dx * dy + yy * dx**2) / (xx * yy - xy**2)) / 2
@@ -82,6 +82,10 @@ def radial_table(images, pixels):
         for marker, image in images.items():
             signal = pixels.mean(share * image[pixels.y, pixels.x])
             columns[f"{marker}_radial_{ring + 1}"] = signal / weight
+    for marker in images:
+        names = [f"{marker}_radial_{ring + 1}" for ring in range(RINGS)]
+        level = np.maximum(np.abs([columns[name] for name in names]).mean(0), 1e-30)
+        columns |= {name: columns[name] / level for name in names}
     return pd.DataFrame(columns, index=pixels.labels)
 
 

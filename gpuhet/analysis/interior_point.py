@@ -63,6 +63,15 @@ def _normalise(matrix: jax.Array) -> jax.Array:
     return matrix * (1 / _row_sums(matrix))
 
 
+def _once(values: jax.Array) -> jax.Array:
+    """Stop XLA from working `values` out afresh for each use, with different rounding.
+
+    Rank-deficient profiles magnify that until rows no longer sum to one. The CPU's compiler drops
+    optimisation barriers before it fuses, but it repeats nothing as costly as a root.
+    """
+    return jnp.square(jax.lax.optimization_barrier(jnp.sqrt(values)))
+
+
 def _newton_direction(hessian: jax.Array, force: jax.Array) -> jax.Array:
     """Solve with one (k1, k1) block per column of T, keeping its row sums by a Schur complement."""
     inverses = invert(hessian)[0]
@@ -106,10 +115,10 @@ def minimise(source: jax.Array, target: jax.Array) -> Solution:
         reach = jnp.where(bold, BOLD_REACH, SAFE_REACH)
         steepest = largest(largest(-growth))
         length = jnp.where(bold, 1, reach / jnp.maximum(reach, steepest))
-        moved = _normalise(matrix * (1 + jnp.maximum(length * growth, -reach)))
+        moved = _once(matrix * (1 + jnp.maximum(length * growth, -reach)))
         duals = jnp.maximum(barrier - duals * growth, (1 - reach) * duals)
         # A certified problem stays put, so its answer does not depend on its batch-mates.
-        matrix = jnp.where(gap > _STOP, moved, matrix)
+        matrix = jnp.where(gap > _STOP, _normalise(moved), matrix)
         return _State(matrix, duals, *evaluate(matrix), steps + 1)
 
     typical = jnp.where(occupied, 0.9 * _normalise(totals) + 0.1 / k2, _NOTHING)

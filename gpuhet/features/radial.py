@@ -1,21 +1,23 @@
 """How a marker's signal changes from the centre of the nucleus to its edge."""
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import SIGNAL, Column
+from gpuhet.features.columns import Column
 from gpuhet.features.located import Cells
 from gpuhet_kernels.intensity import RINGS, measure_rings
 
 
 def columns(marker: str) -> list[Column]:
-    """Rings of equal width in the nucleus's fitted ellipse, and one figure for them all."""
+    """Rings of equal width in the nucleus's fitted ellipse, and one figure for them all.
+
+    Their levels are relative: plain means would give brightness five more votes in a clustering.
+    """
     rings = [
         Column(
             f"{marker}_radial_{ring}",
-            f"Mean of {marker} in ring {ring} of {RINGS}, from the nucleus's centre to its edge",
-            SIGNAL,
+            f"Mean of {marker} in ring {ring} of {RINGS} (1 is the centre), over that of all rings",
+            "ratio",
             "radial",
             marker,
-            gain_power=1,
         )
         for ring in range(1, RINGS + 1)
     ]

@@ -6,26 +6,28 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.image.outlines import Outlines, WorkingImage
 from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST, FREE, MISFIT, SLOPE, STRETCH, WEAK
 
-MIN_AREA = 0.03
-DIM = 0.1
+MIN_AREA = 0.059
+DIM = 0.046
 FAINT = 0.05
 BRIGHT = 1.0
 MAX_UNEVEN = 1.0
-E_BRIGHT = 0.75
-E_UNEVEN = 3.0
-E_UB = 0.5
-E_BORDER = 1.0
-E_MISFIT = 1.5
-E_STRETCH = 0.3
-E_FREE = 0.8
-E_BAR = 2.6
+E_BRIGHT = 0.38
+E_UNEVEN = 5.56
+E_UB = 0.39
+E_BORDER = 1.79
+E_MISFIT = 1.79
+E_STRETCH = 0.17
+E_FREE = 0.44
+E_BAR = 2.68
 MIN_SNR = 4.0
-E_SHARP = 0.0
-EDGE = 0.38
-L_BRIGHT = 0.0
-L_SIZE = 0.0
-L_SHARP = 0.0
-L_CLEAR = 0.0
+E_CLEAR = 0.3
+CLEAR = 20.0
+MIN_PIXELS = 6.0
+E_SHARP = 3.02
+EDGE = 0.35
+L_BRIGHT = -0.065
+L_SIZE = -0.046
+L_SHARP = 1.1
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
@@ -52,10 +54,10 @@ def _standing(backend: Backend, image: WorkingImage, found: Outlines) -> tuple[A
 def edge_levels(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
     """Where each outline belongs, as a share of the way from the outside to the inside."""
     xp = backend.xp
-    size, bright, clarity = _standing(backend, image, found)
+    size, bright, _ = _standing(backend, image, found)
     sharp = xp.clip(found.traits[:, SLOPE] / xp.maximum(found.traits[:, CONTRAST], 1e-30), 0, 0.5)
     levels = EDGE + L_BRIGHT * xp.log(xp.clip(bright, 0.3, 3)) + L_SIZE * (1 - size)
-    levels += L_SHARP * (sharp - 0.28) + L_CLEAR * xp.log(xp.clip(clarity, 10, 300) / 100)
+    levels += L_SHARP * (sharp - 0.28)
     return xp.clip(levels, 0.2, 0.65).astype(np.float32)
 
 
@@ -71,5 +73,6 @@ def select_nuclei(backend: Backend, image: WorkingImage, found: Outlines) -> Arr
     doubt += E_SHARP * (0.28 - sharp)
     score = xp.log(size) + E_BRIGHT * xp.log(bright) + E_BORDER * t[:, BORDER]
     score -= doubt * (1 - E_UB * bright)
+    score += E_CLEAR * xp.log(xp.clip(clarity / CLEAR, 1e-3, 1))
     clear = (clarity * xp.sqrt(size) > MIN_SNR) & (size > MIN_AREA) & (relative > FAINT)
-    return (score > -E_BAR) & clear
+    return (score > -E_BAR) & clear & (t[:, AREA] > MIN_PIXELS * image.pixel**2)

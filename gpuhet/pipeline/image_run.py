@@ -83,7 +83,9 @@ def _dictionary(settings: Settings, design: Design) -> pd.DataFrame:
     features = feature_dictionary(
         design.markers, features=settings.features, pixel_size=settings.pixel_size
     )
-    return features.drop(index="field")
+    # Outside the nucleus, the nuclear stain shows only the neighbours and the haze.
+    outside = features.index.str.startswith(f"{design.nuclei}_cytoplasm_")
+    return features.assign(clustered=features["clustered"] & ~outside).drop(index="field")
 
 
 def _check_names(settings: Settings, recalled: Recalled, design: Design) -> None:

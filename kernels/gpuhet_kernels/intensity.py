@@ -167,7 +167,7 @@ def measure_rings(
     table: Array,
     column: int,
 ) -> None:
-    """Write the mean of each ring of the fitted ellipse, and how far out the signal is."""
+    """Write the relative level of each ring of the fitted ellipse, and how far out the signal is."""
     region, fit, out = regions[item], moments[item], table[item]
     # With the covariance factored, radius^2 = u^2 + v^2, in rings; the ellipse is at two sigmas.
     var_y = fit[VAR_Y] + PIXEL_VARIANCE
@@ -203,8 +203,10 @@ def measure_rings(
     r2 = _ring_mean(total(s2), total(w2), mean)
     r3 = _ring_mean(total(s3), total(w3), mean)
     r4 = _ring_mean(total(s4), total(w4), mean)
-    out[column], out[column + 1], out[column + 2] = r0, r1, r2
-    out[column + 3], out[column + 4] = r3, r4
     level = np.float64(np.abs(r0) + np.abs(r1) + np.abs(r2) + np.abs(r3) + np.abs(r4))
     moment = np.abs(r1) + 2.0 * np.abs(r2) + 3.0 * np.abs(r3) + 4.0 * np.abs(r4)
+    scale, even = RINGS / level if level > 0 else 0.0, float(level == 0)
+    out[column], out[column + 1] = r0 * scale + even, r1 * scale + even
+    out[column + 2], out[column + 3] = r2 * scale + even, r3 * scale + even
+    out[column + 4] = r4 * scale + even
     out[column + RINGS] = (moment / level + 0.5) / RINGS if level > 0 else 0.5

@@ -21,14 +21,12 @@ WORK_COLUMNS = SAMPLES + 5
 AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, WEAK = range(8)  # columns of `traits`
 TRAITS = 8
 
-STRIDE = 0.75  # steps between samples
-LOCAL_INNER = 0.5
-LOCAL_OUTER = 0.55
-EDGE_OFFSET = 0.0
-PIXEL_OFFSET = 0.0
+STRIDE = 0.73  # steps between samples
+LOCAL_INNER = 0.1
+LOCAL_OUTER = 0.69
+PIXEL_OFFSET = -0.3
 MAX_SHIFT = 2.0
-SMOOTHING = 0.3
-SHARPEN = 0.0
+SMOOTHING = 0.77
 
 
 @helper
@@ -95,11 +93,7 @@ def refine_outlines(
         high = inner + LOCAL_INNER * (_around(work, i, n, INNER) - inner)
         low = outer + LOCAL_OUTER * (_around(work, i, n, OUTER) - outer)
         shift = _crossing(row, low + levels[index] * (high - low))
-        shift = (
-            min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride
-            + EDGE_OFFSET * step
-            + PIXEL_OFFSET * pixel
-        )
+        shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + PIXEL_OFFSET * pixel
         row[SHIFT] = shift * (1 - polygon[i, CONTACT])
         fall = max(row[DEPTH - 2] - row[DEPTH], row[DEPTH - 1] - row[DEPTH + 1]) / 2
         slope += (1.001 - polygon[i, CONTACT]) * fall
@@ -107,19 +101,11 @@ def refine_outlines(
     sync()
     for i in range(lane(), n, lanes()):
         row = work[i]
-        shift = row[SHIFT] + SHARPEN * (_around(work, i, n, SHIFT) - row[SHIFT]) * (
+        shift = row[SHIFT] + SMOOTHING * (_around(work, i, n, SHIFT) - row[SHIFT]) * (
             1 - polygon[i, CONTACT]
         )
-        row[Y], row[X] = (
-            polygon[i, Y] + shift * row[NORMAL_Y],
-            polygon[i, X] + shift * row[NORMAL_X],
-        )
-    sync()
-    for i in range(lane(), n, lanes()):
-        for axis in range(2):  # a fourth difference smooths without shrinking
-            near = work[wrap(i - 1, n), axis] + work[wrap(i + 1, n), axis]
-            far = work[wrap(i - 2, n), axis] + work[wrap(i + 2, n), axis]
-            polygon[i, axis] = work[i, axis] + SMOOTHING * (4 * near - far - 6 * work[i, axis]) / 6
+        polygon[i, Y] += shift * row[NORMAL_Y]
+        polygon[i, X] += shift * row[NORMAL_X]
     sync()
     area, y, x, yy, xx, xy = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(n):

@@ -15,18 +15,18 @@ LINKS = 10  # neighbours kept per basin
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-RAY_STRIDE = 2.0  # steps between them
+RAY_STRIDE = 2.59  # steps between them
 MIN_CONTRAST = 10.0  # smoothed noise levels
-MIN_CURVATURE = 0.0375  # of the contrast, per squared smoothing length
-SADDLE = 0.375  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.5
-CUT_LEVEL = 0.35  # of the contrast
-MIN_LINK = 0.75
-LINK_HIGH = 0.2
-LINK_MEAN = 0.5
-LINK_RISE = 0.03
-LINK_NECK = 0.0
-MAX_CLUMP = 5.0  # typical nuclei
+MIN_CURVATURE = 0.014  # of the contrast, per squared smoothing length
+SADDLE = 0.56  # largest upward curvature, as a share of the downward one
+GROUND_MIX = 0.35
+CUT_LEVEL = 0.398  # of the contrast
+MIN_LINK = 0.609
+LINK_HIGH = 0.02
+LINK_MEAN = 0.746
+LINK_RISE = 0.0104
+LINK_NECK = 0.112
+MAX_CLUMP = 11.2  # typical nuclei
 
 
 @team_kernel

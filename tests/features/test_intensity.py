@@ -33,7 +33,7 @@ def test_a_faint_spread_on_a_high_level_survives_in_a_huge_object(device):
     cell = measure({"a": image}, nuclei, features=["intensity", "radial"], device=device).iloc[0]
     assert cell["a_nucleus_mean"] == pytest.approx(image.mean(), rel=1e-7)
     assert cell["a_nucleus_sd"] == pytest.approx(image.std(), rel=1e-4)
-    np.testing.assert_allclose(cell[RINGS].astype(float), image.mean(), rtol=1e-3)
+    np.testing.assert_allclose(cell[RINGS].astype(float), 1, rtol=1e-3)
 
 
 def test_an_empty_cytoplasm_is_nan_and_its_cell_is_the_nucleus():
@@ -50,7 +50,7 @@ def test_rings_agree_with_numpy(backend):
     assert np.isfinite(found).all(axis=None)
     filled = [1, 2, 10, 11, 12, 13, 14]  # each of their rings has a pixel or more
     assert_close(found.loc[filled], radial_table(images, Pixels(nuclei)).loc[filled])
-    np.testing.assert_allclose(found.loc[3, RINGS], images["a"][nuclei == 3].item(), rtol=1e-6)
+    np.testing.assert_allclose(found.loc[3, RINGS], 1, rtol=1e-6)
 
 
 def test_rings_follow_an_oblique_ellipse_from_centre_to_edge():
@@ -59,6 +59,6 @@ def test_rings_follow_an_oblique_ellipse_from_centre_to_edge():
     radius = 1 - np.mean(masks, axis=0, dtype=np.float32)
     images = {"a": radius, "even": np.full_like(radius, 7), "core": 1 - radius}
     cell = measure(images, masks[-1].astype(int), features=["radial"]).iloc[0]
-    np.testing.assert_allclose(cell[RINGS].astype(float), [0.1, 0.3, 0.5, 0.7, 0.9], atol=0.06)
+    np.testing.assert_allclose(cell[RINGS].astype(float), [0.2, 0.6, 1, 1.4, 1.8], atol=0.12)
     assert cell["even_radial_spread"] == pytest.approx(0.5)
     assert cell["core_radial_spread"] < 0.4 < 0.6 < cell["a_radial_spread"]

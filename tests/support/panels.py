@@ -9,6 +9,7 @@ import pandas as pd
 import gpuhet
 from gpuhet.io.panels import PATTERN
 
+AWKWARD_NAMES = ("<script>alert(1)</script>", "$x_1^$", "a/b", "=1+1")
 TINY = gpuhet.PanelDesign(
     n_populations=6,
     markers={"A": "x", "B": "x", "C": "y"},
