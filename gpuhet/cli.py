@@ -135,6 +135,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     resuming = f" {RESUMING}" if command == "run" else ""
     if argv is None:  # a scheduler's request to stop ends the job as cleanly as Ctrl-C
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # A name that the terminal cannot show must not end a finished job in an error.
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return _execute(command, arguments)
     except InputError as error:

@@ -6,28 +6,30 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.image.outlines import Outlines, WorkingImage
 from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST, FREE, MISFIT, SLOPE, STRETCH, WEAK
 
-MIN_AREA = 0.059
-DIM = 0.046
+MIN_AREA = 0.034
+DIM = 0.045
 FAINT = 0.05
 BRIGHT = 1.0
 MAX_UNEVEN = 1.0
-E_BRIGHT = 0.38
-E_UNEVEN = 5.56
-E_UB = 0.39
-E_BORDER = 1.79
-E_MISFIT = 1.79
-E_STRETCH = 0.17
-E_FREE = 0.44
-E_BAR = 2.68
-MIN_SNR = 4.0
-E_CLEAR = 0.3
-CLEAR = 20.0
+E_BRIGHT = 0.43
+E_UNEVEN = 4.58
+E_UB = -0.014
+E_BORDER = 2.25
+E_MISFIT = 2.07
+E_STRETCH = 0.14
+E_FREE = 0.68
+E_BAR = 2.89
+MIN_SNR = 3.13
+E_CLEAR = 0.46
+CLEAR = 17.0
+E_HAZE = 40.0
+MAX_FIELD_SHARE = 0.25
 MIN_PIXELS = 6.0
-E_SHARP = 3.02
-EDGE = 0.35
-L_BRIGHT = -0.065
-L_SIZE = -0.046
-L_SHARP = 1.1
+E_SHARP = 7.98
+EDGE = 0.33
+L_BRIGHT = -0.058
+L_SIZE = -0.088
+L_SHARP = 1.08
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
@@ -74,5 +76,11 @@ def select_nuclei(backend: Backend, image: WorkingImage, found: Outlines) -> Arr
     score = xp.log(size) + E_BRIGHT * xp.log(bright) + E_BORDER * t[:, BORDER]
     score -= doubt * (1 - E_UB * bright)
     score += E_CLEAR * xp.log(xp.clip(clarity / CLEAR, 1e-3, 1))
-    clear = (clarity * xp.sqrt(size) > MIN_SNR) & (size > MIN_AREA) & (relative > FAINT)
+    score -= (
+        E_HAZE
+        * xp.log(xp.maximum(t[:, AREA] / image.typical_area, 1))
+        * xp.maximum(0.24 - sharp, 0)
+    )
+    lighting = (t[:, BORDER] > 0) & (t[:, AREA] > MAX_FIELD_SHARE * image.fine[0].size)
+    clear = ~lighting & (clarity * xp.sqrt(size) > MIN_SNR) & (size > MIN_AREA) & (relative > FAINT)
     return (score > -E_BAR) & clear & (t[:, AREA] > MIN_PIXELS * image.pixel**2)

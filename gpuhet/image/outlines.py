@@ -11,17 +11,17 @@ from gpuhet_kernels.dialect import Scratch
 
 STEPS = 14  # per nuclear diameter: the kernels' unit of length
 WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-SEED_SIGMA = 1.48  # steps
-FINE_SIGMA = 0.27  # steps
+SEED_SIGMA = 1.83  # steps
+FINE_SIGMA = 0.24  # steps
 NOISE_SPACING = 2.0
-SHARPENING = 0.7  # squared seed sigmas
-MIN_LAPLACIAN = 3.0  # its own noise levels
+SHARPENING = 0.46  # squared seed sigmas
+MIN_LAPLACIAN = 3.96  # its own noise levels
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
 MAX_TRAIL = 2048  # pixel sides around a clump
 MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
-FIRST_EDGE = 0.29
+FIRST_EDGE = 0.27
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def prepare(backend: Backend, batch: Array, diameter: float) -> WorkingImage:
     return WorkingImage(
         fine,
         backend.gaussian(small, SEED_SIGMA * step),
-        estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 1)),
+        estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 2)),
         step,
         1 / factor,
     )

@@ -124,7 +124,7 @@ def _list_entries(rows: Rows) -> list[Entry]:
             continue  # a remark
         if not well:
             raise InputError(
-                f"line {line}: {' '.join(given).strip()!r} is not a well. Write wells as A01, or "
+                f"line {line}: {' '.join(given).strip() or ', '.join(cells)!r} is not a well. Write wells as A01, or "
                 "give row and column, from A01 up to AF48."
             )
         place = {"plate": entry.pop(plate), "well": well} if plate else {"well": well}

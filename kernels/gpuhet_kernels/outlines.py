@@ -21,10 +21,10 @@ WORK_COLUMNS = SAMPLES + 5
 AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, WEAK = range(8)  # columns of `traits`
 TRAITS = 8
 
-STRIDE = 0.73  # steps between samples
-LOCAL_INNER = 0.1
-LOCAL_OUTER = 0.69
-PIXEL_OFFSET = -0.3
+STRIDE = 0.69  # steps between samples
+LOCAL_INNER = 0.11
+LOCAL_OUTER = 0.54
+PIXEL_OFFSET = -0.35
 MAX_SHIFT = 2.0
 SMOOTHING = 0.77
 

@@ -15,18 +15,18 @@ LINKS = 10  # neighbours kept per basin
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-RAY_STRIDE = 2.59  # steps between them
-MIN_CONTRAST = 10.0  # smoothed noise levels
-MIN_CURVATURE = 0.014  # of the contrast, per squared smoothing length
-SADDLE = 0.56  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.35
-CUT_LEVEL = 0.398  # of the contrast
-MIN_LINK = 0.609
-LINK_HIGH = 0.02
-LINK_MEAN = 0.746
+RAY_STRIDE = 3.92  # steps between them
+MIN_CONTRAST = 10.9  # smoothed noise levels
+MIN_CURVATURE = 0.013  # of the contrast, per squared smoothing length
+SADDLE = 0.48  # largest upward curvature, as a share of the downward one
+GROUND_MIX = 0.44
+CUT_LEVEL = 0.403  # of the contrast
+MIN_LINK = 0.61
+LINK_HIGH = 0.0967
+LINK_MEAN = 0.735
 LINK_RISE = 0.0104
-LINK_NECK = 0.112
-MAX_CLUMP = 11.2  # typical nuclei
+LINK_NECK = 0.144
+MAX_CLUMP = 10.8  # typical nuclei
 
 
 @team_kernel

@@ -50,6 +50,8 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text and the name of its encoding."""
+    if not data:
+        raise InputError("it is empty.")
     result = UnicodeDammit(data, user_encodings=["utf-8", _WINDOWS])
     text, encoding = result.unicode_markup or "", result.original_encoding or "utf-8"
     known = encoding.startswith(("utf", _WINDOWS)) and not result.contains_replacement_characters

@@ -1,0 +1,138 @@
+"""Cell tables and plate maps, as people save them."""
+
+import gzip
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gpuhet import InputError, read_cells, write_cells
+from gpuhet.io.platemap import read_platemap
+
+CLEAN = """\
+plate,well,population,pAkt,dose
+P1,A01,NA,1.25,1200.5
+P1,A02,001,0.031,35
+P1,B01,184A1,-2.5,
+P2,AF48,Zürich,17.75,4000.25
+"""
+EXPECTED = {
+    "plate": ["P1", "P1", "P1", "P2"],
+    "well": ["A01", "A02", "B01", "AF48"],
+    "population": ["NA", "001", "184A1", "Zürich"],
+    "pAkt": [1.25, 0.031, -2.5, 17.75],
+    "dose": [1200.5, 35, np.nan, 4000.25],
+}
+SAVED = {
+    "clean": CLEAN.encode(),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "title": f"My screen, of 3 May\n\n{CLEAN}".encode(),
+    "empty rows": CLEAN.replace("\nP1", "\n,,,,\n\nP1").encode(),
+    "headers": CLEAN.replace("plate,well,population", " Plate ,WELL, Population").encode(),
+    "wells": CLEAN.replace("A01", "a1").replace("B01", "B1").encode(),
+    "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).encode(),
+    "thousands": CLEAN.replace("1200.5", '"1,200.5"').encode(),
+    "accents apart": CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}").encode(),
+}
+
+
+def assert_expected(table):
+    for name, values in EXPECTED.items():
+        np.testing.assert_array_equal(table[name].tolist(), values, name)
+
+
+@pytest.mark.parametrize("read", [read_cells, read_platemap])
+@pytest.mark.parametrize("way", SAVED)
+def test_text_as_people_save_it(tmp_path, way, read):
+    (tmp_path / "t.csv").write_bytes(SAVED[way])
+    assert_expected(read(tmp_path / "t.csv"))
+
+
+@pytest.mark.parametrize("read", [read_cells, read_platemap])
+def test_excel(tmp_path, read):
+    pytest.importorskip("openpyxl")
+    pd.DataFrame(EXPECTED).to_excel(tmp_path / "t.xlsx", index=False, startrow=2)
+    assert_expected(read(tmp_path / "t.xlsx"))
+
+
+def test_compressed_and_many_files(tmp_path):
+    header, *rows = CLEAN.splitlines(keepends=True)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress((header + "".join(rows[:3])).encode()))
+    (tmp_path / "b.tsv").write_text((header + rows[3]).replace(",", "\t"), "utf-8")
+    assert_expected(read_cells(tmp_path))
+    assert list(read_cells(tmp_path, columns=["pAkt", "well"])) == ["pAkt", "well"]
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.csv.gz", "t.h5ad"])
+def test_what_is_exported_reads_back(tmp_path, name):
+    if name.endswith("h5ad"):
+        pytest.importorskip("anndata")
+    write_cells(pd.DataFrame(EXPECTED), tmp_path / name)
+    assert_expected(read_cells(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("population,A\n", "no rows"),
+        ('population,A\nx,"1,200"\ny,"3,400"\n', "decimal mark or a thousands"),
+        ("population;A\nx;1.5\ny;2,5\n", "both a decimal point"),
+        ("population,A\nx,1.5\ny,about 2\nz,3.5\nz,4.5\n", "'about 2'"),
+        ("population,A\nx,1.5\ny,2,5\nz,3.5\n", "line 3"),
+        ("population,A,A\nx,1.5,2\n", "several columns are named 'A'"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=f"t.csv.*{message}"):
+        read_cells(tmp_path / "t.csv")
+
+
+def test_fcs_is_compensated(tmp_path):
+    import flowio
+
+    true = np.random.default_rng(0).uniform(0, 1000, (50, 2))
+    spillover = np.array([[1, 0.2], [0.05, 1]])
+    with (tmp_path / "donor 1.fcs").open("wb") as file:
+        text = {"spillover": "2,FL1,FL2,1,0.2,0.05,1"}
+        flowio.create_fcs(file, (true @ spillover).ravel(), ["FL1", "FL2"], ["CD4", "CD8"], text)
+    cells = read_cells(tmp_path / "donor 1.fcs")
+    np.testing.assert_allclose(cells[["CD4", "CD8"]], true, atol=1e-3)
+    assert set(cells["population"]) == {"donor 1"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "well,population\nA01,NA\nA02,001\nB01,x\n",
+        "Row;Column;population\n1;1;NA\n1;2;001\n2;1;x\n",
+        "row,col,population\nA,1,NA\na,02,001\nB,1,x\n",
+        "population,1,2,3\nA,NA,001,\nB,x,,\n",
+        "Population\n,1,2,3\nA,NA,001,\nB,x,,\nC,,,\n",
+    ],
+)
+def test_a_plate_map_as_a_list_or_a_grid(tmp_path, text):
+    (tmp_path / "map.csv").write_text(text)
+    found = read_platemap(tmp_path / "map.csv")[["well", "population"]]
+    assert found.to_numpy().tolist() == [["A01", "NA"], ["A02", "001"], ["B01", "x"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("well,population\nA1,x\nA01,y\n", "A01 is given twice"),
+        ("well,population\nZZ99,x\n", "'ZZ99' is not a well"),
+        ("well,control\nA1,maybe\n", "'maybe'"),
+        ("name,population\na,x\n", "no wells"),
+    ],
+)
+def test_a_bad_plate_map_is_refused_with_its_cause(tmp_path, text, message):
+    (tmp_path / "map.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_platemap(tmp_path / "map.csv")
