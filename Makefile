@@ -33,6 +33,7 @@ lint: $(VENV)/.test
 bench: $(VENV)/.base
 	$(INSTALL) $(FORMATS) --group bench
 	$(BIN)/python -m benchmarks --publish $(BENCH_ARGS)
+	$(BIN)/python -m benchmarks.scale --device $(if $(CUDA),cuda,cpu)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuhet needs Python 3.11 or later, as in: make PYTHON=python3.12")'

@@ -1,0 +1,74 @@
+"""The whole job from peer libraries, in one process for each core.
+
+It is told the nuclear diameter and the number of groups. It corrects no illumination, judges no
+field, stores nothing and draws no report.
+"""
+
+import time
+
+import numpy as np
+import pandas as pd
+import tifffile
+from joblib import Parallel, delayed
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import scale
+
+from benchmarks.reference import background, cells, features, nuclei, s3, subtypes
+
+SAMPLED_PERMUTATIONS = 60  # per pair of markers
+
+
+def measure_field(files, names, diameter):
+    raw = {marker: tifffile.imread(path) for marker, path in files.items()}
+    flat = {m: background.subtract_background(i.astype("f4"), 5 * diameter) for m, i in raw.items()}
+    dna, *others = flat.values()
+    labels = nuclei.segment_nuclei(dna, diameter)
+    bodies = cells.segment_cells(labels, sum(others), diameter)
+    table = features.measure_field(flat, labels, bodies, diameter=diameter)
+    return pd.concat([table, pd.DataFrame(names, table.index)], axis=1)
+
+
+def run(fields, *, diameter, n_groups, permutations):
+    """Analyse a list of ({marker: path}, {plate, population, control}), the nuclear stain first.
+
+    Returns the cells, S3, the groups, and the seconds. Those of S3 are scaled up from a sample to
+    `permutations` in all, since SLSQP would take too long.
+    """
+    started = time.perf_counter()
+    tables = Parallel(-1)(delayed(measure_field)(*field, diameter) for field in fields)
+    table = pd.concat(tables, ignore_index=True)
+    markers = list(dict.fromkeys(marker for files, _ in fields for marker in files))
+    for marker in markers if table["control"].any() else ():
+        levels = table[table["control"]].groupby("plate")[f"{marker}_cell_mean"].median()
+        own = table.filter(regex=f"^{marker}_(?!radial)").columns
+        table[own] = table[own].mul(table["plate"].map(levels.mean() / levels), axis=0)
+
+    def columns(marker):
+        return [
+            f"{marker}_{part}_mean"
+            for part in ("nucleus", "cytoplasm")[: 1 + (marker != markers[0])]
+        ]
+
+    stained = [table[["population", *columns(marker)]].dropna() for marker in markers]
+    fitted = Parallel(-1)(
+        delayed(s3.fit_marker)(own.iloc[:, 1:].to_numpy(float), own["population"])
+        for own in stained
+    )
+
+    shared = [m for m in markers if all(m in files for files, _ in fields)]
+    plain = table.filter(
+        regex=f"^nucleus_(?!ori)|^({'|'.join(shared)})_(radial|nucleus_(mean|sd|total))"
+    )
+    texture = [
+        PCA(0.99).fit_transform(scale(table.filter(like=f"{m}_texture_").to_numpy("f4")))
+        for m in shared
+    ]
+    groups = subtypes.subtype(
+        np.hstack([plain.to_numpy("f4"), *texture]), table["population"], n_groups
+    )
+
+    before_s3 = time.perf_counter()
+    scores = s3.s3([profiles for _, _, profiles in fitted], SAMPLED_PERMUTATIONS)
+    share = SAMPLED_PERMUTATIONS * len(markers) ** 2 / permutations
+    seconds = before_s3 - started + (time.perf_counter() - before_s3) / share
+    return table, pd.DataFrame(scores, markers, markers), groups, seconds
