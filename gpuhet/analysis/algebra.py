@@ -40,3 +40,25 @@ def invert(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jnp.where(here[:, None], row, rest), a[pivot, pivot]
 
     return jax.lax.scan(eliminate, matrices, jnp.arange(len(matrices)), unroll=len(matrices) < 3)
+
+
+def solve(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
+    """Solve positive definite (k, k, ...) systems by elimination and back-substitution.
+
+    Unlike a product with the inverse, this leaves a small residual however ill-conditioned they are.
+    """
+    k = len(matrices)
+    places = jnp.arange(k).reshape(-1, *[1] * (matrices.ndim - 2))
+
+    def eliminate(a: jax.Array, pivot: jax.Array) -> tuple[jax.Array, None]:
+        row = a[pivot] * (1 / a[pivot, pivot])
+        below = a - jnp.where(places > pivot, a[:, pivot], 0)[:, None] * row
+        return jnp.where((places == pivot)[:, None], row, below), None
+
+    augmented = jnp.concatenate([matrices, vectors[:, None]], axis=1)
+    upper = jax.lax.scan(eliminate, augmented, jnp.arange(k))[0]
+
+    def substitute(x: jax.Array, pivot: jax.Array) -> tuple[jax.Array, None]:
+        return x - jnp.where(places < pivot, upper[:, pivot], 0) * x[pivot], None
+
+    return jax.lax.scan(substitute, upper[:, k], jnp.arange(k - 1, 0, -1))[0]

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpuhet.analysis.algebra import apply, invert, largest, total
+from gpuhet.analysis.algebra import apply, invert, largest, solve, total
 
 TOLERANCE = 1e-6  # bits: the certified distance to the optimum
-MAX_STEPS = 100  # three times what the hardest problems tried have needed
+MAX_STEPS = 100  # twice what the hardest problems tried have needed
 # The first steps are bold: they cut the barrier fast, and stop each entry of T at the boundary on
 # its own. That certifies most problems. The rest go on by the textbook's rules, which are safe.
 BOLD_STEPS = 9
@@ -77,8 +77,7 @@ def _newton_direction(hessian: jax.Array, force: jax.Array) -> jax.Array:
     inverses = invert(hessian)[0]
     free = apply(inverses, force)
     schur = total(inverses[:, :, column] for column in range(force.shape[1]))
-    schur = invert(schur * (1 + RIDGE * np.eye(len(schur))[..., None]))[0]
-    return free - apply(inverses, apply(schur, _row_sums(free)[:, 0])[:, None])
+    return free - apply(inverses, solve(schur, _row_sums(free)[:, 0])[:, None])
 
 
 def minimise(source: jax.Array, target: jax.Array) -> Solution:

@@ -4,32 +4,36 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.outlines import Outlines, WorkingImage
-from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST, FREE, MISFIT, SLOPE, STRETCH, WEAK
+from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST, FREE, MISFIT, SLOPE, SLOPE_SD, STRETCH
 
-MIN_AREA = 0.034
-DIM = 0.045
-FAINT = 0.05
-BRIGHT = 1.0
-MAX_UNEVEN = 1.0
-E_BRIGHT = 0.43
-E_UNEVEN = 4.58
-E_UB = -0.014
-E_BORDER = 2.25
-E_MISFIT = 2.07
-E_STRETCH = 0.14
-E_FREE = 0.68
-E_BAR = 2.89
-MIN_SNR = 3.13
-E_CLEAR = 0.46
-CLEAR = 17.0
-E_HAZE = 40.0
-MAX_FIELD_SHARE = 0.25
-MIN_PIXELS = 6.0
-E_SHARP = 7.98
-EDGE = 0.33
-L_BRIGHT = -0.058
-L_SIZE = -0.088
-L_SHARP = 1.08
+# Sizes and contrasts are shares of a typical nucleus's. Clarity is contrast over noise, and
+# sharpness is the share of the contrast that an edge falls per sample.
+MIN_SIZE = 0.034
+MIN_PIXELS = 6.0  # of the raw image; a hot pixel is smaller
+MIN_BRIGHTNESS = 0.05
+MIN_CLARITY = 3.13  # at a typical size
+MAX_FIELD_SHARE = 0.25  # anything larger that touches the image's edge is uneven light
+USUAL_SHARPNESS = 0.28
+HAZY_SHARPNESS = 0.24
+CLEAR = 17.0  # more clarity than this is no more evidence
+
+# The evidence for a nucleus is the log of its size, plus these weights times its traits.
+MIN_EVIDENCE = -2.89
+PER_LOG_BRIGHTNESS = 0.43  # small, so that a dim nucleus with a good outline stays
+PER_LOG_CLARITY = 0.46
+PER_SHARPNESS = 7.98
+PER_BORDER = 2.25  # what the image's edge cuts off is small for a reason
+PER_UNEVENNESS = -4.58  # of the edge's slope, around the outline
+PER_MISFIT = -2.07  # to an ellipse
+PER_STRETCH = -0.14
+PER_CONTACT = -0.68
+PER_HAZE = -40.0  # large and soft together
+
+# An outline's level, as a share of the contrast. Blur widens bright and small objects less.
+EDGE_LEVEL = 0.33
+LEVEL_PER_LOG_BRIGHTNESS = -0.058
+LEVEL_PER_SIZE = 0.088
+LEVEL_PER_SHARPNESS = 1.08
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
@@ -42,45 +46,46 @@ def field_medians(backend: Backend, values: Array, weights: Array, fields: Array
     return xp.where(ends[1:] > ends[:-1], values[order[middles]], np.float32(np.nan))
 
 
-def _standing(backend: Backend, image: WorkingImage, found: Outlines) -> tuple[Array, Array, Array]:
-    """Each outline's size and contrast beside a typical nucleus's, and its contrast over noise."""
+def _standing(backend: Backend, image: WorkingImage, found: Outlines) -> tuple[Array, ...]:
+    """Each outline's size, brightness, clarity and sharpness."""
     traits, xp = found.traits, backend.xp
     size = xp.clip(traits[:, AREA] / image.typical_area, 1e-6, 1)
     contrast = xp.maximum(traits[:, CONTRAST], 1e-30)
     clarity = contrast / xp.maximum(image.noise[found.fields], contrast * 1e-6)
     weights = (size * xp.sqrt(clarity) * 64).astype(np.int32) + 1
     typical = field_medians(backend, contrast, weights, found.fields, len(image.noise))
-    return size, contrast / typical[found.fields], clarity
+    sharpness = xp.clip(traits[:, SLOPE], 0, contrast / 2) / contrast
+    return size, contrast / typical[found.fields], clarity, sharpness
 
 
 def edge_levels(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
     """Where each outline belongs, as a share of the way from the outside to the inside."""
     xp = backend.xp
-    size, bright, _ = _standing(backend, image, found)
-    sharp = xp.clip(found.traits[:, SLOPE] / xp.maximum(found.traits[:, CONTRAST], 1e-30), 0, 0.5)
-    levels = EDGE + L_BRIGHT * xp.log(xp.clip(bright, 0.3, 3)) + L_SIZE * (1 - size)
-    levels += L_SHARP * (sharp - 0.28)
+    size, brightness, _, sharpness = _standing(backend, image, found)
+    levels = EDGE_LEVEL + LEVEL_PER_LOG_BRIGHTNESS * xp.log(xp.clip(brightness, 0.3, 3))
+    levels += LEVEL_PER_SIZE * (size - 1) + LEVEL_PER_SHARPNESS * (sharpness - USUAL_SHARPNESS)
     return xp.clip(levels, 0.2, 0.65).astype(np.float32)
 
 
 def select_nuclei(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
     """Return which of the outlines are nuclei."""
-    t, xp = found.traits, backend.xp
-    size, relative, clarity = _standing(backend, image, found)
-    uneven = xp.minimum(t[:, WEAK] / xp.maximum(t[:, SLOPE], 1e-30), MAX_UNEVEN)
-    sharp = xp.clip(t[:, SLOPE] / xp.maximum(t[:, CONTRAST], 1e-30), 0, 0.5)
-    bright = xp.clip(relative, DIM, BRIGHT)
-    doubt = E_UNEVEN * uneven + E_STRETCH * xp.minimum(t[:, STRETCH], 2)
-    doubt += E_MISFIT * xp.minimum(t[:, MISFIT], 0.5) + E_FREE * (1 - t[:, FREE] - t[:, BORDER])
-    doubt += E_SHARP * (0.28 - sharp)
-    score = xp.log(size) + E_BRIGHT * xp.log(bright) + E_BORDER * t[:, BORDER]
-    score -= doubt * (1 - E_UB * bright)
-    score += E_CLEAR * xp.log(xp.clip(clarity / CLEAR, 1e-3, 1))
-    score -= (
-        E_HAZE
-        * xp.log(xp.maximum(t[:, AREA] / image.typical_area, 1))
-        * xp.maximum(0.24 - sharp, 0)
+    traits, xp = found.traits, backend.xp
+    size, brightness, clarity, sharpness = _standing(backend, image, found)
+    area, border, slope = traits[:, AREA], traits[:, BORDER], xp.maximum(traits[:, SLOPE], 1e-30)
+    excess = xp.log(xp.maximum(area / image.typical_area, 1))
+    evidence = (
+        xp.log(size)
+        + PER_LOG_BRIGHTNESS * xp.log(xp.clip(brightness, MIN_BRIGHTNESS, 1))
+        + PER_LOG_CLARITY * xp.log(xp.clip(clarity / CLEAR, 1e-3, 1))
+        + PER_SHARPNESS * (sharpness - USUAL_SHARPNESS)
+        + PER_BORDER * border
+        + PER_UNEVENNESS * xp.minimum(traits[:, SLOPE_SD], slope) / slope
+        + PER_MISFIT * xp.minimum(traits[:, MISFIT], 0.5)
+        + PER_STRETCH * xp.minimum(traits[:, STRETCH], 2)
+        + PER_CONTACT * (1 - traits[:, FREE] - border)
+        + PER_HAZE * excess * xp.maximum(HAZY_SHARPNESS - sharpness, 0)
     )
-    lighting = (t[:, BORDER] > 0) & (t[:, AREA] > MAX_FIELD_SHARE * image.fine[0].size)
-    clear = ~lighting & (clarity * xp.sqrt(size) > MIN_SNR) & (size > MIN_AREA) & (relative > FAINT)
-    return (score > -E_BAR) & clear & (t[:, AREA] > MIN_PIXELS * image.pixel**2)
+    lighting = (border > 0) & (area > MAX_FIELD_SHARE * image.fine[0].size)
+    large = area > max(MIN_SIZE * image.typical_area, MIN_PIXELS * image.pixel**2)
+    visible = (clarity * xp.sqrt(size) > MIN_CLARITY) & (brightness > MIN_BRIGHTNESS)
+    return (evidence > MIN_EVIDENCE) & large & visible & ~lighting

@@ -20,24 +20,26 @@ NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running 
 WORK_COLUMNS = 9
 CHORD_SAMPLES = 7
 
-MIN_NOTCH = 0.28
+MIN_NOTCH = 0.28  # radians
 MAX_NOTCH = 1.2
-CONTACT_DISCOUNT = 0.77
-MIN_PIECE = 0.06
-FLANK = 1.29
-W_NOTCH = 1.0
-W_LESSER = 0.43
-W_NECK = 2.25
-W_VALLEY = 5.37
-W_STEP = 1.03
-W_ELLIPSE = 5.74
-W_SIZE = 2.14
-W_SMALL = 0.51
-W_STRETCH = 0.41
-W_AIM = 0.42
-W_BORDER = 2.69
+CONTACT_DISCOUNT = 0.77  # of a notch where the outline touches another
+MIN_PIECE = 0.06  # typical nuclei
+FLANK = 1.29  # steps from a chord to the pixels that it is compared with
+
+# A chord is cut if the evidence for it, these weights times its traits, exceeds the cost.
 CUT_COST = 2.88
-MAX_VALLEY_GAIN = 1.12
+PER_NOTCH = 1.0  # at each end
+PER_LESSER_NOTCH = 0.43
+PER_AIM = 0.42  # of the notches, along the chord
+PER_VALLEY = 5.37
+PER_STEP = 1.03  # in brightness, across the chord
+MAX_PIXEL_EVIDENCE = 1.12  # from those two, since chromatin has valleys too
+PER_LOG_SIZE = 2.14  # of the clump
+PER_BORDER = 2.69  # a clump that the image's edge cuts is larger than it looks
+COST_PER_LENGTH = 2.25
+COST_PER_MISFIT = 5.74  # of the pieces to ellipses, less the clump's
+COST_PER_STRETCH = 0.41
+COST_OF_SMALL_PIECE = 0.51
 
 
 @helper
@@ -77,11 +79,11 @@ def _shape_score(polygon: Array, n: int, work: Array, i: int, j: int, typical: f
         )
         share = m0 / whole[0]
         notch_a, notch_b = a[NOTCH] * aim_a, b[NOTCH] * aim_b
-        score = W_NOTCH * (notch_a + notch_b) + W_LESSER * min(notch_a, notch_b)
-        score += W_AIM * (aim_a + aim_b - 2) - W_NECK * (length / np.sqrt(smaller) - 1)
-        score -= W_ELLIPSE * (share * one + (1 - share) * two)
-        score -= W_STRETCH * (share * stretch_one + (1 - share) * stretch_two)
-        score -= W_SMALL * max(1 - 2 * smaller / typical, 0.0)
+        score = PER_NOTCH * (notch_a + notch_b) + PER_LESSER_NOTCH * min(notch_a, notch_b)
+        score += PER_AIM * (aim_a + aim_b - 2) - COST_PER_LENGTH * (length / np.sqrt(smaller) - 1)
+        score -= COST_PER_MISFIT * (share * one + (1 - share) * two)
+        score -= COST_PER_STRETCH * (share * stretch_one + (1 - share) * stretch_two)
+        score -= COST_OF_SMALL_PIECE * max(1 - 2 * smaller / typical, 0.0)
     return score
 
 
@@ -97,7 +99,7 @@ def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float) -> f
         left, right = sample(image, y + vy, x + vx), sample(image, y - vy, x - vx)
         valley += (left + right) / 2 - sample(image, y, x)
         rise += left - right
-    return (W_VALLEY * valley + W_STEP * np.abs(rise)) / CHORD_SAMPLES
+    return (PER_VALLEY * valley + PER_STEP * np.abs(rise)) / CHORD_SAMPLES
 
 
 @helper
@@ -139,8 +141,8 @@ def choose_cuts(
         _describe(polygon, n, work)
         whole = work[n]
         misfit, stretch = fit_ellipse(whole[0], whole[1], whole[2], whole[3], whole[4], whole[5])
-        best = CUT_COST - W_ELLIPSE * misfit - W_STRETCH * stretch
-        best -= W_SIZE * np.log(whole[0] / typical) + W_BORDER * traits[index, BORDER]
+        best = CUT_COST - COST_PER_MISFIT * misfit - COST_PER_STRETCH * stretch
+        best -= PER_LOG_SIZE * np.log(whole[0] / typical) + PER_BORDER * traits[index, BORDER]
         for start in range(n):
             notch = work[start, NOTCH]
             deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])
@@ -149,9 +151,9 @@ def choose_cuts(
                     end = wrap(start + apart, n)
                     i, j = min(start, end), max(start, end)
                     score = _shape_score(polygon, n, work, i, j, typical)
-                    if score + MAX_VALLEY_GAIN > best:
+                    if score + MAX_PIXEL_EVIDENCE > best:
                         score += min(
-                            _pixel_score(polygon, i, j, image, step) / contrast, MAX_VALLEY_GAIN
+                            _pixel_score(polygon, i, j, image, step) / contrast, MAX_PIXEL_EVIDENCE
                         )
                         if score > best and _stays_inside(polygon, n, i, j):
                             best = score

@@ -205,7 +205,7 @@ def measure_rings(
     r4 = _ring_mean(total(s4), total(w4), mean)
     level = np.float64(np.abs(r0) + np.abs(r1) + np.abs(r2) + np.abs(r3) + np.abs(r4))
     moment = np.abs(r1) + 2.0 * np.abs(r2) + 3.0 * np.abs(r3) + 4.0 * np.abs(r4)
-    scale, even = RINGS / level if level > 0 else 0.0, float(level == 0)
+    scale, even = RINGS / level if level > 0 else 0.0, 1.0 if level == 0 else 0.0
     out[column], out[column + 1] = r0 * scale + even, r1 * scale + even
     out[column + 2], out[column + 3] = r2 * scale + even, r3 * scale + even
     out[column + 4] = r4 * scale + even

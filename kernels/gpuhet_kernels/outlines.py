@@ -18,15 +18,15 @@ DEPTH = 3  # samples on each side of a vertex
 SAMPLES = 2 * DEPTH + 1
 INNER, OUTER, SHIFT, NORMAL_Y, NORMAL_X = range(SAMPLES, SAMPLES + 5)  # more columns of `work`
 WORK_COLUMNS = SAMPLES + 5
-AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, WEAK = range(8)  # columns of `traits`
+AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, SLOPE_SD = range(8)  # columns of `traits`
 TRAITS = 8
 
 STRIDE = 0.69  # steps between samples
-LOCAL_INNER = 0.11
-LOCAL_OUTER = 0.54
-PIXEL_OFFSET = -0.35
-MAX_SHIFT = 2.0
-SMOOTHING = 0.77
+LOCAL_INNER = 0.11  # how far the inside level follows the nearby vertices, not the whole outline
+LOCAL_OUTER = 0.54  # and the outside level
+PIXEL_OFFSET = -0.35  # raw pixels outward
+MAX_SHIFT = 2.0  # samples
+SMOOTHING = 0.77  # how far a vertex's shift follows those of its neighbours
 
 
 @helper
@@ -121,5 +121,5 @@ def refine_outlines(
         free / n,
         sum_lanes(border) / n,
     )
-    out[WEAK] = np.sqrt(max(sum_lanes(square) / free - slope * slope, 0.0))
+    out[SLOPE_SD] = np.sqrt(max(sum_lanes(square) / free - slope * slope, 0.0))
     sync()

@@ -19,13 +19,14 @@ RAY_STRIDE = 3.92  # steps between them
 MIN_CONTRAST = 10.9  # smoothed noise levels
 MIN_CURVATURE = 0.013  # of the contrast, per squared smoothing length
 SADDLE = 0.48  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.44
+GROUND_MIX = 0.44  # the ground's place between the second and fourth lowest ray
 CUT_LEVEL = 0.403  # of the contrast
+# A link's strength is the height of the pass, as a share of the dimmer seed's contrast.
 MIN_LINK = 0.61
-LINK_HIGH = 0.0967
-LINK_MEAN = 0.735
-LINK_RISE = 0.0104
-LINK_NECK = 0.144
+LINK_RISE = 0.0104  # of that bar, each time that a clump proves too large
+LINK_MEAN = 0.735  # how far the pass is the mean height of the contact, not its greatest
+LINK_IMBALANCE = 0.0967  # the power of the seeds' ratio that weakens a link
+LINK_NECK = 0.144  # what a narrow contact costs
 MAX_CLUMP = 10.8  # typical nuclei
 
 
@@ -238,7 +239,7 @@ def link_basins(
         high = float(max(levels[i, LEVEL], levels[other, LEVEL])) - ground
         height = sums[k, 2] + LINK_MEAN * (sums[k, 1] / sums[k, 0] - sums[k, 2]) - ground
         neck = sums[k, 0] / np.sqrt(float(min(box[4], extents[other, 4])))
-        strengths[i, k] = height / low * (low / high) ** LINK_HIGH + LINK_NECK * (
+        strengths[i, k] = height / low * (low / high) ** LINK_IMBALANCE + LINK_NECK * (
             min(neck, 1.5) - 1.5
         )
 

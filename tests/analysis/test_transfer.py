@@ -37,6 +37,7 @@ def assert_certified(sources, targets, fit):
         (36, 4, 5),
         (200, 10, 3),
         (200, 8, 8),
+        (2000, 5, 5),
     ],
 )
 def test_every_hard_problem_is_certified(n, k1, k2, seed, device):
