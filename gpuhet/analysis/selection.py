@@ -18,6 +18,7 @@ BicRule: TypeAlias = Literal["range", "paper"]
 KS = tuple(range(2, 11))
 BIC_SLACK = 0.05
 START_ITERATIONS = 8  # of k-means: EM does the rest
+STUCK = 0.03  # log-likelihood per cell below the best replicate; sampling explains a fifth of it
 MARKERS_AT_ONCE = 48  # bounds the memory of the stacked samples
 
 
@@ -53,7 +54,10 @@ def _starts(
 
 
 def _mixtures(samples: Samples, fits: Fits, place: int, k: int) -> Mixtures:
-    """The replicates of one k in transformed units: the best first, and dim to bright."""
+    """The replicates of one k in transformed units: the best first, and dim to bright.
+
+    One that is stuck in a poor local optimum gives its place to a copy of another.
+    """
     order = np.argsort(fits.means[:, place, :k].sum(2), axis=1, kind="stable")
     replicates = np.arange(REPLICATES)[:, None]
     weights, means, covariances = (part[replicates, place, order] for part in fits[:3])
@@ -61,6 +65,7 @@ def _mixtures(samples: Samples, fits: Fits, place: int, k: int) -> Mixtures:
     covariances = covariances * np.outer(samples.spread, samples.spread)
     likelihoods = Mixtures(weights, means, covariances).log_density(samples.held_out).mean(1)
     best = np.argsort(-likelihoods, kind="stable")
+    best = np.resize(best[likelihoods[best] >= likelihoods.max() - STUCK], REPLICATES)
     return Mixtures(weights[best], means[best], covariances[best])
 
 
@@ -68,7 +73,11 @@ def _select(
     samples: Samples, fits: Fits, ks: Sequence[int], k: int | None, rule: BicRule
 ) -> Selection:
     d, n = len(samples.centre), samples.distinct_cells
-    likelihoods = fits.log_likelihood.mean(0) - np.log(samples.spread).sum()
+    # Replicates differ in their samples, so each is measured from its own best k.
+    tops = fits.log_likelihood.max(1, keepdims=True)
+    losses = tops - fits.log_likelihood
+    typical = losses.mean(0, where=losses <= losses.min(0) + STUCK)
+    likelihoods = tops.mean() - typical - np.log(samples.spread).sum()
     parameters = np.array(ks) * (1 + d + d * (d + 1) // 2) - 1
     bic = pd.Series(
         parameters * np.log(n) - 2 * n * likelihoods, pd.Index(ks, name="k"), name="bic"
