@@ -9,7 +9,7 @@ from gpuhet.image.outlines import shrink
 from gpuhet_kernels.blobs import sum_blobness
 
 SIGMA = 1.0  # pixels of each octave
-DIAMETER_PER_SIGMA = 2.9  # a disc responds most at 2.83
+DIAMETER_PER_SIGMA = 3.85  # 2.83 for a disc; the bias below and elongation both raise it
 MIN_CURVATURE = 0.0375  # noise levels: what smoothed noise reaches
 SMALL_BIAS = 0.5  # octaves of response given up per octave of size, since colonies are blobs too
 

@@ -18,7 +18,9 @@ from gpuhet_kernels.outlines import AREA, BORDER
 from gpuhet_kernels.polygons import paint_polygons
 
 MIN_DIAMETER = 3  # pixels
-SETTLED = 1.12  # nuclei whose size is within this factor of the one assumed are not sought again
+# Nuclei are sought again unless the assumed size was within these multiples of theirs. Too large a
+# size does less harm than too small a one, which cuts nuclei up.
+SETTLED = 0.9, 1.22
 SIZING_ROUNDS = 3
 MAX_BORDER = 0.2  # of its outline: a nucleus with more on the image's edge says little of sizes
 
@@ -110,7 +112,7 @@ def _size(backend: Backend, field: Array) -> tuple[_Found | None, float | None]:
         whole = traits[:, BORDER] <= MAX_BORDER
         area = np.median(traits[whole | ~whole.any(), AREA]) * field.size / attempt.image.fine.size
         found, diameter = attempt, max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
-        assumed = None if 1 / SETTLED < diameter / assumed < SETTLED else diameter
+        assumed = None if SETTLED[0] < assumed / diameter < SETTLED[1] else diameter
     return found, diameter
 
 
