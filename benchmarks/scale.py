@@ -123,7 +123,8 @@ def main():
     lines = [
         f"# Whole commands with `--device {device}`",
         "",
-        f"Written by `make bench` on {len(os.sched_getaffinity(0))} cores of {apart(hardware, device)}.",
+        f"Written by `make bench` on {len(os.sched_getaffinity(0))} cores of",
+        f"{apart(hardware, device)}.",
         "[Benchmarks](../benchmarks.md) gives the method.",
         "",
         "| Command | Time | Peak memory |",

@@ -45,7 +45,7 @@ def invert(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
 def solve(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
     """Solve positive definite (k, k, ...) systems by elimination and back-substitution.
 
-    Unlike a product with the inverse, this leaves a small residual however ill-conditioned they are.
+    Unlike a product with the inverse, this leaves a small residual however poor their condition.
     """
     k = len(matrices)
     places = jnp.arange(k).reshape(-1, *[1] * (matrices.ndim - 2))

@@ -16,7 +16,7 @@ from gpuhet.analysis.variation import population_variation
 
 
 class Census:
-    """Sorts the rows into *wells*: the cells that share population, plate, well and staining set."""
+    """Sorts the rows into *wells*: cells that share population, plate, well and staining set."""
 
     def __init__(
         self, populations: Names, plates: Names | None, wells: Names | None, sets: Names | None

@@ -2,7 +2,7 @@
 
 Names are split into lower-case words, so that ``Object No``, ``ObjectNumber`` and
 ``Nuclei_Number_Object_Number`` fall under one rule. Rules about a word anywhere in the name are
-kept to words that name no protein: ``ID2``, ``PARP``, ``Histone H2A.X`` and ``Lamin A`` are markers.
+kept to words that name no protein: ``ID2``, ``PARP``, ``H2A.X`` and ``Lamin A`` are markers.
 """
 
 from __future__ import annotations

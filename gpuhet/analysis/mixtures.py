@@ -88,7 +88,7 @@ class Mixtures:
         return out
 
     def intervals(self) -> tuple[Floats, Labels]:
-        """In one feature: where any label changes, and the (replicates, cuts + 1) labels between."""
+        """In one feature: where a label changes, and the (replicates, cuts + 1) labels between."""
         first, second = np.triu_indices(len(self._coefficients), 1)
         c, b, a = (self._coefficients[first] - self._coefficients[second]).reshape(-1, 3).T
         with np.errstate(all="ignore"):  # two components may meet once, or never

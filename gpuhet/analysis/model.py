@@ -1,4 +1,4 @@
-"""The subpopulations of each marker, as fitted: what is saved, reported and applied to new cells."""
+"""Each marker's subpopulations, as fitted: what is saved, reported and applied to new cells."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass

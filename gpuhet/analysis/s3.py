@@ -101,7 +101,8 @@ def _notes(
     notes = []
     if flat := [marker for marker, own in profiles.items() if own.informative is False]:
         notes.append(
-            f"The populations are not shown to differ in {list_names(flat)}, so these scores mean 'cannot tell'."
+            f"The populations are not shown to differ in {list_names(flat)}, so these scores mean "
+            "'cannot tell'."
         )
     if apart := named(stderr.isna()):
         notes.append(
@@ -117,7 +118,8 @@ def _notes(
     ]
     if perfect:
         notes.append(
-            f"Shuffled populations fit {list_names(perfect)} as well as the true ones, so their scores say nothing."
+            f"Shuffled populations fit {list_names(perfect)} as well as the true ones, so their "
+            "scores say nothing."
         )
     if loose := named(stderr > max_error * (1 + 1e-9)):
         notes.append(f"The Monte Carlo error is above {max_error:g} for {loose}.")

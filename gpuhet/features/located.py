@@ -56,7 +56,7 @@ def _refuse_scattered(regions: npt.NDArray[np.int64], name: str, pixels: int) ->
     if cover > MAX_COVER * pixels:
         raise InputError(
             f"The labels of the {name} are scattered: their boxes cover a field "
-            f"{cover / pixels:,.0f} times, and the limit is {MAX_COVER}. Is it an image, not labels?"
+            f"{cover / pixels:,.0f} times; the limit is {MAX_COVER}. Is it an image, not labels?"
         )
 
 

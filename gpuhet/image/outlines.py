@@ -84,7 +84,7 @@ def find_outlines(backend: Backend, image: WorkingImage) -> Outlines:
 
 
 def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Array]:
-    """Return the way uphill from each pixel, and the seeds' flat places in that and their levels."""
+    """Return the way uphill from each pixel, and the seeds' flat places and levels."""
     xp = backend.xp
     n_fields, height, width = image.smooth.shape
     padded = (n_fields, height + 2, width + 2)
@@ -118,7 +118,7 @@ def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Ar
 def _trace(
     backend: Backend, image: WorkingImage, uphill: Array, places: Array, levels: Array
 ) -> Outlines:
-    """Grow the seeds into basins, join those with no valley between them, and outline each clump."""
+    """Grow the seeds into basins, join those with no valley between, and outline each clump."""
     xp, n, fine = backend.xp, len(places), image.fine
     owners, extents = xp.zeros(uphill.shape, np.int32), xp.empty((n, 6), np.int32)
     queue = Scratch((MAX_BASIN, 2), np.int32)

@@ -150,7 +150,7 @@ def _population_column(
         choices = list(dict.fromkeys([*columns, "well", "plate"]))
         if not columns and find_column(population, choices) is None:
             raise InputError(
-                f"Without a plate map, population can only be 'well' or 'plate', not {population!r}."
+                f"Without a plate map, population must be 'well' or 'plate', not {population!r}."
             )
         return match_column(population, choices, where="the plate map")
     if not others:

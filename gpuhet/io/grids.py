@@ -38,9 +38,9 @@ def find_grids(sheet: str, rows: Rows) -> Iterator[Grid]:
             values = {}
             for line in lines:
                 cells = rows[line]
-                if len(cells) > right and cells[right] and not any(row[right : right + 2]):
-                    if cells[right] != cells[left - 1] and len(cells) > len(row):
-                        raise InputError(f"row {cells[left - 1]} has more values than columns.")
+                beyond = len(cells) > max(right, len(row)) and not any(row[right : right + 2])
+                if beyond and cells[right] not in ("", cells[left - 1]):
+                    raise InputError(f"row {cells[left - 1]} has more values than columns.")
                 for column, value in zip(row[left:right], cells[left:right], strict=False):
                     if (well := well_name(cells[left - 1], column)) is None:
                         raise InputError(f"column {column} is off any plate: the last is 48.")

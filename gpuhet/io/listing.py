@@ -86,7 +86,8 @@ def _nothing_found(source: object, pattern: str | None, images: list[str], files
         return f"No image in {source} matches the pattern {pattern!r}. {examples}"
     return (
         f"The images in {source} follow no layout that gpuhet knows. {examples} Give a pattern "
-        "that says where the well and channel are, such as --pattern '*_{well}_s{site}_{channel}.tif'."
+        "that says where the well and channel are, such as "
+        "--pattern '*_{well}_s{site}_{channel}.tif'."
     )
 
 

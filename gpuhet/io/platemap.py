@@ -74,9 +74,9 @@ def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
         notes += text.encoding_notes(path, encoding)
         delimiter = text.find_delimiter(content)
         sheets = {"": list(text.split_rows(content, delimiter))}
-        if any(cell.count(delimiter) and "\n" in cell for row in sheets[""] for cell in row[-1:]):
-            if content.count('"') % 2:
-                raise InputError("a quote in it is not closed.")
+        last = (cell for row in sheets[""] for cell in row[-1:])
+        if content.count('"') % 2 and any(delimiter in cell and "\n" in cell for cell in last):
+            raise InputError("a quote in it is not closed.")
     tidied = {name: [list(map(as_typed, row)) for row in rows] for name, rows in sheets.items()}
     return tidied, delimiter == ";"
 
@@ -124,8 +124,8 @@ def _list_entries(rows: Rows) -> list[Entry]:
             continue  # a remark
         if not well:
             raise InputError(
-                f"line {line}: {' '.join(given).strip() or ', '.join(cells)!r} is not a well. Write wells as A01, or "
-                "give row and column, from A01 up to AF48."
+                f"line {line}: {' '.join(given).strip() or ', '.join(cells)!r} is not a well. "
+                "Write wells as A01, or give row and column, from A01 up to AF48."
             )
         place = {"plate": entry.pop(plate), "well": well} if plate else {"well": well}
         entries.append(place | entry)
@@ -168,8 +168,8 @@ def _frame(entries: list[Entry], *, semicolons: bool) -> pd.DataFrame:
         for name, value in entry.items():
             if merged.setdefault(names[name], value) != value:
                 raise InputError(
-                    f"well {' '.join(key).strip()} is given twice, with {merged[names[name]]!r} and "
-                    f"{value!r} as its {names[name]}. Remove one, or add a column called plate."
+                    f"well {' '.join(key).strip()} is given twice, with {merged[names[name]]!r} "
+                    f"and {value!r} as its {names[name]}. Remove one, or add a column called plate."
                 )
     columns = {name: [e.get(name, "") for e in wells.values()] for name in names.values()}
     if not any(columns.get("plate", ())):

@@ -21,7 +21,7 @@ _TRANSMITTED = re.compile(r"(?:bright ?field|bf|dic|(?:digital )?phase(?: contra
 
 
 def resolve_channel(name: object, listing: Listing) -> str | None:
-    """Return the id of the channel that a user means: by id, by the files' name for it, or as ch1."""
+    """The id of the channel that a user means: by id, by its name in the files, or as ch1."""
     ids = listing.channel_ids
     given = channel_id(name)
     if given in ids:
@@ -55,7 +55,7 @@ def well_stains(
     for key in sorted(key for key, found in ids.items() if found is None):
         if key in channels or all(fold(s[key]) not in _UNSTAINED for s in mapped.values()):
             raise InputError(
-                f"The images have no channel {key!r}. Their channels are {describe_channels(listing)}."
+                f"The images have no channel {key!r}. They have {describe_channels(listing)}."
             )
     named: dict[Well, Stains] = {}
     for well, entry in mapped.items():

@@ -13,7 +13,7 @@ _PAIR = re.compile(r"\(?(\d{1,2}) ?[-_,/: ] ?(\d{1,2})\)?")
 
 
 def well_name(row: str, column: str) -> str | None:
-    """Return the well at a row (letters, or a number from 1) and column, or None if off any plate."""
+    """The well at a row (letters, or a number from 1) and column, or None if off any plate."""
     row, column = row.strip().upper(), column.strip()
     if row.isdecimal() and 1 <= int(row) <= len(ROWS):
         row = ROWS[int(row) - 1]

@@ -13,7 +13,7 @@ from gpuhet.io.platemap import control_flags, join_platemap
 
 
 def population_column(cells: pd.DataFrame, population: str | None) -> str:
-    """The column that is named, else the one that the reader took for populations, else the well."""
+    """The column that is named, else the one the reader took for populations, else the well."""
     columns = list(cells.columns)
     if population is not None:
         return match_column(population, columns)

@@ -7,7 +7,8 @@ CITATIONS = (
     "Steininger RJ, Rajaram S, Girard L, Minna JD, Wu LF, Altschuler SJ (2015). On comparing "
     "heterogeneity across biomarkers. Cytometry Part A 87(6), 558-567.",
     "Han J, Chang H, Fontenay G, Wang NJ, Gray JW, Parvin B (2009). Morphometric subtyping for a "
-    "panel of breast cancer cell lines. IEEE International Symposium on Biomedical Imaging, 791-794.",
+    "panel of breast cancer cell lines. IEEE International Symposium on Biomedical Imaging, "
+    "791-794.",
 )
 
 
@@ -83,9 +84,10 @@ def methods(results: Results) -> str:
         )
     if (subtypes := results.subtypes) is not None:
         said.append(
-            "Populations were grouped by consensus clustering (Han et al. 2009): 100 equal draws of "
-            f"cells were clustered by k-means on {counted(len(subtypes.features), 'z-scored feature')} "
-            f"into {listed(subtypes.consensus_by_n)} clusters, the populations' shares of those were "
+            "Populations were grouped by consensus clustering (Han et al. 2009): 100 equal draws "
+            "of cells were clustered by k-means on "
+            f"{counted(len(subtypes.features), 'z-scored feature')} into "
+            f"{listed(subtypes.consensus_by_n)} clusters, the populations' shares of those were "
             "compared by Jensen-Shannon distance, and Ward's tree was cut "
             + (
                 f"into {counted(subtypes.n_groups, 'group')}."

@@ -44,7 +44,7 @@ def _median_label(results: Results, marker: str) -> str:
 
 
 class Plates:
-    """Heat maps of whatever is known about each well. `measures` is empty if no well has a place."""
+    """Heat maps of what is known about each well. `measures` is empty if no well has a place."""
 
     def __init__(self, results: Results) -> None:
         keys = ["plate", "well"]

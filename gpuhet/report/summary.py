@@ -154,7 +154,8 @@ def _groups(subtypes: Subtypes, requested: bool) -> Answer:
         if len(loose := subtypes.firmness.index[subtypes.firmness < FIRM]):
             details.append(f"Not firmly placed: {listed(loose)}.")
         if (agreement := subtypes.agreement) is not None and not agreement.table.empty:
-            index = f"adjusted Rand index {agreement.adjusted_rand:.2f}, {chance('p', agreement.p_value)}"
+            index = f"adjusted Rand index {agreement.adjusted_rand:.2f}, "
+            index += chance("p", agreement.p_value)
             if agreement.p_value > SIGNIFICANT:
                 verdict = "are not shown to follow"
             else:
@@ -165,14 +166,14 @@ def _groups(subtypes: Subtypes, requested: bool) -> Answer:
 
 def _limits(results: Results) -> list[str]:
     limits = []
-    if (model := results.model) is not None:
-        if flat := [m for m, fit in model.fits.items() if fit.profiles.informative is False]:
-            limits.append(
-                f"The populations are not shown to differ in {listed(flat)}, so these data cannot "
-                f"tell what {'it is' if len(flat) == 1 else 'they are'} related to."
-            )
+    fits = results.model.fits if results.model else {}
+    if flat := [marker for marker, fit in fits.items() if fit.profiles.informative is False]:
+        limits.append(
+            f"The populations are not shown to differ in {listed(flat)}, so these data cannot "
+            f"tell what {'it is' if len(flat) == 1 else 'they are'} related to."
+        )
     if (result := results.s3) is None:
-        one = model is not None and len(model.markers) == 1
+        one = len(fits) == 1
         reason = "that takes two markers" if one else "there are no S3 scores; see the notes"
         limits.append(f"Which markers are redundant cannot be told: {reason}.")
     elif redundancy.usable_markers(result).sum() > 1:

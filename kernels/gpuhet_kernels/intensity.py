@@ -167,7 +167,7 @@ def measure_rings(
     table: Array,
     column: int,
 ) -> None:
-    """Write the relative level of each ring of the fitted ellipse, and how far out the signal is."""
+    """Write the relative level of the fitted ellipse's rings, and how far out the signal is."""
     region, fit, out = regions[item], moments[item], table[item]
     # With the covariance factored, radius^2 = u^2 + v^2, in rings; the ellipse is at two sigmas.
     var_y = fit[VAR_Y] + PIXEL_VARIANCE

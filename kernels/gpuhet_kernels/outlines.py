@@ -31,7 +31,7 @@ SMOOTHING = 0.77  # how far a vertex's shift follows those of its neighbours
 
 @helper
 def _crossing(profile: Array, threshold: float) -> float:
-    """Where a profile falls through `threshold`, in samples outward; 0 if a neighbour intervenes."""
+    """Where a profile falls through `threshold`, in samples outward; 0 at a neighbour."""
     k = DEPTH
     if profile[k] > threshold:
         while k < SAMPLES - 2 and profile[k + 1] > threshold and profile[k + 1] < profile[k]:

@@ -89,7 +89,7 @@ def edge_moments(polygon: Array, a: int, b: int) -> tuple[float, float, float, f
 def fit_ellipse(
     area: float, y: float, x: float, yy: float, xx: float, xy: float
 ) -> tuple[float, float]:
-    """From moments: the misfit (0 for an ellipse, 0.23 for half of one) and the log aspect ratio."""
+    """From moments: the misfit (0 for an ellipse, 0.23 for half one) and the log aspect ratio."""
     scale = 1 / max(area, 1e-6)
     tall, wide = (yy - y * y * scale) * scale, (xx - x * x * scale) * scale
     skew = (xy - x * y * scale) * scale

@@ -12,7 +12,8 @@ def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("awkward")
     markers = dict(zip(AWKWARD_NAMES, "xxyy", strict=True))
     design = replace(
-        TINY, n_populations=10, markers=markers, staining_sets=(AWKWARD_NAMES[:2], AWKWARD_NAMES[2:]),
+        TINY, n_populations=10, markers=markers,
+        staining_sets=(AWKWARD_NAMES[:2], AWKWARD_NAMES[2:]),
         n_groups=2, separation=6, n_blurred=1,
     )  # fmt: skip
     panel = gpuhet.simulate_panel(folder / "images", design)

@@ -28,7 +28,8 @@ def read_sheets(path: Path, *, merged_across: bool) -> dict[str, Sheet]:
         for entry in workbook.sheets_metadata:
             if entry.typ != SheetTypeEnum.WorkSheet or entry.visible != SheetVisibleEnum.Visible:
                 continue
-            sheet = workbook.get_sheet_by_name(entry.name)
+            merges = path.suffix.lower() != ".ods"  # calamine reads none from OpenDocument
+            sheet = workbook.get_sheet_by_name(entry.name, load_merged_cells=merges)
             if sheet.end is None:
                 continue
             if (sheet.end[0] + 1) * (sheet.end[1] + 1) > _MAX_CELLS:

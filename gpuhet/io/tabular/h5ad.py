@@ -54,7 +54,7 @@ def _transposed(matrix: Any, variables: list[int], limit: int | None) -> NDArray
     sparse = not isinstance(matrix, h5py.Dataset)
     if sparse and rows * len(variables) > _MAX_SPARSE_VALUES:
         raise InputError(
-            f"{rows:,} cells by {len(variables):,} variables are too many to read. Name the markers."
+            f"{rows:,} cells by {len(variables):,} variables are too many. Name the markers."
         )
     dense = np.empty((len(variables), rows), matrix.dtype.newbyteorder("="))
     step = max(1, _BLOCK_VALUES // (len(variables) if sparse else matrix.shape[1]))

@@ -102,8 +102,8 @@ def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) 
     shown = [mark for mark, other in (".,", ",.") if (fits[mark] & ~fits[other]).any()]
     if len(shown) > 1:
         raise InputError(
-            f"column {name!r} has both a decimal point, in {example(fits['.'] & ~fits[','])}, and a "
-            f"decimal comma, in {example(fits[','] & ~fits['.'])}. Use one of them."
+            f"column {name!r} has both a decimal point, in {example(fits['.'] & ~fits[','])}, and "
+            f"a decimal comma, in {example(fits[','] & ~fits['.'])}. Use one of them."
         )
     mark = shown[0] if shown else style.mark
     if mark is None:

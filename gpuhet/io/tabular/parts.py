@@ -191,7 +191,8 @@ def _export(parts: list[Part], prefix: str | None, image: Path | None, reading: 
     table = parts[0].table
     if len(parts) > 1:
         if prefix is None:
-            prefix = "".join(os.path.commonprefix(list(map(stem, files))).rpartition("_")[:2])
+            shared = os.path.commonprefix(list(map(stem, files)))  # noqa: RUF071 (names, not paths)
+            prefix = "".join(shared.rpartition("_")[:2])
         objects = {stem(part.files[0]).removeprefix(prefix): part.table for part in parts}
         table = cellprofiler.join_objects(objects, reading)
     if image is not None:
