@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import Case
 from benchmarks.inputs import real_nuclei, real_plate_field, simulated_fields
@@ -107,6 +107,6 @@ def cases(device):
         f"{len(rows):,} cells x 324",
         "scikit-learn",
         lambda: backend.to_host(project(backend, fit_pca(moments(backend, rows)), rows)),
-        lambda: PCA(0.99).fit_transform(scale(rows)),
+        lambda: PCA(0.99).fit_transform(StandardScaler().fit_transform(rows)),
         same_scores,
     )

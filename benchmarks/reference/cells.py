@@ -5,7 +5,10 @@ from skimage import filters, segmentation
 
 
 def segment_cells(nuclei, stain, diameter):
-    """Flood a background-free stain from the nuclei, wherever it clears a global threshold."""
-    smooth = filters.gaussian(np.log1p(np.maximum(stain, 0), dtype=np.float32), sigma=diameter / 14)
-    mask = (smooth > filters.threshold_otsu(smooth)) | (nuclei > 0)
-    return segmentation.watershed(-smooth, nuclei, mask=mask)
+    """Flood evenly from the nuclei, wherever a background-free stain clears a global threshold.
+
+    On the simulated cells, this is far more accurate than flooding the stain or its gradient.
+    """
+    smooth = filters.gaussian(stain.astype(np.float32), sigma=diameter / 14)
+    mask = (smooth > filters.threshold_triangle(smooth)) | (nuclei > 0)
+    return segmentation.watershed(np.zeros(mask.shape, np.uint8), nuclei, mask=mask)

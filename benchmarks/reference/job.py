@@ -11,7 +11,7 @@ import pandas as pd
 import tifffile
 from joblib import Parallel, delayed
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.reference import background, cells, features, nuclei, s3, subtypes
 
@@ -60,7 +60,9 @@ def run(fields, *, diameter, n_groups, permutations):
         regex=f"^nucleus_(?!ori)|^({'|'.join(shared)})_(radial|nucleus_(mean|sd|total))"
     )
     texture = [
-        PCA(0.99).fit_transform(scale(table.filter(like=f"{m}_texture_").to_numpy("f4")))
+        PCA(0.99).fit_transform(
+            StandardScaler().fit_transform(table.filter(like=f"{m}_texture_").to_numpy("f4"))
+        )
         for m in shared
     ]
     groups = subtypes.subtype(

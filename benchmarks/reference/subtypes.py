@@ -4,12 +4,12 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist
 from sklearn.cluster import KMeans
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 
 def subtype(values, populations, n_groups, *, iterations=100, sample_size=500):
     """Each population's group, in order of name. It is told how many groups there are."""
-    rng, points = np.random.default_rng(0), scale(values)
+    rng, points = np.random.default_rng(0), StandardScaler().fit_transform(values)
     codes = np.unique(populations, return_inverse=True)[1]
     groups = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
     distances = []

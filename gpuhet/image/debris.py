@@ -8,32 +8,32 @@ from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST, FREE, MISFIT, SLOPE,
 
 # Sizes and contrasts are shares of a typical nucleus's. Clarity is contrast over noise, and
 # sharpness is the share of the contrast that an edge falls per sample.
-MIN_SIZE = 0.034
-MIN_PIXELS = 6.0  # of the raw image; a hot pixel is smaller
+MIN_SIZE = 0.0307
+MIN_PIXELS = 6.7  # of the raw image; a hot pixel is smaller
 MIN_BRIGHTNESS = 0.05
-MIN_CLARITY = 3.13  # at a typical size
+MIN_CLARITY = 4.37  # at a typical size
 MAX_FIELD_SHARE = 0.25  # anything larger that touches the image's edge is uneven light
 USUAL_SHARPNESS = 0.28
-HAZY_SHARPNESS = 0.24
-CLEAR = 17.0  # more clarity than this is no more evidence
+HAZY_SHARPNESS = 0.222
+CLEAR = 18.0  # more clarity than this is no more evidence
 
 # The evidence for a nucleus is the log of its size, plus these weights times its traits.
-MIN_EVIDENCE = -2.89
-PER_LOG_BRIGHTNESS = 0.43  # small, so that a dim nucleus with a good outline stays
-PER_LOG_CLARITY = 0.46
-PER_SHARPNESS = 7.98
-PER_BORDER = 2.25  # what the image's edge cuts off is small for a reason
-PER_UNEVENNESS = -4.58  # of the edge's slope, around the outline
-PER_MISFIT = -2.07  # to an ellipse
-PER_STRETCH = -0.14
-PER_CONTACT = -0.68
-PER_HAZE = -40.0  # large and soft together
+MIN_EVIDENCE = -2.72
+PER_LOG_BRIGHTNESS = 0.459  # small, so that a dim nucleus with a good outline stays
+PER_LOG_CLARITY = 0.626
+PER_SHARPNESS = 9.22
+PER_BORDER = 2.29  # what the image's edge cuts off is small for a reason
+PER_UNEVENNESS = -3.59  # of the edge's slope, around the outline
+PER_MISFIT = -1.56  # to an ellipse
+PER_STRETCH = -0.112
+PER_CONTACT = -1.06
+PER_HAZE = -30.7  # large and soft together
 
 # An outline's level, as a share of the contrast. Blur widens bright and small objects less.
-EDGE_LEVEL = 0.33
-LEVEL_PER_LOG_BRIGHTNESS = -0.058
-LEVEL_PER_SIZE = 0.088
-LEVEL_PER_SHARPNESS = 1.08
+EDGE_LEVEL = 0.335
+LEVEL_PER_LOG_BRIGHTNESS = -0.0568
+LEVEL_PER_SIZE = 0.0869
+LEVEL_PER_SHARPNESS = 1.01
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:

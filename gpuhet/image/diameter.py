@@ -10,8 +10,9 @@ from gpuhet_kernels.blobs import sum_blobness
 
 SIGMA = 1.0  # pixels of each octave
 DIAMETER_PER_SIGMA = 3.85  # 2.83 for a disc; the bias below and elongation both raise it
-MIN_CURVATURE = 0.0375  # noise levels: what smoothed noise reaches
+MIN_CURVATURE = 0.3  # noise levels: what smoothed noise seldom reaches
 SMALL_BIAS = 0.5  # octaves of response given up per octave of size, since colonies are blobs too
+MAX_GUESSES = 2  # the first may be a patch of haze
 
 
 def _spectrum(backend: Backend, field: Array) -> npt.NDArray[np.float64]:
@@ -26,13 +27,12 @@ def _spectrum(backend: Backend, field: Array) -> npt.NDArray[np.float64]:
     return backend.to_host(xp.concatenate(sums)) if sums else np.zeros(1)
 
 
-def guess_diameter(backend: Backend, field: Array) -> float | None:
-    """The likely nuclear diameter in a batch of one field, or None if it shows only noise."""
+def guess_diameters(backend: Backend, field: Array) -> list[float]:
+    """The likely nuclear diameters in a batch of one field, the likeliest first."""
     power = _spectrum(backend, field)
-    if not power.any():
-        return None
     power = np.pad(power * 2.0 ** (-SMALL_BIAS * np.arange(len(power))), 1)
-    best = int(power.argmax())
-    below, peak, above = power[best - 1 : best + 2]
-    octaves = best + (above - below) / (2 * (2 * peak - above - below))  # a parabola's top
-    return float(DIAMETER_PER_SIGMA * SIGMA * 2**octaves)
+    tops = np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:])) + 1
+    tops = tops[np.argsort(-power[tops])[:MAX_GUESSES]]
+    below, peak, above = power[tops - 1], power[tops], power[tops + 1]
+    octaves = tops + (above - below) / (2 * (2 * peak - above - below))  # a parabola's top
+    return [float(DIAMETER_PER_SIGMA * SIGMA * 2**octave) for octave in octaves]

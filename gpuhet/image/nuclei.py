@@ -12,7 +12,7 @@ from gpuhet.backend.device import Device, get_backend
 from gpuhet.errors import InputError
 from gpuhet.image.arrays import as_pixels, check_image, map_images
 from gpuhet.image.debris import edge_levels, select_nuclei
-from gpuhet.image.diameter import guess_diameter
+from gpuhet.image.diameter import guess_diameters
 from gpuhet.image.outlines import Outlines, WorkingImage, find_outlines, prepare, refine
 from gpuhet_kernels.outlines import AREA, BORDER
 from gpuhet_kernels.polygons import paint_polygons
@@ -100,20 +100,27 @@ def _find(backend: Backend, batch: Array, diameter: float) -> _Found:
 
 
 def _size(backend: Backend, field: Array) -> tuple[_Found | None, float | None]:
-    """Seek nuclei of a guessed size, then of the size of those found, until the two agree."""
-    assumed, found, diameter = guess_diameter(backend, field), None, None
+    """The nuclei and their diameter, from the first guess at it that leads to any."""
+    outcomes = (_settle(backend, field, guess) for guess in guess_diameters(backend, field))
+    return next(filter(None, outcomes), (None, None))
+
+
+def _settle(backend: Backend, field: Array, assumed: float) -> tuple[_Found, float] | None:
+    """Seek nuclei of an assumed size, then of the size of those found, until the two agree."""
+    outcome = None
     for _ in range(SIZING_ROUNDS):
-        if assumed is None:
-            break
         attempt = _find(backend, field, assumed)
         traits = backend.to_host(attempt.outlines.traits[attempt.chosen])
         if not len(traits):
             break
         whole = traits[:, BORDER] <= MAX_BORDER
         area = np.median(traits[whole | ~whole.any(), AREA]) * field.size / attempt.image.fine.size
-        found, diameter = attempt, max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
-        assumed = None if SETTLED[0] < assumed / diameter < SETTLED[1] else diameter
-    return found, diameter
+        diameter = max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
+        outcome = attempt, diameter
+        if SETTLED[0] < assumed / diameter < SETTLED[1]:
+            break
+        assumed = diameter
+    return outcome
 
 
 def _paint(backend: Backend, found: _Found, shape: tuple[int, ...]) -> Array:

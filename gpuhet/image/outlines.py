@@ -11,17 +11,17 @@ from gpuhet_kernels.dialect import Scratch
 
 STEPS = 14  # per nuclear diameter: the kernels' unit of length
 WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-SEED_SIGMA = 1.83  # steps
-FINE_SIGMA = 0.24  # steps
+SEED_SIGMA = 1.76  # steps
+FINE_SIGMA = 0.242  # steps
 NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
-SHARPENING = 0.46  # squared seed sigmas
-MIN_LAPLACIAN = 3.96  # its own noise levels
+SHARPENING = 0.399  # squared seed sigmas
+MIN_LAPLACIAN = 3.74  # its own noise levels
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
 MAX_TRAIL = 2048  # pixel sides around a clump
 MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
-FIRST_EDGE = 0.27  # of the contrast: low, so that a clump keeps its notches
+FIRST_EDGE = 0.299  # of the contrast: low, so that a clump keeps its notches
 
 
 @dataclass(frozen=True)

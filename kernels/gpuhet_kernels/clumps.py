@@ -20,26 +20,26 @@ NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running 
 WORK_COLUMNS = 9
 CHORD_SAMPLES = 7
 
-MIN_NOTCH = 0.28  # radians
+MIN_NOTCH = 0.307  # radians
 MAX_NOTCH = 1.2
-CONTACT_DISCOUNT = 0.77  # of a notch where the outline touches another
-MIN_PIECE = 0.06  # typical nuclei
-FLANK = 1.29  # steps from a chord to the pixels that it is compared with
+CONTACT_DISCOUNT = 0.779  # of a notch where the outline touches another
+MIN_PIECE = 0.0392  # typical nuclei
+FLANK = 1.96  # steps from a chord to the pixels that it is compared with
 
 # A chord is cut if the evidence for it, these weights times its traits, exceeds the cost.
-CUT_COST = 2.88
+CUT_COST = 2.86
 PER_NOTCH = 1.0  # at each end
-PER_LESSER_NOTCH = 0.43
-PER_AIM = 0.42  # of the notches, along the chord
-PER_VALLEY = 5.37
-PER_STEP = 1.03  # in brightness, across the chord
-MAX_PIXEL_EVIDENCE = 1.12  # from those two, since chromatin has valleys too
-PER_LOG_SIZE = 2.14  # of the clump
-PER_BORDER = 2.69  # a clump that the image's edge cuts is larger than it looks
-COST_PER_LENGTH = 2.25
-COST_PER_MISFIT = 5.74  # of the pieces to ellipses, less the clump's
-COST_PER_STRETCH = 0.41
-COST_OF_SMALL_PIECE = 0.51
+PER_LESSER_NOTCH = 0.617
+PER_AIM = 0.355  # of the notches, along the chord
+PER_VALLEY = 5.14
+PER_STEP = 0.962  # in brightness, across the chord
+MAX_PIXEL_EVIDENCE = 1.64  # from those two, since chromatin has valleys too
+PER_LOG_SIZE = 2.05  # of the clump
+PER_BORDER = 2.73  # a clump that the image's edge cuts is larger than it looks
+COST_PER_LENGTH = 2.13
+COST_PER_MISFIT = 5.49  # of the pieces to ellipses, less the clump's
+COST_PER_STRETCH = 0.538
+COST_OF_SMALL_PIECE = 0.282
 
 
 @helper

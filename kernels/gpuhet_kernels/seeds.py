@@ -15,18 +15,18 @@ LINKS = 10  # neighbours kept per basin
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-RAY_STRIDE = 3.92  # steps between them
-MIN_CONTRAST = 10.9  # smoothed noise levels
-MIN_CURVATURE = 0.013  # of the contrast, per squared smoothing length
-SADDLE = 0.48  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.44  # the ground's place between the second and fourth lowest ray
-CUT_LEVEL = 0.403  # of the contrast
+RAY_STRIDE = 5.2  # steps between them
+MIN_CONTRAST = 8.66  # smoothed noise levels
+MIN_CURVATURE = 0.0179  # of the contrast, per squared smoothing length
+SADDLE = 0.424  # largest upward curvature, as a share of the downward one
+GROUND_MIX = 0.466  # the ground's place between the second and fourth lowest ray
+CUT_LEVEL = 0.387  # of the contrast
 # A link's strength is the height of the pass, as a share of the dimmer seed's contrast.
-MIN_LINK = 0.61
+MIN_LINK = 0.589
 LINK_RISE = 0.0104  # of that bar, each time that a clump proves too large
-LINK_MEAN = 0.735  # how far the pass is the mean height of the contact, not its greatest
-LINK_IMBALANCE = 0.0967  # the power of the seeds' ratio that weakens a link
-LINK_NECK = 0.144  # what a narrow contact costs
+LINK_MEAN = 0.819  # how far the pass is the mean height of the contact, not its greatest
+LINK_IMBALANCE = 0.0723  # the power of the seeds' ratio that weakens a link
+LINK_NECK = 0.159  # what a narrow contact costs
 MAX_CLUMP = 10.8  # typical nuclei
 
 

@@ -1,23 +1,32 @@
 """A worker's task, and the whole run, on each device."""
 
+import pkgutil
 import shutil
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 import gpuhet
+import gpuhet_kernels
+from gpuhet.features.dictionary import FAMILIES
+from gpuhet.image.background import remove_background
+from gpuhet.image.illumination import GRID, correct_illumination, summarise_lighting
+from gpuhet.image.labels import match_cells, renumber
+from gpuhet.image.nuclei import estimate_diameter
 from gpuhet.io.listing import find_images
 from gpuhet.io.panels import PATTERN
 from gpuhet.io.shards import read_shard
 from gpuhet.pipeline import measuring
 from gpuhet.pipeline.recipe import Recipe
+from gpuhet_kernels.dialect import Kernel
+
+RECIPE = Recipe({"1": "DNA", "2": "A"}, (), 16.0, 80.0, 0.0, {}, ("A",), None, FAMILIES)
 
 
 def test_a_task_gives_the_same_shard_on_each_backend(panel, backend, monkeypatch, tmp_path):
     fields = find_images(panel.folder, pattern=PATTERN).fields[:4]
-    families = ("intensity", "shape", "radial", "texture")
-    recipe = Recipe({"1": "DNA", "2": "A"}, (), 16.0, 80.0, 0.0, {}, ("A",), None, families)
-    task = measuring.Task(panel.folder, tuple((field, ()) for field in fields), recipe, "cpu")
+    task = measuring.Task(panel.folder, tuple((field, ()) for field in fields), RECIPE, "cpu")
     (tmp_path / "expected.h5").write_bytes(measuring.measure_task(task).shard)
     monkeypatch.setattr(measuring, "get_backend", lambda _: backend)
     (tmp_path / "found.h5").write_bytes(measuring.measure_task(task).shard)
@@ -35,3 +44,27 @@ def test_a_run_on_the_gpu_agrees_with_one_on_the_cpu(experiment, finished):
     np.testing.assert_allclose(found.gains.gains, expected.gains.gains, rtol=0.01)
     np.testing.assert_allclose(found.s3.scores, expected.s3.scores, atol=0.1)
     assert found.subtypes.groups.equals(expected.subtypes.groups)
+
+
+@pytest.mark.cuda_compile
+def test_the_stages_use_every_kernel_and_each_compiles_for_the_gpu(panel, monkeypatch):
+    pytest.importorskip("cupy")
+    from tests.support.nvrtc import COMPILED
+    from tests.support.standin import StandInBackend
+
+    backend = StandInBackend()
+    monkeypatch.setattr(measuring, "get_backend", lambda _: backend)
+    fields = find_images(panel.folder, pattern=PATTERN).fields[:1]
+    measuring.measure_task(measuring.Task(panel.folder, ((fields[0], ()),), RECIPE, "cpu"))
+    field = gpuhet.simulate_field(touching=0.6)
+    dna, labels = (backend.to_device(a[None]) for a in (field.images["DNA"], field.nuclei))
+    estimate_diameter(backend, dna.astype(np.float32))
+    remove_background(backend, dna.astype(np.float32), 10, grey_level=1)
+    summarise_lighting(backend, dna, 16)
+    correct_illumination(backend, dna, np.r_[dna.shape[1:], 0, np.ones(GRID**2)].astype("f4"))
+    match_cells(backend, renumber(backend, labels), labels)
+
+    names = (module.name for module in pkgutil.iter_modules(gpuhet_kernels.__path__))
+    found = (vars(import_module(f"gpuhet_kernels.{name}")).values() for name in names)
+    kernels = {value for values in found for value in values if isinstance(value, Kernel)}
+    assert sorted(kernel.body.__name__ for kernel in kernels - COMPILED) == []
