@@ -17,6 +17,8 @@ QUALITY_FIGURES = {
     "patch": "Highest level above the background that fills a square of 2.5 nuclear diameters",
 }
 
+PIXEL_TYPE = "_pixel_type"  # after a marker, the column of its images' type
+
 MIN_PLATE_FIELDS = 5  # a smaller plate is judged against the whole run
 USUAL_QUANTILE = 0.35  # below the median, so that it holds with half of a plate spoilt
 BLUR_RATIO = 1.5  # times the usual edge width; sharp fields differ by far less
@@ -53,6 +55,10 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
     blame(soft, blur / usual, "blur: edges {:.1f} times as wide as usual")
 
     for marker in dict.fromkeys([nuclei, *markers]):
+        if (types := table.get(marker + PIXEL_TYPE)) is not None:
+            alike = table.groupby(["plate", types])["well"].transform("size")
+            odd = alike < alike.groupby(table["plate"]).transform("max")
+            blame(odd, types, "bit depth: {marker} is {}, unlike most of the plate", marker)
         share = figure(marker, "saturation")
         clipped = share > SATURATED_SHARE + UNUSUAL_RATIO * _on_plate(table, share)
         blame(clipped, share, "saturation: {:.0%} of the cells' {marker} pixels", marker)

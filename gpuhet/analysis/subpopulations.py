@@ -33,6 +33,7 @@ from gpuhet.errors import InputError
 Markers: TypeAlias = Sequence[str] | Mapping[str, Hashable | Sequence[Hashable]]
 
 MIN_CELLS = 20  # with fewer, each fraction of a profile is uncertain by more than a tenth
+OUTLIERS = 0.002  # of the cells: a smaller component is no subpopulation
 MAX_FEATURES = 16  # of one marker: a full covariance then has 136 entries per component
 
 
@@ -205,6 +206,11 @@ def fit_subpopulations(
     if capped := [m for m, fit in fits.items() if fit.k == KS[-1] and m not in fixed]:
         remarks.append(
             f"BIC chose the most subpopulations tried, {KS[-1]}, for {list_names(capped)}."
+        )
+    if wasted := [m for m in fits if m in fixed and fits[m].mixtures.weights.min() < OUTLIERS]:
+        remarks.append(
+            f"A few outlying cells take up one of the subpopulations of {list_names(wasted)}. "
+            "Remove them, or let BIC choose the number."
         )
     control_marker = control_marker or (extend.control_marker if extend else None)
     return SubpopulationModel(

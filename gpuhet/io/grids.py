@@ -14,6 +14,7 @@ Entry = dict[str, str]
 _PLATE = re.compile(r"plate ?[:=] ?(.+)|((?:plate|p)[-_ #]*\d\w*)", re.IGNORECASE)
 _VARIABLE = re.compile(r"channel.+|controls?|dose.*|conc.*|time.*|role|replicate")
 _CORNER = re.compile(r"(?:rows?|wells?)?(?:col(?:umn)?s?)?")  # such as "Row/Col" or "<>"
+_MAX_SKIP = 12  # from one numbered column to the next, where unused ones are left out
 _TITLE_ROWS = 2  # above a grid
 
 
@@ -67,7 +68,7 @@ def _counted_runs(row: list[str]) -> Iterator[tuple[int, int]]:
     while start < len(row):
         end = start
         while end < len(row) and row[end].isdecimal():
-            if int(row[end]) != int(row[start]) + end - start:
+            if end > start and not 0 < int(row[end]) - int(row[end - 1]) <= _MAX_SKIP:
                 break
             end += 1
         if end - start > 1:
@@ -78,6 +79,7 @@ def _counted_runs(row: list[str]) -> Iterator[tuple[int, int]]:
 def _grid_rows(rows: Rows, top: int, side: int) -> list[int]:
     """Return the lines below `top` whose labels go down the plate."""
     lines: list[int] = []
+    between: list[list[str]] = []
     last = -1
     for line in range(top + 1, len(rows)):
         if not any(rows[line]):
@@ -86,9 +88,18 @@ def _grid_rows(rows: Rows, top: int, side: int) -> list[int]:
         well = well_name(label, "1")
         # Numbered rows must start at 1, or any table of numbers would pass for a plate.
         if well is None or (label.isdecimal() and int(label) != last + 2):
+            if not lines or any(_counted_runs(rows[line])):
+                break
+            between.append(list(filter(None, rows[line])))
+            continue
+        place = ROWS.index(well[:-2])
+        if between and place != last + 1:
             break
-        if (place := ROWS.index(well[:-2])) <= last:
+        if any(len(texts) > 1 for texts in between):  # one text is a remark
+            raise InputError(f"above row {label} of the plate, a line of values has no row.")
+        if place <= last:
             raise InputError(f"row {label} of the plate is given twice, or out of order.")
+        between.clear()
         lines.append(line)
         last = place
     return lines

@@ -27,6 +27,7 @@ class StoredField:
     cells: int
     edge_cells: int
     quality: dict[str, float]
+    pixel_types: dict[str, str]  # by marker
 
 
 @dataclass(frozen=True)

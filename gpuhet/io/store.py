@@ -6,7 +6,7 @@ replaced, the earlier results stay whole, whatever a new run has added beside th
 
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +34,8 @@ OUTPUTS = (
     "panel.csv",
     "subtypes.csv",
 )
-MARK_FILE = "gpuhet-store"  # tells our store from any other folder of that name
+# Tells our store from any other folder of that name, and lists the outputs that are ours.
+MARK_FILE = "gpuhet-store"
 LOCK_FILE = "running.lock"
 SOURCE_FILE = "source.h5"
 
@@ -77,6 +78,29 @@ class Store:
 
     def exists(self) -> bool:
         return (self.directory / MARK_FILE).is_file() or (self.folder / RESULTS_FILE).is_file()
+
+    def own_outputs(self) -> set[str]:
+        """The names beside the store that gpuhet wrote, or was about to."""
+        if (self.directory / MARK_FILE).is_file():
+            return set((self.directory / MARK_FILE).read_text().split()).intersection(OUTPUTS)
+        return set(OUTPUTS if self.exists() else ())
+
+    def check_free(self, names: Iterable[str]) -> None:
+        """Refuse names that someone else's files have."""
+        if theirs := [n for n in set(names) - self.own_outputs() if (self.folder / n).exists()]:
+            raise InputError(
+                f"In {self.folder}, {', '.join(sorted(theirs))} would be overwritten, which gpuhet "
+                "did not write. Rename that, or name another folder for the results."
+            )
+
+    def claim(self, names: Collection[str]) -> None:
+        """Record outputs as ours, before they are written."""
+        self.check_free(names)
+        self._own(self.own_outputs().union(names))
+
+    def _own(self, names: Iterable[str]) -> None:
+        with replacing(self.directory / MARK_FILE) as draft:
+            draft.write_text("\n".join(sorted(names)))
 
     def shard_path(self, name: str) -> Path:
         return self.directory / "shards" / f"{name}.h5"
@@ -143,10 +167,12 @@ class Store:
                 write(drafts.enter_context(replacing(self.folder / name)))
             # The drafts are complete. A run that dies from here on leaves outputs missing, which
             # the next run writes, rather than outputs of two runs side by side.
+            self.claim(outputs)
             with replacing(self.folder / RESULTS_FILE) as draft:
                 _write_durably(draft, record_bytes("results", results=results, contents=contents))
-                for name in OUTPUTS:
+                for name in self.own_outputs():
                     (self.folder / name).unlink(missing_ok=True)
+        self._own(outputs)
         for name, kept in contents.inventory.items():
             if not kept:
                 self.shard_path(name).unlink(missing_ok=True)
@@ -167,18 +193,12 @@ def open_store(folder: Path) -> Iterator[Store]:
     store = Store(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the results.")
-    if not store.exists():
-        in_the_way = [name for name in OUTPUTS if (folder / name).exists()]
-        if store.directory.is_file() or any(store.directory.glob("*")):
-            in_the_way.append(store.directory.name)
-        if in_the_way:
-            raise InputError(
-                f"{folder} is not a results folder, and its {', '.join(in_the_way)} would be "
-                "overwritten. Name another folder for the results."
-            )
+    taken = store.directory.is_file() or any(store.directory.glob("*"))
+    store.check_free([*OUTPUTS, store.directory.name] if taken and not store.exists() else OUTPUTS)
     made = [path for path in (store.directory, folder) if not path.exists()]
     store.directory.mkdir(parents=True, exist_ok=True)
-    (store.directory / MARK_FILE).touch()
+    if not store.exists():
+        (store.directory / MARK_FILE).touch()
     lock = filelock.FileLock(store.directory / LOCK_FILE, timeout=0)
     try:
         lock.acquire()

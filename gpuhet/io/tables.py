@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,7 +13,8 @@ from gpuhet.analysis.columns import is_measurement
 from gpuhet.errors import InputError
 from gpuhet.io.names import bare, find_column, fold, listed, match_column
 from gpuhet.io.tabular.frames import to_frame
-from gpuhet.io.tabular.parts import Part, Source, find_parts, format_of, stem
+from gpuhet.io.tabular.parts import TYPED_BY_PEOPLE, Part, Source, find_parts, format_of, stem
+from gpuhet.io.tabular.repeats import refuse_repeats
 from gpuhet.io.tabular.roles import ROLES, with_roles
 from gpuhet.io.tabular.table import (
     Columns,
@@ -30,16 +32,22 @@ PREVIEW_ROWS = 200  # of each file
 
 
 def read_table(
-    source: Source, columns: Iterable[str] | None = None, *, text: Iterable[str] = ()
+    source: Source,
+    columns: Iterable[str] | None = None,
+    *,
+    text: Iterable[str] = (),
+    measured: Iterable[str] | None = None,
 ) -> pd.DataFrame:
     """Read the cells in a file, a folder, a glob or a list of those.
 
     Whatever a table calls them, its plates, wells (as ``A01``), sites and populations are given as
     ``plate``, ``well``, ``site`` and ``population``. Names are categoricals of text, as are the
     columns in `text`. Only `columns` are read, if given; their case and spacing need not be exact.
+    Stray text is an error in the `measured` columns: by default, in any measurement.
     ``attrs["notes"]`` says what was assumed or left out.
     """
-    return _read(source, columns, _reading(text, None))
+    strict = None if measured is None else frozenset(map(bare, measured))
+    return _read(source, columns, replace(_reading(text, None), measured=strict))
 
 
 def preview_table(source: Source, *, text: Iterable[str] = ()) -> pd.DataFrame:
@@ -104,8 +112,10 @@ def _read(source: Source, columns: Iterable[str] | None, reading: Reading) -> pd
     cells = to_frame(list(asked.values()), read, rows, reading)
     if list(asked) != list(asked.values()):
         cells.columns = list(asked)
-    if columns is None:  # as from Harmony, when no Cell Type was entered
-        for role in ("plate", "population"):
+    if columns is None:
+        if len(parts) > 1 and format_of(parts[0].files[0]) in TYPED_BY_PEOPLE:
+            refuse_repeats(cells, dict(zip(read, rows, strict=True)))
+        for role in ("plate", "population"):  # empty from Harmony, if no Cell Type was entered
             if role in cells and not len(cells[role].cat.categories):
                 del cells[role]
     cells.attrs["notes"] = tuple(reading.notes)
@@ -137,7 +147,7 @@ def _described(parts: list[Part], labels: list[str], reading: Reading) -> list[T
         pairs = [unquote(folder).split("=", 1) for folder in folders if "=" in folder]
         constants = {key: value for key, value in pairs if key not in part.table.columns}
         tables.append(with_roles(with_constants(part.table, constants), reading))
-    named = any("population" in table.columns for table in tables)
+    named = [p.name for p, t in zip(parts, tables, strict=True) if "population" in t.columns]
     for number, (part, label) in enumerate(zip(parts, labels, strict=True)):
         columns = tables[number].columns
         constants = {}
@@ -145,6 +155,11 @@ def _described(parts: list[Part], labels: list[str], reading: Reading) -> list[T
         if "population" not in columns and (by_file or format_of(part.files[0]) == "fcs"):
             constants["population"] = label
             reading.note(f"Each {'sheet' if part.sheet else 'file'} was taken for one population.")
+        elif named and not {"population", "well"}.intersection(columns):
+            raise InputError(
+                f"{named[0]} has a column of populations, but {part.name} has none. Add it, or "
+                "name only the tables of cells."
+            )
         if len(parts) > 1 and find_column("file", columns) is None:
             constants["file"] = label
         table = with_constants(tables[number], constants)

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from gpuhet.analysis.quality import judge_fields
+from gpuhet.analysis.quality import PIXEL_TYPE, judge_fields
 from gpuhet.errors import InputError
 from gpuhet.io.design import Design
 from gpuhet.io.fields import Field
@@ -60,6 +60,7 @@ def describe_fields(
             dict(zip(("plate", "well", "site", "time"), field.key, strict=True))
             | {"population": population, "status": status, "reason": reason}
             | ({"cells": entry.cells, **entry.quality} if entry else {"cells": 0})
+            | {marker + PIXEL_TYPE: t for marker, t in (entry.pixel_types if entry else {}).items()}
         )
         span = (entry.start, entry.cells, entry.edge_cells) if entry else (0, 0, 0)
         stains = " + ".join([design.nuclei, *sorted([*well.channels.values()][1:])]) if well else ""
@@ -102,6 +103,12 @@ def field_notes(fields: pd.DataFrame, placement: pd.DataFrame) -> list[str]:
         notes.append(
             f"{excluded:,} of {len(fields):,} fields were excluded; fields.csv gives each reason, "
             "and --keep-field overrules it."
+        )
+    types = fields[fields["status"] == "ok"].filter(regex=f"{PIXEL_TYPE}$")
+    if mixed := [name.removesuffix(PIXEL_TYPE) for name in types if types[name].nunique() > 1]:
+        notes.append(
+            f"The images of {', '.join(mixed)} differ in bit depth (see fields.csv). Their levels "
+            "can be compared only if controls normalise the plates."
         )
     if fields["time"].nunique() > 1:
         notes.append("Each time point of a population is analysed as a population of its own.")

@@ -120,6 +120,7 @@ def _measure(backend: Backend, recipe: Recipe, batch: list[Loaded]) -> Shard:
             cells=int(counts[i]),
             edge_cells=int(edge_counts[i]),
             quality={name: float(numbers[i]) for name, numbers in quality.items()},
+            pixel_types={marker: raw.dtype.name for marker, raw in found.raw.items()},
         )
         for i, (entry, stamps, _) in enumerate(batch)
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from gpuhet.io.export import write_csv
 from gpuhet.io.files import replacing
 from gpuhet.io.results import Results, open_results
+from gpuhet.io.store import Store
 from gpuhet.io.toml import write_toml
 
 REPORT_FILE = "report.html"
@@ -56,6 +57,7 @@ def _draw(results: Results, path: Path) -> None:
 def write_report(results: Results | str | os.PathLike[str]) -> Path:
     """Draw the report of a results folder again, and return its path. No image is needed."""
     results = results if isinstance(results, Results) else open_results(results)
+    Store(results.path).claim([REPORT_FILE])
     with replacing(results.path / REPORT_FILE) as draft:
         _draw(results, draft)
     return results.path / REPORT_FILE

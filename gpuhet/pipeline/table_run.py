@@ -90,7 +90,9 @@ def prepare_table(
 def _read(settings: Settings) -> pd.DataFrame:
     """Read the table, with the columns that name populations and classes as text."""
     names = [name for name in (settings.population, settings.classes) if name]
-    table = read_table(settings.source, text=names)
+    markers = (settings.markers or {}).items()
+    used = [*(c for name, own in markers for c in (name, *own)), *(settings.subtype_features or ())]
+    table = read_table(settings.source, text=names, measured=used if markers else None)
     if not len(table):
         raise InputError(f"{settings.source} has no cells.")
     return table
@@ -109,6 +111,8 @@ def _questions(
     if settings.markers:
         markers = {}
         for name, columns in settings.markers.items():
+            if (typed := f"{name}={','.join(columns)}") in table:  # a column with = in its name
+                name, columns = typed, ()
             found = numeric(columns or [name])
             markers[name if columns else found[0]] = found
     else:

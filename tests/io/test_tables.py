@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from gpuhet import InputError, read_cells, write_cells
+from gpuhet.analysis.columns import measurement_columns
 from gpuhet.io.platemap import read_platemap
 
 CLEAN = """\
@@ -82,6 +83,8 @@ def test_what_is_exported_reads_back(tmp_path, name):
         ("", "empty"),
         ("population,A\n", "no rows"),
         ('population,A\nx,"1,200"\ny,"3,400"\n', "decimal mark or a thousands"),
+        ("population\tA\nx\t1.234\ny\t999\nz\t2.100\n", "decimal mark or a thousands"),
+        ("Plate,P1\npopulation,A\nx,1.5\ny,2.5\n", "remove the title"),
         ("population;A\nx;1.5\ny;2,5\n", "both a decimal point"),
         ("population,A\nx,1.5\ny,about 2\nz,3.5\nz,4.5\n", "'about 2'"),
         ("population,A\nx,1.5\ny,2,5\nz,3.5\n", "line 3"),
@@ -115,6 +118,7 @@ def test_fcs_is_compensated(tmp_path):
         "row,col,population\nA,1,NA\na,02,001\nB,1,x\n",
         "population,1,2,3\nA,NA,001,\nB,x,,\n",
         "Population\n,1,2,3\nA,NA,001,\nB,x,,\nC,,,\n",
+        ",1,2,5\nA,NA,001,\nseeded late,,,\nB,x,,\n\nLegend,,,\nx,a line,,\n",
     ],
 )
 def test_a_plate_map_as_a_list_or_a_grid(tmp_path, text):
@@ -129,6 +133,7 @@ def test_a_plate_map_as_a_list_or_a_grid(tmp_path, text):
         ("well,population\nA1,x\nA01,y\n", "A01 is given twice"),
         ("well,population\nZZ99,x\n", "'ZZ99' is not a well"),
         ("well,control\nA1,maybe\n", "'maybe'"),
+        (",1,2\nA,x,y\n,high,low\nB,x,y\n", "has no row"),
         ("name,population\na,x\n", "no wells"),
     ],
 )
@@ -136,3 +141,39 @@ def test_a_bad_plate_map_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "map.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_platemap(tmp_path / "map.csv")
+
+
+def test_a_grid_may_leave_columns_out(tmp_path):
+    (tmp_path / "map.csv").write_text(",1,2,5,6\nA,a,b,c,d\nB,e,f,g,h\n")
+    found = read_platemap(tmp_path / "map.csv")
+    assert found["well"].tolist() == [f"{row}0{column}" for row in "AB" for column in "1256"]
+    assert "".join(found["population"]) == "abcdefgh"
+
+
+def test_sheets_are_put_together_unless_one_repeats_another(tmp_path):
+    cells = pd.DataFrame({"population": "x", "A": np.random.default_rng(0).random(100)})
+    for name, first in (("halves", cells[:50]), ("filtered", cells)):
+        with pd.ExcelWriter(tmp_path / f"{name}.xlsx") as book:
+            first.to_excel(book, sheet_name="one", index=False)
+            cells[50:].to_excel(book, sheet_name="two", index=False)
+    found = read_cells(tmp_path / "halves.xlsx")
+    assert len(found) == 100
+    assert "'one', 'two'" in found.attrs["notes"][0].replace(" and", ",")
+    with pytest.raises(InputError, match=r"50 cells are in both .*'one' and .*'two'"):
+        read_cells(tmp_path / "filtered.xlsx")
+
+
+def test_a_table_without_the_others_populations_is_named(tmp_path):
+    (tmp_path / "MCF7.csv").write_text("A\n1.5\n2.5\n")
+    (tmp_path / "summary.csv").write_text("population,A\nMCF7,2.0\n")
+    with pytest.raises(InputError, match=r"summary\.csv has .* but .*MCF7\.csv has none"):
+        read_cells(tmp_path)
+
+
+def test_identifiers_positions_and_times_are_not_measurements():
+    markers = ["ID2", "PARP", "H2A.X", "Lamin A", "CD3", "c-Myc", "TOP2A", "CX3CR1", "x1", "Area"]
+    others = ["xpos", "y_pixel", "cx", "Nr", "#", "Field of View", "Section", "Z-plane"]
+    others += ["Top", "Timestep", "ObjectNumber", "Location_Center_X", "Time [s]"]
+    values = np.random.default_rng(0).integers(9, size=(50, len(markers + others)))
+    cells = pd.DataFrame(values, columns=markers + others).assign(Zelle=np.arange(50) % 20)
+    assert measurement_columns(cells) == markers

@@ -59,7 +59,7 @@ def test_the_stages_use_every_kernel_and_each_compiles_for_the_gpu(panel, monkey
     field = gpuhet.simulate_field(touching=0.6)
     dna, labels = (backend.to_device(a[None]) for a in (field.images["DNA"], field.nuclei))
     estimate_diameter(backend, dna.astype(np.float32))
-    remove_background(backend, dna.astype(np.float32), 10, grey_level=1)
+    remove_background(backend, dna, 10, grey_level=1)
     summarise_lighting(backend, dna, 16)
     correct_illumination(backend, dna, np.r_[dna.shape[1:], 0, np.ones(GRID**2)].astype("f4"))
     match_cells(backend, renumber(backend, labels), labels)

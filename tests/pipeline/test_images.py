@@ -116,6 +116,13 @@ def test_damaged_fields_fail_alone(experiment, capsys):
     assert main(experiment.arguments()) == 3
 
 
+def test_an_image_of_another_bit_depth_is_excluded(experiment):
+    path = experiment.image(channel=2)
+    tifffile.imwrite(path, (tifffile.imread(path) >> 5).astype(np.uint8))
+    (reason,) = experiment.run().fields.query("status == 'excluded'")["reason"]
+    assert reason == "bit depth: A is uint8, unlike most of the plate"
+
+
 def test_fields_are_excluded_and_kept_on_request(experiment, reads):
     tifffile.imwrite(experiment.image(), np.full((256, 256), 100, np.uint16))
     fields = experiment.run(exclude_fields=["p2/a2/1"]).fields

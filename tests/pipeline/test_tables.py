@@ -114,3 +114,31 @@ def test_three_populations_get_profiles_and_a_reason_for_the_rest(cells, tmp_pat
 def test_image_settings_are_refused(table, tmp_path):
     with pytest.raises(gpuhet.InputError, match="diameter is a setting for images"):
         gpuhet.run(table, out=tmp_path / "out", diameter=20)
+
+
+def test_results_beside_the_tables_are_not_read_as_cells(cells, tmp_path):
+    for plate, own in cells.groupby("plate", observed=True):
+        own.to_csv(tmp_path / f"{plate}.csv", index=False)
+    for seed in (0, 1):
+        results = gpuhet.run(tmp_path, out=tmp_path, seed=seed, **QUIET)
+        assert results.populations["cells"].sum() == len(cells)
+
+
+def test_a_file_that_appears_under_an_outputs_name_is_not_lost(table, tmp_path):
+    options = {"out": tmp_path / "out", "population": "line", **QUIET}
+    gpuhet.run(table, **options)
+    (tmp_path / "out/report.html").write_text("mine")
+    with pytest.raises(gpuhet.InputError, match=r"report\.html would be overwritten"):
+        gpuhet.run(table, seed=1, **options)
+    with pytest.raises(gpuhet.InputError, match=r"report\.html would be overwritten"):
+        gpuhet.write_report(tmp_path / "out")
+    assert (tmp_path / "out/report.html").read_text() == "mine"
+
+
+def test_named_markers_may_have_any_name_and_other_columns_any_content(cells, tmp_path):
+    remarks = ["lost", *np.linspace(0, 1, len(cells) - 1)]
+    cells.rename(columns={"B": "x=y"}).assign(C=remarks).to_csv(tmp_path / "t.csv")
+    results = gpuhet.run(tmp_path / "t.csv", out=tmp_path / "out", markers=["A", "x=y"], **QUIET)
+    assert list(results.model.markers) == ["A", "x=y"]
+    with pytest.raises(gpuhet.InputError, match="'lost'"):
+        gpuhet.run(tmp_path / "t.csv", out=tmp_path / "out", markers=["A", "C"], **QUIET)

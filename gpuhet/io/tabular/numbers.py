@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.columns import is_measurement
 from gpuhet.errors import InputError
+from gpuhet.io.names import bare
 from gpuhet.io.tabular.table import Column, Reading, coded, distinct
 
 # What stands for a missing number. In a column of names, only a blank does.
@@ -84,10 +85,14 @@ def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) 
     if (stray := present & ~numeric).any():
         levels, rows = int(numeric.sum()), int(counts[numeric].sum())
         if is_measurement(name) and (levels > _MAX_LEVELS or rows >= counts[stray].sum()):
-            if levels > min(_MAX_LEVELS, rows / 2):
+            needed = reading.measured is None or any(bare(name) in m for m in reading.measured)
+            if needed and levels > min(_MAX_LEVELS, rows / 2):
+                first = codes[0] >= 0 and stray[codes[0]]
                 raise InputError(
                     f"column {name!r} holds numbers, but also {example(stray)}. Correct it, or "
                     "leave the cell empty."
+                    + " If that row is the header, remove the title above it."
+                    * bool(first)
                 )
             reading.note(f"Column {name!r} was read as text, because of {example(stray)}.")
         return coded(codes, written)
@@ -112,9 +117,8 @@ def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) 
         # Fixed decimals give every value the mark. Thousands leave the small values without.
         marked = commas | points
         mixed = marked.any() and (present & ~marked).any()
-        if (commas.any() and (points.any() or not style.semicolons)) or (
-            mixed and style.semicolons
-        ):
+        padded = style.semicolons or _matches(texts, r"\.\d*0$").any()
+        if (commas.any() and (points.any() or not style.semicolons)) or (mixed and padded):
             raise InputError(
                 f"in column {name!r}, {example(marked)} could have a decimal mark or a thousands "
                 "separator. Save the table with decimal points and no thousands separators."

@@ -13,6 +13,7 @@ from gpuhet.analysis.columns import is_measurement
 from gpuhet.errors import InputError
 from gpuhet.io import sources
 from gpuhet.io.names import find_roles, listed, squash, tidy
+from gpuhet.io.store import OUTPUTS, Store
 from gpuhet.io.tabular import cellprofiler
 from gpuhet.io.tabular.table import Reading, Table, distinct, is_text, length, naming
 
@@ -25,7 +26,7 @@ _MODULES = {
     ".h5ad": "h5ad",
     ".fcs": "fcs",
 }
-_TYPED_BY_PEOPLE = ("delimited", "excel")
+TYPED_BY_PEOPLE = ("delimited", "excel")
 _NEVER_CELLS = re.compile(
     r"read_?me.*|licen[cs]e|notes?|log|(?:.*[-_ ])?plate[-_ ]?(?:map|layout).*|indexfile", re.I
 )
@@ -68,7 +69,7 @@ def find_parts(source: Source, reading: Reading) -> list[Part]:
             file
             for file in files
             if not _NEVER_CELLS.fullmatch(stem(file))
-            and not (binary and format_of(file) in _TYPED_BY_PEOPLE)
+            and not (binary and format_of(file) in TYPED_BY_PEOPLE)
         ] or files
         skipped = [file.name for file in sorted(set(files).difference(kept))]
         files = kept
@@ -81,6 +82,8 @@ def find_parts(source: Source, reading: Reading) -> list[Part]:
         parts = cells
     if skipped:
         reading.note(f"Not read, as they are not tables of cells: {listed(skipped)}.")
+    if len(sheets := [part.sheet for part in parts if part.sheet]) > 1:
+        reading.note(f"The cells of the sheets {listed(dict.fromkeys(sheets))} were put together.")
     twins = Counter((part.files[0].parent, stem(part.files[0]), part.sheet) for part in parts)
     for (folder, name, _), count in twins.items():
         if count > 1:
@@ -105,6 +108,7 @@ def _files(source: Source) -> list[Path]:
             for path in paths
             for file in (_below(path) if path.is_dir() else [path])
             if file.name.lower().endswith(sources.TABLE_SUFFIXES)
+            and (file == Path(entry) or not _is_output(file))
         ]
         if not found:
             raise InputError(
@@ -115,6 +119,11 @@ def _files(source: Source) -> list[Path]:
     if not files:
         raise InputError("No cell table was given.")
     return list(files.values())
+
+
+def _is_output(file: Path) -> bool:
+    """Whether a run wrote this file, having been told to put its results beside the tables."""
+    return file.name in OUTPUTS and file.name in Store(file.parent).own_outputs()
 
 
 def _below(folder: Path) -> Iterator[Path]:
@@ -232,7 +241,7 @@ def _tables_of_cells(parts: list[Part]) -> list[Part]:
 def _holds_cells(part: Part) -> bool:
     path, table = part.files[0], part.table
     small = part.sheet or path.stat().st_size < _MAX_PLATEMAP_BYTES
-    if format_of(path) not in _TYPED_BY_PEOPLE or len(part.files) > 1 or not small:
+    if format_of(path) not in TYPED_BY_PEOPLE or len(part.files) > 1 or not small:
         return True
     measured = [name for name in table.columns if is_measurement(name)]
     roles = find_roles(table.columns)

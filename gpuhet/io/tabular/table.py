@@ -25,6 +25,8 @@ class Reading:
 
     text: frozenset[str] = frozenset()  # columns to keep as text, spelled by `bare`
     rows: int | None = None  # about how many rows are wanted; None for all
+    # The only columns that must hold numbers, spelled by `bare`; None for all measurements.
+    measured: frozenset[str] | None = None
     notes: dict[str, None] = field(default_factory=dict)
 
     def note(self, sentence: str) -> None:
