@@ -125,9 +125,8 @@ def _column_type(name: str, cells: list[str], style: Style, reading: Reading) ->
         padded = any(value[0] == "0" and len(value) > 1 for value in values)
         return NAMES if padded or 2 * len(values) < len(cells) else None
     if any(map(is_number, values)):
-        return (
-            NAMES if not style.mark and (style.semicolons or any("." in c for c in cells)) else None
-        )
+        doubtful = style.semicolons or any("." in value for value in values)
+        return NAMES if doubtful and not style.mark else None
     # Text that differs in every row, such as an identifier, gains nothing from being coded.
     unique = len(values) == len(cells) > 2 * _SAMPLED_ROWS and not is_measurement(name)
     return pa.large_string() if unique else NAMES
