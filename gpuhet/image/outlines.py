@@ -11,17 +11,17 @@ from gpuhet_kernels.dialect import Scratch
 
 STEPS = 14  # per nuclear diameter: the kernels' unit of length
 WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-SEED_SIGMA = 1.76  # steps
-FINE_SIGMA = 0.242  # steps
+SEED_SIGMA = 2.27  # steps
+FINE_SIGMA = 0.333  # steps
 NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
-SHARPENING = 0.399  # squared seed sigmas
-MIN_LAPLACIAN = 3.74  # its own noise levels
+SHARPENING = 0.773  # squared seed sigmas
+MIN_LAPLACIAN = 2.11  # its own noise levels
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
 MAX_TRAIL = 2048  # pixel sides around a clump
 MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
-FIRST_EDGE = 0.299  # of the contrast: low, so that a clump keeps its notches
+FIRST_EDGE = 0.266  # of the contrast: low, so that a clump keeps its notches
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _trace(
     queue = Scratch((MAX_BASIN, 2), np.int32)
     backend.launch(seeds.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
     neighbours = xp.full((n, seeds.LINKS), -1, np.int32)
-    strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 3), np.float64)
+    strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 2), np.float64)
     backend.launch(
         seeds.link_basins, n, places, levels, extents, fine, owners, sums, neighbours, strengths
     )

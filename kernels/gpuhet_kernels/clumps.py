@@ -20,26 +20,25 @@ NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running 
 WORK_COLUMNS = 9
 CHORD_SAMPLES = 7
 
-MIN_NOTCH = 0.307  # radians
+MIN_NOTCH = 0.509  # radians
 MAX_NOTCH = 1.2
-CONTACT_DISCOUNT = 0.779  # of a notch where the outline touches another
-MIN_PIECE = 0.0392  # typical nuclei
-FLANK = 1.96  # steps from a chord to the pixels that it is compared with
+MIN_PIECE = 0.0489  # typical nuclei
+FLANK = 1.37  # steps from a chord to the pixels that it is compared with
 
 # A chord is cut if the evidence for it, these weights times its traits, exceeds the cost.
-CUT_COST = 2.86
+CUT_COST = 2.54
 PER_NOTCH = 1.0  # at each end
-PER_LESSER_NOTCH = 0.617
-PER_AIM = 0.355  # of the notches, along the chord
-PER_VALLEY = 5.14
-PER_STEP = 0.962  # in brightness, across the chord
-MAX_PIXEL_EVIDENCE = 1.64  # from those two, since chromatin has valleys too
-PER_LOG_SIZE = 2.05  # of the clump
-PER_BORDER = 2.73  # a clump that the image's edge cuts is larger than it looks
-COST_PER_LENGTH = 2.13
-COST_PER_MISFIT = 5.49  # of the pieces to ellipses, less the clump's
-COST_PER_STRETCH = 0.538
-COST_OF_SMALL_PIECE = 0.282
+PER_LESSER_NOTCH = 0.666
+PER_AIM = 0.29  # of the notches, along the chord
+PER_VALLEY = 4.64
+PER_STEP = 0.757  # in brightness, across the chord
+MAX_PIXEL_EVIDENCE = 1.58  # from those two, since chromatin has valleys too
+PER_LOG_SIZE = 1.79  # of the clump
+PER_BORDER = 0.901  # a clump that the image's edge cuts is larger than it looks
+COST_PER_LENGTH = 1.58
+COST_PER_MISFIT = 4.4  # of the pieces to ellipses, less the clump's
+COST_PER_STRETCH = 0.499
+COST_OF_SMALL_PIECE = 0.227
 
 
 @helper
@@ -56,7 +55,7 @@ def _describe(polygon: Array, n: int, work: Array) -> None:
         by, bx, _ = direction(polygon, i, wrap(i + 2, n))
         turn = np.sqrt(max(2 - 2 * (ay * by + ax * bx), 0.0))  # near the angle, in radians
         turn = min(turn, MAX_NOTCH) if ay * bx > ax * by else -turn
-        row[NOTCH] = turn * (1 - CONTACT_DISCOUNT * polygon[i, CONTACT])
+        row[NOTCH] = turn * (1 - polygon[i, CONTACT])  # a neighbour makes no notch
         ty, tx, _ = direction(polygon, wrap(i - 2, n), wrap(i + 2, n))
         row[INWARD_Y], row[INWARD_X] = tx, -ty
 

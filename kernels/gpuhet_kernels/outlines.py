@@ -21,12 +21,12 @@ WORK_COLUMNS = SAMPLES + 5
 AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, SLOPE_SD = range(8)  # columns of `traits`
 TRAITS = 8
 
-STRIDE = 0.736  # steps between samples
-LOCAL_INNER = 0.177  # how far the inside level follows the nearby vertices, not the whole outline
-LOCAL_OUTER = 0.676  # and the outside level
-PIXEL_OFFSET = -0.396  # raw pixels outward
+STRIDE = 0.805  # steps between samples
+LOCAL_INNER = 0.134  # how far the inside level follows the nearby vertices, not the whole outline
+LOCAL_OUTER = 0.633  # and the outside level
+PIXEL_OFFSET = -0.291  # raw pixels outward
 MAX_SHIFT = 2.0  # samples
-SMOOTHING = 0.625  # how far a vertex's shift follows those of its neighbours
+SMOOTHING = 0.454  # how far a vertex's shift follows those of its neighbours
 
 
 @helper

@@ -15,18 +15,17 @@ LINKS = 10  # neighbours kept per basin
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-RAY_STRIDE = 5.2  # steps between them
-MIN_CONTRAST = 8.66  # smoothed noise levels
-MIN_CURVATURE = 0.0179  # of the contrast, per squared smoothing length
-SADDLE = 0.424  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.466  # the ground's place between the second and fourth lowest ray
-CUT_LEVEL = 0.387  # of the contrast
-# A link's strength is the height of the pass, as a share of the dimmer seed's contrast.
-MIN_LINK = 0.589
+RAY_STRIDE = 5.53  # steps between them
+MIN_CONTRAST = 20.0  # smoothed noise levels
+MIN_CURVATURE = 0.0275  # of the contrast, per squared smoothing length
+SADDLE = 0.252  # largest upward curvature, as a share of the downward one
+GROUND_MIX = 0.689  # the ground's place between the second and fourth lowest ray
+CUT_LEVEL = 0.44  # of the contrast
+# A link's strength is the mean height of the pass, as a share of the dimmer seed's contrast.
+MIN_LINK = 0.553
 LINK_RISE = 0.0104  # of that bar, each time that a clump proves too large
-LINK_MEAN = 0.819  # how far the pass is the mean height of the contact, not its greatest
-LINK_IMBALANCE = 0.0723  # the power of the seeds' ratio that weakens a link
-LINK_NECK = 0.159  # what a narrow contact costs
+LINK_IMBALANCE = 0.106  # the power of the seeds' ratio that weakens a link
+LINK_NECK = 0.25  # what a narrow contact costs
 MAX_CLUMP = 10.8  # typical nuclei
 
 
@@ -226,18 +225,17 @@ def link_basins(
                         height = (float(image[y, x]) + float(image[v, u])) / 2
                         if k == count and k < LINKS:
                             neighbours[i, k] = other
-                            sums[k, 0], sums[k, 1], sums[k, 2] = 0.0, 0.0, height
+                            sums[k, 0], sums[k, 1] = 0.0, 0.0
                             count += 1
                         if k < count:
                             sums[k, 0] += 1.0
                             sums[k, 1] += height
-                            sums[k, 2] = max(sums[k, 2], height)
     for k in range(count):
         other = int(neighbours[i, k])
         ground = float(min(levels[i, GROUND], levels[other, GROUND]))
         low = float(min(levels[i, LEVEL], levels[other, LEVEL])) - ground
         high = float(max(levels[i, LEVEL], levels[other, LEVEL])) - ground
-        height = sums[k, 2] + LINK_MEAN * (sums[k, 1] / sums[k, 0] - sums[k, 2]) - ground
+        height = sums[k, 1] / sums[k, 0] - ground
         neck = sums[k, 0] / np.sqrt(float(min(box[4], extents[other, 4])))
         strengths[i, k] = height / low * (low / high) ** LINK_IMBALANCE + LINK_NECK * (
             min(neck, 1.5) - 1.5
