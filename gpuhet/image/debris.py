@@ -8,32 +8,32 @@ from gpuhet_kernels.outlines import AREA, BORDER, CONTRAST, FREE, MISFIT, SLOPE,
 
 # Sizes and contrasts are shares of a typical nucleus's. Clarity is contrast over noise, and
 # sharpness is the share of the contrast that an edge falls per sample.
-MIN_SIZE = 0.0465
-MIN_PIXELS = 7.11  # of the raw image; a hot pixel is smaller
+MIN_SIZE = 0.053
+MIN_PIXELS = 6.76  # of the raw image; a hot pixel is smaller
 MIN_BRIGHTNESS = 0.05
-MIN_CLARITY = 4.82  # at a typical size
+MIN_CLARITY = 5.01  # at a typical size
 MAX_FIELD_SHARE = 0.25  # anything larger that touches the image's edge is uneven light
 USUAL_SHARPNESS = 0.28
-HAZY_SHARPNESS = 0.192
-CLEAR = 19.1  # more clarity than this is no more evidence
+HAZY_SHARPNESS = 0.199
+CLEAR = 17.1  # more clarity than this is no more evidence
 
 # The evidence for a nucleus is the log of its size, plus these weights times its traits.
-MIN_EVIDENCE = -2.63
-PER_LOG_BRIGHTNESS = 0.388  # small, so that a dim nucleus with a good outline stays
-PER_LOG_CLARITY = 0.513
-PER_SHARPNESS = 8.19
-PER_BORDER = 2.0  # what the image's edge cuts off is small for a reason
-PER_UNEVENNESS = -2.6  # of the edge's slope, around the outline
-PER_MISFIT = -1.54  # to an ellipse
-PER_STRETCH = -0.122
-PER_CONTACT = -2.04
-PER_HAZE = -65.0  # large and soft together
+MIN_EVIDENCE = -2.65
+PER_LOG_BRIGHTNESS = 0.495  # small, so that a dim nucleus with a good outline stays
+PER_LOG_CLARITY = 0.52
+PER_SHARPNESS = 9.09
+PER_BORDER = 1.65  # what the image's edge cuts off is small for a reason
+PER_UNEVENNESS = -3.02  # of the edge's slope, around the outline
+PER_MISFIT = -1.46  # to an ellipse
+PER_STRETCH = -0.103
+PER_CONTACT = -1.75
+PER_HAZE = -69.6  # large and soft together
 
 # An outline's level, as a share of the contrast. Blur widens bright and small objects less.
-EDGE_LEVEL = 0.326
-LEVEL_PER_LOG_BRIGHTNESS = -0.073
-LEVEL_PER_SIZE = 0.0458
-LEVEL_PER_SHARPNESS = 0.539
+EDGE_LEVEL = 0.334
+LEVEL_PER_LOG_BRIGHTNESS = -0.0747
+LEVEL_PER_SIZE = 0.0537
+LEVEL_PER_SHARPNESS = 0.587
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:

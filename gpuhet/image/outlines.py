@@ -11,17 +11,17 @@ from gpuhet_kernels.dialect import Scratch
 
 STEPS = 14  # per nuclear diameter: the kernels' unit of length
 WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-SEED_SIGMA = 2.27  # steps
-FINE_SIGMA = 0.333  # steps
+SEED_SIGMA = 2.36  # steps
+FINE_SIGMA = 0.346  # steps
 NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
-SHARPENING = 0.773  # squared seed sigmas
-MIN_LAPLACIAN = 2.11  # its own noise levels
+SHARPENING = 0.714  # squared seed sigmas
+MIN_LAPLACIAN = 2.88  # its own noise levels
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
 MAX_TRAIL = 2048  # pixel sides around a clump
 MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
-FIRST_EDGE = 0.266  # of the contrast: low, so that a clump keeps its notches
+FIRST_EDGE = 0.28  # of the contrast: low, so that a clump keeps its notches
 
 
 @dataclass(frozen=True)

@@ -20,25 +20,25 @@ NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running 
 WORK_COLUMNS = 9
 CHORD_SAMPLES = 7
 
-MIN_NOTCH = 0.509  # radians
+MIN_NOTCH = 0.56  # radians
 MAX_NOTCH = 1.2
-MIN_PIECE = 0.0489  # typical nuclei
-FLANK = 1.37  # steps from a chord to the pixels that it is compared with
+MIN_PIECE = 0.0616  # typical nuclei
+FLANK = 1.05  # steps from a chord to the pixels that it is compared with
 
 # A chord is cut if the evidence for it, these weights times its traits, exceeds the cost.
-CUT_COST = 2.54
+CUT_COST = 2.47
 PER_NOTCH = 1.0  # at each end
-PER_LESSER_NOTCH = 0.666
-PER_AIM = 0.29  # of the notches, along the chord
-PER_VALLEY = 4.64
-PER_STEP = 0.757  # in brightness, across the chord
-MAX_PIXEL_EVIDENCE = 1.58  # from those two, since chromatin has valleys too
-PER_LOG_SIZE = 1.79  # of the clump
-PER_BORDER = 0.901  # a clump that the image's edge cuts is larger than it looks
-COST_PER_LENGTH = 1.58
-COST_PER_MISFIT = 4.4  # of the pieces to ellipses, less the clump's
-COST_PER_STRETCH = 0.499
-COST_OF_SMALL_PIECE = 0.227
+PER_LESSER_NOTCH = 0.755
+PER_AIM = 0.306  # of the notches, along the chord
+PER_VALLEY = 4.5
+PER_STEP = 0.91  # in brightness, across the chord
+MAX_PIXEL_EVIDENCE = 1.18  # from those two, since chromatin has valleys too
+PER_LOG_SIZE = 1.71  # of the clump
+PER_BORDER = 0.805  # a clump that the image's edge cuts is larger than it looks
+COST_PER_LENGTH = 1.87
+COST_PER_MISFIT = 3.21  # of the pieces to ellipses, less the clump's
+COST_PER_STRETCH = 0.363
+COST_OF_SMALL_PIECE = 0.205
 
 
 @helper

@@ -21,12 +21,12 @@ WORK_COLUMNS = SAMPLES + 5
 AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, SLOPE_SD = range(8)  # columns of `traits`
 TRAITS = 8
 
-STRIDE = 0.805  # steps between samples
-LOCAL_INNER = 0.134  # how far the inside level follows the nearby vertices, not the whole outline
-LOCAL_OUTER = 0.633  # and the outside level
-PIXEL_OFFSET = -0.291  # raw pixels outward
+STRIDE = 0.835  # steps between samples
+LOCAL_INNER = 0.159  # how far the inside level follows the nearby vertices, not the whole outline
+LOCAL_OUTER = 0.628  # and the outside level
+PIXEL_OFFSET = -0.306  # raw pixels outward
 MAX_SHIFT = 2.0  # samples
-SMOOTHING = 0.454  # how far a vertex's shift follows those of its neighbours
+SMOOTHING = 0.317  # how far a vertex's shift follows those of its neighbours
 
 
 @helper

@@ -15,17 +15,17 @@ LINKS = 10  # neighbours kept per basin
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-RAY_STRIDE = 5.53  # steps between them
-MIN_CONTRAST = 20.0  # smoothed noise levels
-MIN_CURVATURE = 0.0275  # of the contrast, per squared smoothing length
-SADDLE = 0.252  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.689  # the ground's place between the second and fourth lowest ray
-CUT_LEVEL = 0.44  # of the contrast
+RAY_STRIDE = 5.14  # steps between them
+MIN_CONTRAST = 20.9  # smoothed noise levels
+MIN_CURVATURE = 0.0291  # of the contrast, per squared smoothing length
+SADDLE = 0.264  # largest upward curvature, as a share of the downward one
+GROUND_MIX = 0.637  # the ground's place between the second and fourth lowest ray
+CUT_LEVEL = 0.441  # of the contrast
 # A link's strength is the mean height of the pass, as a share of the dimmer seed's contrast.
-MIN_LINK = 0.553
+MIN_LINK = 0.538
 LINK_RISE = 0.0104  # of that bar, each time that a clump proves too large
-LINK_IMBALANCE = 0.106  # the power of the seeds' ratio that weakens a link
-LINK_NECK = 0.25  # what a narrow contact costs
+LINK_IMBALANCE = 0.108  # the power of the seeds' ratio that weakens a link
+LINK_NECK = 0.172  # what a narrow contact costs
 MAX_CLUMP = 10.8  # typical nuclei
 
 
