@@ -78,12 +78,13 @@ def subtype_case(n_populations, n_cells, n_features, device, kmeans="batched"):
         assert index > 0.95, index
         return f"adjusted Rand index {index:.2f}"
 
+    given = 2 if n_populations < 10 else None  # so few cannot show groups at p <= 0.01
     iterations = 100 if n_populations <= 50 else SAMPLED_ITERATIONS
     return Case(
         "subtypes" + " by cuML" * (kmeans == "cuml"),
         f"{n_populations} populations, {len(cells):,} cells, {n_features} features",
         "scikit-learn",
-        partial(gpuhet.subtype, cells, kmeans=kmeans, device=device),
+        partial(gpuhet.subtype, cells, n_groups=given, kmeans=kmeans, device=device),
         partial(subtypes.subtype, values, codes, 2, iterations=iterations),
         same_groups,
         iterations / 100,

@@ -18,13 +18,16 @@ from benchmarks.reference import background, cells, features, nuclei, s3, subtyp
 SAMPLED_PERMUTATIONS = 60  # per pair of markers
 
 
-def measure_field(files, names, diameter):
-    raw = {marker: tifffile.imread(path) for marker, path in files.items()}
+def measure_images(raw, diameter):
     flat = {m: background.subtract_background(i.astype("f4"), 5 * diameter) for m, i in raw.items()}
     dna, *others = flat.values()
     labels = nuclei.segment_nuclei(dna, diameter)
     bodies = cells.segment_cells(labels, sum(others), diameter)
-    table = features.measure_field(flat, labels, bodies, diameter=diameter)
+    return features.measure_field(flat, labels, bodies, diameter=diameter)
+
+
+def measure_field(files, names, diameter):
+    table = measure_images({m: tifffile.imread(path) for m, path in files.items()}, diameter)
     return pd.concat([table, pd.DataFrame(names, table.index)], axis=1)
 
 

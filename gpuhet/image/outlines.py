@@ -14,6 +14,7 @@ WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
 SEED_SIGMA = 2.36  # steps
 FINE_SIGMA = 0.346  # steps
 NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
+RAW_NOISE = 1.5  # allows for noise that neighbouring raw pixels share
 SHARPENING = 0.714  # squared seed sigmas
 MIN_LAPLACIAN = 2.88  # its own noise levels
 MAX_BASIN = 2048  # working pixels
@@ -69,13 +70,10 @@ def prepare(backend: Backend, batch: Array, diameter: float) -> WorkingImage:
     step = diameter / factor / STEPS
     small = shrink(backend, batch, factor)
     fine = backend.gaussian(small, FINE_SIGMA * step)
-    return WorkingImage(
-        fine,
-        backend.gaussian(small, SEED_SIGMA * step),
-        estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 2)),
-        step,
-        1 / factor,
-    )
+    noise = estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 2))
+    # In a crowded field every such tile holds an edge. Those of the raw image are smaller.
+    noise = backend.xp.minimum(noise, RAW_NOISE * estimate_noise(backend, batch, spacing=2))
+    return WorkingImage(fine, backend.gaussian(small, SEED_SIGMA * step), noise, step, 1 / factor)
 
 
 def find_outlines(backend: Backend, image: WorkingImage) -> Outlines:

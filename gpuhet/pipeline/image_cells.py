@@ -76,7 +76,6 @@ class ImageCells:
         *,
         raw: bool = False,
         excluded: bool = False,
-        device: str = "cpu",
     ) -> Rows:
         """Read measured `columns` and texture components. What was not stained for is NaN."""
         every_cell = excluded or self.edge_cells
@@ -99,7 +98,7 @@ class ImageCells:
             m: (described["gain_power"] * (described["marker"] == m)).to_numpy() for m in gains
         }
         sources = {marker: self._texture_sources(marker, place) for marker in markers}
-        backend = get_backend(device) if any(s[2] for s in sources.values()) else None
+        host = get_backend("cpu")  # the rows are here, and a field of them is not worth an upload
 
         def fill(shard: tuple[Path, list[tuple[int, int, slice]]]) -> None:
             path, members = shard
@@ -119,8 +118,8 @@ class ImageCells:
                 for marker in textured:
                     targets, picks, projected = sources[marker]
                     block = texture[kept, stained.index(marker)] * gains[marker][row]
-                    if backend and projected:
-                        block = backend.to_host(project(backend, self.texture[marker], block))
+                    if projected:
+                        block = project(host, self.texture[marker], block)
                     values[targets, into] = block[:, picks].T
 
         parallel_map(fill, self.by_shard(fields))

@@ -163,7 +163,7 @@ def _analyse(
 
     questions = _questions(settings, design, cells.features)
     needed = [*questions.subtype_features, *(c for cs in questions.markers.values() for c in cs)]
-    rows = cells.rows(list(dict.fromkeys(needed)), device=device)
+    rows = cells.rows(list(dict.fromkeys(needed)))
     table = cells.table(rows)
     answers, notes = analyse(table, questions, settings, device, progress)
 
