@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
 # With a GPU, cuML's own bounds choose the versions.
 PINS := $(if $(CUDA),,--constraints constraints.txt)
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python $(PINS)
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PINS)
 GPU := $(if $(CUDA),--editable '.[cuda$(CUDA)]',--editable .)
 FORMATS := --editable '.[anndata,dask,nd2,zarr]'
 
