@@ -20,7 +20,7 @@ MARGIN = 1.1  # on the permutations that seem needed, which saves most pairs a f
 # A p-value is permuted until this many shuffles fit as well as the truth (Besag and Clifford 1991),
 # or until it can be small enough to pass a false discovery rate of 0.05 twice over.
 EXCEEDANCES = 50
-FIRST_TEST_PERMUTATIONS, TEST_PERMUTATIONS = 127, 2047
+FIRST_TEST_PERMUTATIONS, TEST_PERMUTATIONS = 127, 1023
 SMALLEST_RATE = 0.025
 
 

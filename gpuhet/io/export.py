@@ -77,7 +77,6 @@ def write_cells(
     if not name.endswith((*PARQUET_SUFFIXES, ".csv", ".csv.gz", ".h5ad")):
         raise InputError(f"{path} must end in .parquet, .csv, .csv.gz or .h5ad.")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:
             if name.endswith(".h5ad"):
                 _write_anndata(cells, chosen, draft)
