@@ -103,7 +103,11 @@ def rows(folder, device):
                 "The same with another seed, which reads no image",
                 run(folder / "images", *options, "--seed=1", fresh=False),
             )
-            yield "The same afresh, on one core", run(folder / "images", *options, cores=1)
+            yield "On one core: afresh", run(folder / "images", *options, cores=1)
+            yield (
+                "On one core: with another seed",
+                run(folder / "images", *options, "--seed=1", fresh=False, cores=1),
+            )
         shutil.rmtree(folder / "images")
 
     table = folder / "cells.parquet"
