@@ -9,14 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-QUALITY_FIGURES = {
-    "blur": "Width (sigma) of the edges in nuclear diameters; empty where there is only noise",
-    "saturation": "Share of the cells' pixels that are clipped at the field's highest value",
-    "brightness": "Level of the cells' bright parts above the background, in grey levels",
-    "debris": "Share of the field that lies outside the cells and is brighter than that",
-    "patch": "Highest level above the background that fills a square of 2.5 nuclear diameters",
-}
-
 PIXEL_TYPE = "_pixel_type"  # after a marker, the column of its images' type
 
 MIN_PLATE_FIELDS = 5  # a smaller plate is judged against the whole run
@@ -34,7 +26,7 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
     """Give each field's reasons for exclusion, or "" where there is none.
 
     `fields` has the columns plate, well, population, cells, and `<marker>_<figure>` for the
-    `QUALITY_FIGURES`, which are NaN where a marker was not stained. Focus is judged on the nuclear
+    figures of a channel, which are NaN where a marker was not stained. Focus is judged on the nuclear
     stain alone, since how sharp another marker looks is biology.
     """
     table = fields.reset_index(drop=True)

@@ -28,7 +28,7 @@ BACKGROUND_SPREADS = 4.0  # debris also clears the noise and the unevenness of t
 def measure_quality(
     backend: Backend, raw: Array, cells: Array, diameter: float
 ) -> dict[str, Floats]:
-    """One value per field for each of `gpuhet.analysis.quality.QUALITY_FIGURES`."""
+    """One value per field for each figure; docs/outputs.md defines them."""
     n_fields, height, _ = raw.shape
     step = max(round(LAG_DIAMETERS * diameter), 1)
     lags = backend.to_device(step * np.array(LAGS))

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -28,7 +27,7 @@ from gpuhet.io.tabular.table import (
     with_constants,
 )
 
-PREVIEW_ROWS = 200  # of each file
+PREVIEW_ROWS = 200  # of each file: enough to tell a table of cells from a plate map
 
 
 def read_table(
@@ -47,12 +46,7 @@ def read_table(
     ``attrs["notes"]`` says what was assumed or left out.
     """
     strict = None if measured is None else frozenset(map(bare, measured))
-    return _read(source, columns, replace(_reading(text, None), measured=strict))
-
-
-def preview_table(source: Source, *, text: Iterable[str] = ()) -> pd.DataFrame:
-    """Return the first rows of each table, with the columns that `read_table` would give."""
-    return _read(source, None, _reading(text, PREVIEW_ROWS))
+    return _read(source, columns, Reading(frozenset(map(bare, _listed(text))), measured=strict))
 
 
 def table_files(source: Source) -> list[Path]:
@@ -63,10 +57,6 @@ def table_files(source: Source) -> list[Path]:
 
 def _listed(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names)))
-
-
-def _reading(text: Iterable[str], rows: int | None) -> Reading:
-    return Reading(frozenset(map(bare, _listed(text))), rows)
 
 
 def _read(source: Source, columns: Iterable[str] | None, reading: Reading) -> pd.DataFrame:

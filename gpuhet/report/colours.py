@@ -8,7 +8,6 @@ import numpy as np
 INK = "#1f2933"
 GREY = "#8793a0"
 PALE = "#dde2e7"  # a histogram, or a cell that has no value
-RULE = "#eceff2"
 WHITE = "#ffffff"
 BLUE = "#0072b2"
 ORANGE = "#d55e00"
