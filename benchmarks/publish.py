@@ -74,7 +74,8 @@ def publish(results: Path, device: str) -> None:
     page = [
         f"# Timings with `device={device}`",
         "",
-        f"Written by `python -m benchmarks` on {machine}. [Benchmarks](../benchmarks.md) gives the method.",
+        f"Written by `python -m benchmarks` on {machine}.",
+        "[Benchmarks](../benchmarks.md) gives the method.",
         "",
         f"![Speed ratios by stage]({device}.png)",
         "",

@@ -26,8 +26,8 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
     """Give each field's reasons for exclusion, or "" where there is none.
 
     `fields` has the columns plate, well, population, cells, and `<marker>_<figure>` for the
-    figures of a channel, which are NaN where a marker was not stained. Focus is judged on the nuclear
-    stain alone, since how sharp another marker looks is biology.
+    figures of a channel, which are NaN where a marker was not stained. Focus is judged on the
+    nuclear stain alone, since how sharp another marker looks is biology.
     """
     table = fields.reset_index(drop=True)
     reasons: list[list[str]] = [[] for _ in range(len(table))]
