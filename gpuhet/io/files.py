@@ -1,4 +1,4 @@
-"""Write files so that a reader sees the old one or the new one, never a part."""
+"""Files handled safely: a write is seen whole or not at all, and a failed read names its file."""
 
 import os
 import uuid
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpuhet.errors import InputError
+from gpuhet.io.extras import MissingExtraError
 
 DRAFT_PREFIX = ".gpuhet-draft-"
 
@@ -24,3 +25,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Turn whatever goes wrong inside into an `InputError` that names the file."""
+    try:
+        yield
+    except (MissingExtraError, MemoryError):
+        raise
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}") from error
+    except Exception as error:  # readers raise every kind of error on damaged bytes
+        raise InputError(f"{path} is damaged, truncated or misnamed ({error})") from error

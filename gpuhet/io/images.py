@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.errors import InputError
-from gpuhet.io.extras import MissingExtraError
 from gpuhet.io.fields import Field, Plane, channel_id
+from gpuhet.io.files import naming
 from gpuhet.io.formats.stack import Stack
 
 # Pixels in one plane. Plate imagers write up to about 5,000 x 5,000, and stitched wells 10,000.
@@ -32,17 +32,8 @@ def open_image(root: Path, path: str, *, describe: bool = False) -> Iterator[Seq
     by_suffix = {".png": "png", ".nd2": "nikon"}.get(file.suffix.lower(), "tiff")
     module = "ome_zarr" if file.is_dir() else by_suffix
     reader = importlib.import_module(f"gpuhet.io.formats.{module}")
-    try:
-        with reader.open_stacks(file, describe) as stacks:
-            yield stacks
-    except (MissingExtraError, MemoryError):
-        raise
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}") from error
-    except Exception as error:  # decoders raise every kind of error on damaged bytes
-        raise InputError(f"{path} is damaged or truncated ({error})") from error
+    with naming(path), reader.open_stacks(file, describe) as stacks:
+        yield stacks
 
 
 def read_field(root: Path, field: Field, channel_ids: Iterable[str]) -> dict[str, Image]:

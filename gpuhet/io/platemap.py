@@ -15,11 +15,12 @@ from gpuhet.analysis.table import code_names
 from gpuhet.errors import InputError
 from gpuhet.io import sources
 from gpuhet.io.fields import channel_id
+from gpuhet.io.files import naming
 from gpuhet.io.grids import Entry, Rows, find_grids, grid_entries
 from gpuhet.io.names import as_typed, bare, find_roles, fold, holds_names, listed, squash
 from gpuhet.io.tabular import text
 from gpuhet.io.tabular.numbers import Style, decimal_mark, is_number, numbers_or_names
-from gpuhet.io.tabular.table import Reading, header_name, is_text, naming
+from gpuhet.io.tabular.table import Reading, header_name, is_text
 from gpuhet.io.wells import normalise_well, well_name
 
 CHANNEL = "channel_"

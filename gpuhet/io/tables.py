@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpuhet.analysis.columns import is_measurement
 from gpuhet.errors import InputError
+from gpuhet.io.files import naming
 from gpuhet.io.names import bare, find_column, fold, listed, match_column
 from gpuhet.io.tabular.frames import to_frame
 from gpuhet.io.tabular.parts import TYPED_BY_PEOPLE, Part, Source, find_parts, format_of, stem
@@ -22,7 +23,6 @@ from gpuhet.io.tabular.table import (
     constant,
     distinct,
     length,
-    naming,
     renamed,
     with_constants,
 )

@@ -137,8 +137,8 @@ def test_a_file_that_appears_under_an_outputs_name_is_not_lost(table, tmp_path):
 
 def test_named_markers_may_have_any_name_and_other_columns_any_content(cells, tmp_path):
     remarks = ["lost", *np.linspace(0, 1, len(cells) - 1)]
-    cells.rename(columns={"B": "x=y"}).assign(C=remarks).to_csv(tmp_path / "t.csv")
-    results = gpuhet.run(tmp_path / "t.csv", out=tmp_path / "out", markers=["A", "x=y"], **QUIET)
-    assert list(results.model.markers) == ["A", "x=y"]
+    cells.rename(columns={"B": "CD4=y"}).assign(C=remarks).to_csv(tmp_path / "t.csv")
+    results = gpuhet.run(tmp_path / "t.csv", out=tmp_path / "out", markers=["A", "CD4=y"], **QUIET)
+    assert list(results.model.markers) == ["A", "CD4=y"]
     with pytest.raises(gpuhet.InputError, match="'lost'"):
         gpuhet.run(tmp_path / "t.csv", out=tmp_path / "out", markers=["A", "C"], **QUIET)

@@ -85,14 +85,13 @@ def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) 
     if (stray := present & ~numeric).any():
         levels, rows = int(numeric.sum()), int(counts[numeric].sum())
         if is_measurement(name) and (levels > _MAX_LEVELS or rows >= counts[stray].sum()):
-            needed = reading.measured is None or any(bare(name) in m for m in reading.measured)
+            needed = reading.measured is None or bare(name) in reading.measured
             if needed and levels > min(_MAX_LEVELS, rows / 2):
-                first = codes[0] >= 0 and stray[codes[0]]
+                on_top = codes[0] >= 0 and stray[codes[0]]
+                hint = " If that row is the header, remove the title above it." if on_top else ""
                 raise InputError(
                     f"column {name!r} holds numbers, but also {example(stray)}. Correct it, or "
-                    "leave the cell empty."
-                    + " If that row is the header, remove the title above it."
-                    * bool(first)
+                    f"leave the cell empty.{hint}"
                 )
             reading.note(f"Column {name!r} was read as text, because of {example(stray)}.")
         return coded(codes, written)

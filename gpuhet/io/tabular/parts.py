@@ -12,10 +12,11 @@ from typing import NamedTuple
 from gpuhet.analysis.columns import is_measurement
 from gpuhet.errors import InputError
 from gpuhet.io import sources
+from gpuhet.io.files import naming
 from gpuhet.io.names import find_roles, listed, squash, tidy
 from gpuhet.io.store import OUTPUTS, Store
 from gpuhet.io.tabular import cellprofiler
-from gpuhet.io.tabular.table import Reading, Table, distinct, is_text, length, naming
+from gpuhet.io.tabular.table import Reading, Table, distinct, is_text, length
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

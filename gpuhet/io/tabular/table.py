@@ -1,7 +1,6 @@
 """The one shape in which every table format is opened."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.table import as_name
 from gpuhet.errors import InputError
-from gpuhet.io.extras import MissingExtraError
 from gpuhet.io.names import as_typed, bare, holds_names
 
 Column = Any  # a pyarrow ChunkedArray
@@ -43,21 +41,6 @@ class Table(NamedTuple):
 
     columns: list[str]
     read: Callable[[list[str]], Columns]  # returns at least the columns asked for
-
-
-@contextmanager
-def naming(path: object) -> Iterator[None]:
-    """Turn whatever goes wrong inside into an `InputError` that names the file."""
-    try:
-        yield
-    except (MissingExtraError, MemoryError):
-        raise
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}") from error
-    except Exception as error:  # parsers raise every kind of error on damaged bytes
-        raise InputError(f"{path} is damaged, or not what its name says ({error})") from error
 
 
 def header_name(text: object) -> str:
