@@ -48,7 +48,7 @@ def annotated(data: Path, name: str):
 
 def main():
     from benchmarks.reference import nuclei as reference
-    from gpuhet.image.nuclei import segment_nuclei
+    from gpuhet.image.nuclei.find import segment_nuclei
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")

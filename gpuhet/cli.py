@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import gpuhet
-from gpuhet.errors import InputError, did_you_mean
-from gpuhet.pipeline.options import IMAGE_OPTIONS, OPTIONS, Settings
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.settings import IMAGE_OPTIONS, OPTIONS, Settings
 
 DONE, FAILED, BAD_INPUT, SOME_FIELDS_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 

@@ -8,16 +8,17 @@ from typing import Any, TypeVar
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gpuhet.analysis.agreement import ClassAgreement
-from gpuhet.analysis.model import MarkerFit, SubpopulationModel, require_marker
-from gpuhet.analysis.s3_result import S3Result
-from gpuhet.analysis.subtypes_result import Subtypes
-from gpuhet.analysis.table import list_names, require_choice
-from gpuhet.errors import InputError
-from gpuhet.io.results import Results
-from gpuhet.report import marker_charts, quality_charts, s3_charts, subtype_charts
-from gpuhet.report.charts import Chart
-from gpuhet.report.drawing import draw_charts, draw_gallery
+from gpuhet.analysis.s3.result import S3Result
+from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel, require_marker
+from gpuhet.analysis.subtypes.agreement import ClassAgreement
+from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.analysis.table import require_choice
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import listed
+from gpuhet.report.charts import marker_charts, quality_charts, s3_charts, subtype_charts
+from gpuhet.report.charts.chart import Chart
+from gpuhet.report.charts.drawing import draw_charts, draw_gallery
+from gpuhet.results import Results
 
 T = TypeVar("T")
 
@@ -141,9 +142,7 @@ def plates(results: Results, *, measure: str = quality_charts.CELLS) -> Figure:
     maps = quality_charts.Plates(results)
     found = [name for name in _need(maps.measures or None, "wells") if measure in name]
     if not found:
-        raise InputError(
-            f"measure must be one of {list_names(maps.measures, 40)}, not {measure!r}."
-        )
+        raise InputError(f"measure must be one of {listed(maps.measures, 40)}, not {measure!r}.")
     return draw_charts(maps.charts(min(found, key=len)), 2)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuhet.cli import main
-from gpuhet.pipeline.options import OPTIONS
+from gpuhet.settings import OPTIONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -15,7 +15,7 @@ import pyarrow.parquet
 import gpuhet
 from benchmarks.harness import Case
 from gpuhet import figures
-from gpuhet.io.listing import find_images
+from gpuhet.io.images.listing import find_images
 
 CORES = None
 MARKERS = {f"m{i}": f"pathway {i // 2}" for i in range(12)}

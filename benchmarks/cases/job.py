@@ -13,9 +13,9 @@ from sklearn.metrics import adjusted_rand_score
 import gpuhet
 from benchmarks.harness import Case, shared_data
 from benchmarks.reference import job as reference
-from gpuhet.io.design import design_experiment
-from gpuhet.io.listing import find_images
-from gpuhet.io.platemap import read_platemap
+from gpuhet.experiment.design import design_experiment
+from gpuhet.experiment.platemap import read_platemap
+from gpuhet.io.images.listing import find_images
 from gpuhet.simulation.presets import S3_STUDY, breast_study
 
 CORES = None

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.programs import program
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 KMeansMethod: TypeAlias = Literal["batched", "cuml"]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 if TYPE_CHECKING:
     from gpuhet.backend.base import Array, Backend

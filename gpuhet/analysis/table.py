@@ -3,7 +3,6 @@
 Nothing here copies the table. Work is on one column at a time, so ten million rows are cheap.
 """
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.errors import InputError, did_you_mean
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.names import as_name, natural_key
 
 Rows = NDArray[np.intp]
 
@@ -52,18 +52,6 @@ def numeric_column(cells: pd.DataFrame, column: Hashable) -> NDArray[np.floating
         return np.asarray(numbers.to_numpy(dtype=np.float64, na_value=np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(f"Column {column!r} must hold numbers: {error}.") from None
-
-
-def as_name(value: object) -> str:
-    """The text of a name. Whole floats lose their ".0": one blank turns 1, 2 into 1.0, 2.0."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value)
-
-
-def natural_key(name: str) -> tuple[list[str], str]:
-    """A sort key that puts line2 before line10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
 
 
 def code_names(values: pd.Series) -> Names:
@@ -142,10 +130,3 @@ def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
     """Check an option that is one of a few words."""
     if value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
-
-
-def list_names(names: Iterable[object], most: int = 8) -> str:
-    """Names for a message, cut short when there are many."""
-    quoted = [repr(str(name)) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy.typing as npt
 
-from gpuhet_kernels.dialect import Kernel
+from gpuhet_kernels.compiler.dialect import Kernel
 
 Array: TypeAlias = Any  # an array of the backend's own module
 T = TypeVar("T")

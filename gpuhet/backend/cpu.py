@@ -11,8 +11,8 @@ import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend, R, T, gaussian_radius
 from gpuhet.backend.threads import parallel_map, thread_count
-from gpuhet_kernels.cpu import compile_kernel
-from gpuhet_kernels.dialect import Kernel, Scratch
+from gpuhet_kernels.compiler.cpu import compile_kernel
+from gpuhet_kernels.compiler.dialect import Kernel, Scratch
 
 BATCH_PIXELS = 1 << 20  # enough to spread Python's overhead, few enough to stay in cache
 CHUNKS_PER_THREAD = 3  # evens out items of unequal cost

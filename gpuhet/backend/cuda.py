@@ -10,8 +10,8 @@ import numpy.typing as npt
 from cupyx.scipy import ndimage
 
 from gpuhet.backend.base import Array, Backend, R, T, gaussian_radius
-from gpuhet_kernels.cuda import WARP, compile_kernel
-from gpuhet_kernels.dialect import Kernel, Scratch
+from gpuhet_kernels.compiler.cuda import WARP, compile_kernel
+from gpuhet_kernels.compiler.dialect import Kernel, Scratch
 
 BLOCK = 128  # threads
 RESIDENT_THREADS = 1 << 18  # what a large GPU runs at once; more workers need only more scratch

@@ -4,7 +4,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 if TYPE_CHECKING:
     from gpuhet.backend.base import Backend

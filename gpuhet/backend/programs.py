@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 # JAX would otherwise take most of the GPU's memory at its start, leaving none for CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

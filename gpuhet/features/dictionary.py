@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.features import intensity, radial, shape, texture
 from gpuhet.features.columns import AREA, LENGTH, Column
 from gpuhet.features.intensity import mean_column

@@ -3,7 +3,7 @@
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import SIGNAL, Column
 from gpuhet.features.located import Cells
-from gpuhet_kernels.intensity import measure_intensity
+from gpuhet_kernels.features.intensity import measure_intensity
 
 STATISTICS = {
     "mean": "Mean",

@@ -6,9 +6,9 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.image.objects import Objects, find_objects
-from gpuhet_kernels.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, find_moments
+from gpuhet_kernels.features.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, find_moments
 
 # Work goes box by box. The boxes of real cells cover a field a few times at most.
 MAX_COVER = 200

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.features import intensity, radial, shape, texture
 from gpuhet.features.dictionary import (
     ALWAYS,

@@ -3,7 +3,7 @@
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.located import Cells
-from gpuhet_kernels.intensity import RINGS, measure_rings
+from gpuhet_kernels.features.intensity import RINGS, measure_rings
 
 
 def columns(marker: str) -> list[Column]:

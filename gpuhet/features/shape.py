@@ -5,8 +5,8 @@ import numpy as np
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import AREA, LENGTH, Column
 from gpuhet.features.located import Cells
-from gpuhet_kernels.dialect import Scratch
-from gpuhet_kernels.shape import HARMONICS, mask_size, measure_shape
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.features.shape import HARMONICS, mask_size, measure_shape
 
 # The sigmas that smooth the curvature, as fractions of the outline's length. At the finest, the
 # pixels' staircase adds about 2% to a circle 30 pixels across.

@@ -9,8 +9,14 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import SIGNAL, Column
 from gpuhet.features.located import Cells
-from gpuhet_kernels.dialect import Scratch
-from gpuhet_kernels.texture import BASIS, ORIENTATIONS, STRIP_ROWS, measure_texture, work_size
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.features.texture import (
+    BASIS,
+    ORIENTATIONS,
+    STRIP_ROWS,
+    measure_texture,
+    work_size,
+)
 
 SCALES = (1.0, 2**0.5, 2.0, 2**1.5)  # pixels; below one, a sampled third derivative is aliased
 BASE_DIAMETER = 24.0  # pixels; for larger nuclei the scales grow, from 4% to 12% of the diameter

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 # Kernels are compiled for these pixel types alone. Other real types are read as float32.
 PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32))

@@ -8,9 +8,10 @@ import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import PIXEL_TYPES, check_image, map_images
-from gpuhet_kernels.background import (
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.image.background import (
     erode_flat_rows,
     erode_rows,
     shrink_rows,
@@ -18,7 +19,6 @@ from gpuhet_kernels.background import (
     subtract_whole_rows,
     widen_rows,
 )
-from gpuhet_kernels.dialect import Scratch
 
 RADIUS_IN_DIAMETERS = 5.0  # of a nucleus; a ball smaller than a cell or a colony eats its signal
 MAX_RADIUS = 3000.0  # pixels; the work grows with the fourth power of a radius beyond the image

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet_kernels.blocks import average_rows, sample_rows
-from gpuhet_kernels.dialect import Scratch
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.image.blocks import average_rows, sample_rows
 
 
 def _empty_blocks(backend: Backend, batch: Array, block: int, dtype: type) -> Array:

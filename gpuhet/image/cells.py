@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import as_pixels, check_image, map_images
 from gpuhet.image.background import (
     MAX_RADIUS,
@@ -19,8 +19,8 @@ from gpuhet.image.background import (
 from gpuhet.image.blocks import block_labels, block_means
 from gpuhet.image.labels import Numbered, check_labels, expand_labels, renumber, restore_numbers
 from gpuhet.image.objects import find_objects
-from gpuhet_kernels import cells as kernels
-from gpuhet_kernels.dialect import Scratch
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.image import cells as kernels
 
 # Lengths in nuclear diameters, outwards from the nucleus's edge.
 UNSTAINED_REACH = 0.5  # with no stain to follow, stay within what most cells cover

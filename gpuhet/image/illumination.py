@@ -17,7 +17,7 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.background import RADIUS_IN_DIAMETERS, widen
 from gpuhet.image.blocks import block_means
-from gpuhet_kernels.illumination import level_rows
+from gpuhet_kernels.image.illumination import level_rows
 
 Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 

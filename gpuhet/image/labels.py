@@ -8,10 +8,10 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import check_image
-from gpuhet_kernels.dialect import Scratch
-from gpuhet_kernels.labels import MAX_REACH, expand_rows, map_labels, mark_labels
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.image.labels import MAX_REACH, expand_rows, map_labels, mark_labels
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet_kernels.noise import tile_noise
+from gpuhet_kernels.image.noise import tile_noise
 
 TILES_PER_SIDE = 14  # their quartile is good to about 2%
 QUARTILE_OF_NOISE = 0.84  # the tiles' lower quartile, in standard deviations of white noise

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet_kernels.objects import bound_rows
+from gpuhet_kernels.image.objects import bound_rows
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Figures that describe one channel of a field. `gpuhet.analysis.quality` judges them."""
+"""Figures that describe one channel of a field. `gpuhet.pipeline.images.faults` judges them."""
 
 import math
 from functools import cache
@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.blocks import block_labels, block_means
-from gpuhet_kernels.quality import AT_PEAK, IN_CELLS, N_LAGS, ROW_STEP, survey_rows
+from gpuhet_kernels.image.quality import AT_PEAK, IN_CELLS, N_LAGS, ROW_STEP, survey_rows
 
 Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 

@@ -1,1 +1,1 @@
-"""Folder layouts, images, plate maps, cell tables and the HDF5 store."""
+"""Read images and cell tables, and write tables for other tools."""

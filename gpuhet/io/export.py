@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from gpuhet.analysis.columns import measurement_columns
 from gpuhet.analysis.table import require_columns
-from gpuhet.errors import InputError
-from gpuhet.io.extras import require
-from gpuhet.io.files import replacing
-from gpuhet.io.names import FORMULA
+from gpuhet.core.columns import measurement_columns
+from gpuhet.core.errors import InputError
+from gpuhet.core.extras import require
+from gpuhet.core.files import replacing
+from gpuhet.core.names import FORMULA
 from gpuhet.io.sources import PARQUET_SUFFIXES
-from gpuhet.io.tabular.roles import EXPORTED_GROUP
-from gpuhet.io.tabular.table import coded, distinct, is_text
+from gpuhet.io.tables.roles import EXPORTED_GROUP
+from gpuhet.io.tables.table import coded, distinct, is_text
 
 _FORMULA = re.compile(FORMULA)
 _HAS_COMPARTMENT = re.compile(r"(?:Cells|Nuclei|Cytoplasm)_")

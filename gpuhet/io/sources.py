@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from gpuhet.errors import InputError, did_you_mean
-from gpuhet.io.names import listed
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.names import listed
 
 IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".nd2")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")

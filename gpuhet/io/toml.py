@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from gpuhet.errors import InputError
-from gpuhet.pipeline.options import Settings
+from gpuhet.core.errors import InputError
 from gpuhet.pipeline.progress import Progress
+from gpuhet.settings import Settings
 
 R = TypeVar("R")
 
@@ -42,11 +42,11 @@ def analyse(
     cells: pd.DataFrame, questions: Questions, settings: Settings, device: str, progress: Progress
 ) -> tuple[dict[str, Any], list[str]]:
     """Return the analyses by their names in `Results`, and their notes."""
-    from gpuhet.analysis.information import mutual_information
-    from gpuhet.analysis.panel import suggest_panel
-    from gpuhet.analysis.s3 import s3
-    from gpuhet.analysis.subpopulations import fit_subpopulations
-    from gpuhet.analysis.subtypes import subtype
+    from gpuhet.analysis.panel.advice import suggest_panel
+    from gpuhet.analysis.s3.information import mutual_information
+    from gpuhet.analysis.s3.score import s3
+    from gpuhet.analysis.subpopulations.fit import fit_subpopulations
+    from gpuhet.analysis.subtypes.find import subtype
 
     notes: list[str] = []
     shared: dict[str, Any] = {"seed": settings.seed, "device": device}

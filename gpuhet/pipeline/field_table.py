@@ -7,13 +7,13 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from gpuhet.analysis.quality import PIXEL_TYPE, judge_fields
-from gpuhet.errors import InputError
-from gpuhet.io.design import Design
-from gpuhet.io.fields import Field
-from gpuhet.io.wells import normalise_well
-from gpuhet.pipeline.options import Settings
-from gpuhet.pipeline.resume import Measured
+from gpuhet.core.errors import InputError
+from gpuhet.core.wells import normalise_well
+from gpuhet.experiment.design import Design
+from gpuhet.io.images.fields import Field
+from gpuhet.pipeline.images.faults import PIXEL_TYPE, judge_fields
+from gpuhet.pipeline.images.resume import Measured
+from gpuhet.settings import Settings
 
 
 def named_fields(

@@ -9,12 +9,12 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from gpuhet.analysis.normalise import PlateGains
+from gpuhet.analysis.normalise.gains import PlateGains
 from gpuhet.analysis.pca import Pca, project
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
-from gpuhet.io.shards import read_shard
-from gpuhet.io.store import Store
+from gpuhet.store.folder import Store
+from gpuhet.store.shards import read_shard
 
 Mask = npt.NDArray[np.bool_]
 

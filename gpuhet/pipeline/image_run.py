@@ -6,21 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from gpuhet.errors import InputError
-from gpuhet.io.design import Design
-from gpuhet.io.names import match_column
-from gpuhet.io.store import Contents, Store
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import match_column
+from gpuhet.experiment.design import Design
 from gpuhet.pipeline.analyse import Questions, analyse, describe_wells
-from gpuhet.pipeline.archive import Recalled, recall
-from gpuhet.pipeline.estimates import diameter_of
 from gpuhet.pipeline.field_table import describe_fields, field_notes, named_fields
+from gpuhet.pipeline.images.archive import Recalled, recall
+from gpuhet.pipeline.images.estimates import diameter_of
+from gpuhet.pipeline.images.recipe import background_radius
+from gpuhet.pipeline.images.resume import Measured, measure_missing
 from gpuhet.pipeline.job import Findings, Job
-from gpuhet.pipeline.options import Settings
 from gpuhet.pipeline.progress import Progress
-from gpuhet.pipeline.recipe import background_radius
-from gpuhet.pipeline.resume import Measured, measure_missing
 from gpuhet.pipeline.survey import design_of, load_platemap
 from gpuhet.pipeline.workers import Workers
+from gpuhet.settings import Settings
+from gpuhet.store.folder import Contents, Store
 
 
 def prepare_images(
@@ -149,7 +149,7 @@ def _analyse(
 ) -> Findings:
     from gpuhet.pipeline.image_cells import ImageCells
     from gpuhet.pipeline.image_scales import fit_texture, plate_gains, with_components
-    from gpuhet.pipeline.pictures import choose_pictures
+    from gpuhet.pipeline.images.pictures import choose_pictures
 
     listing = recalled.listing
     fields, placement, metadata = describe_fields(settings, listing.fields, design, measured)

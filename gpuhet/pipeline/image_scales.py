@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.normalise import PlateGains, gains_from_histograms
+from gpuhet.analysis.normalise.gains import PlateGains, gains_from_histograms
 from gpuhet.analysis.pca import Pca, fit_pca, moments
 from gpuhet.backend.device import get_backend
-from gpuhet.io.shards import read_shard
 from gpuhet.pipeline.image_cells import ImageCells, component_columns
+from gpuhet.store.shards import read_shard
 
 PCA_CELLS = 1 << 15  # per marker: a hundred for each of the 324 statistics
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from gpuhet.io.store import Contents
-from gpuhet.pipeline.options import Settings
+from gpuhet.settings import Settings
+from gpuhet.store.folder import Contents
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from gpuhet.core.files import replacing
 from gpuhet.io.export import write_csv
-from gpuhet.io.files import replacing
-from gpuhet.io.results import Results, open_results
-from gpuhet.io.store import Store
 from gpuhet.io.toml import write_toml
+from gpuhet.results import Results, open_results
+from gpuhet.store.findings import Findings
+from gpuhet.store.folder import Store
 
 REPORT_FILE = "report.html"
 
 
-def outputs(results: Results, *, report: bool) -> dict[str, Callable[[Path], None]]:
+def outputs(results: Findings, *, report: bool) -> dict[str, Callable[[Path], None]]:
     """A writer for each file that `results` has something for."""
     tables: dict[str, Callable[[], pd.DataFrame]] = {
         "fields.csv": lambda: results.fields,
@@ -48,7 +49,7 @@ def _matrix(matrix: pd.DataFrame, corner: str) -> pd.DataFrame:
     return matrix.rename_axis(corner).reset_index(allow_duplicates=True)
 
 
-def _draw(results: Results, path: Path) -> None:
+def _draw(results: Findings, path: Path) -> None:
     from gpuhet.report.page import write_page
 
     write_page(results, path)

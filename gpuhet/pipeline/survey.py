@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from gpuhet.errors import InputError
-from gpuhet.io.design import Design, design_experiment
-from gpuhet.io.fields import Field, Listing, Plane
-from gpuhet.io.listing import find_images
-from gpuhet.io.platemap import read_platemap
-from gpuhet.io.store import Contents
-from gpuhet.pipeline.options import Settings
+from gpuhet.core.errors import InputError
+from gpuhet.experiment.design import Design, design_experiment
+from gpuhet.experiment.platemap import read_platemap
+from gpuhet.io.images.fields import Field, Listing, Plane
+from gpuhet.io.images.listing import find_images
+from gpuhet.settings import Settings
+from gpuhet.store.folder import Contents
 
 # Users' label images travel with a field as two more channels.
 NUCLEI_LABELS, CELL_LABELS = "nuclei_labels", "cell_labels"

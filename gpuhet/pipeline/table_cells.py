@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.normalise import PlateGains
+from gpuhet.analysis.normalise.gains import PlateGains
 from gpuhet.analysis.table import code_names
-from gpuhet.errors import InputError, did_you_mean
-from gpuhet.io.names import listed, match_column
-from gpuhet.io.platemap import control_flags, join_platemap
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.names import listed, match_column
+from gpuhet.experiment.platemap import control_flags, join_platemap
 
 
 def population_column(cells: pd.DataFrame, population: str | None) -> str:

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import pandas as pd
 
-from gpuhet.analysis.columns import measurement_columns
-from gpuhet.analysis.normalise import gains_from_cells
-from gpuhet.errors import InputError
-from gpuhet.io.fields import file_stamp
-from gpuhet.io.names import match_column
-from gpuhet.io.shards import read_table_shards, table_shards
-from gpuhet.io.store import Contents, Store
-from gpuhet.io.tables import read_table, table_files
+from gpuhet.analysis.normalise.gains import gains_from_cells
+from gpuhet.core.columns import measurement_columns
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import match_column
+from gpuhet.io.images.fields import file_stamp
+from gpuhet.io.tables.read import read_table, table_files
 from gpuhet.pipeline.analyse import Questions, analyse, describe_wells
 from gpuhet.pipeline.job import Findings, Job
-from gpuhet.pipeline.options import IMAGE_OPTIONS, Settings
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.survey import has_gone, load_platemap
 from gpuhet.pipeline.table_cells import normalise, with_populations
+from gpuhet.settings import IMAGE_OPTIONS, Settings
+from gpuhet.store.folder import Contents, Store
+from gpuhet.store.shards import read_table_shards, table_shards
 
 MAX_MARKERS = 64  # taken unasked. S3 compares every pair, and no panel of antibodies is larger
 

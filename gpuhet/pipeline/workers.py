@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import limit_threads, thread_count
-from gpuhet.errors import InputError
-from gpuhet.io.extras import require
+from gpuhet.core.errors import InputError
+from gpuhet.core.extras import require
 
 T = TypeVar("T")
 R = TypeVar("R")

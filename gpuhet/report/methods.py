@@ -1,7 +1,7 @@
 """A paragraph for a paper's methods, which says what this run did."""
 
-from gpuhet.io.results import Results
 from gpuhet.report.wording import counted, listed
+from gpuhet.store.findings import Findings
 
 CITATIONS = (
     "Steininger RJ, Rajaram S, Girard L, Minna JD, Wu LF, Altschuler SJ (2015). On comparing "
@@ -12,7 +12,7 @@ CITATIONS = (
 )
 
 
-def _images(results: Results) -> list[str]:
+def _images(results: Findings) -> list[str]:
     settings, said = results.settings, []
     if results.provenance["inputs"].get("channels corrected for illumination"):
         said.append("Uneven illumination was estimated from a sample of fields and divided out.")
@@ -45,7 +45,7 @@ def _images(results: Results) -> list[str]:
     return said
 
 
-def methods(results: Results) -> str:
+def methods(results: Findings) -> str:
     """The paragraph."""
     made, settings = results.provenance, results.settings
     cells = counted(int(results.populations["cells"].sum()), "cell")

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from gpuhet.analysis.s3_result import S3Result
-from gpuhet.analysis.subtypes_result import Subtypes
-from gpuhet.io.results import Results
-from gpuhet.report import marker_charts, quality_charts, redundancy, s3_charts, subtype_charts
-from gpuhet.report.embedding import Embedding
+from gpuhet.analysis.s3.result import S3Result
+from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.report import redundancy
+from gpuhet.report.charts import marker_charts, quality_charts, s3_charts, subtype_charts
+from gpuhet.report.charts.embedding import Embedding
 from gpuhet.report.methods import CITATIONS, methods
 from gpuhet.report.summary import FIRM, answers, group_members, overview
 from gpuhet.report.wording import chance
+from gpuhet.store.findings import Findings
 
 ASSETS = Path(__file__).with_name("assets")
 # What keeps the page small enough to mail, whatever the experiment. The CSV files hold the rest.
@@ -46,7 +47,7 @@ def _pairs(result: S3Result) -> dict[str, dict[str, list[Any]]]:
     return views
 
 
-def _markers(results: Results) -> dict[str, list[Any]]:
+def _markers(results: Findings) -> dict[str, list[Any]]:
     units = results.features["unit"].to_dict()
     crops = results.pictures.galleries if results.pictures else {}
     return {
@@ -60,7 +61,7 @@ def _markers(results: Results) -> dict[str, list[Any]]:
     }
 
 
-def _comparison(results: Results, result: S3Result) -> dict[str, Any]:
+def _comparison(results: Findings, result: S3Result) -> dict[str, Any]:
     bits, panel = results.mutual_information, results.panel
     return {
         "matrices": {
@@ -88,7 +89,7 @@ def _groups(subtypes: Subtypes) -> dict[str, Any]:
     }
 
 
-def _quality(results: Results) -> dict[str, Any]:
+def _quality(results: Findings) -> dict[str, Any]:
     plates = quality_charts.Plates(results)
     values = min(len(plates.names), quality_charts.MAX_PLATES) * plates.shape[0] * plates.shape[1]
     measures = plates.measures[: max(MAX_WELL_VALUES // max(values, 1), 1)]
@@ -106,7 +107,7 @@ def _quality(results: Results) -> dict[str, Any]:
     }
 
 
-def write_page(results: Results, path: Path) -> None:
+def write_page(results: Findings, path: Path) -> None:
     """Write the report of `results`."""
     environment = Environment(
         loader=FileSystemLoader(ASSETS),

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuhet.io.files import replacing
-from gpuhet.io.results import Picture
-from gpuhet.report.drawing import draw_gallery
-from gpuhet.report.quality_charts import outlines
+from gpuhet.core.files import replacing
+from gpuhet.report.charts.drawing import draw_gallery
+from gpuhet.report.charts.quality_charts import outlines
+from gpuhet.store.findings import Picture
 
 
 def write_preview(pictures: Sequence[Picture], heading: str, path: Path) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.panel import Panel
-from gpuhet.analysis.s3_result import S3Result
+from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.s3.result import S3Result
 
 MAX_Q_VALUE = 0.05  # of many pairs some score high by chance, so the rate over all of them counts
 ERRORS = 2  # Monte Carlo errors by which a score must clear the bar, whatever the seed

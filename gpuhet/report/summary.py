@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.panel import Panel
-from gpuhet.analysis.s3_result import S3Result
-from gpuhet.analysis.subtypes_result import Subtypes
-from gpuhet.io.results import Results
+from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.s3.result import S3Result
+from gpuhet.analysis.subtypes.result import Subtypes
 from gpuhet.report import redundancy
 from gpuhet.report.wording import chance, counted, listed
+from gpuhet.store.findings import Findings
 
 FEW_POPULATIONS = 12  # below this, chance alone often moves a score by half the scale
 FIRM = 0.8  # the share of resamplings from which a population is firmly in its group
@@ -30,7 +31,7 @@ class Answer:
     section: str  # the id of the page's section that holds the evidence
 
 
-def overview(results: Results) -> str:
+def overview(results: Findings) -> str:
     """How many cells, populations and fields were analysed."""
     cells = counted(int(results.populations["cells"].sum()), "cell")
     line = f"{cells} of {counted(len(results.populations), 'population')}"
@@ -164,7 +165,7 @@ def _groups(subtypes: Subtypes, requested: bool) -> Answer:
     return Answer("Which populations group together?", headline, tuple(details), "groups")
 
 
-def _limits(results: Results) -> list[str]:
+def _limits(results: Findings) -> list[str]:
     limits = []
     fits = results.model.fits if results.model else {}
     if flat := [marker for marker, fit in fits.items() if fit.profiles.informative is False]:
@@ -191,7 +192,7 @@ def _limits(results: Results) -> list[str]:
     return limits
 
 
-def answers(results: Results) -> list[Answer]:
+def answers(results: Findings) -> list[Answer]:
     """The questions that these results can answer, and last what they cannot."""
     found = []
     if results.s3 is not None and results.panel is not None:
@@ -209,12 +210,12 @@ def answers(results: Results) -> list[Answer]:
     return found
 
 
-def summary(results: Results) -> list[str]:
+def summary(results: Findings) -> list[str]:
     """A few plain lines: what was analysed, and the headline of each answer."""
     return [overview(results), *(answer.headline for answer in answers(results))]
 
 
-def summary_html(results: Results) -> str:
+def summary_html(results: Findings, folder: Path) -> str:
     """The answers and the notes, as HTML for a notebook."""
     blocks = [(f"{a.question} ", a.headline, a.details) for a in answers(results)]
     blocks += [("Notes", "", results.notes)] * bool(results.notes)
@@ -226,6 +227,6 @@ def summary_html(results: Results) -> str:
     # These classes keep MathJax from reading a name between dollar signs as a formula.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p>Results in <code>{escape(str(results.path))}</code>: {escape(overview(results))}</p>"
+        f"<p>Results in <code>{escape(str(folder))}</code>: {escape(overview(results))}</p>"
         f"{body}</div>"
     )

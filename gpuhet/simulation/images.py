@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.backend.threads import parallel_map
-from gpuhet.io.panels import PATTERN, write_image, write_platemap
 from gpuhet.simulation.fields import (
     NUCLEAR_STAIN,
     TRAITS,
@@ -18,6 +17,7 @@ from gpuhet.simulation.fields import (
     render_field,
     simulate_field,
 )
+from gpuhet.simulation.files import PATTERN, write_image, write_platemap
 from gpuhet.simulation.presets import DEMO, PanelDesign
 from gpuhet.simulation.truth import Truth, lay_out_wells, place_populations, plant_truth
 

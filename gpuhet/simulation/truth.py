@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 BY_GROUP = "group"  # the pathway whose profiles follow the groups
 GROUP_CONCENTRATION = 300.0  # Dirichlet: its fractions vary by about 0.03 within a group

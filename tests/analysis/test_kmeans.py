@@ -6,7 +6,7 @@ import sklearn.cluster
 from scipy.spatial.distance import cdist
 
 from gpuhet.analysis.kmeans import check_kmeans_method, fit_kmeans
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 
 KS = (2, 3, 5)
 CORNERS = np.array([[-6.0, 0.0], [6.0, 0.0], [0.0, 9.0]])

@@ -6,7 +6,7 @@ from sklearn.metrics import mutual_info_score
 
 import gpuhet
 from gpuhet import InputError, s3, suggest_panel
-from gpuhet.analysis import nulls
+from gpuhet.analysis.s3 import nulls
 
 MARKERS = {"A": "x", "B": "x", "C": "y", "D": "y", "E": "z", "flat": None}
 SIMULATED = gpuhet.simulate_cells(

@@ -8,7 +8,7 @@ from sklearn.mixture import GaussianMixture
 import gpuhet
 from gpuhet import InputError, fit_subpopulations
 from gpuhet.analysis import kmeans
-from gpuhet.analysis.selection import choose_k
+from gpuhet.analysis.subpopulations.selection import choose_k
 
 SIMULATED = gpuhet.simulate_cells(12, 900, markers={"A": "x", "B": "y", "flat": None})
 CELLS = SIMULATED.cells

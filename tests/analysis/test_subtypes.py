@@ -7,7 +7,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpuhet
 from gpuhet import InputError, subtype
-from gpuhet.analysis import consensus, kmeans
+from gpuhet.analysis import kmeans
+from gpuhet.analysis.subtypes import consensus
 
 SIMULATED = gpuhet.simulate_cells(15, 400, n_features=6, n_groups=3)
 CELLS, TRUTH = SIMULATED.cells, SIMULATED.truth.groups

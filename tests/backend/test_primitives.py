@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from gpuhet.image.objects import find_objects
-from gpuhet_kernels.dialect import (
+from gpuhet_kernels.compiler.dialect import (
     Scratch,
     lane,
     lanes,

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from skimage.segmentation import expand_labels
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.features.dictionary import feature_dictionary, texture_columns
 from gpuhet.features.measure import measure
 from gpuhet.simulation.fields import simulate_field

@@ -13,8 +13,8 @@ from types import FunctionType
 import numpy as np
 
 from gpuhet.backend.cpu import CpuBackend
-from gpuhet_kernels import dialect
-from gpuhet_kernels.dialect import Scratch
+from gpuhet_kernels.compiler import dialect
+from gpuhet_kernels.compiler.dialect import Scratch
 
 LANES = 32
 

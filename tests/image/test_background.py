@@ -4,7 +4,7 @@ import tifffile
 
 from benchmarks.reference import background as reference
 from gpuhet.backend.device import get_backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.image.background import remove_background, subtract_background
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from gpuhet.backend.device import get_backend
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.image.labels import check_labels, expand_labels, match_cells, renumber, restore_numbers
 
 CPU = get_backend("cpu")

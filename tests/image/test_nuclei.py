@@ -7,7 +7,7 @@ from scipy import ndimage
 from benchmarks.accuracy import annotated, mean_f1, median_diameter
 from gpuhet import InputError, segment_nuclei, simulate_field
 from gpuhet.backend.device import get_backend
-from gpuhet.image.nuclei import estimate_diameter, find_nuclei
+from gpuhet.image.nuclei.find import estimate_diameter, find_nuclei
 
 FIELD = simulate_field(120, shape=(400, 440), diameter=18, touching=0.3, vignetting=0.4)
 DNA = FIELD.images["DNA"]

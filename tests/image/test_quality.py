@@ -7,9 +7,9 @@ import pytest
 import tifffile
 
 from gpuhet import segment_cells, segment_nuclei, simulate_field
-from gpuhet.analysis.quality import judge_fields
 from gpuhet.backend.cpu import CpuBackend
 from gpuhet.image.quality import measure_quality
+from gpuhet.pipeline.images.faults import judge_fields
 
 
 def judge(images, diameter):

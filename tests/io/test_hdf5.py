@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gpuhet
-from gpuhet.io.hdf5 import FORMAT_VERSION, open_record, record_bytes
+from gpuhet.store.codec import FORMAT_VERSION, open_record, record_bytes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

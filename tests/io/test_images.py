@@ -6,8 +6,8 @@ import pytest
 import tifffile
 
 from gpuhet import InputError
-from gpuhet.io.images import read_field
-from gpuhet.io.listing import find_images
+from gpuhet.io.images.listing import find_images
+from gpuhet.io.images.read import read_field
 
 PIXELS = np.random.default_rng(0).integers(0, 4096, (3, 2, 5, 24, 32), np.uint16)  # t, c, z, y, x
 PLANE = PIXELS[0, 0, 0]

@@ -5,10 +5,10 @@ import pytest
 import tifffile
 
 import gpuhet
-from gpuhet.analysis.columns import measurement_columns
-from gpuhet.io.images import read_field
-from gpuhet.io.listing import find_images
-from gpuhet.io.platemap import join_platemap, read_platemap
+from gpuhet.core.columns import measurement_columns
+from gpuhet.experiment.platemap import join_platemap, read_platemap
+from gpuhet.io.images.listing import find_images
+from gpuhet.io.images.read import read_field
 
 
 @pytest.mark.parametrize(

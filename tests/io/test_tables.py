@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from gpuhet import InputError, read_cells, write_cells
-from gpuhet.analysis.columns import measurement_columns
-from gpuhet.io.platemap import read_platemap
+from gpuhet.core.columns import measurement_columns
+from gpuhet.experiment.platemap import read_platemap
 
 CLEAN = """\
 plate,well,population,pAkt,dose

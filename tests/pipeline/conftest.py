@@ -26,7 +26,7 @@ def experiment(finished, tmp_path):
 @pytest.fixture
 def reads(monkeypatch):
     """The plate, well and site of each field that is read from now on."""
-    from gpuhet.pipeline import stages
+    from gpuhet.pipeline.images import stages
 
     seen, read_field = [], stages.read_field
 

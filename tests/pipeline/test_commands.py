@@ -10,8 +10,8 @@ import pytest
 import gpuhet
 from gpuhet.backend.device import why_no_gpu
 from gpuhet.cli import main
-from gpuhet.io.panels import PATTERN
-from gpuhet.pipeline.comparison import compare_devices, mismatch
+from gpuhet.commands.comparison import compare_devices, mismatch
+from gpuhet.simulation.files import PATTERN
 from tests.support.panels import assert_same_results
 
 no_gpu = pytest.mark.skipif(not why_no_gpu(), reason="this machine has a GPU")

@@ -13,13 +13,13 @@ from gpuhet.features.dictionary import FAMILIES
 from gpuhet.image.background import remove_background
 from gpuhet.image.illumination import GRID, correct_illumination, summarise_lighting
 from gpuhet.image.labels import match_cells, renumber
-from gpuhet.image.nuclei import estimate_diameter
-from gpuhet.io.listing import find_images
-from gpuhet.io.panels import PATTERN
-from gpuhet.io.shards import read_shard
-from gpuhet.pipeline import measuring
-from gpuhet.pipeline.recipe import Recipe
-from gpuhet_kernels.dialect import Kernel
+from gpuhet.image.nuclei.find import estimate_diameter
+from gpuhet.io.images.listing import find_images
+from gpuhet.pipeline.images import measuring
+from gpuhet.pipeline.images.recipe import Recipe
+from gpuhet.simulation.files import PATTERN
+from gpuhet.store.shards import read_shard
+from gpuhet_kernels.compiler.dialect import Kernel
 
 RECIPE = Recipe({"1": "DNA", "2": "A"}, (), 16.0, 80.0, 0.0, {}, ("A",), None, FAMILIES)
 
@@ -64,7 +64,9 @@ def test_the_stages_use_every_kernel_and_each_compiles_for_the_gpu(panel, monkey
     correct_illumination(backend, dna, np.r_[dna.shape[1:], 0, np.ones(GRID**2)].astype("f4"))
     match_cells(backend, renumber(backend, labels), labels)
 
-    names = (module.name for module in pkgutil.iter_modules(gpuhet_kernels.__path__))
-    found = (vars(import_module(f"gpuhet_kernels.{name}")).values() for name in names)
+    names = (
+        module.name for module in pkgutil.walk_packages(gpuhet_kernels.__path__, "gpuhet_kernels.")
+    )
+    found = (vars(import_module(name)).values() for name in names)
     kernels = {value for values in found for value in values if isinstance(value, Kernel)}
     assert sorted(kernel.body.__name__ for kernel in kernels - COMPILED) == []

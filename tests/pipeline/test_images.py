@@ -10,7 +10,7 @@ import tifffile
 
 import gpuhet
 from gpuhet.cli import main
-from gpuhet.pipeline import measuring, stages
+from gpuhet.pipeline.images import measuring, stages
 from tests.support.panels import assert_same_results
 
 

@@ -11,7 +11,7 @@ import tifffile
 
 import gpuhet
 from gpuhet.cli import main
-from gpuhet.io.store import Store, open_store
+from gpuhet.store.folder import Store, open_store
 from tests.support.panels import assert_same_results
 
 

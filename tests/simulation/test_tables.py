@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 
-from gpuhet.errors import InputError
+from gpuhet.core.errors import InputError
 from gpuhet.simulation.tables import simulate_cells
 
 MARKERS = {"a": "first", "b": "first", "c": "second", "flat": None}

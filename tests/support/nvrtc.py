@@ -11,8 +11,8 @@ from cuda.core import Program, ProgramOptions
 from cuda.pathfinder import find_nvidia_header_directory
 from cupyx.jit import _compile, _cuda_typerules, _cuda_types
 
-from gpuhet_kernels.cuda import compile_kernel
-from gpuhet_kernels.dialect import Scratch
+from gpuhet_kernels.compiler.cuda import compile_kernel
+from gpuhet_kernels.compiler.dialect import Scratch
 
 HEADERS = ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")  # as CuPy prepends them
 COMPILED = set()

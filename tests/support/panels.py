@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import gpuhet
-from gpuhet.io.panels import PATTERN
+from gpuhet.simulation.files import PATTERN
 
 AWKWARD_NAMES = ("<script>alert(1)</script>", "$x_1^$", "a/b", "=1+1")
 TINY = gpuhet.PanelDesign(

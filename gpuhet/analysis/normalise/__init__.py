@@ -1,0 +1,1 @@
+"""Put plates and batches on one scale, by their controls."""

@@ -1,0 +1,1 @@
+"""Panel advice: which markers to keep, and which can go."""

@@ -1,0 +1,89 @@
+"""Mutual information of markers that were stained in the same cells."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.subpopulations.labelling import Labeller, is_stained, stack_rows
+from gpuhet.analysis.subpopulations.mixtures import Floats, Labels
+from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel
+from gpuhet.analysis.table import Rows, code_names, group_rows, require_columns, require_whole
+from gpuhet.backend.threads import parallel_map
+from gpuhet.core.errors import InputError
+
+SAMPLE_CELLS = 100_000  # in all: more would move the answer by under 0.01 bits
+MIN_SAMPLE = 200  # cells per population, however many populations there are
+MIN_CELLS = 10  # that a population must have with both markers, to count for that pair
+
+
+def _sample(groups: Sequence[Rows], seed: int) -> list[Rows]:
+    size, rng = max(SAMPLE_CELLS // len(groups), MIN_SAMPLE), np.random.default_rng(seed)
+    return [rows if len(rows) <= size else rng.choice(rows, size, replace=False) for rows in groups]
+
+
+def _joint(labels: Labels, stops: Rows, ks: Sequence[int]) -> Floats:
+    """Every pair's joint distribution, as blocks of one matrix, summed over the populations."""
+    marker_of, starts = np.repeat(np.arange(len(ks)), ks), np.cumsum([0, *ks[:-1]])
+    states = (np.arange(len(marker_of)) - starts[marker_of]).astype(np.int8)[:, None]
+    joint = np.zeros((len(marker_of),) * 2)
+    for own in np.split(labels, stops[:-1], axis=1):
+        members = (own[marker_of] == states).astype(np.float32)
+        counts = members @ members.T
+        cells = np.add.reduceat(np.add.reduceat(counts, starts), starts, axis=1)
+        joint += (
+            counts
+            * np.where(cells >= MIN_CELLS, 1 / np.maximum(cells, 1), 0)[marker_of][:, marker_of]
+        )
+    return joint
+
+
+def _bits(joint: Floats, ks: Sequence[int]) -> Floats:
+    marker_of, starts = np.repeat(np.arange(len(ks)), ks), np.cumsum([0, *ks[:-1]])
+    margins = np.add.reduceat(joint, starts, axis=1)
+    totals = np.add.reduceat(margins, starts)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        independent = (
+            margins[:, marker_of] * margins[:, marker_of].T / totals[marker_of][:, marker_of]
+        )
+        terms = np.where(joint > 0, joint * np.log2(joint / independent), 0)
+        bits = np.add.reduceat(np.add.reduceat(terms, starts), starts, axis=1) / totals
+    return np.asarray(np.maximum((bits + bits.T) / 2, 0))
+
+
+def mutual_information(
+    model: SubpopulationModel,
+    cells: pd.DataFrame,
+    *,
+    markers: Sequence[str] | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """How much a cell's subpopulation in one marker says of that in another, in bits.
+
+    Every population weighs the same, and the replicate mixtures are averaged. The diagonal holds
+    the entropies. A pair that was never stained together is NaN. From a table of more than
+    100,000 cells, a sample is drawn with `seed`.
+    """
+    if not isinstance(model, SubpopulationModel):
+        raise InputError(f"mutual_information takes a fitted model, not a {type(model).__name__}.")
+    require_columns(cells, [model.population], "population")
+    require_whole("seed", seed, 0)
+    fits = model.select(markers)
+    if not (groups := group_rows(code_names(cells[model.population]))):
+        raise InputError(f"Column {model.population!r} names no population.")
+    groups = _sample(groups, seed) if len(cells) > SAMPLE_CELLS else groups
+    rows, stops = np.concatenate(groups), np.cumsum([len(own) for own in groups])
+
+    def label(fit: MarkerFit) -> Labels:
+        values = stack_rows(fit.read(cells), rows)
+        labels, stained = (
+            np.full((len(fit.mixtures.weights), len(rows)), -1, np.int8),
+            is_stained(values),
+        )
+        labels[:, stained] = Labeller(fit.mixtures, fit.scales).label(values[:, stained])
+        return labels
+
+    labels, ks = np.stack(parallel_map(label, fits.values()), axis=1), [f.k for f in fits.values()]
+    bits = parallel_map(lambda replicate: _bits(_joint(replicate, stops, ks), ks), labels)
+    names = pd.Index(fits, name="marker")
+    return pd.DataFrame(np.mean(bits, axis=0), names, names)

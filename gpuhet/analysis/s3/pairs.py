@@ -1,0 +1,144 @@
+"""Score pairs of markers, permuting each until its Monte Carlo error is small enough."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from gpuhet.analysis.s3.nulls import Null, Permuter, Pooling
+from gpuhet.analysis.s3.permutations import Design, shared_design
+from gpuhet.analysis.strata import MIN_POPULATIONS
+from gpuhet.analysis.subpopulations.mixtures import Floats
+from gpuhet.analysis.subpopulations.model import Profiles
+
+FIRST_PERMUTATIONS = 500  # enough to tell how many more are needed
+MAX_PERMUTATIONS = 100_000
+SELF_SHARE = 1 / 8  # of a score's error variance, allowed to each self term: many pairs share those
+MARGIN = 1.1  # on the permutations that seem needed, which saves most pairs a further round
+# A p-value is permuted until this many shuffles fit as well as the truth (Besag and Clifford 1991),
+# or until it can be small enough to pass a false discovery rate of 0.05 twice over.
+EXCEEDANCES = 50
+FIRST_TEST_PERMUTATIONS, TEST_PERMUTATIONS = 127, 1023
+SMALLEST_RATE = 0.025
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A source and a target, on the populations that they share."""
+
+    cross: Null
+    selves: tuple[Null, Null]
+    test: Null  # the best replicates alone: a p-value pooled over replicates would be conservative
+    entangled: bool  # with the plates, so that the shuffles could not stay within them
+
+    @property
+    def _scale(self) -> float:
+        return sum(null.estimate.z for null in self.selves) / 2
+
+    @property
+    def score(self) -> float:
+        """S3. Two markers that no shuffle changes have nothing in common to find."""
+        return self.cross.estimate.z / self._scale if self._scale > 0 else 0.0
+
+    @property
+    def variances(self) -> list[float]:
+        """What the cross term and each self term add to the score's Monte Carlo variance."""
+        if self._scale <= 0 or self.cross is self.selves[0]:
+            return [0, 0, 0]
+        shares = (1, self.score**2 / 4, self.score**2 / 4)
+        nulls = (self.cross, *self.selves)
+        return [
+            s * n.estimate.variance / self._scale**2 for s, n in zip(shares, nulls, strict=True)
+        ]
+
+
+def _distinct(replicates: Floats) -> Floats:
+    """The fewest replicates that hold each distinct one in the same proportion."""
+    _, first, counts = np.unique(replicates, axis=0, return_index=True, return_counts=True)
+    return replicates[np.sort(np.repeat(first, counts // np.gcd.reduce(counts)))]
+
+
+def make_pairs(
+    profiles: Mapping[str, Profiles],
+    wanted: Sequence[tuple[str, str]],
+    *,
+    pooling: Pooling,
+    within_plates: bool,
+) -> dict[tuple[str, str], Pair]:
+    """The `wanted` pairs that share enough populations. Pairs share their nulls where they can."""
+
+    @cache
+    def fractions(marker: str, design: Design, best: bool) -> Floats:
+        row = {name: row for row, name in enumerate(profiles[marker].populations)}
+        own = profiles[marker].fractions[: 1 if best else None]
+        return np.ascontiguousarray(_distinct(own[:, [row[name] for name in design.populations]]))
+
+    @cache
+    def null(source: str, target: str, design: Design, best: bool) -> Null:
+        if (
+            best
+            and len(fractions(source, design, False)) == len(fractions(target, design, False)) == 1
+        ):
+            return null(source, target, design, False)
+        return Null(
+            fractions(source, design, best), fractions(target, design, best), design, pooling
+        )
+
+    pairs = {}
+    for a, b in wanted:
+        design, entangled = shared_design(profiles[a], profiles[b], within_plates=within_plates)
+        if len(design.populations) >= MIN_POPULATIONS:
+            selves = null(a, a, design, False), null(b, b, design, False)
+            pairs[a, b] = Pair(
+                null(a, b, design, False), selves, null(a, b, design, True), entangled
+            )
+    return pairs
+
+
+def _needed(pairs: Sequence[Pair], max_error: float) -> dict[Null, int]:
+    """How many shuffles each null should have, of those that hold a score back."""
+    needed: dict[Null, int] = defaultdict(int)
+    for pair in pairs:
+        cross, *selves = (variance / max_error**2 for variance in pair.variances)
+        if cross + sum(selves) <= 1:
+            continue
+        left = 1 - sum(min(own, SELF_SHARE) for own in selves)
+        excesses = (cross / left, *(own / SELF_SHARE for own in selves))
+        for null, excess in zip((pair.cross, *pair.selves), excesses, strict=True):
+            if excess > 1 and null.count < MAX_PERMUTATIONS:
+                count = min(math.ceil(null.count * excess * MARGIN), MAX_PERMUTATIONS)
+                needed[null] = max(needed[null], count)
+    return needed
+
+
+def _undecided(tests: Sequence[Null], n_tests: int) -> dict[Null, int]:
+    small = [null for null in tests if null.exceedances < EXCEEDANCES]
+    enough = min(
+        max(TEST_PERMUTATIONS, n_tests / SMALLEST_RATE / max(len(small), 1)), MAX_PERMUTATIONS
+    )
+    return {
+        null: math.ceil(min(MARGIN * EXCEEDANCES / null.p_value, 16 * null.count, enough))
+        for null in small
+        if null.count < enough
+    }
+
+
+def permute(
+    pairs: Sequence[Pair], permuter: Permuter, *, max_error: float, permutations: int | None
+) -> None:
+    """Fill the pairs' nulls: with a fixed number of `permutations`, or to within `max_error`."""
+    tests = [pair.test for pair in pairs]
+    counts = dict.fromkeys(tests, permutations or FIRST_TEST_PERMUTATIONS)
+    for pair in pairs:
+        counts |= dict.fromkeys((pair.cross, *pair.selves), permutations or FIRST_PERMUTATIONS)
+    others = [pair.test for pair in pairs if pair.cross is not pair.selves[0]]
+    while counts:
+        permuter.fill(counts)
+        if permutations:
+            return
+        counts = _needed(pairs, max_error)
+        for null, count in _undecided(others, len(others)).items():
+            counts[null] = max(counts.get(null, 0), count)

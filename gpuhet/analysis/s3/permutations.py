@@ -1,0 +1,48 @@
+"""Which populations two markers share, and the shuffles that their null allows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhet.analysis.strata import stratify
+from gpuhet.analysis.subpopulations.model import Profiles
+
+
+@dataclass(frozen=True)
+class Design:
+    """Populations in strata. A shuffle keeps each population within its stratum."""
+
+    populations: tuple[str, ...]
+    strata: tuple[int, ...]
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.populations, self.strata))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def shuffles(self, count: int, seed: int) -> NDArray[np.int16]:
+        """(count, populations) orders. A larger count starts with the same ones."""
+        keys = np.random.default_rng(seed).random((count, len(self.strata))) + self.strata
+        orders = np.empty(keys.shape, np.int16)
+        orders[:, np.argsort(self.strata, kind="stable")] = np.argsort(keys, axis=1)
+        return orders
+
+
+def shared_design(first: Profiles, second: Profiles, *, within_plates: bool) -> tuple[Design, bool]:
+    """The design of a pair, and whether its plates are too entangled with populations to use.
+
+    A stratum is the populations that are on the same plates, for both markers.
+    """
+    plates = [
+        dict(zip(own.populations, own.plates or [()] * len(own.populations), strict=True))
+        for own in (first, second)
+    ]
+    populations = tuple(name for name in first.populations if name in plates[1])
+    strata, entangled = stratify(
+        [(plates[0][name], plates[1][name]) if within_plates else () for name in populations]
+    )
+    return Design(populations, strata), entangled

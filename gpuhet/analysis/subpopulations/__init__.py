@@ -1,0 +1,1 @@
+"""Each marker's subpopulations: Gaussian mixtures, and the populations' profiles over them."""

@@ -1,0 +1,82 @@
+"""Count a table's cells by well and subpopulation, and turn the counts into profiles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.strata import stratify
+from gpuhet.analysis.subpopulations.labelling import CHUNK, Labeller, is_stained, stack_rows
+from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
+from gpuhet.analysis.subpopulations.model import Profiles
+from gpuhet.analysis.subpopulations.variation import population_variation
+from gpuhet.analysis.table import Names
+
+
+class Census:
+    """Sorts the rows into *wells*: cells that share population, plate, well and staining set."""
+
+    def __init__(
+        self, populations: Names, plates: Names | None, wells: Names | None, sets: Names | None
+    ) -> None:
+        self.populations, self.plates, self.sets = populations, plates, sets
+        self.well_of = populations.codes
+        for names in filter(None, (plates, wells, sets)):
+            keys = self.well_of * np.int64(len(names.names) + 1) + (names.codes + 1)
+            self.well_of = pd.factorize(keys)[0].astype(np.int32)
+        if self.well_of is populations.codes:
+            self.well_of = self.well_of + 1
+        self.n_wells = int(self.well_of.max()) + 1
+
+        def per_well(names: Names | None) -> NDArray[np.intp]:
+            codes = np.full(self.n_wells, -1)
+            if names is not None:
+                codes[self.well_of] = names.codes
+            return codes
+
+        self.population_of, self.plate_of, self.set_of = map(per_well, (populations, plates, sets))
+
+    def count(self, columns: Sequence[NDArray[Any]], labeller: Labeller) -> Floats:
+        """The stained cells, as (replicates, wells, k)."""
+        replicates, k = labeller.mixtures.weights.shape
+        counts = np.zeros((replicates, self.n_wells, k))
+        for chunk in blocks(len(self.well_of), max(CHUNK, 64 * self.n_wells)):
+            values, wells = stack_rows(columns, chunk), self.well_of[chunk]
+            if not (stained := is_stained(values)).all():
+                values, wells = values[:, stained], wells[stained]
+            counts += labeller.count(values, wells, self.n_wells)
+        return counts
+
+    def profiles(
+        self, counts: Floats, min_cells: int, staining_set: int | None = None
+    ) -> Profiles | None:
+        """The profiles of the populations with enough cells, or None if there are none."""
+        sizes = counts[0].sum(1) * (self.population_of >= 0)
+        if staining_set is not None:
+            sizes *= self.set_of == staining_set
+        enough = np.bincount(self.population_of + 1, sizes)[self.population_of + 1] >= min_cells
+        if not (wells := enough & (sizes > 0)).any():
+            return None
+        counts, plates = counts[:, wells], self.plate_of[wells]
+        present, populations = np.unique(self.population_of[wells], return_inverse=True)
+        pooled = np.zeros((len(counts), len(present), counts.shape[2]))
+        np.add.at(pooled.swapaxes(0, 1), populations, counts.swapaxes(0, 1))
+        names = (*(self.plates.names if self.plates else ()), "")
+        on: list[list[str]] = [[] for _ in present]
+        for population, plate in np.unique([populations, plates], axis=1).T:
+            on[population].append(names[plate])
+        layout = tuple(map(tuple, on))
+        strata, entangled = stratify(layout)
+        informative, variation = population_variation(
+            counts[0], populations, plates * (not entangled), np.array(strata)
+        )
+        return Profiles(
+            populations=tuple(self.populations.names[code] for code in present),
+            fractions=pooled / pooled.sum(2, keepdims=True),
+            cells=pooled[0].sum(1).astype(np.int64),
+            plates=layout if self.plates else None,
+            informative=informative,
+            variation=variation,
+        )

@@ -1,0 +1,185 @@
+"""Each marker's subpopulations, as fitted: what is saved, reported and applied to new cells."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.subpopulations.labelling import (
+    CHUNK,
+    Labeller,
+    is_stained,
+    stack_rows,
+    to_fitted_units,
+    to_raw_units,
+)
+from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures, blocks
+from gpuhet.analysis.table import numeric_column, require_columns
+from gpuhet.backend.threads import parallel_map
+from gpuhet.core.errors import InputError, did_you_mean
+
+MAX_SUBPOPULATIONS = 32
+MAX_POPULATIONS = 10_000
+
+
+def require_marker(marker: object, markers: Iterable[str], holder: str) -> None:
+    """Check that `marker` is one of those in `holder`, such as "the model"."""
+    if marker not in (markers := tuple(markers)):
+        raise InputError(
+            f"There is no marker {marker!r} in {holder}.{did_you_mean(marker, markers)}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Profiles:
+    """How the populations are made up of one marker's subpopulations, under each replicate fit."""
+
+    populations: tuple[str, ...]
+    fractions: Floats  # (replicates, populations, k), the best replicate first
+    cells: NDArray[np.int64] | None = None  # (populations,)
+    plates: tuple[tuple[str, ...], ...] | None = None  # those that each population is on
+    informative: bool | None = None  # None where the noise is unknown
+    variation: float | None = None  # between populations, as a multiple of the noise
+
+    def __repr__(self) -> str:
+        return "Profiles({} replicates, {} populations, k={})".format(*self.fractions.shape)
+
+    def table(self) -> pd.DataFrame:
+        """The best replicate, as population x subpopulation."""
+        return pd.DataFrame(
+            self.fractions[0].copy(),
+            pd.Index(self.populations, name="population"),
+            pd.RangeIndex(self.fractions.shape[2], name="subpopulation"),
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class MarkerFit:
+    """One marker's mixtures, and what they say of the populations."""
+
+    columns: tuple[Hashable, ...]
+    scales: Floats | None  # c in asinh(x / c), per column; None where nothing is transformed
+    mixtures: Mixtures  # in transformed units
+    bic: pd.Series  # by k, averaged over the replicates
+    histogram_edges: Floats  # (columns, bins + 1), in transformed units
+    histogram: Floats  # (columns, bins): the density of the fitted sample
+    profiles: Profiles
+    two_state: pd.DataFrame  # population x (dim, bright), under the best mixture of two
+    staining_sets: dict[str, Profiles]  # of the control marker only
+
+    def __repr__(self) -> str:
+        return f"MarkerFit({self.k} subpopulations in {list(self.columns)})"
+
+    @property
+    def k(self) -> int:
+        """The number of subpopulations."""
+        return int(self.mixtures.weights.shape[1])
+
+    def transform(self, values: NDArray[Any]) -> Floats:
+        """Take (columns, n) values from the table's units to the mixtures'."""
+        return to_fitted_units(values, self.scales)
+
+    def untransform(self, values: NDArray[Any]) -> Floats:
+        """Take (columns, n) values from the mixtures' units to the table's."""
+        return to_raw_units(values, self.scales)
+
+    def density(self, x: NDArray[Any], feature: int = 0) -> Floats:
+        """Each subpopulation's share of the density along one transformed column: (k, len(x))."""
+        means = self.mixtures.means[0, :, feature, None]
+        variances = self.mixtures.covariances[0, :, feature, feature, None]
+        bells = np.exp(-((x - means) ** 2) / (2 * variances)) / np.sqrt(2 * np.pi * variances)
+        return np.asarray(self.mixtures.weights[0, :, None] * bells)
+
+    def read(self, cells: pd.DataFrame) -> list[NDArray[Any]]:
+        """This marker's columns of a cell table."""
+        require_columns(cells, self.columns, "marker")
+        return [numeric_column(cells, column) for column in self.columns]
+
+
+@dataclass(frozen=True, repr=False)
+class SubpopulationModel:
+    """The subpopulations of a panel of markers."""
+
+    fits: dict[str, MarkerFit]
+    population: str  # the column that names the populations
+    control_marker: str | None
+    notes: tuple[str, ...]
+    seed: int
+    device: str
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{marker}: {k}" for marker, k in self.n_subpopulations.items())
+        return "\n".join([f"SubpopulationModel({sizes})", *self.notes])
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """The markers that were fitted."""
+        return tuple(self.fits)
+
+    @property
+    def n_subpopulations(self) -> dict[str, int]:
+        """Each marker's number of subpopulations."""
+        return {marker: fit.k for marker, fit in self.fits.items()}
+
+    def select(self, markers: str | Sequence[str] | None) -> dict[str, MarkerFit]:
+        """The fits of some markers, or of all for None."""
+        names = (
+            self.markers if markers is None else [markers] if isinstance(markers, str) else markers
+        )
+        for marker in names:
+            require_marker(marker, self.fits, "the model")
+        return {marker: self.fits[marker] for marker in names}
+
+    def profiles(self, marker: str) -> pd.DataFrame:
+        """Each population's fractions of the subpopulations, under the best replicate."""
+        return self.select([marker])[marker].profiles.table()
+
+    def profiles_table(self) -> pd.DataFrame:
+        """Every profile, as rows of marker, population, subpopulation, fraction and cells.
+
+        `cells` is the population's count for the marker, of which `fraction` is a share.
+        """
+        parts = []
+        for marker, fit in self.fits.items():
+            part = fit.profiles.table().stack().rename("fraction").reset_index()
+            part.insert(0, "marker", marker)
+            parts.append(part.assign(cells=np.asarray(fit.profiles.cells).repeat(fit.k)))
+        return pd.concat(parts, ignore_index=True)
+
+    def assign(self, cells: pd.DataFrame, *, markers: Sequence[str] | None = None) -> pd.DataFrame:
+        """Each cell's most probable subpopulation, from dim (0) to bright; NA where unstained."""
+
+        def label(fit: MarkerFit) -> Any:
+            columns, labeller = fit.read(cells), Labeller(fit.mixtures.best(), fit.scales)
+            labels, unstained = np.zeros(len(cells), np.int8), np.empty(len(cells), bool)
+            for chunk in blocks(len(cells), CHUNK):
+                values = stack_rows(columns, chunk)
+                stained = is_stained(values)
+                labels[chunk] = labeller.label(np.where(stained, values, 0))[0]
+                unstained[chunk] = ~stained
+            return pd.arrays.IntegerArray(labels, unstained)
+
+        fits = self.select(markers)
+        assigned = dict(zip(fits, parallel_map(label, fits.values()), strict=True))
+        return pd.DataFrame(assigned, cells.index, copy=False)
+
+    def log_likelihood(
+        self, cells: pd.DataFrame, *, markers: Sequence[str] | None = None
+    ) -> pd.Series:
+        """Per marker, the mean log density of its transformed columns; NaN if no cell has it."""
+
+        def average(fit: MarkerFit) -> float:
+            columns, best = fit.read(cells), fit.mixtures.best()
+            total, count = 0.0, 0
+            for chunk in blocks(len(cells), CHUNK):
+                values = stack_rows(columns, chunk)
+                densities = best.log_density(fit.transform(values[:, is_stained(values)]))
+                total, count = total + densities.sum(), count + densities.size
+            return total / count if count else np.nan
+
+        fits = self.select(markers)
+        index = pd.Index(fits, name="marker")
+        return pd.Series(parallel_map(average, fits.values()), index, name="log_likelihood")

@@ -1,0 +1,1 @@
+"""Consensus subtypes: which populations belong together."""

@@ -1,0 +1,150 @@
+"""Do the groups agree with known classes, or with the groups under another condition?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.analysis.table import code_names, require_whole
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import as_name, listed
+
+PERMUTATIONS = 1999  # resolves p down to 0.0005
+UNKNOWN = frozenset({"unknown", "unclassified", "n/a", "na", "nan", "?"})  # as people type them
+
+
+@dataclass(frozen=True, repr=False)
+class ClassAgreement:
+    """Two partitions of the populations, side by side."""
+
+    table: pd.DataFrame  # group x class: how many populations
+    adjusted_rand: float  # 1 for the same partition, about 0 for unrelated ones
+    p_value: float  # of so high an index, with the classes dealt to the populations at random
+    mismatched: tuple[str, ...]  # populations outside their group's commonest class
+    left_out: tuple[str, ...]  # populations that only one of the partitions has
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        head = f"Adjusted Rand index {self.adjusted_rand:.2f}, p = {self.p_value:.2g}"
+        return "\n".join([head, self.table.to_string(), *self.notes])
+
+
+def _pairs(sizes: NDArray[Any]) -> int:
+    return int((sizes * (sizes - 1)).sum()) // 2
+
+
+def rand_test(first: NDArray[Any], second: NDArray[Any], seed: int) -> tuple[float, float]:
+    """The adjusted Rand index of two codings (Hubert and Arabie 1985) and its permutation p."""
+    rows, columns = np.bincount(first), np.bincount(second)
+    cells = first * len(columns) + second
+    together, in_first, in_second = _pairs(np.bincount(cells)), _pairs(rows), _pairs(columns)
+    expected = in_first * in_second / (len(first) * (len(first) - 1) / 2)
+    most = (in_first + in_second) / 2
+    index = 1.0 if most == expected else (together - expected) / (most - expected)
+
+    # Shuffling keeps the margins, so the index rises with the pairs that are together in both.
+    rng = np.random.default_rng(seed)
+    first, second = np.divmod(np.sort(cells), len(columns))
+    shuffled = first * len(columns) + rng.permuted(np.tile(second, (PERMUTATIONS, 1)), axis=1)
+    shuffled.sort(axis=1)
+    places = np.arange(len(first))
+    run_starts = np.maximum.accumulate(np.where(np.diff(shuffled, prepend=-1), places, 0), axis=1)
+    as_high = ((places - run_starts).sum(1) >= together).sum()
+    return float(index), float((1 + as_high) / (1 + PERMUTATIONS))
+
+
+def _compare(
+    groups: pd.Series, classes: pd.Series, seed: int, *, axes: tuple[str, str], why_left_out: str
+) -> ClassAgreement:
+    require_whole("seed", seed, 0)
+    shared = groups.index.intersection(classes.index, sort=False)
+    first, group_names = pd.factorize(groups[shared], sort=True)
+    second, class_names = pd.factorize(classes[shared], sort=True)
+    counts = np.zeros((len(group_names), len(class_names)), np.int64)
+    np.add.at(counts, (first, second), 1)
+    left_out = tuple(groups.index.symmetric_difference(classes.index, sort=False))
+    notes = [f"Left out of the comparison, {why_left_out}: {listed(left_out)}."] * any(left_out)
+    if 1 in counts.shape:
+        notes.append("One side has all the populations together, so agreement cannot be tested.")
+    return ClassAgreement(
+        pd.DataFrame(counts, group_names.rename(axes[0]), class_names.rename(axes[1])),
+        *rand_test(first, second, seed),
+        mismatched=tuple(shared[counts[first, second] < counts.max(1)[first]]),
+        left_out=left_out,
+        notes=tuple(notes),
+    )
+
+
+def _require_subtypes(name: str, value: object) -> None:
+    if not isinstance(value, Subtypes):
+        raise InputError(f"{name} must be a result of subtype(), not a {type(value).__name__}.")
+
+
+def known_classes(classes: pd.Series, populations: pd.Index) -> pd.Series:
+    """The class of each of `populations` that has one, as text. `classes` may repeat a name."""
+    coded = code_names(classes)
+    pairs = {
+        (as_name(population), coded.names[code].strip())
+        for population, code in zip(classes.index, coded.codes, strict=True)
+        if code >= 0 and coded.names[code].strip().casefold() not in UNKNOWN
+    }
+    known = pd.Series([name for _, name in pairs], [name for name, _ in pairs], dtype=object)
+    known = known[known.index.isin(populations)].sort_index()
+    if known.index.has_duplicates:
+        name = known.index[known.index.duplicated()][0]
+        raise InputError(
+            f"Population {name!r} has several classes ({listed(sorted(known[name]))}). "
+            "A class must be a property of the whole population."
+        )
+    return known
+
+
+def compare_classes(
+    subtypes: Subtypes, classes: pd.Series | Mapping[Any, Any], *, seed: int = 0
+) -> ClassAgreement:
+    """Compare the groups with known classes, given as a mapping from population to class.
+
+    Populations whose class is absent, blank or "unknown" are left out.
+    """
+    _require_subtypes("subtypes", subtypes)
+    if not isinstance(classes, pd.Series | Mapping):
+        raise InputError(
+            f"classes must map each population to its class, as a dict or a Series does, not be a "
+            f"{type(classes).__name__}. To name a column, use subtype(cells, classes=...)."
+        )
+    known = known_classes(pd.Series(classes), subtypes.groups.index)
+    if len(known) < 2:
+        raise InputError(
+            f"classes gives the class of {len(known)} of the populations "
+            f"({listed(subtypes.groups.index)}), and at least 2 are needed."
+        )
+    return _compare(
+        subtypes.groups, known, seed, axes=("group", "class"), why_left_out="of unknown class"
+    )
+
+
+def compare_subtypes(before: Subtypes, after: Subtypes, *, seed: int = 0) -> ClassAgreement:
+    """Say whether the groups persist between two conditions, such as before and after a drug.
+
+    Populations are matched by name, and `mismatched` lists those that left their companions.
+    """
+    _require_subtypes("before", before)
+    _require_subtypes("after", after)
+    if len(before.groups.index.intersection(after.groups.index)) < 2:
+        raise InputError(
+            f"The two results share fewer than 2 populations: one has "
+            f"{listed(before.groups.index, 4)}, the other {listed(after.groups.index, 4)}."
+        )
+    return _compare(
+        before.groups,
+        after.groups,
+        seed,
+        axes=("before", "after"),
+        why_left_out="being in one condition only",
+    )

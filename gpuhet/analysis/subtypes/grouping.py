@@ -1,0 +1,153 @@
+"""How many groups of populations there are, tested against one continuous cloud of them.
+
+This is the gap statistic of Tibshirani, Walther and Hastie (2001), on Ward's hierarchy.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+
+from gpuhet.analysis.subtypes.morphometry import Floats, Morphometry
+
+MIN_POPULATIONS = 4  # fewer cannot hold two groups of two
+MAX_GROUPS = 8
+SIGNIFICANCE = 0.01
+CLOUDS = 500
+FEWEST_CLOUDS = 100  # can still reach `SIGNIFICANCE`
+CLOUD_PAIRS = 1 << 23  # pairs of points over all clouds, beyond which there are fewer clouds
+MAX_AXES = 64  # later axes are sampling noise, which adds the same to every squared distance
+NEGLIGIBLE = 1e-9  # share of the variance that is rounding error
+BENT = 0.5  # consensus distance, about 1.7 SDs between cells, from which a straight line is an arc
+PLATE_ERROR = 10.0  # sampling variances: normalising to a median leaves 1.6, on average
+
+
+@dataclass(frozen=True)
+class GapTest:
+    """The gap for 2, 3, ... groups, and what follows from it."""
+
+    gap: Floats
+    sd: Floats
+    p_value: float | None  # None: too few populations to test
+    n_groups: int
+
+
+def embed(distances: Floats) -> Floats:
+    """Classical scaling: points about that far apart, on axes of falling variance."""
+    squared = distances**2
+    squared -= squared.mean(0)
+    squared -= squared.mean(1, keepdims=True)
+    variances, axes = np.linalg.eigh(-squared / 2)
+    kept = np.flatnonzero(variances > NEGLIGIBLE * variances[-1])[::-1]
+    points = axes[:, kept] * np.sqrt(variances[kept])
+    return np.asarray(points * np.where(points[0] > 0, -1, 1))
+
+
+def _principal_axes(points: Floats) -> Floats:
+    axes, lengths, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
+    return np.asarray(axes * lengths)
+
+
+def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: float) -> Floats:
+    """Take out the plates' offsets, if they are no larger than normalisation itself leaves.
+
+    A plate's gain is measured on a sample of control cells, whose error then shifts all of that
+    plate's populations together. Among populations that are alike, that would pass for groups.
+    `plates` codes each population's plate, or is -1; `variance` is that of such a sample.
+    """
+    members = [plates == plate for plate in np.unique(plates[plates >= 0])]
+    members = [own for own in members if own.sum() > 2]
+    if len(members) < 2:
+        return points
+    offsets = np.array([points[own].mean(0) for own in members])
+    offsets -= offsets.mean(0)
+    if (offsets**2).sum() / (len(members) - 1) > PLATE_ERROR * variance:
+        return points
+    points = points - np.transpose(members) @ offsets
+    return _principal_axes(points)
+
+
+def _distances(points: Floats, added: float = 0.0) -> Floats:
+    """Condensed Euclidean distances, with `added` on each square."""
+    norms = (points**2).sum(1)
+    squared = points @ (-2 * points.T)
+    squared += norms
+    squared += (norms + added)[:, None]
+    return np.asarray(np.sqrt(np.maximum(squareform(squared, checks=False), 0)))
+
+
+def ward(points: Floats) -> Floats:
+    """Ward's hierarchy, in SciPy's format."""
+    return np.asarray(linkage(_distances(points), "ward"))
+
+
+def cut(tree: Floats, n_groups: int) -> NDArray[np.intp]:
+    """Label the leaves from 0, largest group first. Unlike a cut by height, this splits ties."""
+    n_leaves = len(tree) + 1
+    roots = np.arange(2 * n_leaves - 1)
+    for merge in reversed(range(n_leaves - n_groups)):
+        roots[tree[merge, :2].astype(np.intp)] = roots[n_leaves + merge]
+    _, first, labels, sizes = np.unique(roots[:n_leaves], True, True, True)
+    return np.asarray(np.argsort(np.lexsort((first, -sizes)))[labels])
+
+
+def _log_within(tree: Floats, most: int) -> Floats:
+    """log(W_g / W_1) for g = 2 to `most`. Each merge adds half its squared height to W."""
+    within = np.cumsum(tree[:, 2] ** 2)[::-1]
+    return np.asarray(np.log(np.maximum(within[1:most] / within[0], NEGLIGIBLE)))
+
+
+def _gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> GapTest:
+    """Compare the hierarchy of `points` with those of uniform clouds of the same variance per axis.
+
+    `noise` is the part of each point's variance that comes from sampling its cells. A population
+    of few cells strays further by chance, so it does in the clouds too.
+    """
+    n_points, most = len(points), min(MAX_GROUPS, len(points) // 2)
+    if n_points < MIN_POPULATIONS:
+        return GapTest(np.empty(0), np.empty(0), None, 1)
+    if points.size == 0:  # the populations are copies of one another
+        return GapTest(np.empty(0), np.empty(0), 1.0, 1)
+    variances = points.var(0, ddof=1)
+    own = max(variances.sum() - noise.mean(), 0) + noise
+    extents = np.sqrt(12 * variances[:MAX_AXES] * (own / own.mean())[:, None])
+    added = 2 * variances[MAX_AXES:].sum()
+
+    rng = np.random.default_rng([seed, n_points])
+    n_clouds = max(min(CLOUDS, 2 * CLOUD_PAIRS // n_points**2), FEWEST_CLOUDS)
+    clouds = ((rng.random(extents.shape) - 0.5) * extents for _ in range(n_clouds))
+    null = np.array([_log_within(linkage(_distances(c, added), "ward"), most) for c in clouds])
+
+    mean, sd = null.mean(0), null.std(0, ddof=1)
+    gap = mean - _log_within(tree, most)
+    as_large = (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()
+    p_value = float((1 + as_large) / (1 + n_clouds))
+    best = gap.argmax()
+    n_groups = 2 + int(np.argmax(gap >= gap[best] - sd[best])) if p_value <= SIGNIFICANCE else 1
+    return GapTest(gap, sd, p_value, n_groups)
+
+
+def choose_groups(
+    points: Floats, tree: Floats, noise: NDArray[Any], cells: Morphometry, seed: int
+) -> GapTest:
+    """Test for groups in the consensus, and check any that its curvature could have made.
+
+    Distances between distributions level off once these stop overlapping. That bends a long
+    gradient into a horseshoe, and a wide cloud into a shell, which the gap takes for several
+    groups. The populations' means are not bent, so where they account for the differences between
+    the groups, they must show as many groups too.
+    """
+    test = _gap_test(points, tree, noise, seed)
+    if test.n_groups < 3 or _distances(points).max() < BENT:
+        return test
+    means = cells.z_means / np.sqrt(np.maximum(cells.z_variances.mean(0), NEGLIGIBLE))
+    members = cut(tree, test.n_groups) == np.arange(test.n_groups)[:, None]
+    weights = members / members.sum(1, keepdims=True)
+    if (_distances(weights @ means) < _distances(weights @ points)).any():
+        return test  # two groups differ in more than their means
+    flat = _principal_axes(cells.z_means)
+    check = _gap_test(flat, ward(flat), cells.z_variances.mean(0).sum() / cells.sizes, seed)
+    return check if check.n_groups < test.n_groups else test

@@ -1,0 +1,1 @@
+"""One module for each command, which is a Python function too."""

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, names, wells, notes and safe files."""

@@ -1,0 +1,122 @@
+"""Column names as people type them, and the names that tools give to plate, well and site."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from gpuhet.core.errors import InputError, did_you_mean
+
+# What a column is called, in order of preference, without case, punctuation or a Metadata_ prefix.
+ROLES = {
+    "plate": ("plate", "platename", "platebarcode", "assayplatebarcode", "barcode", "plateid"),
+    "well": ("well", "wellname", "wellposition", "wellid"),
+    "row": ("wellrow", "row"),
+    "column": ("wellcolumn", "wellcol", "column", "col"),
+    "site": ("site", "field", "fieldid", "fov"),
+    "population": ("population", "cellline"),
+}
+# Columns that hold names even where every name looks like a number.
+_NAME_COLUMN = re.compile(
+    r"(?:population|plate|well|(?:cell)?line|celltype|clone|patient|donor|subject|sample|strain"
+    r"|genotype|condition|treatment|compound|drug|group|class|batch|mouse|animal|tissue|file"
+    r"|(?:assay)?(?:plate)?barcode)(?:name|id)?|name"
+)
+# Text that a spreadsheet would run as a formula, or that looks as if it had been guarded already.
+FORMULA = r"'*[=+\-@\t\r]"
+_LISTED_NAMES = 8  # more than this in a message hides the point
+
+
+def tidy(text: str) -> str:
+    """Drop outer spaces, and write accents one way: macOS stores them apart from their letter."""
+    return unicodedata.normalize("NFC", text).strip().strip("\ufeff\u200b")
+
+
+def fold(name: object) -> str:
+    """Return what is left of a name when case and spacing are ignored."""
+    return " ".join(tidy(str(name)).casefold().split())
+
+
+def squash(name: str) -> str:
+    """Like `fold`, and without any spaces or underscores."""
+    return fold(name).replace(" ", "").replace("_", "")
+
+
+def as_typed(text: str) -> str:
+    """Tidy a spreadsheet's cell, and undo the guards ``'=1+1`` and ``="001"``."""
+    text = tidy(text)
+    if text.startswith("'") and re.match(FORMULA, text):
+        return text[1:]
+    return text[2:-1] if text.startswith('="') and text.endswith('"') else text
+
+
+@lru_cache(maxsize=1 << 14)  # many files have the same thousands of columns
+def bare(name: str) -> str:
+    """Return a column's name as `ROLES` spells it."""
+    return re.sub(r"^(?:image)?metadata", "", re.sub(r"[\W_]", "", name.casefold()))
+
+
+def holds_names(column: str) -> bool:
+    """Whether a column's name says that its values are names, not numbers."""
+    return _NAME_COLUMN.fullmatch(bare(column)) is not None
+
+
+def find_roles(columns: Iterable[str]) -> dict[str, str]:
+    """Return, for each of `ROLES` that some column plays, that column."""
+    present: dict[str, str] = {}
+    for column in sorted(columns, key=len):  # "well" before "Metadata_Well"
+        present.setdefault(bare(column), column)
+    roles = {
+        role: found
+        for role, names in ROLES.items()
+        if (found := next((present[name] for name in names if name in present), None))
+    }
+    # Without wells, a barcode is a cell's or a sample's, not a plate's.
+    if bare(roles.get("plate", "")) == "barcode" and not roles.keys() & {"well", "row"}:
+        del roles["plate"]
+    return roles
+
+
+def find_column(name: str, columns: Sequence[str]) -> str | None:
+    """Return the column that `name` means: itself, else the only one that differs in form alone."""
+    if name in columns:
+        return name
+    for form in (fold, squash):
+        wanted = form(name)
+        found = [column for column in columns if form(column) == wanted]
+        if len(found) > 1:
+            raise InputError(f"{name!r} could be any of {listed(found)}. Spell it exactly.")
+        if found:
+            return found[0]
+    return None
+
+
+def match_column(name: str, columns: Iterable[str], *, where: str = "the table") -> str:
+    """Like `find_column`, but a missing column is an `InputError` that gives the nearest one."""
+    columns = list(columns)
+    found = find_column(name, columns)
+    if found is None:
+        hint = did_you_mean(name, columns) or f" It has {listed(columns)}."
+        raise InputError(f"There is no column {name!r} in {where}.{hint}")
+    return found
+
+
+def listed(names: Iterable[object], limit: int = _LISTED_NAMES) -> str:
+    """Quote the first few names for a message, and count the rest."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + rest
+
+
+def as_name(value: object) -> str:
+    """The text of a name. Whole floats lose their ".0": one blank turns 1, 2 into 1.0, 2.0."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def natural_key(name: str) -> tuple[list[str], str]:
+    """A sort key that puts line2 before line10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name

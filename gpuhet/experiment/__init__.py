@@ -1,0 +1,1 @@
+"""The design of an experiment: plate maps, sample sheets and staining."""

@@ -1,0 +1,316 @@
+"""Read a plate map, as a list of wells or drawn as the plate, and join it to cells."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpuhet.analysis.table import code_names
+from gpuhet.core.errors import InputError
+from gpuhet.core.files import naming
+from gpuhet.core.names import as_typed, bare, find_roles, fold, holds_names, listed, squash
+from gpuhet.core.wells import normalise_well, well_name
+from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
+from gpuhet.io import sources
+from gpuhet.io.images.fields import channel_id
+from gpuhet.io.tables import text
+from gpuhet.io.tables.numbers import Style, decimal_mark, is_number, numbers_or_names
+from gpuhet.io.tables.table import Reading, header_name, is_text
+
+CHANNEL = "channel_"
+_CHANNEL = re.compile(r"ch(?:annel)?[-_ ]*(\d+)|channel[-_ ]+(.+)", re.IGNORECASE)
+_YES = frozenset({"yes", "y", "true", "t", "1", "x", "control", "ctrl", "✓", "ja", "oui", "wahr"})
+_NO = frozenset({"", "no", "n", "false", "f", "0", "-", "na", "n/a", "nein", "non", "falsch"})
+_SAMPLE_COLUMNS = ("sample", "file", "filename", "image")  # for images that are not on a plate
+_MAX_BYTES = 1 << 26  # hundreds of 1,536-well plates
+
+
+def read_platemap(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """Read a plate map from a text file or a workbook, and return one row per well.
+
+    The columns are ``plate`` if it is given, ``well`` (as ``A01``), then the others under their own
+    names, of which ``channel_<id>`` hold markers and ``control`` is true or false. Names are text,
+    and only a blank is missing.
+    """
+    file = sources.existing(path)
+    notes: list[str] = []
+    with naming(path):
+        sheets, semicolons = _sheets(file, notes)
+        lists = {name: found for name, rows in sheets.items() if (found := _list_entries(rows))}
+        if lists:
+            entries = _sheets_as_plates(lists)
+        else:
+            entries = grid_entries([g for n, rows in sheets.items() for g in find_grids(n, rows)])
+        if not entries:
+            first = next((row for rows in sheets.values() for row in rows if any(row)), [])
+            raise InputError(
+                "no wells were found in it. A plate map has a column called well (or row and "
+                "column), or is a grid with 1, 2, 3 along the top and A, B, C down the side. "
+                + (f"It starts with {listed(filter(None, first), 6)}." if first else "It is empty.")
+            )
+        platemap = _frame(entries, semicolons=semicolons)
+    platemap.attrs["notes"] = tuple(notes)
+    return platemap
+
+
+def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
+    """Return the cells of each sheet as tidy text, and whether semicolons part them."""
+    if path.is_dir() or path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"a plate map is a CSV or Excel file of at most {_MAX_BYTES >> 20} MB.")
+    delimiter = ""
+    if path.suffix.lower() in sources.EXCEL_SUFFIXES:
+        from gpuhet.io.tables.formats import excel
+
+        found = excel.read_sheets(path, merged_across=True)
+        sheets = {name if len(found) > 1 else "": excel.as_text(found[name]) for name in found}
+    else:
+        with text.open_bytes(path) as stream:
+            content, encoding = text.decode(stream.read())
+        notes += text.encoding_notes(path, encoding)
+        delimiter = text.find_delimiter(content)
+        sheets = {"": list(text.split_rows(content, delimiter))}
+        last = (cell for row in sheets[""] for cell in row[-1:])
+        if content.count('"') % 2 and any(delimiter in cell and "\n" in cell for cell in last):
+            raise InputError("a quote in it is not closed.")
+    tidied = {name: [list(map(as_typed, row)) for row in rows] for name, rows in sheets.items()}
+    return tidied, delimiter == ";"
+
+
+def _well_columns(header: list[str]) -> list[str]:
+    """Return the column that names the wells, or those of their rows and columns."""
+    roles = find_roles(header)
+    if {"row", "column"} <= roles.keys():
+        return [roles[role] for role in ("well", "row", "column") if role in roles]
+    if "well" in roles:
+        return [roles["well"]]
+    return []
+
+
+def _list_entries(rows: Rows) -> list[Entry]:
+    """Return the entries of a sheet that lists wells; none if it is something else."""
+    headers = (number for number, row in enumerate(rows) if _well_columns(row))
+    named = (n for n, row in enumerate(rows) if any(bare(c) in _SAMPLE_COLUMNS for c in row))
+    start = next(headers, None)
+    if start is None and not any(find_grids("", rows)):
+        start = next(named, None)
+    if start is None or any(find_grids("", rows[start : start + 2])):
+        return []
+    header = [header_name(cell) for cell in rows[start]]
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+    keys = _well_columns(header)
+    sample = None if keys else next(name for name in header if bare(name) in _SAMPLE_COLUMNS)
+    plate = find_roles(header).get("plate")
+    entries = []
+    for line, row in enumerate(rows[start + 1 :], start + 2):
+        cells = list(filter(None, row))
+        if not cells or list(map(header_name, row)) == header:
+            continue
+        if any(row[len(header) :]):
+            raise InputError(
+                f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
+                "there a comma inside a value that has no quotes round it?"
+            )
+        entry = {name: cell for name, cell in zip(header, row, strict=False) if name}
+        entry = dict.fromkeys(filter(None, header), "") | entry
+        given = [entry.pop(key) for key in keys]
+        well = entry[sample] if sample else _well(given)
+        if not well and len(set(cells)) == 1 and (" " in cells[0] or cells[0][0] == "#"):
+            continue  # a remark
+        if not well:
+            raise InputError(
+                f"line {line}: {' '.join(given).strip() or ', '.join(cells)!r} is not a well. "
+                "Write wells as A01, or give row and column, from A01 up to AF48."
+            )
+        place = {"plate": entry.pop(plate), "well": well} if plate else {"well": well}
+        entries.append(place | entry)
+    return entries
+
+
+def _well(given: list[str]) -> str | None:
+    """Return the well from its name, its row and column, or all three."""
+    named = normalise_well(given[0]) if len(given) != 2 else None
+    placed = well_name(*given[-2:]) if len(given) > 1 else None
+    if named and placed and named != placed:
+        raise InputError(f"well {given[0]} is said to be in row {given[1]}, column {given[2]}.")
+    return named or placed
+
+
+def _sheets_as_plates(lists: dict[str, list[Entry]]) -> list[Entry]:
+    """Join sheets. If they have the same columns and wells, and name no plate, each is a plate."""
+    entries = [entry for sheet in lists.values() for entry in sheet]
+    alike = len({frozenset(map(fold, sheet[0])) for sheet in lists.values()}) == 1
+    recur = len({entry["well"] for entry in entries}) < len(entries)
+    if len(lists) > 1 and alike and recur and "plate" not in entries[0]:
+        return [{"plate": name} | entry for name, sheet in lists.items() for entry in sheet]
+    return entries
+
+
+def _column_name(name: str) -> str:
+    if match := _CHANNEL.fullmatch(name):
+        return CHANNEL + channel_id(match[1] or match[2])
+    if bare(name) in ("control", "controls", "iscontrol"):
+        return "control"
+    return "population" if bare(name) == "population" else name
+
+
+def _frame(entries: list[Entry], *, semicolons: bool) -> pd.DataFrame:
+    names = {name: _column_name(name) for name in {n: None for entry in entries for n in entry}}
+    wells: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        key = (entry.get("plate", ""), entry["well"])
+        merged = wells.setdefault(key, {})
+        for name, value in entry.items():
+            if merged.setdefault(names[name], value) != value:
+                raise InputError(
+                    f"well {' '.join(key).strip()} is given twice, with {merged[names[name]]!r} "
+                    f"and {value!r} as its {names[name]}. Remove one, or add a column called plate."
+                )
+    columns = {name: [e.get(name, "") for e in wells.values()] for name in names.values()}
+    if not any(columns.get("plate", ())):
+        columns.pop("plate", None)
+    elif unplaced := [well for plate, well in wells if not plate]:
+        raise InputError(f"no plate is given for the wells {listed(unplaced)}.")
+    style = Style(decimal_mark(v for values in columns.values() for v in set(values)), semicolons)
+    return pd.DataFrame({name: _typed(name, values, style) for name, values in columns.items()})
+
+
+def _typed(name: str, values: list[str], style: Style) -> Any:
+    """Return a column as numbers only if no name is lost by it."""
+    if name == "control":
+        return control_flags(pd.Series(values))
+    written = set(values) - {""}
+    numeric = written and all(is_number(value) and "%" not in value for value in written)
+    if numeric and not holds_names(name) and not name.startswith(CHANNEL):
+        column = numbers_or_names(name, pa.chunked_array([values]), style, Reading())
+        if not is_text(column) and len(column.drop_null().unique()) == len(written):
+            return np.array(column.to_numpy())
+    return pd.Series([value or None for value in values], dtype=object)
+
+
+def control_flags(values: pd.Series) -> NDArray[np.bool_]:
+    """Return whether each value of a control column says yes. A blank says no."""
+    coded = code_names(values)
+    if unknown := [name for name in coded.names if fold(name) not in _YES | _NO]:
+        raise InputError(
+            f"The control column holds {listed(unknown)}. Write yes for the wells that plates are "
+            "normalised to, and leave the others empty; or rename the column."
+        )
+    return np.array([*(fold(name) in _YES for name in coded.names), False])[coded.codes]
+
+
+def match_plates(
+    found: Mapping[str, Iterable[str]], platemap: pd.DataFrame, notes: list[str]
+) -> dict[str, str]:
+    """Return the plate map's name for each plate `found`, given the other names that it goes by.
+
+    The name is "" for a map without plates, which describes every plate alike.
+    """
+    if "plate" not in platemap:
+        return dict.fromkeys(found, "")
+    mapped = list(dict.fromkeys(map(str, platemap["plate"])))
+    matched = {plate: plate for plate in found if plate in mapped}
+
+    def loosely(name: str) -> str:
+        return re.sub(r"^(?:plate|p)?[-#]?0*(?=\d)", "", squash(name))
+
+    for form in (fold, loosely):
+        free = [name for name in mapped if name not in matched.values()]
+        fits = {
+            plate: [name for name in free if form(name) in map(form, (plate, *aliases))]
+            for plate, aliases in found.items()
+            if plate not in matched
+        }
+        claimed = [name for names in fits.values() for name in names]
+        matched |= {p: n[0] for p, n in fits.items() if len(n) == 1 == claimed.count(n[0])}
+    if not matched and len(found) == 1 == len(mapped):
+        matched = dict.fromkeys(found, mapped[0])
+        notes.append(f"The only plate was taken to be the plate map's {mapped[0]!r}.")
+    if not matched:
+        plates = f"the plates are {listed(found)}" if any(found) else "the cells name no plate"
+        raise InputError(
+            f"The plate map describes {listed(mapped)}, but {plates}. Use the same names, or leave "
+            "out its plate column if all plates are alike."
+        )
+    return matched
+
+
+def entry_rows(platemap: pd.DataFrame) -> dict[tuple[str, str], int]:
+    """Return the row of each plate ("" if the map has none) and well."""
+    plates = map(str, platemap["plate"]) if "plate" in platemap else [""] * len(platemap)
+    return {key: row for row, key in enumerate(zip(plates, platemap["well"], strict=True))}
+
+
+def list_wells(wells: Iterable[tuple[str, str]], *, plates: bool) -> str:
+    """Name a few wells for a note."""
+    names = [f"{plate}/{well}" if plates and plate else well for plate, well in wells]
+    return f"{len(names):,} well{'s' * (len(names) > 1)} ({listed(names, 6)})"
+
+
+def join_platemap(
+    cells: pd.DataFrame, platemap: pd.DataFrame
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Return the cells with the plate map's columns, which replace any of the same name, and notes.
+
+    No row is dropped: cells in a well without an entry get missing values.
+    """
+    if "well" not in cells:
+        raise InputError(
+            "A plate map needs the cells' wells, but the table has no column called well, nor row "
+            f"and column. It has {listed(cells.columns)}."
+        )
+    notes = list(platemap.attrs.get("notes", ()))
+    wells = code_names(cells["well"])
+    plates = code_names(cells["plate"]) if "plate" in cells else None
+    plate_names = (*(plates.names if plates else ()), "")  # code -1 picks the last
+    well_names = (*(normalise_well(well) or well for well in wells.names), "")
+    pairs = wells.codes % len(well_names)
+    if plates:
+        pairs = pairs + plates.codes.astype(np.int64) % len(plate_names) * len(well_names)
+    codes, distinct = pd.factorize(pairs)
+    keys = [(plate_names[p // len(well_names)], well_names[p % len(well_names)]) for p in distinct]
+
+    matched = match_plates({plate: () for plate, _ in keys}, platemap, notes)
+    entries = entry_rows(platemap)
+    rows = np.array([entries.get((matched.get(plate, "?"), well), -1) for plate, well in keys])
+    if (rows < 0).all():
+        raise InputError(
+            f"The plate map has none of the cells' wells, which are {listed(wells.names, 6)}."
+        )
+    several = len(matched) > 1 or len(plate_names) > 2
+    if absent := [key for key, row in zip(keys, rows, strict=True) if row < 0]:
+        notes.append(f"The plate map has no entry for {list_wells(absent, plates=several)}.")
+    used = set(rows.tolist())
+    if unused := [key for key, row in entries.items() if row not in used]:
+        notes.append(
+            f"There are no cells for the plate map's {list_wells(unused, plates=several)}."
+        )
+
+    added = {n: n for n in platemap if n not in ("plate", "well") and not n.startswith(CHANNEL)}
+    if (population := find_roles(added).get("population")) is not None:
+        added["population"] = population
+    joined = cells.copy(deep=False)
+    for name, column in added.items():
+        if name in cells:
+            notes.append(f"The plate map's {name!r} replaces the table's own.")
+        joined[name] = _spread(platemap[column], rows, codes)
+    return joined, tuple(notes)
+
+
+def _spread(values: pd.Series, rows: Any, codes: Any) -> Any:
+    """Give each cell the value in its well's row of the plate map; row -1 is for no entry."""
+    if values.dtype == bool:
+        return np.append(values.to_numpy(), False)[rows][codes]
+    names = code_names(values)
+    if values.dtype.kind in "fiu" and (rows >= 0).all():
+        return values.to_numpy()[rows][codes]
+    if values.dtype.kind in "fiu":
+        return np.append(values.to_numpy(), np.nan)[rows][codes]
+    by_well = pd.Categorical.from_codes(np.append(names.codes, -1)[rows], names.names)
+    return by_well.remove_unused_categories().take(codes)

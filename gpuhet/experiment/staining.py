@@ -1,0 +1,143 @@
+"""Which marker each channel holds in each well, and which marker stains the nuclei."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.names import find_column, fold, listed, tidy
+from gpuhet.io.images.fields import Listing, channel_id, channel_order
+
+Well = tuple[str, str]
+Stains = dict[str, str]  # the marker, by channel id
+
+_UNSTAINED = frozenset({"", "-", "--", "none", "empty", "blank", "unstained", "na", "n/a"})
+# Dyes are nuclear wherever they stand in a name. DNA must stand alone, because of DNA-PK.
+_NUCLEAR = re.compile(
+    r"(?:.*[^a-z])?(?:dapi|hoechst|h3334\d|h33258|draq ?5|nucblue)(?:[^a-z].*)?"
+    r"|(?:sir[- ])?dna|nuc(?:lei|leus|lear)?(?: stain)?"
+)
+_TRANSMITTED = re.compile(r"(?:bright ?field|bf|dic|(?:digital )?phase(?: contrast)?|dpc|tl)[ \d]*")
+
+
+def resolve_channel(name: object, listing: Listing) -> str | None:
+    """The id of the channel that a user means: by id, by its name in the files, or as ch1."""
+    ids = listing.channel_ids
+    given = channel_id(name)
+    if given in ids:
+        return given
+    named = [c for c in ids if fold(given) in (fold(c), fold(listing.channel_names.get(c, c)))]
+    if len(named) == 1:
+        return named[0]
+    numbered = {re.sub(r"^(?:channel|ch|[cwd])[-_ ]?0*(?=\d)", "", fold(c)): c for c in ids}
+    return numbered.get(re.sub(r"^(?:channel|ch|[cwd])[-_ ]?0*(?=\d)", "", fold(given)))
+
+
+def describe_channels(listing: Listing) -> str:
+    """List the channels for a message."""
+    names = listing.channel_names
+    return ", ".join(f"{c} ({names[c]})" if c in names else c for c in listing.channel_ids)
+
+
+def well_stains(
+    listing: Listing,
+    mapped: Mapping[Well, Mapping[str, str]],
+    channels: Mapping[str, str],
+    nuclei: str | None,
+    notes: list[str],
+) -> dict[Well, Stains]:
+    """Return the stains of the wells in `mapped`, which holds what the plate map says of each.
+
+    Channels that the user does not name are left out, unless no marker but the nuclear is named.
+    """
+    keys = {*channels, *(key for stains in mapped.values() for key in stains)}
+    ids = {key: resolve_channel(key, listing) for key in keys}
+    for key in sorted(key for key, found in ids.items() if found is None):
+        if key in channels or all(fold(s[key]) not in _UNSTAINED for s in mapped.values()):
+            raise InputError(
+                f"The images have no channel {key!r}. They have {describe_channels(listing)}."
+            )
+    named: dict[Well, Stains] = {}
+    for well, entry in mapped.items():
+        stains = named[well] = {ids[key] or key: tidy(marker) for key, marker in entry.items()}
+        for key, marker in channels.items():
+            if fold(other := stains.setdefault(ids[key] or key, tidy(marker))) != fold(marker):
+                raise InputError(
+                    f"Channel {key} is given as {marker!r} for every well, but the plate map has "
+                    f"{other!r} in well {well[1]}. Give it in one place."
+                )
+    markers = {fold(marker) for stains in named.values() for marker in stains.values()} - _UNSTAINED
+    if all(m == fold(nuclei) or _NUCLEAR.fullmatch(m) for m in markers):
+        own = _own_names(listing, notes)
+        named = {well: own[well] | stains for well, stains in named.items()}
+    elif unnamed := [c for c in listing.channel_ids if c not in ids.values()]:
+        notes.append(f"No marker is named for channel {listed(unnamed)}, so it was not analysed.")
+    return _spelled_alike(named, notes)
+
+
+def _own_names(listing: Listing, notes: list[str]) -> dict[Well, Stains]:
+    """Name the channels as the files do. A well is expected to have all of its plate's."""
+    on_plate: dict[str, set[str]] = defaultdict(set)
+    for field in listing.fields:
+        on_plate[field.plate].update(field.channel_ids)
+    stains = {}
+    unstained: set[str] = set()
+    for well in listing.wells:
+        own = listing.well_channel_names.get(well, {})
+        ids = sorted(on_plate[well[0]], key=channel_order)
+        given = listing.channel_names | own
+        names = {c: tidy(given.get(c) or (f"channel{c}" if c.isdecimal() else c)) for c in ids}
+        uses = Counter(map(fold, names.values()))
+        light = {c for c, name in names.items() if _TRANSMITTED.fullmatch(fold(name))}
+        light = light if len(light) < len(names) else set()
+        unstained.update(names[c] for c in light)
+        stains[well] = {
+            c: name if uses[fold(name)] == 1 else f"{name}_{c}"
+            for c, name in names.items()
+            if c not in light
+        }
+    if unstained:
+        notes.append(f"{listed(sorted(unstained))} is transmitted light, and was not analysed.")
+    return stains
+
+
+def _spelled_alike(wells: dict[Well, Stains], notes: list[str]) -> dict[Well, Stains]:
+    """Drop the unstained channels, and give each marker its first spelling."""
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
+    alike = {}
+    for well, stains in wells.items():
+        used = {c: fold(stains[c]) for c in sorted(stains, key=channel_order)}
+        used = {channel: marker for channel, marker in used.items() if marker not in _UNSTAINED}
+        for channel, marker in used.items():
+            spellings[marker][stains[channel]] = None
+            if len(twice := [c for c in used if used[c] == marker]) > 1:
+                raise InputError(
+                    f"In well {well[1]}, channels {' and '.join(twice)} both hold "
+                    f"{stains[channel]!r}. Give them different names."
+                )
+        alike[well] = {channel: next(iter(spellings[marker])) for channel, marker in used.items()}
+    notes += [f"{listed(s)} were taken for one marker." for s in spellings.values() if len(s) > 1]
+    return alike
+
+
+def nuclear_marker(nuclei: str | None, wells: Mapping[Well, Stains], listing: Listing) -> str:
+    """Return the marker that `nuclei` names, or else the only one whose name says it is nuclear."""
+    markers = list(dict.fromkeys(m for stains in wells.values() for m in stains.values()))
+    if not markers:
+        raise InputError("No channel is stained in any well that has images.")
+    if nuclei is not None:
+        if (found := find_column(str(nuclei), markers)) is not None:
+            return found
+        channel = resolve_channel(nuclei, listing)
+        held = {stains[channel] for stains in wells.values() if channel in stains}
+        if len(held) == 1:
+            return held.pop()
+        hint = did_you_mean(nuclei, markers) or f" The markers are {listed(markers)}."
+        raise InputError(f"No channel holds the nuclear marker {nuclei!r}.{hint}")
+    likely = [marker for marker in markers if _NUCLEAR.fullmatch(fold(marker))]
+    if len(likely) == 1 or len(markers) == 1:
+        return (likely or markers)[0]
+    raise InputError(
+        f"Which of {listed(likely or markers)} stains the nuclei? The names do not tell. "
+        "Give it as --nuclei NAME, or as nuclei in Python and in experiment.toml."
+    )

@@ -1,0 +1,1 @@
+"""Find the nuclei in images of a DNA stain."""

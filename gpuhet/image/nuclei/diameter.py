@@ -1,0 +1,38 @@
+"""A first guess at the size of the nuclei, from the scale at which a field is most blob-like."""
+
+import numpy as np
+import numpy.typing as npt
+
+from gpuhet.backend.base import Array, Backend
+from gpuhet.image.noise import estimate_noise
+from gpuhet.image.nuclei.outlines import shrink
+from gpuhet_kernels.nuclei.blobs import sum_blobness
+
+SIGMA = 1.0  # pixels of each octave
+DIAMETER_PER_SIGMA = 3.85  # 2.83 for a disc; the bias below and elongation both raise it
+MIN_CURVATURE = 0.3  # noise levels: what smoothed noise seldom reaches
+SMALL_BIAS = 0.5  # octaves of response given up per octave of size, since colonies are blobs too
+MAX_GUESSES = 2  # the first may be a patch of haze
+
+
+def _spectrum(backend: Backend, field: Array) -> npt.NDArray[np.float64]:
+    """The blobness per pixel of each octave, from half the resolution down."""
+    xp, octave, sums = backend.xp, shrink(backend, field, 2), []
+    floor = estimate_noise(backend, octave) * np.float32(MIN_CURVATURE)
+    while min(octave.shape[1:]) >= 3:
+        rows = xp.empty((1, octave.shape[1] - 2), np.float32)
+        backend.launch(sum_blobness, rows.size, backend.gaussian(octave, SIGMA), floor, rows)
+        sums.append(rows.sum(axis=1, dtype=np.float64) / octave.size)
+        octave, floor = shrink(backend, octave, 2), floor / 2
+    return backend.to_host(xp.concatenate(sums)) if sums else np.zeros(1)
+
+
+def guess_diameters(backend: Backend, field: Array) -> list[float]:
+    """The likely nuclear diameters in a batch of one field, the likeliest first."""
+    power = _spectrum(backend, field)
+    power = np.pad(power * 2.0 ** (-SMALL_BIAS * np.arange(len(power))), 1)
+    tops = np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:])) + 1
+    tops = tops[np.argsort(-power[tops])[:MAX_GUESSES]]
+    below, peak, above = power[tops - 1], power[tops], power[tops + 1]
+    octaves = tops + (above - below) / (2 * (2 * peak - above - below))  # a parabola's top
+    return [float(DIAMETER_PER_SIGMA * SIGMA * 2**octave) for octave in octaves]

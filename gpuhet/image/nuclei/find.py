@@ -1,0 +1,142 @@
+"""Find the nuclei in raw images of a DNA stain."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuhet.backend.base import Array, Backend
+from gpuhet.backend.device import Device, get_backend
+from gpuhet.core.errors import InputError
+from gpuhet.image.arrays import as_pixels, check_image, map_images
+from gpuhet.image.nuclei.debris import edge_levels, select_nuclei
+from gpuhet.image.nuclei.diameter import guess_diameters
+from gpuhet.image.nuclei.outlines import Outlines, WorkingImage, find_outlines, prepare, refine
+from gpuhet_kernels.nuclei.outlines import AREA, BORDER
+from gpuhet_kernels.nuclei.polygons import paint_polygons
+
+MIN_DIAMETER = 3  # pixels
+# Nuclei are sought again unless the assumed size was within these multiples of theirs. Too large a
+# size does less harm than too small a one, which cuts nuclei up.
+SETTLED = 0.9, 1.22
+SIZING_ROUNDS = 3
+MAX_BORDER = 0.2  # of its outline: a nucleus with more on the image's edge says little of sizes
+
+
+@dataclass(frozen=True)
+class _Found:
+    image: WorkingImage
+    outlines: Outlines
+    chosen: Array  # the outlines that are nuclei, field by field
+
+
+def segment_nuclei(image: Any, *, diameter: float | None = None, device: Device = "auto") -> Any:
+    """Label the nuclei in a raw image, or a (field, y, x) batch, of a fluorescent DNA stain.
+
+    Seeds are bright blobs of the scale-space Hessian, outlines are moved onto the edge, and clumps
+    are cut at their notches (after Han et al. 2009). Nuclei must be brighter than their
+    surroundings; the light may be uneven. The time is in proportion to the pixels.
+
+    Args:
+        diameter: That of a typical nucleus, in pixels. By default it is estimated for each field.
+
+    Returns:
+        int32 labels, 1..n in each field, with the nuclei at the edge included.
+    """
+    image, backend = check_image(image, "image"), get_backend(device)
+    real = isinstance(diameter, numbers.Real) and not isinstance(diameter, bool)
+    if diameter is not None and not (real and MIN_DIAMETER <= diameter < math.inf):
+        raise InputError(
+            f"diameter must be None or at least {MIN_DIAMETER} pixels, not {diameter!r}."
+        )
+
+    def unsized(field: Array) -> Array:
+        found = _size(backend, field)[0]
+        return (
+            _paint(backend, found, field.shape)
+            if found
+            else backend.xp.zeros(field.shape, np.int32)
+        )
+
+    def stage(batch: Array) -> Array:
+        batch = _without_offset(batch)
+        if diameter is not None:
+            return find_nuclei(backend, batch, diameter)
+        fields = [unsized(field[None]) for field in batch]
+        return fields[0] if len(fields) == 1 else backend.xp.concatenate(fields)
+
+    return map_images(backend, stage, image)
+
+
+def _without_offset(batch: Array) -> Array:
+    """Pixels for the kernels. float32 would lose the detail of a wide type on a large offset."""
+    if batch.dtype.itemsize > 2 and batch.dtype != np.float32:
+        batch = batch - batch.min(axis=(1, 2), keepdims=True)
+    return as_pixels(batch)
+
+
+def find_nuclei(backend: Backend, batch: Array, diameter: float) -> Array:
+    """`segment_nuclei` of a device batch, with a known diameter."""
+    return _paint(backend, _find(backend, batch, diameter), batch.shape)
+
+
+def estimate_diameter(backend: Backend, field: Array) -> float | None:
+    """The diameter of the median nucleus in a batch of one field, or None if it has no nuclei."""
+    return _size(backend, field)[1]
+
+
+def _find(backend: Backend, batch: Array, diameter: float) -> _Found:
+    xp, image = backend.xp, prepare(backend, batch, float(diameter))
+    found = find_outlines(backend, image)
+    if not (count := len(found.fields)):
+        return _Found(image, found, xp.arange(0))
+    refine(backend, image, found, edge_levels(backend, image, found))
+    chosen = xp.flatnonzero(select_nuclei(backend, image, found))
+    return _Found(
+        image, found, chosen[xp.argsort(found.fields[chosen].astype(np.int64) * count + chosen)]
+    )
+
+
+def _size(backend: Backend, field: Array) -> tuple[_Found | None, float | None]:
+    """The nuclei and their diameter, from the first guess at it that leads to any."""
+    outcomes = (_settle(backend, field, guess) for guess in guess_diameters(backend, field))
+    return next(filter(None, outcomes), (None, None))
+
+
+def _settle(backend: Backend, field: Array, assumed: float) -> tuple[_Found, float] | None:
+    """Seek nuclei of an assumed size, then of the size of those found, until the two agree."""
+    outcome = None
+    for _ in range(SIZING_ROUNDS):
+        attempt = _find(backend, field, assumed)
+        traits = backend.to_host(attempt.outlines.traits[attempt.chosen])
+        if not len(traits):
+            break
+        whole = traits[:, BORDER] <= MAX_BORDER
+        area = np.median(traits[whole | ~whole.any(), AREA]) * field.size / attempt.image.fine.size
+        diameter = max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
+        outcome = attempt, diameter
+        if SETTLED[0] < assumed / diameter < SETTLED[1]:
+            break
+        assumed = diameter
+    return outcome
+
+
+def _paint(backend: Backend, found: _Found, shape: tuple[int, ...]) -> Array:
+    xp, outlines, chosen = backend.xp, found.outlines, found.chosen
+    labels = xp.zeros(shape, np.int32)
+    tall, wide = (shape[axis] / found.image.fine.shape[axis] for axis in (1, 2))
+    while len(chosen):
+        fields = outlines.fields[chosen]
+        numbers = (xp.arange(len(chosen)) - xp.searchsorted(fields, fields) + 1).astype(np.int32)
+        areas = xp.zeros(len(chosen), np.int32)
+        polygons = outlines.fields, outlines.polygons, outlines.counts
+        backend.launch(
+            paint_polygons, len(chosen), chosen, numbers, *polygons, tall, wide, labels, areas
+        )
+        if areas.all():
+            break
+        chosen = chosen[areas > 0]  # painted over, which would leave a gap in the numbers
+        labels.fill(0)
+    return labels

@@ -1,0 +1,227 @@
+"""Candidate nuclei of a known size, as polygons on a reduced image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuhet.backend.base import Array, Backend
+from gpuhet.image.noise import estimate_noise
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.nuclei import clumps, outlines, polygons, seeds
+
+STEPS = 14  # per nuclear diameter: the kernels' unit of length
+WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
+SEED_SIGMA = 2.36  # steps
+FINE_SIGMA = 0.346  # steps
+NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
+RAW_NOISE = 1.5  # allows for noise that neighbouring raw pixels share
+SHARPENING = 0.714  # squared seed sigmas
+MIN_LAPLACIAN = 2.88  # its own noise levels
+MAX_BASIN = 2048  # working pixels
+MAX_MEMBERS = 64  # basins in a clump
+MAX_TRAIL = 2048  # pixel sides around a clump
+MAX_VERTICES = 192
+MAX_CUT_ROUNDS = 6
+FIRST_EDGE = 0.28  # of the contrast: low, so that a clump keeps its notches
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """Polygons on the device, as `gpuhet_kernels.nuclei.polygons` describes them."""
+
+    fields: Array  # (n,) int32
+    polygons: Array  # (n, MAX_VERTICES, 3) float32
+    counts: Array  # (n,) int32: vertices in use
+    traits: Array  # (n, TRAITS) float32, by the columns of `gpuhet_kernels.nuclei.outlines`
+
+
+@dataclass(frozen=True)
+class WorkingImage:
+    """A batch at the resolution where nuclei are sought."""
+
+    fine: Array  # smoothed just enough to trace
+    smooth: Array  # smoothed to the scale of seeds
+    noise: Array  # (fields,) before smoothing
+    step: float  # working pixels
+    pixel: float  # a raw pixel, in working pixels
+
+    @property
+    def typical_area(self) -> float:
+        """A typical nucleus's area in working pixels."""
+        return float(np.pi / 4 * (STEPS * self.step) ** 2)
+
+
+def shrink(backend: Backend, batch: Array, factor: float) -> Array:
+    """Reduce a batch by area averaging, to float32 fields of at least 2 x 2 pixels."""
+    n_fields, height, width = batch.shape
+    shape = (n_fields, max(round(height / factor), 2), max(round(width / factor), 2))
+    if shape == batch.shape:
+        return batch.astype(np.float32, copy=False)
+    out = backend.xp.empty(shape, np.float32)
+    backend.launch(
+        seeds.shrink_rows, n_fields * shape[1], batch, Scratch((width,), np.float32), out
+    )
+    return out
+
+
+def prepare(backend: Backend, batch: Array, diameter: float) -> WorkingImage:
+    """Shrink and smooth a raw batch for nuclei of `diameter` pixels."""
+    factor = max(diameter / WORKING_DIAMETER, 1.0)
+    step = diameter / factor / STEPS
+    small = shrink(backend, batch, factor)
+    fine = backend.gaussian(small, FINE_SIGMA * step)
+    noise = estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 2))
+    # In a crowded field every such tile holds an edge. Those of the raw image are smaller.
+    noise = backend.xp.minimum(noise, RAW_NOISE * estimate_noise(backend, batch, spacing=2))
+    return WorkingImage(fine, backend.gaussian(small, SEED_SIGMA * step), noise, step, 1 / factor)
+
+
+def find_outlines(backend: Backend, image: WorkingImage) -> Outlines:
+    """Outline everything that might be a nucleus, with clumps cut apart."""
+    return _cut(backend, image, _trace(backend, image, *_find_seeds(backend, image)))
+
+
+def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Array]:
+    """Return the way uphill from each pixel, and the seeds' flat places and levels."""
+    xp = backend.xp
+    n_fields, height, width = image.smooth.shape
+    padded = (n_fields, height + 2, width + 2)
+    sigma = SEED_SIGMA * image.step
+    gain = SHARPENING * sigma**2
+    relief = xp.empty(padded, np.float32)
+    relief[:, :: height + 1] = relief[:, :, :: width + 1] = -np.inf
+    backend.launch(seeds.sharpen_rows, n_fields * height, image.smooth, gain, relief)
+    # What smoothing leaves of white noise, and of its Laplacian.
+    noise = image.noise * np.float32(FINE_SIGMA / SEED_SIGMA)
+    floor = MIN_LAPLACIAN * np.sqrt(2) / sigma**2
+    uphill = xp.full(padded, seeds.PEAK, np.int8)
+    backend.launch(
+        seeds.point_uphill,
+        n_fields * height,
+        relief,
+        image.smooth,
+        noise,
+        float(floor * gain),
+        uphill,
+    )
+    places = xp.flatnonzero(uphill == seeds.SEED)
+    levels = xp.empty((len(places), 3), np.float32)
+    backend.launch(
+        seeds.rate_seeds, len(places), places, image.smooth, noise, image.step, sigma, levels
+    )
+    kept = xp.flatnonzero(xp.isfinite(levels[:, seeds.THRESHOLD]))
+    return uphill, places[kept], levels[kept]
+
+
+def _trace(
+    backend: Backend, image: WorkingImage, uphill: Array, places: Array, levels: Array
+) -> Outlines:
+    """Grow the seeds into basins, join those with no valley between, and outline each clump."""
+    xp, n, fine = backend.xp, len(places), image.fine
+    owners, extents = xp.zeros(uphill.shape, np.int32), xp.empty((n, 6), np.int32)
+    queue = Scratch((MAX_BASIN, 2), np.int32)
+    backend.launch(seeds.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
+    neighbours = xp.full((n, seeds.LINKS), -1, np.int32)
+    strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 2), np.float64)
+    backend.launch(
+        seeds.link_basins, n, places, levels, extents, fine, owners, sums, neighbours, strengths
+    )
+    clump_of = xp.full(n + 1, -1, np.int32)  # by owner, so the background comes first
+    members = Scratch((MAX_MEMBERS,), np.int32)
+    backend.launch(
+        seeds.group_basins, n, neighbours, strengths, extents, image.typical_area, members, clump_of
+    )
+    roots = xp.flatnonzero(clump_of[1:] == xp.arange(n))
+    found = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
+    trail = Scratch((MAX_TRAIL, 3), np.float32)
+    backend.launch(
+        polygons.trace_clumps,
+        len(roots),
+        roots,
+        found.fields,
+        extents,
+        levels,
+        clump_of,
+        owners,
+        fine,
+        image.step,
+        trail,
+        found.polygons,
+        found.counts,
+    )
+    return found
+
+
+def _allocate(backend: Backend, fields: Array) -> Outlines:
+    xp, n = backend.xp, len(fields)
+    vertices = xp.empty((n, MAX_VERTICES, 3), np.float32)
+    return Outlines(
+        fields, vertices, xp.empty(n, np.int32), xp.empty((n, outlines.TRAITS), np.float32)
+    )
+
+
+def refine(backend: Backend, image: WorkingImage, found: Outlines, levels: Array) -> None:
+    """Move each outline to its share, in `levels`, of the way from outside to inside."""
+    work = Scratch((MAX_VERTICES, outlines.WORK_COLUMNS), np.float64)
+    backend.launch(
+        outlines.refine_outlines,
+        len(levels),
+        levels,
+        found.fields,
+        image.fine,
+        image.step,
+        image.pixel,
+        work,
+        found.polygons,
+        found.counts,
+        found.traits,
+    )
+
+
+def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
+    xp = backend.xp
+    work = Scratch((MAX_VERTICES + 1, clumps.WORK_COLUMNS), np.float64)
+    trail = Scratch((MAX_VERTICES, 3), np.float32)
+    done = []
+    for attempt in range(MAX_CUT_ROUNDS + 1):
+        n = len(found.fields)
+        refine(backend, image, found, xp.full(n, FIRST_EDGE, np.float32))
+        cuts = xp.zeros((n, 2), np.int32)
+        if attempt < MAX_CUT_ROUNDS:
+            backend.launch(
+                clumps.choose_cuts,
+                n,
+                found.fields,
+                found.polygons,
+                found.counts,
+                found.traits,
+                image.fine,
+                image.step,
+                image.typical_area,
+                work,
+                cuts,
+            )
+        done.append((found, xp.flatnonzero(cuts[:, 1] == 0)))
+        chosen = xp.flatnonzero(cuts[:, 1])
+        if not len(chosen):
+            break
+        pieces = _allocate(backend, xp.repeat(found.fields[chosen], 2))
+        backend.launch(
+            clumps.apply_cuts,
+            2 * len(chosen),
+            chosen,
+            cuts[chosen],
+            found.polygons,
+            found.counts,
+            image.step,
+            trail,
+            pieces.polygons,
+            pieces.counts,
+        )
+        found = pieces
+    return Outlines(
+        *(
+            xp.concatenate([getattr(o, name)[whole] for o, whole in done])
+            for name in ("fields", "polygons", "counts", "traits")
+        )
+    )

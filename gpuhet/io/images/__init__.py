@@ -1,0 +1,1 @@
+"""Find the fields in a source, and read their pixels."""

@@ -1,0 +1,115 @@
+"""What a folder of images holds: fields, and where each one's planes are."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuhet.core.names import tidy
+
+# For images that name no plate. Never the folder's own name, which changes when it is moved.
+DEFAULT_PLATE = "plate1"
+
+
+class Plane(NamedTuple):
+    """One channel of one file. Whatever z-planes it has there are projected."""
+
+    path: str  # below the listing's root, with forward slashes
+    series: int = 0  # the stage position, in files that hold several
+    channel: int | None = None  # from 0; None where the file is expected to hold one channel
+    time: int | None = None  # likewise
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Field:
+    """One site's images at one time point."""
+
+    plate: str
+    well: str  # "A01"; the file's path without its suffix, where nothing names a well
+    site: int
+    time: int
+    planes: tuple[tuple[str, tuple[Plane, ...]], ...]  # for each channel id
+    problem: str = ""  # why the field's header could not be read
+
+    @property
+    def key(self) -> tuple[str, str, int, int]:
+        """Plate, well, site and time."""
+        return self.plate, self.well, self.site, self.time
+
+    @property
+    def channel_ids(self) -> tuple[str, ...]:
+        """The channels that this field has images of."""
+        return tuple(channel for channel, _ in self.planes)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The paths behind the field, each once."""
+        return tuple(dict.fromkeys(plane.path for _, planes in self.planes for plane in planes))
+
+
+@dataclass(frozen=True, repr=False)
+class Listing:
+    """The fields found below `root`, in order of plate, well, site and time."""
+
+    root: Path
+    layout: str
+    fields: tuple[Field, ...]
+    channel_names: dict[str, str] = field(default_factory=dict)  # by id, where all files agree
+    pixel_size: float | None = None  # micrometres, where all files that state it agree
+    skipped: tuple[tuple[str, str], ...] = ()  # path and reason
+    notes: tuple[str, ...] = ()
+    # Other names that a plate map may use for a plate: parts of its folder's and its files' names.
+    plate_aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Channel names by plate and well. Filled only where the files disagree.
+    well_channel_names: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def channel_ids(self) -> tuple[str, ...]:
+        """Every channel that some field has."""
+        found = {channel for field in self.fields for channel, _ in field.planes}
+        return tuple(sorted(found, key=channel_order))
+
+    @property
+    def wells(self) -> tuple[tuple[str, str], ...]:
+        """Each plate and well that has images."""
+        return tuple(dict.fromkeys((field.plate, field.well) for field in self.fields))
+
+    @property
+    def plates(self) -> tuple[str, ...]:
+        """Each plate that has images."""
+        return tuple(dict.fromkeys(field.plate for field in self.fields))
+
+    def __repr__(self) -> str:
+        return (
+            f"Listing({self.layout}: {len(self.plates)} plates, {len(self.wells)} wells, "
+            f"{len(self.fields)} fields, channels {', '.join(self.channel_ids)})"
+        )
+
+
+def channel_id(text: object) -> str:
+    """Return a channel's id, in which ``01`` and ``1`` are the same."""
+    name = tidy(str(text))
+    return str(int(name)) if name.isdecimal() else name
+
+
+def channel_order(channel: str) -> tuple[int, str]:
+    """Sort key that puts channel 2 before channel 10."""
+    return (len(channel) if channel.isdecimal() else 1000), channel
+
+
+def file_stamps(root: Path, field: Field) -> tuple[tuple[str, int, int], ...]:
+    """Return the path, size and modification time (ns) of each file behind a field.
+
+    An OME-Zarr image counts as one file, with its chunks' total size and latest time. A file that
+    has gone gives -1 for both.
+    """
+    return tuple((path, *file_stamp(Path(root, path))) for path in field.files)
+
+
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Return the size and modification time (ns) of a file or a folder; -1 if it has gone."""
+    try:
+        files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+        stats = [file.stat() for file in files]
+    except OSError:
+        return -1, -1
+    return sum(s.st_size for s in stats), max((s.st_mtime_ns for s in stats), default=-1)

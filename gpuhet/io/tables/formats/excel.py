@@ -1,0 +1,82 @@
+"""Excel and OpenDocument workbooks."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import as_name
+from gpuhet.io.tables.numbers import Style
+from gpuhet.io.tables.rows import find_header, finish
+from gpuhet.io.tables.table import Column, Columns, Reading, Table, places
+
+_HEAD_ROWS = 60
+_MAX_CELLS = 100_000_000  # a sheet is held as Python objects, at about 32 bytes each
+
+Sheet = list[list[Any]]
+
+
+def read_sheets(path: Path, *, merged_across: bool) -> dict[str, Sheet]:
+    """Return the rows of each visible sheet that has any.
+
+    A merged cell's value is copied down its rows, and with `merged_across` along its columns too.
+    """
+    sheets = {}
+    with CalamineWorkbook.from_path(path) as workbook:
+        for entry in workbook.sheets_metadata:
+            if entry.typ != SheetTypeEnum.WorkSheet or entry.visible != SheetVisibleEnum.Visible:
+                continue
+            merges = path.suffix.lower() != ".ods"  # calamine reads none from OpenDocument
+            sheet = workbook.get_sheet_by_name(entry.name, load_merged_cells=merges)
+            if sheet.end is None:
+                continue
+            if (sheet.end[0] + 1) * (sheet.end[1] + 1) > _MAX_CELLS:
+                raise InputError(
+                    f"sheet {entry.name!r} has over {_MAX_CELLS:,} cells. Use Parquet."
+                )
+            rows = sheets[entry.name] = sheet.to_python(skip_empty_area=False)
+            for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+                span = slice(left, (right if merged_across else left) + 1)
+                for row in rows[top : bottom + 1]:
+                    row[span] = rows[top][left : left + 1] * len(row[span])
+    if not sheets:
+        raise InputError("it is empty.")
+    return sheets
+
+
+def as_text(rows: Sheet) -> list[list[str]]:
+    """Return cells as they would be typed."""
+    return [[as_name(cell) for cell in row] for row in rows]
+
+
+def open_sheet(rows: Sheet, reading: Reading) -> Table:
+    """Open one sheet as a table."""
+    header = find_header(as_text(rows[:_HEAD_ROWS]))
+    body = rows[header.row + 1 :][: reading.rows]
+
+    def read(wanted: list[str]) -> Columns:
+        at = places(header.names, dict.fromkeys([*wanted, header.anchor]))
+        columns = {
+            name: _column([row[place] for row in body], text=reading.keeps_text(name))
+            for name, place in at.items()
+        }
+        return finish(columns, header, Style(), reading)
+
+    return Table([name for name in header.names if name], read)
+
+
+def _column(cells: list[Any], *, text: bool) -> Column:
+    kinds = set(map(type, cells))
+    if str in kinds and not text:
+        cells = [None if cell == "" else cell for cell in cells]
+        kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {bool} and not text:
+        return pa.chunked_array([pa.array(cells)])
+    if text or not kinds <= {float, int}:
+        return pa.chunked_array([["" if c is None else as_name(c) for c in cells]], pa.string())
+    numbers = pa.chunked_array([cells], pa.float64())
+    values = numbers.to_numpy()
+    whole = (abs(values) < 2**53).all() and (values.round() == values).all()
+    return numbers.cast(pa.int64()) if whole else numbers

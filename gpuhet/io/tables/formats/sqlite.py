@@ -1,0 +1,91 @@
+"""SQLite, as CellProfiler's ExportToDatabase and cytominer-database write it, or with one table."""
+
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import as_name, listed
+from gpuhet.io.tables import cellprofiler
+from gpuhet.io.tables.numbers import MISSING
+from gpuhet.io.tables.table import Column, Columns, Reading, Table, header_name, places
+
+_BATCH_VALUES = 1 << 18  # held as Python objects at a time
+
+
+def _connect(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def open_table(path: Path, reading: Reading) -> Table:
+    """Open a database as one table of cells."""
+    with _connect(path) as database:
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+        tables = {
+            name: _open(path, database, name, reading)
+            for (name,) in database.execute(query).fetchall()
+        }
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    # Tables are called <prefix>Per_<objects>, or just <objects>.
+    keyed = {name: table for name, table in tables.items() if "ImageNumber" in table.columns}
+    short = {re.sub("^.*?Per_", "", name): table for name, table in keyed.items()}
+    if len(short) < len(keyed):
+        raise InputError(f"it holds several experiments, in the tables {listed(keyed)}.")
+    image = next((table for name, table in short.items() if name.lower() == "image"), None)
+    objects = {name: table for name, table in short.items() if cellprofiler.holds_objects(table)}
+    if not objects:
+        raise InputError(f"none of its tables ({listed(tables)}) holds CellProfiler's objects.")
+    if list(objects) == ["Object"]:
+        found = (re.fullmatch("(.+)_Number_Object_Number", c) for c in objects["Object"].columns)
+        names = [match[1] for match in found if match]
+        cells = cellprofiler.side_by_side(objects["Object"], names, reading)
+    else:
+        cells = cellprofiler.join_objects(objects, reading)
+    return cellprofiler.with_images(cells, image) if image else cells
+
+
+def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading) -> Table:
+    stored = [row[1] for row in database.execute(f"PRAGMA table_info({_quoted(table)})")]
+    names = [header_name(name) for name in stored]
+
+    def read(wanted: list[str]) -> Columns:
+        at = places(names, wanted)
+        selected = ", ".join(_quoted(stored[place]) for place in at.values())
+        chunks: list[list[Any]] = [[] for _ in at]
+        with _connect(path) as connection:
+            query = f"SELECT {selected} FROM {_quoted(table)} LIMIT {reading.rows or -1}"
+            cursor = connection.execute(query)
+            while rows := cursor.fetchmany(max(1, _BATCH_VALUES // len(at))):
+                for name, arrays, values in zip(at, chunks, zip(*rows, strict=True), strict=True):
+                    arrays.append(_array(values, text=reading.keeps_text(name)))
+        return dict(zip(at, map(_column, chunks), strict=True))
+
+    return Table(names, read)
+
+
+def _array(values: tuple[Any, ...], *, text: bool) -> Any:
+    """SQLite types each value, not each column, and a missing number is often the text 'nan'."""
+    first = next((value for value in values if value not in MISSING), None)
+    if not text and not isinstance(first, str | bytes):
+        try:
+            return pa.array(values, pa.float64() if isinstance(first, float) else None)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            values = tuple(None if value in MISSING else value for value in values)
+            if not any(isinstance(value, str | bytes) for value in values):
+                return pa.array(values)
+    return pa.array([v if v is None or type(v) is str else as_name(v) for v in values], pa.string())
+
+
+def _column(arrays: list[Any]) -> Column:
+    kinds = {array.type for array in arrays}
+    kind = next((k for k in (pa.string(), pa.float64(), pa.int64()) if k in kinds), pa.float64())
+    return pa.chunked_array([array.cast(kind, safe=False) for array in arrays], kind)

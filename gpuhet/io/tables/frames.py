@@ -1,0 +1,118 @@
+"""From the Arrow columns of one or many tables to a DataFrame, with at most one copy of each."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuhet.core.columns import is_measurement
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import as_typed, listed, natural_key
+from gpuhet.io.tables.table import NAMES, Column, Columns, Reading, as_names, distinct, is_text
+
+_MAX_CATEGORIES = 20_000  # more distinct texts than this identify cells, and stay plain text
+_RELEASED_ROWS = 2_000_000  # from here on, each column's pieces are returned to the system at once
+_MAX_BLOCKS = 100  # pandas warns when a column is added to a frame of more separate arrays ...
+_MAX_JOINED_VALUES = 1 << 25  # ... so those are joined, where the copy is small
+
+
+def to_frame(
+    names: list[str], tables: dict[str, Columns], rows: list[int], reading: Reading
+) -> pd.DataFrame:
+    """Stack tables, which are emptied on the way. A column that a table lacks is missing there."""
+    data = {}
+    addresses: set[int] = set()
+    for name in names:
+        pieces = {label: columns.pop(name, None) for label, columns in tables.items()}
+        column = _stacked(name, pieces, rows, reading)
+        del pieces
+        if is_text(column):
+            data[name] = _names(name, column, reading)
+        else:
+            data[name] = _values(column, addresses)
+        if sum(rows) > _RELEASED_ROWS:
+            del column
+            pa.default_memory_pool().release_unused()
+    join = len(names) > _MAX_BLOCKS and len(names) * sum(rows) < _MAX_JOINED_VALUES
+    return pd.DataFrame(data, copy=join)
+
+
+def _stacked(name: str, pieces: dict[str, Column], rows: list[int], reading: Reading) -> Column:
+    kinds = {
+        label: piece.type
+        for label, piece in pieces.items()
+        if piece is not None and piece.null_count < len(piece)
+    }
+    texts = [label for label in kinds if is_text(pieces[label])]
+    if texts and len(texts) < len(kinds) and is_measurement(name) and not reading.keeps_text(name):
+        numbers = next(label for label in kinds if label not in texts)
+        raise InputError(f"Column {name!r} holds numbers in {numbers}, but text in {texts[0]}.")
+    found = set(kinds.values())
+    if found == {pa.large_string()} and not reading.keeps_text(name):
+        kind = pa.large_string()
+    elif texts or reading.keeps_text(name):
+        kind = NAMES
+    else:
+        found = {k.value_type if pa.types.is_dictionary(k) else k for k in found}
+        kind = found.pop() if len(found) == 1 else pa.float64()
+        if pa.types.is_decimal(kind) or kind == pa.float16():
+            kind = pa.float64()
+    chunks = []
+    for (label, piece), count in zip(pieces.items(), rows, strict=True):
+        if label not in kinds:
+            chunks.append(pa.nulls(count, kind))
+        elif piece.type == kind:
+            chunks += piece.chunks
+        else:
+            chunks += (as_names(piece) if kind == NAMES else piece.cast(kind, safe=False)).chunks
+    return pa.chunked_array(chunks, kind)
+
+
+def _names(name: str, column: Column, reading: Reading) -> Any:
+    """Return text as a categorical in natural order, in which only a blank is missing."""
+    if column.type != NAMES:
+        return pd.arrays.ArrowStringArray(column)
+    codes, texts = distinct(column)
+    if len(texts) > _MAX_CATEGORIES and not reading.keeps_text(name):
+        plain = pc.utf8_trim_whitespace(texts).take(pa.array(codes, mask=codes < 0))
+        return pd.arrays.ArrowStringArray(plain.cast(pa.large_string()))
+    used = np.zeros(len(texts) + 1, bool)
+    used[codes] = True
+    tidied = [as_typed(t or "") if u else "" for t, u in zip(texts.to_pylist(), used, strict=False)]
+    categories = sorted(set(tidied) - {""}, key=natural_key)
+    if name == "population":
+        _note_near_twins(categories, reading)
+    place = {text: code for code, text in enumerate(categories)}
+    recode = np.array([*(place.get(text, -1) for text in tidied), -1])
+    recode = recode.astype(np.min_scalar_type(-len(categories) - 2))
+    dtype = pd.CategoricalDtype(pd.Index(categories, dtype=str))
+    return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
+
+
+def _note_near_twins(populations: list[str], reading: Reading) -> None:
+    spellings = defaultdict(list)
+    for population in populations:
+        spellings[population.casefold()].append(population)
+    for twins in spellings.values():
+        if len(twins) > 1:
+            reading.note(
+                f"The populations {listed(twins)} differ only in case, and were kept apart."
+            )
+
+
+def _values(column: Column, addresses: set[int]) -> Any:
+    """Return an array that can be written to. `addresses` are the buffers already given out."""
+    kind = column.type
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return column.to_pandas().array
+    if column.num_chunks == 1 and not column.null_count and len(column):
+        chunk = column.chunk(0)
+        buffer = chunk.buffers()[1]
+        if buffer.is_mutable and buffer.address not in addresses:
+            addresses.add(buffer.address)
+            start = chunk.offset * kind.byte_width
+            return np.frombuffer(buffer, kind.to_pandas_dtype(), len(chunk), start)
+    return np.require(column.to_numpy(), requirements="W")

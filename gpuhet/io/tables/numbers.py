@@ -1,0 +1,138 @@
+"""Tell numbers from names in columns of text, and read numbers however they are written."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gpuhet.core.columns import is_measurement
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import bare
+from gpuhet.io.tables.table import Column, Reading, coded, distinct
+
+# What stands for a missing number. In a column of names, only a blank does.
+MISSING = (
+    *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "<NA>", "NULL", "null", "None"),
+    *("-", "--", "\u2013", "\u2014", ".", "?", "ND", "n.d.", "n.a.", "missing"),
+    *("#N/A", "#NV", "#DIV/0!", "#VALUE!", "#NUM!"),
+)
+_MISSING = pa.array(sorted({text.lower() for text in MISSING}))
+
+_SPACERS = "[ '\u2019\u00a0\u202f\u2009]"  # these only ever part thousands
+_THOUSANDS = r"[1-9]\d{0,2}"
+_TAIL = r"(?:[eE][-+]?\d+)?(?: ?%)?"
+
+
+def _written_with(mark: str, other: str) -> str:
+    whole = rf"(?:\d+|{_THOUSANDS}(?:(?:[{other}]|{_SPACERS})\d{{3}})+)"
+    return rf"^[-+\u2212]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_TAIL}|(?i:inf(?:inity)?))$"
+
+
+# By decimal mark. A value that matches both, such as 12 or 1,234, does not tell the mark.
+_NUMBER = {
+    mark: _written_with(mark, other).replace(r"\u2212", "\u2212") for mark, other in (".,", ",.")
+}
+_MATCH = {mark: re.compile(regex, re.ASCII).match for mark, regex in _NUMBER.items()}
+_PLAIN_INTEGER = r"^-?(?:0|[1-9]\d{0,17})$"
+# More distinct numbers than this are measured, not a set of doses or of names such as 231.
+_MAX_LEVELS = 50
+
+
+class Style(NamedTuple):
+    """What the rest of a file says about how its numbers are written."""
+
+    mark: str | None = None  # the decimal mark, if some value shows it
+    semicolons: bool = False  # between columns, as in countries with a decimal comma
+
+
+def is_number(text: str) -> bool:
+    """Whether text is a number, with either decimal mark."""
+    return bool(_MATCH["."](text) or _MATCH[","](text))
+
+
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """Return the decimal mark that most of `texts` that can tell are written with."""
+    votes = sum(bool(_MATCH["."](text)) - bool(_MATCH[","](text)) for text in texts)
+    return "." if votes > 0 else "," if votes < 0 else None
+
+
+def _matches(texts: Any, regex: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(texts, regex).to_numpy(zero_copy_only=False))
+
+
+def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) -> Column:
+    """Return a column of text as numbers if it holds numbers, and as it is if it holds names.
+
+    A measurement with stray text in it, or whose decimal mark cannot be told, is an error.
+    """
+    codes, written = distinct(column)
+    texts = pc.utf8_trim_whitespace(written)
+    if _matches(texts, _PLAIN_INTEGER).all() and len(texts):
+        return _spread(texts.cast(pa.int64()), codes)
+    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    present = (counts > 0) & ~pc.is_in(pc.utf8_lower(texts), _MISSING).to_numpy(False)
+    fits = {mark: _matches(texts, regex) & present for mark, regex in _NUMBER.items()}
+    numeric = fits["."] | fits[","]
+
+    def example(among: NDArray[np.bool_]) -> str:
+        row = int(np.argmax(np.append(among, False)[codes]))
+        return f"{texts[codes[row]].as_py()!r} (data row {row + 1:,})"
+
+    if (stray := present & ~numeric).any():
+        levels, rows = int(numeric.sum()), int(counts[numeric].sum())
+        if is_measurement(name) and (levels > _MAX_LEVELS or rows >= counts[stray].sum()):
+            needed = reading.measured is None or bare(name) in reading.measured
+            if needed and levels > min(_MAX_LEVELS, rows / 2):
+                on_top = codes[0] >= 0 and stray[codes[0]]
+                hint = " If that row is the header, remove the title above it." if on_top else ""
+                raise InputError(
+                    f"column {name!r} holds numbers, but also {example(stray)}. Correct it, or "
+                    f"leave the cell empty.{hint}"
+                )
+            reading.note(f"Column {name!r} was read as text, because of {example(stray)}.")
+        return coded(codes, written)
+    if not present.any() and _matches(texts, r"^[-+]$").any():
+        return coded(codes, written)  # a column of + and - that has only one of them
+    integers = _matches(texts, r"^[-+]?\d+$")[present].all()
+    if integers and (padded := _matches(texts, r"^0\d|^\d{19}") & present).any():
+        if is_measurement(name):
+            reading.note(f"Column {name!r} was read as text, because of {example(padded)}.")
+        return coded(codes, written)
+
+    shown = [mark for mark, other in (".,", ",.") if (fits[mark] & ~fits[other]).any()]
+    if len(shown) > 1:
+        raise InputError(
+            f"column {name!r} has both a decimal point, in {example(fits['.'] & ~fits[','])}, and "
+            f"a decimal comma, in {example(fits[','] & ~fits['.'])}. Use one of them."
+        )
+    mark = shown[0] if shown else style.mark
+    if mark is None:
+        commas, points = (_matches(texts, f"[{sign}]") & present for sign in ",.")
+        mark = "," if commas.any() else "."
+        # Fixed decimals give every value the mark. Thousands leave the small values without.
+        marked = commas | points
+        mixed = marked.any() and (present & ~marked).any()
+        padded = style.semicolons or _matches(texts, r"\.\d*0$").any()
+        if (commas.any() and (points.any() or not style.semicolons)) or (mixed and padded):
+            raise InputError(
+                f"in column {name!r}, {example(marked)} could have a decimal mark or a thousands "
+                "separator. Save the table with decimal points and no thousands separators."
+            )
+    percent = _matches(texts, "%$") & present
+    if percent.any() and (present & ~percent).any():
+        raise InputError(
+            f"column {name!r} has both percentages, as {example(percent)}, and plain numbers."
+        )
+    digits = pc.if_else(pa.array(present), texts, None)
+    digits = pc.replace_substring_regex(digits, rf"{_SPACERS}|%|^\+|[{',.'.replace(mark, '')}]", "")
+    digits = pc.replace_substring(pc.replace_substring(digits, "\u2212", "-"), ",", ".")
+    whole = present.any() and _matches(digits.fill_null("0"), _PLAIN_INTEGER).all()
+    return _spread(digits.cast(pa.int64() if whole else pa.float64()), codes)
+
+
+def _spread(numbers: Any, codes: NDArray[np.int32]) -> Column:
+    return pa.chunked_array([numbers.take(pa.array(codes, mask=codes < 0))])

@@ -1,0 +1,126 @@
+"""The one shape in which every table format is opened."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import as_name, as_typed, bare, holds_names
+
+Column = Any  # a pyarrow ChunkedArray
+Columns = dict[str, Column]
+NAMES = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reader is asked for, and where it leaves its notes."""
+
+    text: frozenset[str] = frozenset()  # columns to keep as text, spelled by `bare`
+    rows: int | None = None  # about how many rows are wanted; None for all
+    # The only columns that must hold numbers, spelled by `bare`; None for all measurements.
+    measured: frozenset[str] | None = None
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def note(self, sentence: str) -> None:
+        """Record something that was assumed or set aside, once."""
+        self.notes[sentence] = None
+
+    def keeps_text(self, column: str) -> bool:
+        """Whether a column holds names, even if they all look like numbers."""
+        return holds_names(column) or bare(column) in self.text
+
+
+class Table(NamedTuple):
+    """A table whose header has been read."""
+
+    columns: list[str]
+    read: Callable[[list[str]], Columns]  # returns at least the columns asked for
+
+
+def header_name(text: object) -> str:
+    """Return a header without stray spaces or line breaks."""
+    return " ".join(as_typed(str(text)).split())
+
+
+def places(names: list[str], wanted: Iterable[str]) -> dict[str, int]:
+    """Return where each wanted column is. A name that stands twice is refused only if wanted."""
+    last = {name: place for place, name in enumerate(names)}
+    twice = {name for place, name in enumerate(names) if last[name] != place}
+    for name in twice.intersection(wanted):
+        raise InputError(f"several columns are named {name!r}. Rename or remove one.")
+    return {name: last[name] for name in wanted}
+
+
+def renamed(table: Table, names: Mapping[str, str]) -> Table:
+    """Return a table under other column names, given the old name for each new one."""
+
+    def read(wanted: list[str]) -> Columns:
+        columns = table.read([names[name] for name in wanted])
+        return {name: columns[names[name]] for name in wanted if names[name] in columns}
+
+    return Table(list(names), read)
+
+
+def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
+    """Return a table with further columns that hold one name each."""
+
+    def read(wanted: list[str]) -> Columns:
+        columns = table.read(
+            [name for name in wanted if name not in constants] or table.columns[:1]
+        )
+        rows = length(columns)
+        return columns | {name: constant(value, rows) for name, value in constants.items()}
+
+    return Table([*constants, *table.columns], read) if constants else table
+
+
+def length(columns: Columns) -> int:
+    """The number of rows."""
+    return len(next(iter(columns.values()), ()))
+
+
+def from_numpy(values: NDArray[Any]) -> Column:
+    """Wrap an array of numbers, without a copy if it is contiguous."""
+    return pa.chunked_array([pa.array(values)])
+
+
+def coded(codes: NDArray[Any], names: Any) -> Column:
+    """Return the column of names that `codes` pick; -1 is for a missing one."""
+    indices = pa.array(codes.astype(np.int32, copy=False), mask=codes < 0)
+    dictionary = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)])
+
+
+def constant(name: str, rows: int) -> Column:
+    """Return a column that holds one name."""
+    return coded(np.zeros(rows, np.int32), [name])
+
+
+def is_text(column: Column) -> bool:
+    """Whether a column holds text, coded or plain."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def distinct(column: Column) -> tuple[NDArray[np.int32], Any]:
+    """Return each row's code, -1 if missing, and the distinct values as an Arrow array of text."""
+    if pa.types.is_null(column.type) or not len(column):
+        return np.full(len(column), -1, np.int32), pa.array([], pa.string())
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    whole = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
+    indices = whole.indices.cast(pa.int32())
+    codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
+    if is_text(column):
+        return codes, whole.dictionary.cast(pa.string())
+    values = whole.dictionary.to_pylist()
+    return codes, pa.array(["" if v is None or v != v else as_name(v) for v in values], pa.string())
+
+
+def as_names(column: Column) -> Column:
+    """Return any column as coded text."""
+    return column if column.type == NAMES else coded(*distinct(column))

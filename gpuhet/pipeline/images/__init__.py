@@ -1,0 +1,1 @@
+"""From image files to stored cells, measuring only what the store lacks."""

@@ -1,0 +1,78 @@
+"""Everything but its files that a field's measurements depend on."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.experiment.design import Design
+from gpuhet.image.background import RADIUS_IN_DIAMETERS
+from gpuhet.pipeline.survey import label_channels
+from gpuhet.settings import Settings
+
+METHOD = 1  # raised when a stage's results change, so that old and new cells never mix
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How the wells of one staining set are measured."""
+
+    stains: dict[str, str]  # channel id to marker, the nuclear one first
+    labels: tuple[str, ...]  # the channels that hold users' labels
+    diameter: float
+    radius: float  # of the rolling ball; 0 for none
+    height: float  # of the ball, in grey levels per pixel: ImageJ's is 1, and a flat one's 0
+    flat_fields: dict[str, Any]  # by channel id, for those that are corrected
+    cytoplasm: tuple[str, ...]  # the markers that cells grow on
+    cell_distance: float | None
+    features: tuple[str, ...]
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """All that is read of a field."""
+        return (*self.stains, *self.labels)
+
+    @cached_property
+    def digest(self) -> str:
+        lighting = {c: np.asarray(flat).tobytes() for c, flat in self.flat_fields.items()}
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        parts |= {"method": METHOD, "flat_fields": lighting, "features": sorted(self.features)}
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def background_radius(settings: Settings, diameter: float) -> float:
+    if settings.background_radius is None:
+        return round(RADIUS_IN_DIAMETERS * diameter, 2)
+    return settings.background_radius
+
+
+def make_recipes(
+    settings: Settings, design: Design, diameter: float, flat_fields: dict[str, Any]
+) -> dict[tuple[str, str], Recipe]:
+    """The recipe of each plate and well. Wells that are stained alike share one."""
+    for marker in settings.cytoplasm or ():
+        if marker not in design.markers:
+            hint = did_you_mean(marker, design.markers)
+            raise InputError(f"cytoplasm names {marker!r}, which no channel holds.{hint}")
+    guides = set(design.markers[1:] if settings.cytoplasm is None else settings.cytoplasm)
+    if settings.cell_distance or settings.cell_labels:
+        guides = set()
+    corrected = {c for c, flat in flat_fields.items() if flat is not None and settings.illumination}
+    shared = {
+        stains: Recipe(
+            stains=dict(stains),
+            labels=label_channels(settings),
+            diameter=diameter,
+            radius=background_radius(settings, diameter),
+            height=float(settings.background == "imagej"),
+            flat_fields={c: flat_fields[c] for c, _ in stains if c in corrected},
+            cytoplasm=tuple(marker for _, marker in stains if marker in guides),
+            cell_distance=settings.cell_distance,
+            features=settings.features,
+        )
+        for stains in {tuple(well.channels.items()) for well in design.wells.values()}
+    }
+    return {key: shared[tuple(well.channels.items())] for key, well in design.wells.items()}

@@ -1,0 +1,1 @@
+"""Charts, described once as data, and their two renderers."""

@@ -1,0 +1,1 @@
+"""The results folder, and the format of what it keeps."""

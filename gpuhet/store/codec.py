@@ -1,0 +1,191 @@
+"""Records in HDF5: dataclasses, tables and arrays, under a format version.
+
+A file holds named parts. Each is a JSON description, whose numeric arrays are datasets beside it.
+Users' text stays inside the JSON, so no name can break an HDF5 path, and nothing is pickled.
+"""
+
+import dataclasses
+import importlib
+import io
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from gpuhet.core.errors import InputError
+
+FORMAT_VERSION = 1
+
+# The dataclasses that a file may hold. Their names and fields are the format, not their modules.
+RECORD_CLASSES = {
+    "gpuhet.analysis.subtypes.agreement": ("ClassAgreement",),
+    "gpuhet.analysis.subpopulations.mixtures": ("Mixtures",),
+    "gpuhet.analysis.subpopulations.model": ("SubpopulationModel", "MarkerFit", "Profiles"),
+    "gpuhet.analysis.normalise.gains": ("PlateGains",),
+    "gpuhet.analysis.panel.advice": ("Panel",),
+    "gpuhet.analysis.pca": ("Pca",),
+    "gpuhet.analysis.s3.result": ("S3Result",),
+    "gpuhet.analysis.subtypes.result": ("Subtypes",),
+    "gpuhet.io.images.fields": ("Field", "Plane"),
+    "gpuhet.store.findings": ("Findings", "Pictures", "Picture"),
+    "gpuhet.store.shards": ("StoredField",),
+    "gpuhet.store.folder": ("Contents", "SourceRecord"),
+}
+_MODULES = {name: module for module, names in RECORD_CLASSES.items() for name in names}
+_RENAMED = {"Results": "Findings"}  # since format 1
+
+
+def _encode(value: Any, file: Any, name: str) -> Any:
+    """Describe `value` in JSON types, and write its arrays under names that start with `name`."""
+
+    def tagged(kind: str, **parts: Any) -> dict[str, Any]:
+        return {"type": kind} | {k: _encode(v, file, f"{name}.{k}") for k, v in parts.items()}
+
+    def each(items: Any) -> list[Any]:
+        return [_encode(item, file, f"{name}.{i}") for i, item in enumerate(items)]
+
+    match value:
+        case np.generic():
+            return value.item()
+        case None | bool() | int() | float() | str():
+            return value
+        case _ if value is pd.NA or value is pd.NaT:
+            return None
+        case tuple() if hasattr(value, "_asdict"):
+            return tagged(type(value).__name__, **value._asdict())
+        case tuple():
+            return each(value)
+        case list():
+            return {"type": "list", "items": each(value)}
+        case Mapping():
+            return {"type": "dict", "keys": each(value), "values": each(value.values())}
+        case np.ndarray() if value.dtype.kind in "biuf":
+            file.create_dataset(name, data=value, track_times=False)
+            return {"type": "array", "dataset": name}
+        case pd.MultiIndex():
+            return tagged("levels", values=tuple(value), names=tuple(value.names))
+        case pd.RangeIndex():
+            return tagged("range", span=(value.start, value.stop, value.step), name=value.name)
+        case pd.Index():
+            return tagged("index", values=value.array, name=value.name)
+        case pd.Series():
+            return tagged("series", values=value.array, index=value.index, name=value.name)
+        case pd.DataFrame():
+            dtypes = set(value.dtypes)
+            if (
+                len(dtypes) == 1
+                and isinstance(one := dtypes.pop(), np.dtype)
+                and one.kind in "biuf"
+            ):
+                return tagged(
+                    "matrix", values=value.values, index=value.index, labels=value.columns
+                )
+            columns = tuple(column.array for _, column in value.items())
+            return tagged("frame", values=columns, index=value.index, labels=value.columns)
+        case pd.Categorical():
+            return tagged("categorical", codes=value.codes, categories=value.categories)
+        case pd.api.extensions.ExtensionArray():
+            dtype: Any = getattr(value.dtype, "numpy_dtype", None)
+            if type(value) is pd.arrays.NumpyExtensionArray and dtype.kind in "biuf":
+                return _encode(value.to_numpy(), file, name)
+            plain = value.to_numpy(object, na_value=None)
+            if value.dtype.kind in "biuf":
+                return tagged("nullable", values=tuple(plain), dtype=str(value.dtype))
+            return tagged("objects", values=tuple(plain))
+    kind = type(value).__name__
+    if kind not in _MODULES:
+        raise TypeError(f"{name} is a {kind}, which cannot be stored")
+    return tagged(kind, **{f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+
+
+def _decode(node: Any, file: Any) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, file) for item in node)
+    if not isinstance(node, dict):
+        return node
+    part = {key: _decode(item, file) for key, item in node.items()}
+    match kind := part.pop("type"):
+        case "list":
+            return list(part["items"])
+        case "dict":
+            return dict(zip(part["keys"], part["values"], strict=True))
+        case "array":
+            return file[part["dataset"]][...]
+        case "levels":
+            return pd.MultiIndex.from_tuples(part["values"], names=part["names"])
+        case "range":
+            return pd.RangeIndex(*part["span"], name=part["name"])
+        case "index":
+            return pd.Index(part["values"], name=part["name"])
+        case "series":
+            return pd.Series(part["values"], part["index"], name=part["name"])
+        case "matrix":
+            return pd.DataFrame(part["values"], part["index"], part["labels"], copy=False)
+        case "frame":
+            frame = pd.DataFrame(dict(enumerate(part["values"])), part["index"], copy=False)
+            frame.columns = part["labels"]
+            return frame
+        case "categorical":
+            return pd.Categorical.from_codes(part["codes"], part["categories"])
+        case "nullable":
+            return pd.array(part["values"], part["dtype"])
+        case "objects":
+            return np.array(part["values"], object)
+    kind = _RENAMED.get(kind, kind)
+    return getattr(importlib.import_module(_MODULES[kind]), kind)(**part)
+
+
+def record_bytes(kind: str, **parts: Any) -> bytes:
+    """Make an HDF5 file in memory, so that a full disk is an ordinary error of whoever saves it."""
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        file.attrs.update(gpuhet=kind, format_version=FORMAT_VERSION)
+        for name, value in parts.items():
+            if isinstance(value, np.ndarray):
+                _encode(value, file, name)
+            else:
+                file[name] = json.dumps(_encode(value, file, f"{name}_data"))
+    return buffer.getvalue()
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """An open file of parts."""
+
+    file: Any
+
+    def read(self, name: str) -> Any:
+        """Read a part that is not a bare array."""
+        return _decode(json.loads(self.file[name][()]), self.file)
+
+    def array(self, name: str) -> Any:
+        """Return a part that is a bare array, as a dataset to slice."""
+        return self.file[name]
+
+
+@contextmanager
+def open_record(path: Path, kind: str) -> Iterator[Record]:
+    """Open a file that `record_bytes(kind, ...)` made."""
+    try:
+        file = h5py.File(path, "r", locking=False)  # files are replaced, never changed
+    except OSError as error:
+        why = "is not a whole HDF5 file" if path.is_file() else "does not exist"
+        raise InputError(f"{path} {why}.") from error
+    with file:
+        if file.attrs.get("gpuhet") != kind:
+            raise InputError(f"{path} does not hold a gpuhet {kind}.")
+        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{path} has format version {version}, and this gpuhet reads up to "
+                f"{FORMAT_VERSION}. Upgrade gpuhet."
+            )
+        yield Record(file)
+
+
+class NewerFormatError(InputError):
+    """A file is whole, but was written by a later gpuhet."""

@@ -1,0 +1,64 @@
+"""What a run found, as its results folder stores it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+if TYPE_CHECKING:
+    from gpuhet.analysis.normalise.gains import PlateGains
+    from gpuhet.analysis.panel.advice import Panel
+    from gpuhet.analysis.pca import Pca
+    from gpuhet.analysis.s3.result import S3Result
+    from gpuhet.analysis.subpopulations.model import SubpopulationModel
+    from gpuhet.analysis.subtypes.result import Subtypes
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Part of a field, or all of it in small, scaled for display."""
+
+    title: str  # the field, and its population
+    markers: tuple[str, ...]  # the nuclear marker first
+    pixels: npt.NDArray[np.uint8]  # (markers, y, x)
+    outlines: npt.NDArray[np.uint8] | None = None  # (y, x): 1 on nuclei's edges, 2 on cells'
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """What a report shows of the images."""
+
+    outlines: tuple[Picture, ...]
+    thumbnails: dict[int, Picture]  # of excluded fields, by their row in `Results.fields`
+    # Per marker and subpopulation: (cells, y, x) crops around nuclei, on one scale per marker.
+    galleries: dict[str, tuple[npt.NDArray[np.uint8], ...]]
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """What a run found. An analysis that could not be done is None, and `notes` says why."""
+
+    settings: dict[str, Any]
+    provenance: dict[str, Any]  # version, finished, device, seed, libraries, inputs
+    notes: tuple[str, ...]
+    # One row per field: plate, well, site, time, population, status, reason, cells, and quality
+    # figures named <marker>_<figure>. A run on a cell table has none.
+    fields: pd.DataFrame
+    # One row per plate and well, where those are known: plate, well, population, control, cells.
+    wells: pd.DataFrame
+    # Each marker's median in the rows of `wells`, before normalisation.
+    well_medians: pd.DataFrame
+    populations: pd.DataFrame  # indexed by population: cells (as analysed), control
+    features: pd.DataFrame  # indexed by column: meaning, unit, family, marker, gain_power ...
+    gains: PlateGains | None  # None where no controls are named
+    texture: dict[str, Pca]
+    model: SubpopulationModel | None
+    s3: S3Result | None
+    mutual_information: pd.DataFrame | None
+    panel: Panel | None
+    subtypes: Subtypes | None
+    pictures: Pictures | None

@@ -1,0 +1,83 @@
+"""Shards: the raw measurements of a few wells, or some columns of a cell table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from gpuhet.io.images.fields import Field
+from gpuhet.store.codec import open_record, record_bytes
+
+Stamps = tuple[tuple[str, int, int], ...]  # each file's path, size and modification time
+TABLE_SHARD_VALUES = 1 << 23  # a shard is made in memory, so a large table is cut up
+
+
+@dataclass(frozen=True)
+class StoredField:
+    """A measured field, and all that its measurements depend on."""
+
+    field: Field
+    stamps: Stamps
+    recipe: str  # a digest of the settings and frozen estimates
+    start: int  # its first cell in the shard
+    cells: int
+    edge_cells: int
+    quality: dict[str, float]
+    pixel_types: dict[str, str]  # by marker
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Measurements as made, before plate normalisation, and the pictures that a report needs."""
+
+    fields: tuple[StoredField, ...]
+    markers: tuple[str, ...]  # the nuclear marker first
+    columns: tuple[str, ...]
+    values: npt.NDArray[np.float32]  # (columns, cells): all but texture
+    texture: npt.NDArray[np.float32]  # (cells, markers, 324 or 0)
+    label: npt.NDArray[np.int64]  # (cells,)
+    on_edge: npt.NDArray[np.bool_]  # (cells,)
+    histograms: npt.NDArray[np.int32]  # (fields, markers, bins) of the pixels inside cells
+    crop: npt.NDArray[np.int32]  # (cells,): the cell's place in `crops`, or -1
+    crops: npt.NDArray[np.uint8]  # (crops, markers, y, x)
+    crop_scales: npt.NDArray[np.float32]  # (crops, markers): grey levels per step of `crops`
+    thumbnails: npt.NDArray[np.uint8]  # (fields, markers, y, x)
+    view: npt.NDArray[np.uint8]  # (markers, y, x): the middle of the first field
+    outlines: npt.NDArray[np.uint8]  # (y, x), over `view`
+
+    def to_bytes(self) -> bytes:
+        return record_bytes("shard", **vars(self))
+
+
+def read_shard(path: Path, *parts: str, **slices: Any) -> list[Any]:
+    """Read whole `parts` of a shard, then a slice of each array named as a keyword."""
+    with open_record(path, "shard") as record:
+        whole = [
+            record.read(part)
+            if part in ("fields", "markers", "columns")
+            else record.array(part)[()]
+            for part in parts
+        ]
+        return whole + [record.array(part)[index] for part, index in slices.items()]
+
+
+def table_shards(table: pd.DataFrame) -> Iterator[bytes]:
+    """Cut a cell table into shards of whole columns."""
+    step = max(TABLE_SHARD_VALUES // len(table), 1)
+    for start in range(0, table.shape[1], step):
+        part = table.iloc[:, start : start + step]
+        yield record_bytes("table shard", columns=tuple(part.columns), table=part)
+
+
+def read_table_shards(paths: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Put a cell table together again, skipping the shards that hold none of `columns`."""
+    found: dict[str, pd.Series] = {}
+    for path in paths:
+        with open_record(path, "table shard") as record:
+            if columns is None or set(columns) & set(record.read("columns")):
+                found.update(record.read("table").items())
+    return pd.DataFrame(found, copy=False)

@@ -1,0 +1,135 @@
+"""Compile kernels for CUDA with cupyx.jit."""
+
+import ast
+import inspect
+import linecache
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from cupyx import jit
+
+from gpuhet_kernels.compiler import dialect
+from gpuhet_kernels.compiler.dialect import Array, Kernel
+
+WARP = 32
+
+
+def lane() -> Any:
+    return np.int64(jit.threadIdx.x & 31)
+
+
+def lanes() -> int:
+    return WARP
+
+
+def sync() -> None:
+    jit.syncwarp()
+
+
+def sum_lanes(value: Any) -> Any:
+    for step in range(5):
+        value += jit.shfl_xor_sync(0xFFFFFFFF, value, 1 << step, width=WARP)
+    return value
+
+
+def min_lanes(value: Any) -> Any:
+    for step in range(5):
+        value = min(value, jit.shfl_xor_sync(0xFFFFFFFF, value, 1 << step, width=WARP))
+    return value
+
+
+def max_lanes(value: Any) -> Any:
+    for step in range(5):
+        value = max(value, jit.shfl_xor_sync(0xFFFFFFFF, value, 1 << step, width=WARP))
+    return value
+
+
+def tail(row: Array, start: int) -> Array:
+    return row.begin() + start
+
+
+_INTRINSICS = {
+    **{
+        getattr(dialect, function.__name__): function
+        for function in (lane, lanes, sync, sum_lanes, min_lanes, max_lanes, tail)
+    },
+    dialect.team_add: jit.atomic_add,
+    dialect.atomic_add: jit.atomic_add,
+    dialect.atomic_min: jit.atomic_min,
+    dialect.atomic_max: jit.atomic_max,
+}
+
+
+def _define(name: str, source: str, names: dict[str, Any], *, device: bool) -> Any:
+    """Define a function from text that cupyx.jit, which reads source files, can find again."""
+    path = f"<cuda {name}: {hash(source)}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    exec(compile(source, path, "exec"), names)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
+        return jit.rawkernel(mode="numpy", device=device)(names[name])
+
+
+def _translate(value: Any) -> Any:
+    """Return what a global name of a kernel means on the GPU."""
+    if value is np:
+        return cupy
+    if callable(value):
+        value = _INTRINSICS.get(value, value)
+    return _device_function(value) if inspect.isfunction(value) else value
+
+
+class _ForCpp(ast.NodeTransformer):
+    """Steps around two things that cupyx.jit passes on to C++ as they are."""
+
+    def __init__(self, local: set[str]) -> None:
+        self.local = local
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        # A Python name, such as `new`, may be a keyword there.
+        return ast.Name(f"{node.id}_", node.ctx) if node.id in self.local else node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(f"{node.arg}_")
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        # A size is a ptrdiff_t, for which `min` is ambiguous. A sum with an integer is an int64.
+        self.generic_visit(node)
+        is_size = isinstance(node.value, ast.Attribute) and node.value.attr == "shape"
+        return ast.BinOp(node, ast.Add(), ast.Constant(0)) if is_size else node
+
+
+@cache
+def _device_function(function: Callable[..., Any]) -> Any:
+    (tree,) = ast.parse(inspect.getsource(function)).body
+    assert isinstance(tree, ast.FunctionDef)
+    tree.decorator_list, tree.returns = [], None
+    local = set(function.__code__.co_varnames)
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - local
+    scope = function.__globals__
+    names = {name: _translate(scope[name]) for name in used & scope.keys()}
+    return _define(tree.name, ast.unparse(_ForCpp(local).visit(tree)), names, device=True)
+
+
+@cache
+def compile_kernel(kernel: Kernel, scratch: tuple[bool, ...]) -> Any:
+    """Return a raw kernel of `(n_items, n_workers, *args)`.
+
+    A worker is a thread or a warp, and takes every `n_workers`-th item. The arguments flagged in
+    `scratch` have a leading axis of workers.
+    """
+    name = f"launch_{kernel.body.__name__}"
+    declared = [f"a{i}" for i in range(len(scratch))]
+    passed = [f"{a}[worker]" if own else a for a, own in zip(declared, scratch, strict=True)]
+    source = f"""\
+def {name}(n_items, n_workers, {", ".join(declared)}):
+    worker = int(jit.grid(1)) >> {5 if kernel.team else 0}
+    if worker < n_workers:
+        for item in range(worker, n_items, n_workers):
+            body(item, {", ".join(passed)})
+            {"jit.syncwarp()" if kernel.team else "pass"}
+"""
+    return _define(name, source, {"jit": jit, "body": _device_function(kernel.body)}, device=False)

@@ -1,0 +1,1 @@
+"""Kernels over whole images: background, labels, cell bodies and quality."""

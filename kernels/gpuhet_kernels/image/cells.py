@@ -1,0 +1,226 @@
+"""A watershed by topographic distance, on a grid of blocks, relaxed in rounds.
+
+A block's way to a seed is one int32, cost << 12 | dy << 6 | dx, where the offsets to the seed are
+counted from -MAX_ROUNDS. The least is the cheapest, and ties do not depend on the cells' numbers.
+Each round reads only the round before, so the order of the items cannot matter either.
+"""
+
+import numpy as np
+
+from gpuhet_kernels.compiler.dialect import (
+    Array,
+    helper,
+    kernel,
+    lane,
+    lanes,
+    sync,
+    tail,
+    team_kernel,
+)
+from gpuhet_kernels.image.background import greater, lesser
+
+MAX_ROUNDS = 31
+COST = 1 << 12  # one unit of cost, in a way
+ROW = 1 << 6  # one row of offset, in a way
+STEP = 12  # the cost of a straight step between blocks
+DIAGONAL_STEP = 17
+NO_WAY = 1 << 29
+CLIFF = 1 << 30  # the height of empty background, which no way can afford
+CHUNK = 512  # blocks that a team relaxes
+TILE = 8  # pixels a side of a sample of the background: small enough to fit between cells
+SKIRT_REACH = 2  # blocks over which optics and smoothing spread a cell's edge
+SKIRT_SHARE = 0.35  # of the nearby cytoplasm: beside the background, what is dimmer is only blur
+
+
+@kernel
+def measure_tiles(item: int, image: Array, side: int, out: Array) -> None:
+    """The mean and the standard deviation of one of a field's side x side tiles."""
+    field, tile = item // (side * side), item % (side * side)
+    height, width = int(image.shape[1]), int(image.shape[2])
+    rows, columns = min(height, TILE), min(width, TILE)
+    top = (height - rows) * (tile // side) // (side - 1)
+    left = (width - columns) * (tile % side) // (side - 1)
+    total, squares = 0.0, 0.0
+    for y in range(top, top + rows):
+        pixels = tail(image[field, y], left)
+        for x in range(columns):
+            total += float(pixels[x])
+            squares += float(pixels[x]) * float(pixels[x])
+    mean = total / (rows * columns)
+    out[0, field, tile] = mean
+    out[1, field, tile] = np.sqrt(max(squares / (rows * columns) - mean * mean, 0.0))
+
+
+@team_kernel
+def margin_rows(item: int, stain: Array, nuclei: Array, margins: Array, work: Array) -> None:
+    """How far one row of blocks is above the stain that a cell needs there, which is at least 1.
+
+    `work` is (2, width + 2 SKIRT_REACH): the lowest and highest stain in each column nearby.
+    """
+    height, width = stain.shape[1], stain.shape[2]
+    field, y = item // height, item % height
+    for x in range(lane(), work.shape[1], lanes()):
+        work[0, x] = np.float32(1)
+        work[1, x] = np.float32(0)
+    sync()
+    lows, highs = tail(work[0], SKIRT_REACH), tail(work[1], SKIRT_REACH)
+    for near in range(max(y - SKIRT_REACH, 0), min(y + SKIRT_REACH + 1, height)):
+        values, inside = stain[field, near], nuclei[field, near]
+        for x in range(lane(), width, lanes()):
+            lows[x] = lesser(lows[x], values[x])
+        for x in range(lane(), width, lanes()):
+            value = values[x]
+            highs[x] = greater(highs[x], value if inside[x] == 0 else np.float32(0))
+    sync()
+    own, out, all_lows, all_highs = stain[field, y], margins[field, y], work[0], work[1]
+    for x in range(lane(), width, lanes()):
+        low, high = all_lows[x], all_highs[x]
+        for k in range(1, 2 * SKIRT_REACH + 1):
+            low, high = lesser(low, all_lows[x + k]), greater(high, all_highs[x + k])
+        skirt = np.float32(SKIRT_SHARE) * high if low < np.float32(1) else np.float32(0)
+        out[x] = own[x] - greater(skirt, np.float32(1))
+
+
+@team_kernel
+def seed_rows(
+    item: int,
+    relief: Array,
+    margins: Array,
+    seeds: Array,
+    lead: float,
+    heights: Array,
+    ways: Array,
+) -> None:
+    """Fill one row of `heights` and `ways`, inside their border of one block.
+
+    A seed starts ahead by `lead` times its height. That is the same as making each descent
+    cheaper, and each climb dearer, by that share.
+    """
+    field, y = item // relief.shape[1], item % relief.shape[1]
+    levels, above, labels = relief[field, y], margins[field, y], seeds[field, y]
+    height_row, way_row = tail(heights[field, y + 1], 1), tail(ways[field, y + 1], 1)
+    here = np.int32(NO_WAY // 2 + MAX_ROUNDS * ROW + MAX_ROUNDS)
+    for x in range(lane(), relief.shape[2], lanes()):
+        level = np.int32(np.int32(levels[x]) * COST)
+        height_row[x] = level if above[x] > np.float32(0) else np.int32(CLIFF)
+    for x in range(lane(), relief.shape[2], lanes()):
+        start = np.int32(here - np.int32(np.float32(lead) * levels[x]) * COST)
+        seeded = (above[x] > np.float32(0)) & (labels[x] != 0)
+        way_row[x] = start if seeded else np.int32(NO_WAY)
+
+
+@helper
+def _through(
+    ways: Array, heights: Array, row: int, x: int, height: np.int32, step: int
+) -> np.int32:
+    return np.int32(tail(ways, row)[x] + np.abs(np.int32(tail(heights, row)[x] - height)) + step)
+
+
+@helper
+def _from_row(ways: Array, heights: Array, row: int, x: int, height: np.int32, dy: int) -> np.int32:
+    """The cheapest way through the blocks x to x + 2 of the row above or below."""
+    left = _through(ways, heights, row, x, height, DIAGONAL_STEP * COST + dy * ROW - 1)
+    middle = _through(ways, heights, row, x + 1, height, STEP * COST + dy * ROW)
+    right = _through(ways, heights, row, x + 2, height, DIAGONAL_STEP * COST + dy * ROW + 1)
+    return min(min(left, middle), right)
+
+
+@team_kernel
+def relax_chunks(item: int, heights: Array, stride: int, ways: Array, out: Array) -> None:
+    """Let a chunk of the flattened, bordered batch take cheaper ways through its neighbours."""
+    top = item * CHUNK
+    middle, bottom = top + stride, top + 2 * stride
+    for x in range(lane(), min(int(CHUNK), ways.shape[0] - bottom - 2), lanes()):
+        height = tail(heights, middle + 1)[x]
+        left = _through(ways, heights, middle, x, height, STEP * COST - 1)
+        right = _through(ways, heights, middle, x + 2, height, STEP * COST + 1)
+        upper = _from_row(ways, heights, top, x, height, -1)
+        lower = _from_row(ways, heights, bottom, x, height, 1)
+        cheapest = min(min(left, right), min(upper, lower))
+        tail(out, middle + 1)[x] = min(cheapest, tail(ways, middle + 1)[x])
+
+
+@team_kernel
+def claim_rows(item: int, ways: Array, seeds: Array, reach: int, owners: Array) -> None:
+    """Give each block of a row the label of its seed, if that is within `reach` blocks."""
+    field, y = item // seeds.shape[1], item % seeds.shape[1]
+    found, out = tail(ways[field, y + 1], 1), owners[field, y]
+    labels = seeds[field]
+    for x in range(lane(), seeds.shape[2], lanes()):
+        way = int(found[x])
+        dy, dx = (way >> 6 & 63) - MAX_ROUNDS, (way & 63) - MAX_ROUNDS
+        reached = int((way < NO_WAY) & (dy * dy + dx * dx <= reach * reach))
+        out[x] = labels[np.uint32(y + reached * dy), np.uint32(x + reached * dx)] * reached
+
+
+@helper
+def _blend(a: float, b: float, c: float, d: float, v: float, u: float) -> float:
+    upper = a + u * (b - a)
+    return upper + v * (c + u * (d - c) - upper)
+
+
+@helper
+def _margin(margin: np.float32, owner: np.int32) -> float:
+    """A stained block that no cell reached counts as background."""
+    return float(margin) if owner != 0 else -np.abs(float(margin))
+
+
+@helper
+def _onward(way: np.int32, owner: np.int32, climb: float, dy: float, dx: float) -> float:
+    """The cost of going on from a block's centre to a pixel."""
+    cost = float(way >> 12) + np.abs(climb) + STEP * np.sqrt(dy * dy + dx * dx)
+    return cost if owner != 0 else float(NO_WAY)
+
+
+@team_kernel
+def paint_rows(
+    item: int, owners: Array, ways: Array, relief: Array, margins: Array, block: int, cells: Array
+) -> None:
+    """Fill the free pixels between two rows of block centres.
+
+    Where four centres disagree, the margin is interpolated for the outline, and each way is
+    carried on to the pixel for the border between cells.
+    """
+    rows, columns = int(owners.shape[1]), int(owners.shape[2])
+    field, row = item // (rows + 1), item % (rows + 1)
+    y0, y1, top = max(row - 1, 0), min(row, rows - 1), (row - 1) * block + block // 2
+    first, last = max(top, 0), min(top + block, int(cells.shape[1]))
+    pitch = 1.0 / block
+    own, way, level, margin = owners[field], ways[field], relief[field], margins[field]
+    for column in range(lane(), columns + 1, lanes()):
+        x0, x1 = np.uint32(max(column - 1, 0)), np.uint32(min(column, columns - 1))
+        a, b, c, d = own[y0, x0], own[y0, x1], own[y1, x0], own[y1, x1]
+        highest = max(max(a, b), max(c, d))
+        if highest == 0:
+            continue
+        left = (column - 1) * block + block // 2
+        start, stop = max(left, 0), min(left + block, int(cells.shape[2]))
+        if min(min(a, b), min(c, d)) == highest:
+            for y in range(first, last):
+                pixels = tail(cells[field, y], start)
+                for x in range(stop - start):
+                    pixels[x] = pixels[x] if pixels[x] != 0 else highest
+            continue
+        ma, mb = _margin(margin[y0, x0], a), _margin(margin[y0, x1], b)
+        mc, md = _margin(margin[y1, x0], c), _margin(margin[y1, x1], d)
+        la, lb = float(level[y0, x0]), float(level[y0, x1])
+        lc, ld = float(level[y1, x0]), float(level[y1, x1])
+        lowest = min(
+            min(np.uint32(a - 1), np.uint32(b - 1)), min(np.uint32(c - 1), np.uint32(d - 1))
+        )
+        contested = lowest != np.uint32(highest - 1)
+        for y in range(first, last):
+            pixels, v = tail(cells[field, y], start), (y + 0.5) * pitch + 0.5 - row
+            for x in range(stop - start):
+                u = (start + x + 0.5) * pitch + 0.5 - column
+                label = highest
+                if contested:
+                    here = _blend(la, lb, lc, ld, v, u)
+                    by_a = _onward(way[y0 + 1, x0 + 1], a, here - la, v, u)
+                    by_b = _onward(way[y0 + 1, x1 + 1], b, here - lb, v, 1 - u)
+                    by_c = _onward(way[y1 + 1, x0 + 1], c, here - lc, 1 - v, u)
+                    by_d = _onward(way[y1 + 1, x1 + 1], d, here - ld, 1 - v, 1 - u)
+                    upper, lower = a if by_a <= by_b else b, c if by_c <= by_d else d
+                    label = upper if min(by_a, by_b) <= min(by_c, by_d) else lower
+                stained = (pixels[x] == 0) & (_blend(ma, mb, mc, md, v, u) > 0)
+                pixels[x] = label if stained else pixels[x]

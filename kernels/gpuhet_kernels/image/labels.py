@@ -1,0 +1,67 @@
+"""Renumbering and expanding label images."""
+
+import numpy as np
+
+from gpuhet_kernels.compiler.dialect import Array, lane, lanes, sync, tail, team_kernel
+
+# A pixel's way to a label is one int32, squared length << 16 | dy << 8 | dx, each offset being
+# counted from -MAX_REACH. The least is the nearest, and ties do not depend on the numbering.
+MAX_REACH = 127
+NO_WAY = 1 << 30
+
+
+@team_kernel
+def mark_labels(item: int, labels: Array, offsets: Array, present: Array) -> None:
+    """Flag the labels of one row in their field's part of `present`."""
+    field, y = item // labels.shape[1], item % labels.shape[1]
+    row, flags = labels[field, y], tail(present, offsets[field])
+    for x in range(lane(), labels.shape[2], lanes()):
+        flags[row[x]] = np.uint8(1)
+
+
+@team_kernel
+def map_labels(item: int, labels: Array, offsets: Array, table: Array, out: Array) -> None:
+    """Replace the labels of one row by their entries in their field's part of `table`."""
+    field, y = item // labels.shape[1], item % labels.shape[1]
+    row, mapped, entries = labels[field, y], out[field, y], tail(table, offsets[field])
+    for x in range(lane(), labels.shape[2], lanes()):
+        mapped[x] = entries[row[x]]
+
+
+@team_kernel
+def expand_rows(
+    item: int, labels: Array, reach: int, limit: int, out: Array, columns: Array, ways: Array
+) -> None:
+    """Give each pixel of a row the nearest label whose squared distance is at most `limit`.
+
+    `columns` (width + 2 reach) takes each column's nearest label, and `ways` the nearest of those.
+    """
+    height, width = labels.shape[1], labels.shape[2]
+    field, y = item // height, item % height
+    none = np.int32(NO_WAY)
+    for x in range(lane(), width + 2 * reach, lanes()):
+        columns[x] = none
+    sync()
+    inner = tail(columns, reach)
+    for dy in range(max(-reach, -y), min(reach + 1, height - y)):
+        row = labels[field, y + dy]
+        way = np.int32((dy * dy << 16) + (dy + MAX_REACH << 8))
+        for x in range(lane(), width, lanes()):
+            inner[x] = min(inner[x], way if row[x] != 0 else none)
+    for x in range(lane(), width, lanes()):
+        ways[x] = none
+    sync()
+    for dx in range(-reach, reach + 1):
+        shifted = tail(columns, reach + dx)
+        step = np.int32((dx * dx << 16) + dx + MAX_REACH)
+        for x in range(lane(), width, lanes()):
+            ways[x] = min(ways[x], np.int32(shifted[x] + step))
+    own, grown = labels[field, y], out[field, y]
+    for x in range(lane(), width, lanes()):
+        grown[x] = own[x]
+    for x in range(lane(), width, lanes()):
+        if np.uint32((ways[x] >> 16) - 1) < limit:  # near a label, but not on one
+            found = ways[x]
+            grown[x] = labels[
+                field, y + (found >> 8 & 255) - MAX_REACH, x + (found & 255) - MAX_REACH
+            ]

@@ -1,0 +1,183 @@
+"""Cut a clump of nuclei in two along the chord that its outline and its pixels best support."""
+
+import numpy as np
+
+from gpuhet_kernels.compiler.dialect import Array, helper, kernel
+from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST
+from gpuhet_kernels.nuclei.polygons import (
+    CONTACT,
+    X,
+    Y,
+    direction,
+    edge_moments,
+    fit_ellipse,
+    resample,
+    sample,
+    wrap,
+)
+
+NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running moments
+WORK_COLUMNS = 9
+CHORD_SAMPLES = 7
+
+MIN_NOTCH = 0.56  # radians
+MAX_NOTCH = 1.2
+MIN_PIECE = 0.0616  # typical nuclei
+FLANK = 1.05  # steps from a chord to the pixels that it is compared with
+
+# A chord is cut if the evidence for it, these weights times its traits, exceeds the cost.
+CUT_COST = 2.47
+PER_NOTCH = 1.0  # at each end
+PER_LESSER_NOTCH = 0.755
+PER_AIM = 0.306  # of the notches, along the chord
+PER_VALLEY = 4.5
+PER_STEP = 0.91  # in brightness, across the chord
+MAX_PIXEL_EVIDENCE = 1.18  # from those two, since chromatin has valleys too
+PER_LOG_SIZE = 1.71  # of the clump
+PER_BORDER = 0.805  # a clump that the image's edge cuts is larger than it looks
+COST_PER_LENGTH = 1.87
+COST_PER_MISFIT = 3.21  # of the pieces to ellipses, less the clump's
+COST_PER_STRETCH = 0.363
+COST_OF_SMALL_PIECE = 0.205
+
+
+@helper
+def _describe(polygon: Array, n: int, work: Array) -> None:
+    """Fill `work` with the moments up to each vertex, and the depth and aim of its notch."""
+    for column in range(6):
+        work[0, column] = 0.0
+    for i in range(n):
+        m0, m1, m2, m3, m4, m5 = edge_moments(polygon, i, wrap(i + 1, n))
+        row, after = work[i], work[i + 1]
+        after[0], after[1], after[2] = row[0] + m0, row[1] + m1, row[2] + m2
+        after[3], after[4], after[5] = row[3] + m3, row[4] + m4, row[5] + m5
+        ay, ax, _ = direction(polygon, wrap(i - 2, n), i)
+        by, bx, _ = direction(polygon, i, wrap(i + 2, n))
+        turn = np.sqrt(max(2 - 2 * (ay * by + ax * bx), 0.0))  # near the angle, in radians
+        turn = min(turn, MAX_NOTCH) if ay * bx > ax * by else -turn
+        row[NOTCH] = turn * (1 - polygon[i, CONTACT])  # a neighbour makes no notch
+        ty, tx, _ = direction(polygon, wrap(i - 2, n), wrap(i + 2, n))
+        row[INWARD_Y], row[INWARD_X] = tx, -ty
+
+
+@helper
+def _shape_score(polygon: Array, n: int, work: Array, i: int, j: int, typical: float) -> float:
+    """How well the chord from vertex i to a later vertex j suits the outline."""
+    a, b, whole = work[i], work[j], work[n]
+    dy, dx, length = direction(polygon, i, j)
+    aim_a, aim_b = dy * a[INWARD_Y] + dx * a[INWARD_X], -dy * b[INWARD_Y] - dx * b[INWARD_X]
+    m0, m1, m2, m3, m4, m5 = edge_moments(polygon, j, i)
+    m0, m1, m2 = m0 + b[0] - a[0], m1 + b[1] - a[1], m2 + b[2] - a[2]
+    m3, m4, m5 = m3 + b[3] - a[3], m4 + b[4] - a[4], m5 + b[5] - a[5]
+    smaller = min(m0, whole[0] - m0)
+    score = -1e30
+    if min(aim_a, aim_b) > 0.2 and smaller > MIN_PIECE * typical:
+        one, stretch_one = fit_ellipse(m0, m1, m2, m3, m4, m5)
+        two, stretch_two = fit_ellipse(
+            whole[0] - m0, whole[1] - m1, whole[2] - m2, whole[3] - m3, whole[4] - m4, whole[5] - m5
+        )
+        share = m0 / whole[0]
+        notch_a, notch_b = a[NOTCH] * aim_a, b[NOTCH] * aim_b
+        score = PER_NOTCH * (notch_a + notch_b) + PER_LESSER_NOTCH * min(notch_a, notch_b)
+        score += PER_AIM * (aim_a + aim_b - 2) - COST_PER_LENGTH * (length / np.sqrt(smaller) - 1)
+        score -= COST_PER_MISFIT * (share * one + (1 - share) * two)
+        score -= COST_PER_STRETCH * (share * stretch_one + (1 - share) * stretch_two)
+        score -= COST_OF_SMALL_PIECE * max(1 - 2 * smaller / typical, 0.0)
+    return score
+
+
+@helper
+def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float) -> float:
+    """The depth of the valley along a chord and the step across it, weighted, in grey levels."""
+    dy, dx, length = direction(polygon, i, j)
+    vy, vx = FLANK * step * dx, -FLANK * step * dy
+    valley, rise = 0.0, 0.0
+    for k in range(CHORD_SAMPLES):
+        along = length * (k + 1) / (CHORD_SAMPLES + 1)
+        y, x = polygon[i, Y] + along * dy, polygon[i, X] + along * dx
+        left, right = sample(image, y + vy, x + vx), sample(image, y - vy, x - vx)
+        valley += (left + right) / 2 - sample(image, y, x)
+        rise += left - right
+    return (PER_VALLEY * valley + PER_STEP * np.abs(rise)) / CHORD_SAMPLES
+
+
+@helper
+def _side(polygon: Array, a: int, b: int, c: int) -> bool:
+    """Whether vertex c lies to the right of the line from a to b."""
+    y, x = polygon[a, Y], polygon[a, X]
+    return (polygon[b, X] - x) * (polygon[c, Y] - y) > (polygon[b, Y] - y) * (polygon[c, X] - x)
+
+
+@helper
+def _stays_inside(polygon: Array, n: int, i: int, j: int) -> bool:
+    inside = True
+    for a in range(n):
+        b = wrap(a + 1, n)
+        apart = a != i and a != j and b != i and b != j
+        if apart and _side(polygon, i, j, a) != _side(polygon, i, j, b):
+            inside = inside and _side(polygon, a, b, i) == _side(polygon, a, b, j)
+    return inside
+
+
+@kernel
+def choose_cuts(
+    index: int,
+    fields: Array,
+    polygons: Array,
+    counts: Array,
+    traits: Array,
+    fine: Array,
+    step: float,
+    typical: float,
+    work: Array,
+    cuts: Array,
+) -> None:
+    """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do."""
+    polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
+    cuts[index, 0], cuts[index, 1] = 0, 0
+    contrast = float(traits[index, CONTRAST])
+    if traits[index, AREA] > 2 * MIN_PIECE * typical and contrast > 0:
+        _describe(polygon, n, work)
+        whole = work[n]
+        misfit, stretch = fit_ellipse(whole[0], whole[1], whole[2], whole[3], whole[4], whole[5])
+        best = CUT_COST - COST_PER_MISFIT * misfit - COST_PER_STRETCH * stretch
+        best -= PER_LOG_SIZE * np.log(whole[0] / typical) + PER_BORDER * traits[index, BORDER]
+        for start in range(n):
+            notch = work[start, NOTCH]
+            deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])
+            if notch > MIN_NOTCH and deepest:
+                for apart in range(3, n - 2):
+                    end = wrap(start + apart, n)
+                    i, j = min(start, end), max(start, end)
+                    score = _shape_score(polygon, n, work, i, j, typical)
+                    if score + MAX_PIXEL_EVIDENCE > best:
+                        score += min(
+                            _pixel_score(polygon, i, j, image, step) / contrast, MAX_PIXEL_EVIDENCE
+                        )
+                        if score > best and _stays_inside(polygon, n, i, j):
+                            best = score
+                            cuts[index, 0], cuts[index, 1] = i, j
+
+
+@kernel
+def apply_cuts(
+    item: int,
+    chosen: Array,
+    cuts: Array,
+    polygons: Array,
+    counts: Array,
+    step: float,
+    trail: Array,
+    pieces: Array,
+    piece_counts: Array,
+) -> None:
+    """Make one of the two pieces of a cut polygon."""
+    index, side = chosen[item // 2], item % 2
+    polygon, n = polygons[index], int(counts[index])
+    start = int(cuts[item // 2, side])
+    count = wrap(int(cuts[item // 2, 1 - side]) - start, n) + 1
+    for k in range(count):
+        for column in range(3):
+            trail[k, column] = polygon[wrap(start + k, n), column]
+    trail[0, CONTACT], trail[count - 1, CONTACT] = 1, 1
+    piece_counts[item] = resample(trail, count, step, pieces[item])
