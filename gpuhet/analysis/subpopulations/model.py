@@ -43,6 +43,8 @@ class Profiles:
     plates: tuple[tuple[str, ...], ...] | None = None  # those that each population is on
     informative: bool | None = None  # None where the noise is unknown
     variation: float | None = None  # between populations, as a multiple of the noise
+    little_signal: bool = False  # nearly all cells of the typical population are negative
+    plate_effect: bool = False  # the plates differ in the marker, which can lower its S3 scores
 
     def __repr__(self) -> str:
         return "Profiles({} replicates, {} populations, k={})".format(*self.fractions.shape)
@@ -69,6 +71,7 @@ class MarkerFit:
     profiles: Profiles
     two_state: pd.DataFrame  # population x (dim, bright), under the best mixture of two
     staining_sets: dict[str, Profiles]  # of the control marker only
+    little_signal: bool = False  # nearly all cells of the typical population are negative
 
     def __repr__(self) -> str:
         return f"MarkerFit({self.k} subpopulations in {list(self.columns)})"
