@@ -10,7 +10,7 @@ import pandas as pd
 from gpuhet.core.errors import InputError
 from gpuhet.features import intensity, radial, shape, texture
 from gpuhet.features.columns import AREA, LENGTH, Column
-from gpuhet.features.intensity import mean_column
+from gpuhet.features.intensity import mean_column, nucleus_over_cytoplasm, ratio_column
 from gpuhet.features.texture import texture_columns
 
 __all__ = [
@@ -20,6 +20,8 @@ __all__ = [
     "feature_dictionary",
     "layout",
     "mean_column",
+    "nucleus_over_cytoplasm",
+    "ratio_column",
     "texture_columns",
     "with_micrometres",
 ]

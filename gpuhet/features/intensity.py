@@ -1,5 +1,7 @@
 """How much of a marker is in the nucleus, the cytoplasm and the whole cell."""
 
+import numpy as np
+
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import SIGNAL, Column
 from gpuhet.features.located import Cells
@@ -12,6 +14,8 @@ STATISTICS = {
     "min": "Minimum",
     "max": "Maximum",
 }
+# A cytoplasm this much darker than its nucleus is within the error of the background.
+MAX_RATIO = 100
 
 
 def mean_column(marker: str, compartment: str) -> str:
@@ -19,9 +23,28 @@ def mean_column(marker: str, compartment: str) -> str:
     return f"{marker}_{compartment}_mean"
 
 
+def ratio_column(marker: str) -> str:
+    """The column of a marker's nuclear to cytoplasmic ratio."""
+    return f"{marker}_nucleus_over_cytoplasm"
+
+
+def nucleus_over_cytoplasm(nucleus: Array, cytoplasm: Array) -> Array:
+    """The ratio of a marker's two means, from arrays on either device or from pandas columns.
+
+    It lies between 0 and `MAX_RATIO`. It is NaN where the cytoplasm has no pixels, and where
+    neither mean is above zero.
+    """
+    signal = np.maximum(nucleus, 0)
+    with np.errstate(invalid="ignore"):
+        return signal / np.maximum(cytoplasm, signal / MAX_RATIO)
+
+
 def columns(marker: str, *, bodies: bool) -> list[Column]:
-    """Extremes rest on one pixel, and the cell repeats its two parts, so neither is clustered."""
-    return [
+    """Extremes rest on one pixel, and the cell and the ratio restate the two parts.
+
+    None of those is clustered.
+    """
+    statistics = [
         Column(
             f"{marker}_{compartment}_{statistic}",
             f"{meaning} of {marker} over the pixels of the {compartment}",
@@ -34,6 +57,11 @@ def columns(marker: str, *, bodies: bool) -> list[Column]:
         for compartment in (("nucleus", "cytoplasm", "cell") if bodies else ("nucleus",))
         for statistic, meaning in STATISTICS.items()
     ]
+    if not bodies:
+        return statistics
+    meaning = f"Mean of {marker} in the nucleus over that in the cytoplasm; at most {MAX_RATIO}"
+    ratio = Column(ratio_column(marker), meaning, "ratio", "intensity", marker, clustered=False)
+    return [*statistics, ratio]
 
 
 def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
@@ -54,3 +82,6 @@ def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
         table,
         start,
     )
+    if cells.bodies:
+        step = len(STATISTICS)
+        table[:, start + 3 * step] = nucleus_over_cytoplasm(table[:, start], table[:, start + step])

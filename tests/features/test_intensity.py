@@ -3,6 +3,7 @@ import pytest
 from skimage.segmentation import expand_labels
 
 from benchmarks.reference.features import Pixels, measure_field, radial_table
+from gpuhet.features.intensity import nucleus_over_cytoplasm
 from gpuhet.features.measure import measure
 from tests.features.scenes import assert_close, awkward_labels, ellipse, measure_on, speckle
 
@@ -16,7 +17,18 @@ def test_compartments_agree_with_regionprops(backend):
     found = measure_on(backend, images, nuclei, bodies, features=["intensity", "shape"])
     expected = measure_field(images, nuclei, bodies, ["intensity"]).drop(columns="label")
     assert len(expected.columns) == 35
+    for marker in images:
+        ratio = expected[f"{marker}_nucleus_mean"] / expected[f"{marker}_cytoplasm_mean"]
+        expected[f"{marker}_nucleus_over_cytoplasm"] = ratio
     assert_close(found, expected, 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_ratio_is_bounded_where_the_cytoplasm_is_dark_and_nan_where_there_is_nothing():
+    nucleus = np.float32([6, 6, 6, 6, 6, 0, -1, 0, -1])
+    cytoplasm = np.float32([3, 1e-30, 0, -2, np.nan, 3, 3, 0, -1])
+    expected = [2, 100, 100, 100, np.nan, 0, 0, np.nan, np.nan]
+    np.testing.assert_allclose(nucleus_over_cytoplasm(nucleus, cytoplasm), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, np.float32, np.float64])
@@ -39,6 +51,7 @@ def test_a_faint_spread_on_a_high_level_survives_in_a_huge_object(device):
 def test_an_empty_cytoplasm_is_nan_and_its_cell_is_the_nucleus():
     nuclei = awkward_labels()
     cells = measure({"a": speckle(nuclei.shape)}, nuclei, nuclei, features=["intensity"])
+    assert cells.pop("a_nucleus_over_cytoplasm").isna().all()
     assert cells.filter(like="a_cytoplasm").isna().all(axis=None)
     np.testing.assert_array_equal(cells.filter(like="a_cell"), cells.filter(like="a_nucleus"))
 
