@@ -1,0 +1,1 @@
+"""States: kinds of cell over many markers at once."""
