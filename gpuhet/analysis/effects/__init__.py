@@ -1,0 +1,1 @@
+"""What each treatment changed: effects against controls, and dose response."""

@@ -1,0 +1,243 @@
+"""Which cells make up a replicate, what pairs the replicates, and what each was given."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.effects.columns import MAX_DOSES, distinct_rows, named_column, usual_columns
+from gpuhet.analysis.table import code_names, numeric_column
+from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.names import as_name, find_column, listed, natural_key
+
+Codes = NDArray[np.intp]
+Columns = str | Sequence[str] | None
+
+MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
+MAX_BLOCKS = 5000  # their equations take 200 MB
+CAPPED_SHARE = 0.1  # of the wells at exactly the largest count: the table was cut to that size
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The units of replication. Arrays have an entry for each, except `of_cell`."""
+
+    table: pd.DataFrame  # the design columns, as text
+    roles: dict[str, str]  # the column of "population", "plate", "dose" and so on
+    of_cell: NDArray[np.int32]  # (cells,), -1 for a cell with no population
+    cells: Codes
+    fields: NDArray[np.float64] | None  # None where the number of cells means nothing
+    controls: tuple[str, ...]
+    positives: tuple[str, ...]
+    replicate: tuple[str, ...]
+    block: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def text(self, role: str) -> NDArray[Any]:
+        """Each replicate's value in the column of `role`; blank if there is no such column."""
+        if role not in self.roles:
+            return np.full(len(self), "", object)
+        return np.asarray(self.table[self.roles[role]].to_numpy(object))
+
+    def among(self, populations: Sequence[str]) -> NDArray[np.bool_]:
+        """Which replicates belong to one of `populations`."""
+        return np.asarray(pd.Index(self.text("population")).isin(populations))
+
+    def labels(self, columns: Sequence[str]) -> NDArray[Any]:
+        """Each replicate's values in `columns`, joined by slashes."""
+        rows = self.table[list(columns)].to_numpy(object)
+        return np.array(["/".join(filter(None, row)) for row in rows], object)
+
+    def block_codes(self) -> list[Codes]:
+        """For each column that pairs replicates, the number of each replicate's block."""
+        return [combine(self.table[column]) for column in self.block]
+
+
+def combine(*columns: Any) -> Codes:
+    """Number the distinct combinations of some equally long columns, as they first appear."""
+    codes = np.zeros(len(columns[0]), np.intp)
+    for column in columns:
+        values, distinct = pd.factorize(np.asarray(column), use_na_sentinel=False)
+        codes = pd.factorize(codes * len(distinct) + values)[0]
+    return codes
+
+
+def find_replicates(
+    cells: pd.DataFrame,
+    *,
+    features: Sequence[str],
+    population: str,
+    controls: Sequence[str],
+    positives: Sequence[str],
+    replicate: Columns,
+    block: Columns,
+    dose: str | None,
+    series: str | None,
+    wells: pd.DataFrame | None,
+    notes: list[str],
+) -> Replicates:
+    """Read the design of an experiment from its cells. See `compare_to_controls`."""
+    roles = usual_columns(cells, features)
+    named = {"population": named_column(cells, population, "population")}
+    for role, name in (("dose", dose), ("series", series)):
+        if name is None:
+            roles.pop(role, None)
+        elif name != {"dose": "dose", "series": "compound"}[role]:
+            named[role] = named_column(cells, name, role)
+    units = _named_columns(cells, replicate, "replicate")
+    blocks = _named_columns(cells, block, "block")
+    limits = {column: len(cells) / MIN_CELLS_PER_REPLICATE for column in roles.values()}
+    if "dose" in roles:
+        limits[roles["dose"]] = min(limits[roles["dose"]], MAX_DOSES)
+    limits |= dict.fromkeys([*named.values(), *(units or ()), *(blocks or ())], math.inf)
+    rows, row_of_cell = distinct_rows(cells, limits)
+    roles = {role: column for role, column in (roles | named).items() if column in rows}
+    if "dose" not in roles:
+        roles = {role: column for role, column in roles.items() if role not in ("series", "unit")}
+    place = [roles[role] for role in ("plate", "well", "row", "column") if role in roles]
+    well_columns = place if roles.keys() & {"well", "row"} else []
+    rows, well_fields = _add_empty_wells(rows, wells, well_columns)
+    row_cells = np.bincount(row_of_cell, minlength=len(rows))
+
+    # In natural order, so that nothing depends on the order of the cells.
+    order = np.lexsort([code_names(rows[c]).codes for c in [*rows, roles["population"]][::-1]])
+    order = order[rows[roles["population"]].to_numpy()[order] != ""]
+    if not len(order):
+        raise InputError(f"The population column {population!r} is empty.")
+    replicate_of_row = np.full(len(rows), -1, np.int32)
+    rows, row_cells = rows.iloc[order], row_cells[order]
+    populations = sorted(set(rows[roles["population"]]), key=natural_key)
+    controls = _populations(controls, populations, "control")
+    positives = _populations(positives, populations, "positive control")
+    if both := set(controls) & set(positives):
+        raise InputError(f"{listed(sorted(both))} cannot be both a control and a positive control.")
+
+    paired = _crosses(rows, roles.get("donor"), rows[roles["population"]])
+    if units is None:
+        units = _default_replicate(rows, roles, well_columns, paired)
+    elif roles.get("well") in units:
+        units = list(dict.fromkeys([*well_columns, *units]))  # A01 is another well on each plate
+    given = [roles[role] for role in ("population", "series", "dose", "unit") if role in roles]
+    if blocks is None:
+        blocks = _default_blocks(rows, roles, units, given, controls, paired)
+    blocks = [column for column in blocks if rows[column].nunique() > 1]
+    if sum(rows[column].nunique() for column in blocks) > MAX_BLOCKS:
+        raise InputError(f"{listed(blocks)} gives over {MAX_BLOCKS:,} blocks; name another block.")
+    codes = combine(*(rows[column] for column in [*given, *units, *blocks]))
+    replicate_of_row[order] = codes
+    counts = np.bincount(codes, row_cells).astype(np.intp)
+    if replicate is not None and counts[counts > 0].mean() < MIN_CELLS_PER_REPLICATE:
+        raise InputError(
+            f"{listed(units)} tells single cells apart, and cells are not replicates. Name the "
+            "column of wells, samples or donors."
+        )
+
+    fields = None
+    if well_fields is not None:
+        first = ~pd.Series(combine(codes, *(rows[c] for c in well_columns))).duplicated().to_numpy()
+        fields = np.bincount(codes, well_fields[order] * first).astype(float)
+    elif well_columns and (counts == counts.max()).sum() < max(2, CAPPED_SHARE * len(counts)):
+        sites = [*well_columns, *([roles["site"]] if "site" in roles else [])]
+        first = ~pd.Series(combine(codes, *(rows[c] for c in sites))).duplicated().to_numpy()
+        fields = np.bincount(codes, first).astype(float)
+    if replicate is None and units and units != well_columns:
+        notes.append(f"Each {' and '.join(map(repr, units))} was taken for one replicate.")
+    if block is None and (pairing := [c for c in blocks if c != roles.get("plate")]):
+        notes.append(f"Replicates were compared within each {' and '.join(map(repr, pairing))}.")
+    table = rows.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
+    of_cell = replicate_of_row[row_of_cell]
+    return Replicates(
+        table, roles, of_cell, counts, fields, controls, positives, tuple(units), tuple(blocks)
+    )
+
+
+def _named_columns(cells: pd.DataFrame, names: Columns, role: str) -> list[str] | None:
+    if names is None:
+        return None
+    if names == "none" and "none" not in cells.columns:
+        return []
+    return [named_column(cells, n, role) for n in ([names] if isinstance(names, str) else names)]
+
+
+def _populations(names: Sequence[str], populations: list[str], role: str) -> tuple[str, ...]:
+    chosen = []
+    for name in map(as_name, [names] if isinstance(names, str) else names):
+        if (population := find_column(name, populations)) is None:
+            hint = did_you_mean(name, populations) or f" The populations are {listed(populations)}."
+            raise InputError(f"The {role} {name!r} is not a population.{hint}")
+        chosen.append(population)
+    return tuple(dict.fromkeys(chosen))
+
+
+def _add_empty_wells(
+    rows: pd.DataFrame, wells: pd.DataFrame | None, place: list[str]
+) -> tuple[pd.DataFrame, NDArray[Any] | None]:
+    """Append the wells that have no cells, and give the number of fields of each row's well."""
+    if wells is None:
+        return rows, None
+    if not place or not {*place, "fields"} <= set(wells.columns):
+        raise InputError("wells needs the cell table's plate and well columns, and 'fields'.")
+    wells = wells[numeric_column(wells, "fields") > 0]
+    shared = [column for column in rows if column in wells.columns]
+    distinct, row_of_well = distinct_rows(wells, dict.fromkeys(shared, math.inf))
+    listing = distinct.iloc[row_of_well].reindex(columns=rows.columns, fill_value="")
+    keys = pd.MultiIndex.from_frame(listing[place])
+    fields = pd.Series(numeric_column(wells, "fields"), keys).groupby(level=place).sum()
+    empty = listing[~keys.isin(pd.MultiIndex.from_frame(rows[place]))]
+    rows = pd.concat([rows, empty], ignore_index=True)
+    counts = rows[place].merge(fields.rename("fields").reset_index(), how="left")["fields"]
+    if counts.isna().any():
+        missing = rows.loc[counts.isna(), place].agg("/".join, axis=1).unique()
+        raise InputError(f"wells gives no fields for {listed(missing)}, which have cells.")
+    return rows, counts.to_numpy()
+
+
+def _crosses(rows: pd.DataFrame, column: str | None, groups: Any) -> bool:
+    """Whether most of a column's values, such as donors, are seen in several of `groups`."""
+    if column is None:
+        return False
+    pairs = pd.DataFrame({"value": rows[column], "group": groups}).drop_duplicates()
+    return bool(pairs.loc[pairs["value"] != "", "value"].duplicated(keep=False).mean() >= 0.5)
+
+
+def _default_replicate(
+    rows: pd.DataFrame, roles: dict[str, str], well_columns: list[str], paired: bool
+) -> list[str]:
+    def repeats(role: str) -> bool:
+        return role in roles and rows.groupby(roles["population"])[roles[role]].nunique().max() > 1
+
+    # Where each donor got one treatment, more wells of that donor are no more evidence.
+    if repeats("donor") and not (paired and well_columns):
+        return [roles["donor"]]
+    if well_columns:
+        return well_columns
+    where = [roles[role] for role in ("plate", "batch") if repeats(role)]
+    return where + [roles[role] for role in ("repeat", "sample", "file") if repeats(role)][:1]
+
+
+def _default_blocks(
+    rows: pd.DataFrame,
+    roles: dict[str, str],
+    units: list[str],
+    given: list[str],
+    controls: Sequence[str],
+    paired: bool,
+) -> list[str]:
+    populations = rows[roles["population"]]
+    blocks = [roles["donor"]] if paired else []
+    if _crosses(rows, roles.get("line"), populations.mask(populations.isin(controls), "")):
+        blocks.append(roles["line"])
+    # One well or sample that holds several populations pairs them.
+    if units and units[-1] != roles.get("repeat") and len(units) == 1:
+        blocks += [column for column in units if _crosses(rows, column, populations)]
+    replicates = combine(*(rows[column] for column in [*given, *units, *blocks]))
+    for column in (roles[role] for role in ("plate", "batch") if role in roles):
+        if combine(replicates, rows[column]).max() == replicates.max():  # it splits none
+            blocks.append(column)
+    return [column for column in dict.fromkeys(blocks) if column not in given]

@@ -1,0 +1,110 @@
+"""Doses as people type them: "10 nM", "1,5", "0.3uM", or a number beside a column of units."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhet.core.names import listed
+
+_PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
+_SPELLINGS = {
+    "\u03bc": "u", "mcg": "ug", "milli": "m", "micro": "u", "nano": "n", "pico": "p",
+    "molar": "m", "moles": "mol", "per": "/", "liter": "l", "litre": "l", "_": "", " ": "",
+}  # fmt: skip
+# Each unit's kind and size. Units of one kind can be converted.
+_UNITS = (
+    {f"{prefix}m": ("molar", size) for prefix, size in _PREFIXES.items()}
+    | {
+        f"{prefix}{amount}/{volume}l": (kind, size / _PREFIXES[volume])
+        for amount, kind in (("mol", "molar"), ("g", "mass"))
+        for prefix, size in _PREFIXES.items()
+        for volume in ("", "m", "u")
+    }
+    | {"gy": ("radiation", 1.0), "cgy": ("radiation", 1e-2), "mgy": ("radiation", 1e-3)}
+)
+_DOSE = re.compile(r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*([^\d+]*)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_UNTREATED = {"dmso", "vehicle", "untreated", "control", "ctrl", "mock", "pbs"}
+_BLANK = {"", "-", "na", "n/a", "nan", "none"}
+DIGITS = 6  # doses that agree this far are one dose, as 0.1 uM and 100 nM must be
+
+
+class Dose(NamedTuple):
+    """One dose as read. `amount` is NaN where it is blank or has a `problem`."""
+
+    amount: float
+    unit: str = ""
+    problem: str = ""
+
+
+def unit_size(unit: str) -> tuple[str, float]:
+    """A unit's kind and size. An unknown unit is a kind of its own."""
+    text = unicodedata.normalize("NFKC", unit).casefold()
+    for spelling, short in _SPELLINGS.items():
+        text = text.replace(spelling, short)
+    return _UNITS.get(text, (text, 1.0))
+
+
+def unit_in_name(column: str) -> str:
+    """The unit in a column's name, such as "Dose (nM)" or "conc_ug_per_ml"; "" if it has none."""
+    if bracketed := re.search(r"[(\[](.+)[)\]]", column):
+        return bracketed[1].strip()
+    endings = (column[gap.end() :] for gap in re.finditer(r"[_ .]", column))
+    return next((end for end in endings if unit_size(end)[0] in ("molar", "mass", "radiation")), "")
+
+
+def read_doses(texts: Sequence[str], units: Sequence[str]) -> list[Dose]:
+    """Read a column of doses. `units` holds each one's unit, for those that name none."""
+    texts = [unicodedata.normalize("NFKC", text).strip() for text in texts]
+    matches = [_DOSE.fullmatch(re.sub(r"(?<=\d)[ '](?=\d{3})", "", text)) for text in texts]
+    # 1,250 could be either; 2,5 and 0.125 show which mark is the decimal one.
+    numbers = [match[1] for match in matches if match and not _THOUSANDS.fullmatch(match[1])]
+    marks = {mark for number in numbers for mark in re.findall("[.,]", number)[-1:]}
+    doses = []
+    for text, match, unit in zip(texts, matches, units, strict=True):
+        if text.casefold() in _BLANK:
+            doses.append(Dose(math.nan))
+        elif text.casefold() in _UNTREATED:
+            doses.append(Dose(0.0))
+        elif match and 0 <= (amount := _number(match[1], marks)) < math.inf:
+            doses.append(Dose(amount, match[2].strip() or unit.strip()))
+        else:
+            doses.append(Dose(math.nan, problem=f"the dose {text!r} is not one clear amount"))
+    return doses
+
+
+def _number(text: str, marks: set[str]) -> float:
+    """Read a number, given the decimal marks that its column shows. NaN if that cannot be done."""
+    decimal = (re.findall("[.,]", text) or ["."])[-1]
+    if _THOUSANDS.fullmatch(text):
+        if text.count(decimal) > 1:
+            decimal = ""
+        elif len(marks) == 1:
+            (decimal,) = marks
+        elif decimal == ",":
+            if not text.endswith(",000"):
+                return math.nan
+            decimal = "."
+    digits = "".join(sign for sign in text if sign not in ".," or sign == decimal)
+    try:
+        return float(digits.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def in_one_unit(doses: Sequence[Dose]) -> tuple[NDArray[np.float64], str, str]:
+    """Convert a series' doses to its commonest unit: (amounts, unit, why that cannot be done)."""
+    units = Counter(dose.unit for dose in doses if dose.amount > 0)
+    unit = max(sorted(units), key=units.__getitem__, default="")
+    problem = next((dose.problem for dose in doses if dose.problem), "")
+    if len({unit_size(name)[0] for name in units}) > 1:
+        names = listed(name or "no unit" for name in sorted(units))
+        problem = f"its doses are in units that cannot be converted: {names}"
+    amounts = [dose.amount * unit_size(dose.unit)[1] / unit_size(unit)[1] for dose in doses]
+    return np.array([float(f"{amount:.{DIGITS}g}") for amount in amounts]), unit, problem

@@ -1,0 +1,186 @@
+"""Whether half a response is every cell responding by half, or half the cells responding fully."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.effects.design import Codes, Replicates
+from gpuhet.analysis.effects.result import CELL_COUNT
+from gpuhet.analysis.effects.series import DoseSeries
+from gpuhet.analysis.effects.summaries import Floats, Summaries, transformed
+from gpuhet.analysis.table import Names, group_rows, numeric_column
+
+CELLS_PER_DOSE = 4000  # more would sharpen the quantiles less than wells differ
+MIN_CELLS = 50  # at each of the three doses
+GRID = 256  # quantiles kept of each dose
+COMPARED = 48  # quantiles that the two models are compared on
+RESAMPLINGS = 24
+PARTIAL = 0.15  # a middle dose gives at least this share of the response, and lacks as much
+MARGIN = 2.0  # the better model must win by this many standard deviations of resampling ...
+ERROR_RATIO = 0.7  # ... and have at most this share of the other's error
+BATCH = 64  # curves resampled at a time
+DRAWN_FEATURES, DRAWN_CURVES = 4, 200  # whose quantiles are kept: of each series, and in all
+DRAWN_LEVELS = np.arange(1, 50) / 50
+
+
+class DoseCells:
+    """A draw of the cells at each dose of each series."""
+
+    def __init__(
+        self,
+        cells: pd.DataFrame,
+        design: Replicates,
+        series: Sequence[DoseSeries],
+        summaries: Summaries,
+        scores: Floats,
+        seed: int,
+    ) -> None:
+        self.cells, self.summaries, self.scores = cells, summaries, scores
+        self.scales = summaries.scales.to_numpy()
+        rng = np.random.default_rng(seed)
+        rows = group_rows(Names(("",) * len(design), design.of_cell)) if series else []
+        # For each series, by dose: the rows of the cells, and each one's replicate.
+        self.draws: dict[str, dict[float, tuple[Codes, Codes]]] = {}
+        for one in series:
+            self.draws[one.name] = {}
+            for dose in np.unique(one.doses):
+                drawn = np.concatenate([rows[r] for r in one.replicates[one.doses == dose]])
+                if len(drawn) > CELLS_PER_DOSE:
+                    drawn = np.sort(rng.choice(drawn, CELLS_PER_DOSE, replace=False))
+                self.draws[one.name][dose] = drawn, design.of_cell[drawn].astype(np.intp)
+
+    def column(self, feature: int) -> NDArray[Any]:
+        """The values of a feature, in the table's units."""
+        return numeric_column(self.cells, self.summaries.features[feature])
+
+    def sorted_scores(self, column: NDArray[Any], feature: int, series: str, dose: float) -> Floats:
+        """The scores of a dose's cells, with each replicate moved to the dose's mean.
+
+        Replicates that differ would otherwise look like cells that differ.
+        """
+        rows, replicates = self.draws[series][dose]
+        cofactor, centre, sd = self.scales[feature]
+        values = (transformed(column[rows], cofactor) - centre) / sd
+        values -= self.summaries.means[0, feature][replicates]
+        stained = np.isfinite(values)
+        level = self.scores[:, feature][replicates[stained]].sum() / max(stained.sum(), 1)
+        return np.asarray(np.sort(values[stained]) + level)
+
+
+def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.DataFrame:
+    """Add `response`, its reason and the two models' errors to the table of curves."""
+    reason = np.where(curves["ec50"].isna(), "the curve has no EC50", "").astype(object)
+    features = pd.Index(cells.summaries.features).get_indexer(curves["feature"])
+    reason[(features < 0) & (reason == "")] = f"{CELL_COUNT} is not measured on single cells"
+    names, ec50s, slopes = (curves[name].to_numpy() for name in ("series", "ec50", "hill"))
+    tested, grids, sizes = [], [], []
+    for feature in np.unique(features[reason == ""]):
+        column = cells.column(feature)
+        stained = np.isfinite(cells.scores[:, feature])
+        for curve in np.flatnonzero((features == feature) & (reason == "")):
+            draws = cells.draws[names[curve]].items()
+            doses = np.array([d for d, (_, of) in draws if stained[of].sum() >= MIN_CELLS])
+            if len(doses) < 3:
+                reason[curve] = f"it needs {MIN_CELLS} cells at each of three doses"
+                continue
+            done = 1 - 1 / (1 + (doses / ec50s[curve]) ** slopes[curve])
+            middle = 1 + np.abs(done[1:-1] - (done[0] + done[-1]) / 2).argmin()
+            samples = [
+                cells.sorted_scores(column, feature, names[curve], doses[index])
+                for index in (0, middle, -1)
+            ]
+            if min(map(len, samples)) < MIN_CELLS:
+                reason[curve] = f"it needs {MIN_CELLS} cells at each of three doses"
+                continue
+            tested.append(curve)
+            sizes.append([len(sample) for sample in samples])
+            grids.append([s[(_middles(GRID) * len(s)).astype(np.intp)] for s in samples])
+
+    errors, response = (
+        np.full((len(curves), 2), np.nan),
+        np.full(len(curves), "cannot tell", object),
+    )
+    bridges = _bridges(seed)
+    for start in range(0, len(tested), BATCH):
+        batch = slice(start, start + BATCH)
+        share, slide, blend = _model_errors(np.array(grids[batch]), np.array(sizes[batch]), bridges)
+        lead = blend - slide
+        clear = np.abs(lead[:, 0]) > MARGIN * lead[:, 1:].std(axis=1, ddof=1)
+        both = errors[tested[batch]] = np.c_[slide[:, 0], blend[:, 0]]
+        clear &= both.min(axis=1) < ERROR_RATIO * both.max(axis=1)
+        partial = (share > PARTIAL) & (share < 1 - PARTIAL)
+        winner = np.where(lead[:, 0] > 0, "graded", "all-or-none")
+        response[tested[batch]] = np.where(clear & partial, winner, "cannot tell")
+        reason[tested[batch]] = np.select(
+            [~partial, ~clear],
+            ["no dose gives a partial response", "both models fit the cells about as well"],
+            "",
+        )
+    return curves.assign(
+        response=response,
+        response_reason=reason,
+        graded_error=errors[:, 0],
+        all_or_none_error=errors[:, 1],
+    )
+
+
+def _middles(count: int) -> Floats:
+    return (np.arange(count) + 0.5) / count
+
+
+def _bridges(seed: int) -> NDArray[np.float32]:
+    """Brownian bridges, (3 doses, 1 + resamplings, GRID); the first of each dose is zero.
+
+    Resampling n cells moves the level of each quantile by such a bridge over the root of n.
+    """
+    steps = np.random.default_rng(seed).normal(size=(3, 1 + RESAMPLINGS, GRID)) / np.sqrt(GRID)
+    steps[:, 0] = 0
+    return np.cumsum(steps - steps.mean(axis=2, keepdims=True), axis=2).astype(np.float32)
+
+
+def _model_errors(grids: Floats, sizes: Codes, bridges: NDArray[Any]) -> tuple[Floats, ...]:
+    """Fit the middle of (curves, 3 doses, GRID) quantiles from the outer two, both ways.
+
+    Returns the middle dose's share of the response, and the mean quantile errors of the slide and
+    of the blend, each (curves, 1 + resamplings).
+    """
+    curves, draws = np.arange(len(grids))[:, None, None], np.arange(bridges.shape[1])[:, None]
+    jitter = GRID / np.sqrt(sizes)
+
+    def quantiles(dose: Any, levels: Any) -> Floats:
+        places = (levels * GRID).astype(np.intp)
+        moves = bridges.take((dose * len(draws) + draws) * GRID + places)
+        moved = np.clip(levels * GRID + moves * jitter.take(curves * 3 + dose), 0, GRID - 1)
+        return np.asarray(grids.take((curves * 3 + dose) * GRID + moved.astype(np.intp)))
+
+    low, middle, high = (quantiles(dose, _middles(COMPARED)) for dose in range(3))
+    whole = (high - low).mean(axis=2, keepdims=True)
+    share = (middle - low).mean(axis=2, keepdims=True) / np.where(whole == 0, np.inf, whole)
+    responding = np.clip(np.rint(share * COMPARED), 1, COMPARED - 1)
+    slots = np.arange(COMPARED) + 0.5
+    responds = slots < responding
+    levels = np.where(responds, slots / responding, (slots - responding) / (COMPARED - responding))
+    blend = np.sort(quantiles(2 * responds, levels), axis=2)
+    slide = low + share * (high - low)
+    return share[:, 0, 0], np.abs(middle - slide).mean(axis=2), np.abs(middle - blend).mean(axis=2)
+
+
+def leading_quantiles(curves: pd.DataFrame, cells: DoseCells) -> pd.DataFrame:
+    """The quantiles of the cells at each dose, for the clearest curves of each series."""
+    features = pd.Index(cells.summaries.features)
+    ranked = curves[curves["feature"].isin(features) & curves["p_value"].notna()]
+    ranked = ranked.assign(open=ranked["ec50"].isna()).sort_values(["open", "p_value"])
+    leading = ranked.groupby("series").head(DRAWN_FEATURES).head(DRAWN_CURVES).sort_index()
+    keys, rows = [], []
+    for series, name in zip(leading["series"], leading["feature"], strict=True):
+        feature = features.get_loc(name)
+        column = cells.column(feature)
+        for dose in cells.draws[series]:
+            if len(values := cells.sorted_scores(column, feature, series, dose)):
+                keys.append((series, name, dose))
+                rows.append(values[(DRAWN_LEVELS * len(values)).astype(np.intp)])
+    index = pd.MultiIndex.from_tuples(keys, names=["series", "feature", "dose"])
+    return pd.DataFrame(np.reshape(rows, (len(rows), len(DRAWN_LEVELS))), index, DRAWN_LEVELS)

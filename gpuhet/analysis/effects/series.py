@@ -1,0 +1,120 @@
+"""Sort the replicates into dose series, each with its untreated replicates at dose zero."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.effects.design import Codes, Replicates, combine
+from gpuhet.analysis.effects.doses import Dose, in_one_unit, read_doses, unit_in_name, unit_size
+from gpuhet.core.names import natural_key
+
+_AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?)(?:[ _]?(?:[munpf\u00b5\u03bc]?M|[munp\u00b5]g/m[lL])\b)?")
+
+
+@dataclass(frozen=True)
+class DoseSeries:
+    """One compound at several doses."""
+
+    name: str
+    replicates: Codes
+    doses: NDArray[np.float64]  # of each of `replicates`
+    unit: str
+    problem: str  # why the doses cannot be used, if so
+
+
+def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries], Codes]:
+    """Return the series of two doses or more, and number each replicate's dose of its compound.
+
+    Untreated replicates and controls outside the series all have the number 0.
+    """
+    if "dose" not in design.roles:
+        return [], np.zeros(len(design), np.intp)
+    units = [unit or unit_in_name(design.roles["dose"]) for unit in design.text("unit")]
+    doses = read_doses(list(design.text("dose")), units)
+    amounts = np.array([dose.amount for dose in doses])
+    level = combine([_level(dose) for dose in doses])
+    dosed = (amounts > 0) | np.array([bool(dose.problem) for dose in doses])
+    control = design.among(design.controls)
+    compounds = _compounds(design, amounts, level, dosed, notes)
+    titrated = _titrated(compounds, level, dosed) & (compounds != "")
+    untreated = ~titrated & (control if control.any() else amounts == 0)
+
+    # Cell lines that were given the same compound get a curve each.
+    lines = design.text("line")
+    populations = design.text("population")
+    spanning = titrated & _titrated(combine(compounds, populations), level, dosed)
+    if len(set(lines)) == 1 and combine(compounds, populations)[spanning].size:
+        pairs = set(zip(compounds[spanning], populations[spanning], strict=True))
+        lines = populations if len(pairs) > len(set(compounds[spanning])) else lines
+    several_lines = len(set(lines[titrated & dosed])) > 1
+
+    blocks = design.block_codes()
+    series = []
+    keys = pd.DataFrame({"compound": compounds, "line": lines if several_lines else ""})
+    for (compound, line), rows in keys.groupby(["compound", "line"]).indices.items():
+        if not titrated[rows[0]] or len(set(level[rows[dosed[rows]]])) < 2:
+            continue
+        converted, unit, problem = in_one_unit([doses[row] for row in rows])
+        converted[np.isnan(converted) & control[rows]] = 0
+        shared = untreated & np.isin(lines, [*lines[rows], ""])
+        for codes in blocks:
+            shared &= np.isin(codes, codes[rows])
+        known = ~np.isnan(converted)
+        members = np.r_[np.flatnonzero(shared), rows[known]]
+        name = f"{compound} / {line}" if line and line != compound else compound
+        zeros = np.zeros(shared.sum())
+        series.append(DoseSeries(name, members, np.r_[zeros, converted[known]], unit, problem))
+    given = np.where(dosed & ~untreated, combine(compounds, level) + 1, 0)
+    return sorted(series, key=lambda one: natural_key(one.name)), given
+
+
+def _level(dose: Dose) -> str:
+    """Text that is the same for equal doses, whatever their units."""
+    kind, size = unit_size(dose.unit)
+    return dose.problem or f"{dose.amount * size:.6g} {kind}"
+
+
+def _titrated(groups: NDArray[Any], level: Codes, dosed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which replicates are in a group that was given at least two doses above zero."""
+    levels = pd.Series(np.where(dosed, level, np.nan)).groupby(groups).transform("nunique")
+    return np.asarray(levels.to_numpy() >= 2)
+
+
+def _compounds(
+    design: Replicates,
+    amounts: NDArray[Any],
+    level: Codes,
+    dosed: NDArray[np.bool_],
+    notes: list[str],
+) -> NDArray[Any]:
+    """Each replicate's compound: from its column, or else from names such as "taxol_10nM"."""
+    names = design.text("series" if "series" in design.roles else "population")
+    if _titrated(names, level, dosed)[names != ""].any():
+        return names
+    stems = np.array([_without_dose(*pair) for pair in zip(names, amounts, strict=True)], object)
+    if _titrated(stems, level, dosed)[stems != ""].any():
+        return stems
+    if "series" in design.roles and (stems != "").any():
+        return names
+    treated = dosed & ~design.among([*design.controls, *design.positives])
+    one_each = len(set(names[treated])) == len(set(level[treated]))
+    if one_each or design.roles["population"] == design.roles.get("well"):
+        return np.where(treated, design.roles["dose"], "").astype(object)
+    if len(set(level[treated])) > 1:
+        notes.append(
+            "There are no dose curves, because no column says which populations got the same "
+            "compound. Name one as the series."
+        )
+    return names
+
+
+def _without_dose(name: str, amount: float) -> str:
+    for match in reversed(list(_AMOUNT.finditer(name))):
+        after_letter = name[: match.start()][-1:].isalpha() and match[0] == match[1]  # as in A01
+        if float(match[1].replace(",", ".")) == amount and not after_letter:
+            return (name[: match.start()] + name[match.end() :]).strip(" _-@:")
+    return name
