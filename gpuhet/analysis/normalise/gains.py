@@ -1,76 +1,140 @@
-"""Plate normalisation: scale each plate so that its pooled controls have the same median."""
+"""The normalisation of plates as it is stored and applied, and plain gains from the controls."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
+from numpy.typing import NDArray
 
+from gpuhet.analysis.normalise.controls import word_troubles
+from gpuhet.analysis.normalise.medians import (
+    POOL,
+    Controls,
+    Distribution,
+    Floats,
+    distribution_of,
+    mostly_unlit,
+    scale_plates,
+    weigh_by_light,
+)
 from gpuhet.analysis.table import Names, code_names, group_rows, numeric_column, require_columns
 from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.core.names import as_name, listed, natural_key
+from gpuhet.core.names import as_name, natural_key
 from gpuhet.image.bins import bin_values
 
-Floats: TypeAlias = npt.NDArray[np.float64]
-Sample: TypeAlias = tuple[Floats, Floats]  # values, and how many pixels or cells have each
-Controls: TypeAlias = dict[str, dict[str, Sample]]  # one marker's: plate -> population -> sample
-
-MAX_VALUES = 8192  # order statistics that stand for a larger sample of cells
-MAX_DARK_SHARE = 0.4  # of the controls may be zero or negative; beyond, their median is noise
-MIN_LIT_RATIO = 0.15  # a median pixel below this share of the lit ones lies outside the stain
-MIN_PRESENCE = 0.05  # of a control's usual numbers; with fewer, its well on that plate failed
+CHUNK = 1 << 18  # cells: bounds the memory of `apply`
+NONE_FOUND = "No control populations were found, so the plates were not normalised."
 
 
 @dataclass(frozen=True)
 class PlateGains:
-    """What each plate's intensities are multiplied by."""
+    """How each plate's values are brought to a common scale. `apply` does it.
 
-    gains: pd.DataFrame  # plate x marker; 1 where nothing is done
+    A *marker* here is a stain of an image run, or a column of a table.
+    """
+
+    gains: pd.DataFrame  # plate x marker: the factor, or the slope beyond the knots; 1 for none
     medians: pd.DataFrame  # plate x marker: the controls' level before; NaN where there is none
     notes: tuple[str, ...] = ()
+    method: str = "gain"  # or "quantiles"
+    # (markers, plates, 2, knots): values before and after. NaN where the gain is all there is.
+    knots: Floats | None = None
+    left_out: dict[str, tuple[str, ...]] | None = None  # see `unnormalised`
+    # The controls once normalised, to which a later run can bring its plates:
+    levels: pd.DataFrame | None = None  # control x marker: their medians
+    quantiles: Floats | None = None  # (markers, controls, quantiles)
+    weights: Floats | None = None  # (markers, controls): how well those are known, in cells
+    lit: tuple[str, ...] | None = None  # the stains whose pixels were weighed by their light
 
     def __repr__(self) -> str:
         gains = self.gains.to_numpy()
         span = f", from {gains.min():.3g} to {gains.max():.3g}" if gains.size else ""
         return f"PlateGains({len(gains)} plates x {gains.shape[1]} markers{span})"
 
+    @property
+    def unnormalised(self) -> dict[str, tuple[str, ...]]:
+        """By marker, the plates that could not be brought to the common scale, if any."""
+        if self.left_out is not None:
+            return dict(self.left_out)
+        unknown = self.medians.isna() & (len(self.medians) > 1)
+        return {str(m): tuple(unknown.index[on]) for m, on in unknown.items() if on.any()}
+
+    @property
+    def changed(self) -> pd.DataFrame:
+        """Plate x marker: whether `apply` changes the values."""
+        changed = self.gains != 1
+        return changed if self.knots is None else changed | ~np.isnan(self.knots[..., 0, 0].T)
+
+    def control_levels(self, marker: Hashable) -> pd.Series:
+        """Each control's median once normalised; empty if it is unknown."""
+        if marker not in self.gains:
+            return pd.Series(dtype=float)
+        if self.levels is not None:
+            return self.levels[marker].dropna()
+        return pd.Series({POOL: (self.medians[marker] * self.gains[marker]).mean()}).dropna()
+
+    def apply(self, column: Hashable, values: NDArray[Any], plates: Names) -> NDArray[Any]:
+        """Normalise one column, given each value's plate. Unknown columns and plates are kept.
+
+        The answer is float32 where that holds the values, and float64 otherwise.
+        """
+        values = np.asarray(values, np.result_type(values.dtype, np.float32))
+        if column not in self.gains:
+            return values
+        # The last entry is for the cells that have no plate.
+        places = np.append(self.gains.index.get_indexer(pd.Index(plates.names)), -1)
+        factors = np.append(self.gains[column].fillna(1.0), 1.0)[places].astype(values.dtype)
+        normalised = values * factors[plates.codes]
+        if self.knots is None:
+            return np.asarray(normalised)
+        knots = self.knots[self.gains.columns.get_loc(column)]
+        curved = np.flatnonzero((places >= 0) & ~np.isnan(knots[places, 0, 0]))
+        for start in range(0, len(values) if len(curved) else 0, CHUNK):
+            by_plate = group_rows(Names(plates.names, plates.codes[start : start + CHUNK]))
+            for plate in curved:
+                if len(rows := start + by_plate[plate]):
+                    before, after = knots[places[plate]]
+                    raw = values[rows]
+                    beyond = raw - raw.clip(before[0], before[-1])
+                    normalised[rows] = np.interp(raw, before, after) + factors[plate] * beyond
+        return np.asarray(normalised)
+
 
 def gains_from_histograms(
-    pooled: Mapping[tuple[str, str], Mapping[str, npt.NDArray[Any]]],
+    pooled: Mapping[tuple[str, str], Mapping[str, NDArray[Any]]],
     stained: Iterable[tuple[str, str]],
+    *,
+    cells: Mapping[tuple[str, str], Mapping[str, int]] | None = None,
+    reference: PlateGains | None = None,
 ) -> PlateGains:
     """Gains from the controls' `cell_histograms`, summed by (plate, marker) and population.
 
-    `stained` lists every (plate, marker) that has cells, with or without controls.
+    Args:
+        stained: Every (plate, marker) that has cells, with or without controls.
+        cells: The controls' numbers of cells, keyed alike. A plate with too few is not scaled.
+        reference: An earlier run's, to whose control levels the plates are brought.
     """
     values = bin_values()
     markers: dict[str, Controls] = {}
     for plate, marker in stained:
         markers.setdefault(marker, {})[plate] = {
-            name: (values[counts > 0], counts[counts > 0].astype(np.float64))
+            name: Distribution(
+                values[counts > 0],
+                counts[counts > 0].astype(np.float64),
+                counts.sum() if cells is None else cells[plate, marker][name],
+            )
             for name, counts in pooled.get((plate, marker), {}).items()
             if counts.any()
         }
-    return _plate_gains({marker: _lit_pixels(plates) for marker, plates in markers.items()})
-
-
-def _lit_pixels(plates: Controls) -> Controls:
-    """Weigh pixels by their light if most of a cell is unstained, as with a nuclear marker.
-
-    The plain median would then be that of the noise, which says nothing about the stain.
-    """
-    lit = {
-        plate: {name: (v, n * v) for name, (v, n) in controls.items() if v.any()}
-        for plate, controls in plates.items()
-    }
-    ratios = [
-        _median(plates[plate].values()) / _median(controls.values())
-        for plate, controls in lit.items()
-        if controls
-    ]
-    return plates if not ratios or np.all(np.array(ratios) >= MIN_LIT_RATIO) else lit
+    if reference is not None and reference.lit is not None:
+        lit = reference.lit
+    else:
+        lit = tuple(marker for marker, plates in markers.items() if mostly_unlit(plates))
+    weighed = [(m, weigh_by_light(plates) if m in lit else plates) for m, plates in markers.items()]
+    plates = sorted({plate for plates in markers.values() for plate in plates}, key=natural_key)
+    return replace(_plate_gains(weighed, plates, reference), lit=lit)
 
 
 def gains_from_cells(
@@ -85,125 +149,60 @@ def gains_from_cells(
     require_columns(cells, [plate], "plate")
     require_columns(cells, [population], "population")
     require_columns(cells, columns, "marker")
-    plates, populations = code_names(cells[plate]), code_names(cells[population])
-    names = list(dict.fromkeys(as_name(name) for name in controls))
+    populations = code_names(cells[population])
     is_control = np.zeros(len(populations.names) + 1, bool)  # the last is for unnamed cells
-    for name in names:
+    for name in map(as_name, controls):
         if name not in populations.names:
             hint = did_you_mean(name, populations.names)
             raise InputError(f"The control {name!r} is not in column {population!r}.{hint}")
         is_control[populations.names.index(name)] = True
-
     chosen = np.flatnonzero(is_control[populations.codes])
+    return gains_from_rows(cells, columns, chosen, code_names(cells[plate]), populations, None)
+
+
+def gains_from_rows(
+    cells: pd.DataFrame,
+    columns: Sequence[str],
+    chosen: NDArray[np.intp],
+    plates: Names,
+    populations: Names,
+    reference: PlateGains | None,
+) -> PlateGains:
+    """Gains from the medians of the `chosen` rows, which all have a population."""
     rows = {}
     by_plate = group_rows(Names(plates.names, plates.codes[chosen]))
     for name, places in zip(plates.names, by_plate, strict=True):
         codes = populations.codes[chosen[places]]
         rows[name] = {populations.names[c]: chosen[places[codes == c]] for c in np.unique(codes)}
 
-    markers: dict[str, Controls] = {}
-    for column in columns:
-        values = numeric_column(cells, column)
-        markers[column] = {}
+    def read(column: str) -> Controls:
+        values, by_plate = numeric_column(cells, column), {}
         for code, (name, groups) in enumerate(rows.items()):
-            samples = {control: _sample(values[own]) for control, own in groups.items()}
-            samples = {control: sample for control, sample in samples.items() if len(sample[0])}
-            if samples or not names or not np.isnan(values[plates.codes == code]).all():
-                markers[column][name] = samples
-    return _plate_gains(markers, plates.names)
+            parts = {control: distribution_of(values[at]) for control, at in groups.items()}
+            parts = {control: part for control, part in parts.items() if part.cells}
+            if parts or not np.isnan(values[plates.codes == code]).all():
+                by_plate[name] = parts
+        return by_plate
+
+    return _plate_gains(((column, read(column)) for column in columns), plates.names, reference)
 
 
-def _sample(values: npt.NDArray[Any]) -> Sample:
-    values = np.sort(values[np.isfinite(values)])
-    size = min(len(values), MAX_VALUES)
-    weights = np.full(size, len(values) / max(size, 1))
-    return values[((np.arange(size) + 0.5) * weights).astype(np.intp)].astype(np.float64), weights
-
-
-def _median(samples: Iterable[Sample]) -> float:
-    """The pooled median, or 0 if it is too near that to be a scale.
-
-    Tied values count as spread about their level, so that few grey levels still give a fine answer.
-    """
-    values, weights = (np.concatenate(part) for part in zip(*samples, strict=True))
-    if weights[values <= 0].sum() > MAX_DARK_SHARE * weights.sum():
-        return 0.0
-    levels, places = np.unique(values, return_inverse=True)
-    weights = np.bincount(places, weights)
-    return float(np.interp(weights.sum() / 2, np.cumsum(weights) - weights / 2, levels))
-
-
-def _plate_gains(markers: Mapping[str, Controls], plates: Iterable[str] = ()) -> PlateGains:
-    names = sorted({*plates, *(p for found in markers.values() for p in found)}, key=natural_key)
-    medians = pd.DataFrame(np.nan, pd.Index(names, name="plate"), list(markers))
-    gains = medians.fillna(1.0)
-    if not any(controls for found in markers.values() for controls in found.values()):
-        note = "No control populations were found, so the plates were not normalised."
-        return PlateGains(gains, medians, (note,) if len(names) > 1 else ())
-
-    troubles: dict[str, list[str]] = {}  # a sentence, and the markers that it is about
-    for marker, found in markers.items():
-        levels = _control_levels({plate: own for plate, own in found.items() if own})
-        if (levels <= 0).any(axis=None):
-            dark = listed(levels.index[(levels <= 0).any(axis=1)])
-            said = [
-                f"No plate was normalised, as the controls' median is about 0 or less on {dark}"
-            ]
-        else:
-            said = []
-            if bare := [plate for plate in found if plate not in levels.index]:
-                said.append(f"Plates without control cells were left unscaled ({listed(bare)})")
-            for linked in (sets := _linked_plates(levels)):
-                medians.loc[linked.index, marker] = linked
-                gains.loc[linked.index, marker] = linked.mean() / linked
-            if len(sets) > 1:
-                apart = " and ".join(f"({listed(linked.index)})" for linked in sets)
-                said.append(f"Plates that share no control were not scaled to each other: {apart}")
-        for sentence in said if len(found) > 1 else ():
-            troubles.setdefault(sentence, []).append(marker)
-    notes = tuple(f"{sentence}, for {listed(about)}." for sentence, about in troubles.items())
-    return PlateGains(gains, medians, notes)
-
-
-def _control_levels(plates: Controls) -> pd.DataFrame:
-    """Medians, plate x control: of one pool of the controls that all plates have, or else of each.
-
-    The pool is mixed alike on every plate, or the controls' numbers would pass for a gain.
-    """
-    sizes = pd.DataFrame(
-        [{name: sample[1].sum() for name, sample in own.items()} for own in plates.values()],
-        list(plates),
+def _plate_gains(
+    markers: Iterable[tuple[str, Controls]], plates: Sequence[str], reference: PlateGains | None
+) -> PlateGains:
+    scalings, troubles, any_controls = {}, {}, False
+    for marker, by_plate in markers:
+        targets = None if reference is None else reference.control_levels(marker)
+        scalings[marker] = scale_plates(by_plate, targets)
+        any_controls |= any(by_plate.values())
+        if len(by_plate) > 1 or reference is not None:
+            troubles[marker] = scalings[marker].troubles
+    left_out, notes = word_troubles(troubles)
+    index = pd.Index(plates, name="plate")
+    return PlateGains(
+        gains=pd.DataFrame({m: s.gains for m, s in scalings.items()}, index, dtype=float).fillna(1),
+        medians=pd.DataFrame({m: s.medians for m, s in scalings.items()}, index, dtype=float),
+        notes=notes if any_controls or not notes else (NONE_FOUND,),
+        left_out=left_out,
+        levels=pd.DataFrame({m: s.levels for m, s in scalings.items()}, dtype=float),
     )
-    shares = sizes.div(sizes.sum(axis=1), axis=0)
-    usual = shares.mean()
-    present = shares >= MIN_PRESENCE * usual
-    if common := list(present.columns[present.all()]):
-        scales = (usual / sizes).to_dict("index")
-        pools = (
-            [(own[name][0], own[name][1] * scales[plate][name]) for name in common]
-            for plate, own in plates.items()
-        )
-        return pd.DataFrame({"pool": map(_median, pools)}, list(plates))
-    each = [{name: _median([sample]) for name, sample in own.items()} for own in plates.values()]
-    return pd.DataFrame(each, list(plates)).where(present)
-
-
-def _linked_plates(levels: pd.DataFrame) -> list[pd.Series]:
-    """Each plate's level, for each set of plates that controls link, directly or through others.
-
-    It is the plate's part in a least-squares fit of log level = plate + control.
-    """
-    sets = []
-    while len(levels):
-        seen = levels.notna().to_numpy()
-        linked = np.arange(len(seen)) == 0
-        for _ in range(seen.shape[1]):
-            linked = seen[:, seen[linked].any(axis=0)].any(axis=1)
-        logs = np.log(levels[linked].dropna(axis=1, how="all").to_numpy())
-        plate, control = np.nonzero(~np.isnan(logs))
-        design = np.c_[np.eye(len(logs))[plate], np.eye(logs.shape[1])[control]]
-        parts = np.linalg.lstsq(design, logs[plate, control])[0]
-        own = parts[: len(logs)] + parts[len(logs) :].mean()
-        sets.append(pd.Series(np.exp(own), levels.index[linked]))
-        levels = levels[~linked]
-    return sets

@@ -1,0 +1,144 @@
+"""Align the control quantiles of one column between plates, as far as the wells support it.
+
+There are three nested corrections: a gain, a straight line, and the whole curve. Each is made only
+if the plates differ in it by more than replicate wells do, and is then shrunk by its noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhet.analysis.normalise.medians import Floats
+from gpuhet.analysis.normalise.shrinkage import TwoWayLayout, sum_by
+
+LEVELS = (np.arange(25) + 0.5) / 25  # the middle one is the median
+N_KNOTS = len(LEVELS) + 3  # two below the controls, and one above
+P_FIRST = 0.01  # some correction must be this significant, and then ...
+P_FURTHER = 0.05  # ... the others need only this
+SHAPE_DIMENSIONS = 2  # neighbouring quantiles move together, so a curve counts as this many values
+MIN_SLOPE = 0.02  # of a fitted line, which must not reverse the order of the cells
+NEAR_BOUND = 0.5  # a column within -1 to 1 is bounded there if its controls reach this far
+NEAR_ZERO = 0.02  # of the lowest knot: a column that is never negative bends to the origin there
+
+# Sampling n cells moves the quantiles' levels by a Brownian bridge over sqrt(n). This is its root.
+_BRIDGE = np.linalg.cholesky(np.minimum.outer(LEVELS, LEVELS) - np.outer(LEVELS, LEVELS)).T
+
+
+class Alignment(NamedTuple):
+    slopes: Floats  # (plates,)
+    knots: Floats  # (plates, 2, N_KNOTS), NaN where the slope is all there is
+    targets: Floats  # (populations, levels): the quantiles once aligned
+
+
+def _log_size(quantiles: Floats) -> Floats:
+    """The log of a mean that suits skewed values, zeros and negatives, and follows a gain."""
+    roots = np.sqrt(np.abs(quantiles)).mean(-1, keepdims=True)
+    return np.asarray(2 * np.log(np.maximum(roots, 1e-3 * roots.mean())))
+
+
+def _fit_gains(quantiles: Floats, layout: TwoWayLayout) -> tuple[float, Floats, Floats]:
+    """The p-value of the gains, the plates' log levels, and the share of them to remove."""
+    roots, sizes = np.sqrt(np.abs(quantiles)), _log_size(quantiles)
+    sampling = float(np.mean(4 * roots.var(1) / np.exp(sizes[:, 0])))
+    p_value, trust = layout.test(sizes, sampling)
+    return p_value, layout.fit(sizes)[0][:, 0], trust
+
+
+class _Departures:
+    """How the wells depart from their targets, as a line for each plate and what that leaves.
+
+    Departures are relative to the size of the values, so that dim controls count like bright ones.
+    """
+
+    def __init__(self, quantiles: Floats, layout: TwoWayLayout, is_control: Floats) -> None:
+        means = layout.means(layout.populations, quantiles)
+        units = np.hypot(means, np.exp(_log_size(means)))
+        relative = (quantiles - means[layout.populations]) / units[layout.populations]
+        self.targets = np.sort(means + units * layout.fit(relative)[1] * is_control[:, None])
+        gain, offset = self.targets / units, 1 / units
+        counted = is_control[:, None] * gain
+        self._pivot = (counted * offset).sum() / (counted * gain).sum()
+        tilt = offset - self._pivot * gain  # the part of an offset that no gain can mimic
+        size = np.sqrt((tilt**2 * is_control[:, None]).sum()) or 1.0
+        basis = np.stack([gain, tilt / size], axis=2)  # (populations, levels, 2)
+
+        of_well = basis[layout.populations]
+        departures = (quantiles - self.targets[layout.populations]) / units[layout.populations]
+        products = np.einsum("wl,wli->wi", departures, of_well)
+        grams = np.einsum("gli,glj->gij", basis, basis)
+        weights = layout.weights * is_control[layout.populations]
+        normal = np.einsum("pg,gij->pij", layout.table * is_control, grams)
+        sums = sum_by(layout.plates, products * weights[:, None], len(normal))
+        lines = (np.linalg.pinv(normal, 1e-9, hermitian=True) @ sums[..., None])[..., 0]
+        self.offsets = lines[:, 1] / size
+        self.slopes = np.maximum(1 + lines[:, 0] - self._pivot * self.offsets, MIN_SLOPE)
+
+        # What sampling one cell would do to each population's curve: (populations, ways, levels).
+        jitter = _BRIDGE * (np.gradient(self.targets, LEVELS, axis=1) / units)[:, None]
+        shares = is_control / is_control.sum()
+        jitter_tilt = shares @ ((jitter @ basis[..., 1:]) ** 2).sum((1, 2))
+        self.line_test = layout.test(products[:, 1:], jitter_tilt)
+        off_line = np.eye(len(LEVELS)) - basis @ np.linalg.pinv(basis)
+        shapes = np.einsum("wl,wlm->wm", departures, off_line[layout.populations])
+        jitter_shape = shares @ ((jitter @ off_line) ** 2).sum((1, 2))
+        self.shape_test = layout.test(shapes, jitter_shape, SHAPE_DIMENSIONS)
+
+
+def align(
+    quantiles: Floats, layout: TwoWayLayout, is_control: Floats, span: tuple[float, float]
+) -> Alignment:
+    """Align the plates, given each well's (wells, levels) `quantiles`.
+
+    `is_control` is 1 or 0 by population: the others only show the noise. `span` is the lowest and
+    the highest value in the whole column.
+    """
+    n_plates = len(layout.sets)
+    knots = np.full((n_plates, 2, N_KNOTS), np.nan)
+    untouched = Alignment(np.ones(n_plates), knots, layout.means(layout.populations, quantiles))
+    if not layout.comparisons:
+        return untouched
+    p_gain, log_levels, trust = _fit_gains(quantiles, layout)
+    gains = np.exp(-log_levels * trust * (p_gain < P_FURTHER))
+    scaled = quantiles * gains[layout.plates, None]
+    left = _Departures(scaled, layout, is_control)
+    if min(p_gain, left.line_test[0], left.shape_test[0]) >= P_FIRST:
+        return untouched
+
+    line_trust, shape_trust = (t * (p < P_FURTHER) for p, t in (left.line_test, left.shape_test))
+    slopes, offsets = 1 + line_trust * (left.slopes - 1), line_trust * left.offsets
+    controls = left.targets[is_control > 0]
+    within_one = span[0] >= -1 and span[1] <= 1
+    lowest = (
+        0.0 if span[0] >= 0 else -1.0 if within_one and controls.min() < -NEAR_BOUND else -np.inf
+    )
+    highest = 1.0 if within_one and controls.max() > NEAR_BOUND else np.inf
+    bounded = np.isfinite(highest) or lowest == -1
+
+    observed = np.zeros((*layout.table.shape, len(LEVELS)))
+    observed[layout.plates, layout.populations] = layout.means(layout.groups, scaled)[layout.groups]
+    moved = (line_trust > 0) | (shape_trust > 0) | (bounded & (gains != 1))
+    for plate in np.flatnonzero(moved & ~layout.fixed):
+        present = layout.table[plate] * is_control > 0
+        line = left.targets[present] * slopes[plate] + offsets[plate]
+        before = (line + shape_trust[plate] * (observed[plate, present] - line)) / gains[plate]
+        # Several controls are pooled, by sorting their quantiles together.
+        picks = np.linspace(0, before.size - 1, len(LEVELS)).round().astype(int)
+        pairs = np.sort([before.ravel(), left.targets[present].ravel()])[:, picks]
+        knots[plate] = _complete(pairs, gains[plate] / slopes[plate], lowest, highest)
+    return Alignment(np.where(layout.fixed, 1, gains / slopes), knots, left.targets)
+
+
+def _complete(pairs: Floats, slope: float, lowest: float, highest: float) -> Floats:
+    """Add the knots that keep a column within its bounds, and give tied values one image."""
+    before, after = pairs.clip(lowest, highest)
+    ties = np.unique(before, return_inverse=True)[1]
+    after = (np.bincount(ties, after) / np.bincount(ties))[ties]
+    pairs = np.where(np.isin(before, (lowest, highest)), before, [before, after])
+    bottom = bend = pairs[:, 0]
+    if np.isfinite(lowest):
+        bottom = np.full(2, lowest)
+    if lowest == 0:  # follow the line below the controls until it nearly meets an axis
+        direction = np.array([1, slope])
+        bend = bend - (1 - NEAR_ZERO) * (bend / direction).min() * direction
+    top = np.full(2, highest) if np.isfinite(highest) else pairs[:, -1]
+    return np.column_stack([bottom, bend, pairs, top])

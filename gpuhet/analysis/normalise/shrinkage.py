@@ -1,0 +1,84 @@
+"""Tell a plate's effect from the noise between wells, and say how much of it to believe."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import fdtrc
+
+from gpuhet.analysis.normalise.controls import link_plates
+from gpuhet.analysis.normalise.medians import Floats
+
+Codes = NDArray[np.intp]
+
+_KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
+
+
+def sum_by(codes: Codes, values: Floats, size: int) -> Floats:
+    """Add up the rows of (wells, n) values that have the same code: (size, n)."""
+    n = values.shape[1]
+    places = (codes[:, None] * n + np.arange(n)).ravel()
+    return np.bincount(places, values.ravel(), size * n).reshape(size, n)
+
+
+class TwoWayLayout:
+    """Weighted least squares for: well = plate + population + noise.
+
+    The effects of linked plates average zero, or are counted from the plate `anchor`.
+    """
+
+    def __init__(
+        self, plates: Codes, populations: Codes, weights: Floats, anchor: int | None
+    ) -> None:
+        self.plates, self.populations, self.weights = plates, populations, weights
+        self.table = np.zeros((plates.max() + 1, populations.max() + 1))
+        np.add.at(self.table, (plates, populations), weights)
+        self.sets = link_plates(self.table > 0)
+        self.comparisons = len(self.sets) - self.sets.max() - 1
+        shares = self.table / self.table.sum(0)
+        self._information = np.diag(self.table.sum(1)) - shares @ self.table.T
+        # Each set's mean is free. Adding its projection makes the matrix invertible.
+        same = self.sets[:, None] == self.sets
+        means = same / same.sum(1)
+        scale = weights.mean()
+        inverse = np.linalg.inv(self._information + scale * means) - means / scale
+        origin = np.eye(len(same))
+        if anchor is not None:
+            origin[same[anchor], anchor] -= 1
+        self._solver = origin @ inverse
+        self._variances = (self._solver * origin).sum(1).clip(0)
+        self.fixed = self._variances < 1e-9 / weights.sum()  # the anchor, and unlinked plates
+        self.groups = np.unique(plates * self.table.shape[1] + populations, return_inverse=True)[1]
+
+    def means(self, codes: Codes, values: Floats) -> Floats:
+        """The weighted mean of the (wells, n) values that have each code."""
+        totals = np.bincount(codes, self.weights)
+        return sum_by(codes, values * self.weights[:, None], len(totals)) / totals[:, None]
+
+    def fit(self, values: Floats) -> tuple[Floats, Floats]:
+        """The parts of the plates and of the populations in (wells, n) values."""
+        centred = values - self.means(self.populations, values)[self.populations]
+        effects = self._solver @ sum_by(
+            self.plates, centred * self.weights[:, None], len(self.sets)
+        )
+        return effects, self.means(self.populations, values - effects[self.plates])
+
+    def test(self, values: Floats, sampling: float, dimensions: int = 1) -> tuple[float, Floats]:
+        """The p-value of the plates' effects, and the share of each that is not noise.
+
+        `sampling` is the summed variance that one cell would give the (wells, n) values.
+        """
+        effects, levels = self.fit(values)
+        free = len(values) - self.groups.max() - 1
+        if free:
+            residuals = values - self.means(self.groups, values)[self.groups]
+        else:  # no replicates on one plate, but there may be several controls
+            residuals = values - effects[self.plates] - levels[self.populations]
+            free = len(values) - len(levels) - self.comparisons
+        # The noise of sampling cells counts as one more replicate, and nearly as a floor.
+        noise = (self.weights @ (residuals**2).sum(1) + sampling) / (free + 1)
+        noise = max(noise, sampling / 2, 1e-20)
+        ratio = (effects * (self._information @ effects)).sum() / self.comparisons / noise
+        degrees = self.comparisons * dimensions, (free + 1) * dimensions if free else _KNOWN
+        errors, squares = noise * self._variances, (effects**2).sum(1)
+        # One odd plate among many keeps its own size, where the plates' variance would dilute it.
+        expected = np.maximum(max((squares - errors).mean(), 0) + errors, squares)
+        return float(fdtrc(*degrees, max(ratio, 0))), 1 - errors / np.maximum(expected, 1e-300)

@@ -1,0 +1,193 @@
+"""Normalise the plates or batches of a cell table to their controls."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.normalise import controls
+from gpuhet.analysis.normalise.gains import NONE_FOUND, PlateGains, gains_from_rows
+from gpuhet.analysis.normalise.medians import Floats
+from gpuhet.analysis.normalise.quantiles import LEVELS, N_KNOTS, align
+from gpuhet.analysis.normalise.shrinkage import Codes, TwoWayLayout
+from gpuhet.analysis.normalise.wells import ControlWells, WellQuantiles
+from gpuhet.analysis.table import (
+    Names,
+    code_names,
+    numeric_column,
+    optional_names,
+    require_choice,
+    require_columns,
+)
+from gpuhet.backend.threads import parallel_map
+from gpuhet.core.errors import InputError
+
+MIN_DISTINCT = 5  # of a well's quantiles: with fewer, the column is a flag, a small count or empty
+MEDIAN = len(LEVELS) // 2
+
+
+class _Column(NamedTuple):
+    gains: Floats  # (plates,)
+    medians: Floats  # (plates,)
+    knots: Floats  # (plates, 2, knots)
+    quantiles: Floats  # (controls, levels), once aligned
+    weights: Floats  # (controls,)
+    troubles: controls.Troubles
+
+
+def normalise_to_controls(
+    cells: pd.DataFrame,
+    columns: Sequence[str],
+    *,
+    plate: str = "plate",
+    well: str | None = "well",
+    population: str = "population",
+    control: str = "control",
+    method: Literal["quantiles", "gain"] = "quantiles",
+    reference: PlateGains | None = None,
+) -> PlateGains:
+    """Find what makes the controls of all plates alike. `PlateGains.apply` then does it.
+
+    Args:
+        plate: The column that names the plates or batches.
+        well: The column that names the replicates: wells, samples or files.
+        control: A column that is True for the control cells.
+        method: "quantiles" aligns the controls' distributions, as far as their replicates support
+            it. "gain" gives them the same median, as Steininger et al. do.
+        reference: An earlier run's, to whose controls the plates are brought. If that has only
+            gains, the method is "gain".
+    """
+    require_columns(cells, [plate], "plate")
+    require_columns(cells, [population], "population")
+    require_columns(cells, [control], "control")
+    require_columns(cells, columns, "marker")
+    require_choice("method", method, ("quantiles", "gain"))
+    if not pd.api.types.is_bool_dtype(cells[control]):
+        raise InputError(f"Column {control!r} must be True for control cells and False for others.")
+    columns = list(dict.fromkeys(columns))
+    plates, populations = code_names(cells[plate]), code_names(cells[population])
+    is_control = cells[control].to_numpy(bool, na_value=False) & (populations.codes >= 0)
+    if method == "gain" or not columns or (reference is not None and reference.method == "gain"):
+        rows = np.flatnonzero(is_control)
+        return gains_from_rows(cells, columns, rows, plates, populations, reference)
+
+    wells = ControlWells(plates, optional_names(cells, well, "well"), populations, is_control)
+    named = [populations.names[code] for code in np.unique(wells.populations[wells.is_control])]
+    earlier = [] if reference is None or reference.levels is None else list(reference.levels.index)
+    names = pd.Index(list(dict.fromkeys(earlier + named)), name="control")
+    places = names.get_indexer(pd.Index(populations.names))
+
+    def fit(column: str) -> _Column:
+        values = numeric_column(cells, column)
+        measured, with_controls = wells.measure(values)
+        # Controls are numbered as in `names`. Each other population and plate gets its own number.
+        others = len(names) + measured.populations * len(plates.names) + measured.plates
+        measured = measured._replace(
+            populations=np.where(measured.is_control, places[measured.populations], others)
+        )
+        troubles = _unusable_plates(values, plates, measured.plates, with_controls)
+        compared = len(set(measured.plates)) + sum(map(len, troubles.values())) > 1
+        if reference is not None:
+            measured = _with_reference(measured, reference, column, len(plates.names))
+        span = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        answer = _align_column(measured, plates.names, len(names), span, reference is not None)
+        troubles = troubles | answer.troubles if compared or reference is not None else {}
+        return answer._replace(troubles=troubles)
+
+    fits = parallel_map(fit, columns)
+    left_out, notes = controls.word_troubles(
+        {column: fit.troubles for column, fit in zip(columns, fits, strict=True)}
+    )
+    index, quantiles = pd.Index(plates.names, name="plate"), np.array([f.quantiles for f in fits])
+    return PlateGains(
+        gains=pd.DataFrame(np.transpose([fit.gains for fit in fits]), index, columns),
+        medians=pd.DataFrame(np.transpose([fit.medians for fit in fits]), index, columns),
+        notes=notes if named or not notes else (NONE_FOUND,),
+        method="quantiles",
+        knots=np.array([fit.knots for fit in fits]),
+        left_out=left_out,
+        levels=pd.DataFrame(quantiles[..., MEDIAN].T, names, columns),
+        quantiles=quantiles,
+        weights=np.array([fit.weights for fit in fits]),
+    )
+
+
+def _unusable_plates(
+    values: Floats, plates: Names, usable: Codes, with_controls: Codes
+) -> controls.Troubles:
+    lacking = np.setdiff1d(np.arange(len(plates.names)), with_controls)
+    if len(lacking) and (missing := np.isnan(values)).any():  # leave out the unstained plates
+        lacking = np.intersect1d(
+            lacking, np.flatnonzero(np.bincount(plates.codes[~missing] + 1)) - 1
+        )
+    return {
+        controls.NO_CONTROLS: [plates.names[code] for code in lacking],
+        controls.TOO_FEW: [plates.names[code] for code in np.setdiff1d(with_controls, usable)],
+    }
+
+
+def _with_reference(
+    wells: WellQuantiles, reference: PlateGains, column: str, plate: int
+) -> WellQuantiles:
+    """Add the reference's controls as the wells of one more plate."""
+    if column not in reference.gains or reference.quantiles is None or reference.weights is None:
+        return wells
+    place = reference.gains.columns.get_loc(column)
+    weights, quantiles = reference.weights[place], reference.quantiles[place]
+    known = np.flatnonzero(weights)
+    added = np.full(len(known), plate), known, known >= 0, weights[known], quantiles[known]
+    return WellQuantiles(*map(np.concatenate, zip(wells, added, strict=True)))
+
+
+def _align_column(
+    wells: WellQuantiles,
+    plates: Sequence[str],
+    n_controls: int,
+    span: tuple[float, float],
+    referenced: bool,
+) -> _Column:
+    """Align one column. With a reference, that is the plate after the last."""
+    n = len(plates)
+    gains, medians = np.ones(n + 1), np.full(n + 1, np.nan)
+    knots = np.full((n + 1, 2, N_KNOTS), np.nan)
+    quantiles, weights = np.full((n_controls, len(LEVELS)), np.nan), np.zeros(n_controls)
+    present, on = np.unique(wells.plates, return_inverse=True)
+    distinct = 1 + (np.diff(wells.quantiles[wells.is_control]) > 0).sum(1)
+    troubles: controls.Troubles = {}
+    if len(present) and distinct.max() < MIN_DISTINCT:
+        troubles[controls.FEW_VALUES] = [plates[code] for code in present if code < n]
+    elif len(present):
+        kinds = _control_kinds(wells)
+        anchor = len(present) - 1 if present[-1] == n else None
+        layout = TwoWayLayout(on, kinds, wells.weights, anchor)
+        is_control = (np.bincount(kinds, wells.is_control) > 0).astype(float)
+        gains[present], knots[present], targets = align(wells.quantiles, layout, is_control, span)
+        counted = wells.weights * wells.is_control
+        medians[present] = np.bincount(on, counted * wells.quantiles[:, MEDIAN])
+        medians[present] /= np.bincount(on, counted)
+
+        linked = layout.sets == (0 if anchor is None else layout.sets[anchor])
+        linked &= anchor is not None or not referenced
+        cause = controls.NOT_IN_REFERENCE if referenced else controls.UNLINKED
+        troubles[cause] = [plates[code] for code in present[~linked]]
+        kept = wells.is_control & linked[on]
+        quantiles[wells.populations[kept]] = targets[kinds[kept]]
+        weights += np.bincount(wells.populations[kept], wells.weights[kept], n_controls)
+    return _Column(gains[:n], medians[:n], knots[:n], quantiles, weights, troubles)
+
+
+def _control_kinds(wells: WellQuantiles) -> Codes:
+    """Number the populations from 0. Controls such as healthy donors all get one number.
+
+    Those are controls of which none is on two plates, while most plates have several.
+    """
+    plates, populations = np.unique(
+        [wells.plates[wells.is_control], wells.populations[wells.is_control]], axis=1
+    )
+    per_plate = np.unique(plates, return_counts=True)[1]
+    donors = len(set(populations)) == len(populations) and len(per_plate) > 1
+    donors &= np.median(per_plate) > 1
+    return np.unique(
+        np.where(wells.is_control & donors, -1, wells.populations), return_inverse=True
+    )[1]
