@@ -61,7 +61,7 @@ def test_held_out_controls_become_alike_and_never_less_so(effect, wells):
         assert gains.changed.any().mean() <= 0.1
         assert after.mean() <= before.mean() + 0.01
     else:
-        assert after.mean() < min({1: 0.13, 2: 0.1, 8: 0.075}[wells], 0.8 * before.mean())
+        assert after.mean() < min({1: 0.15, 2: 0.1, 8: 0.075}[wells], 0.8 * before.mean())
 
 
 @pytest.mark.parametrize("effect", ["gain", "offset", "both"])

@@ -40,7 +40,7 @@ def link_plates(has_control: NDArray[np.bool_]) -> NDArray[np.intp]:
     from scipy.sparse.csgraph import connected_components
 
     sets = connected_components(has_control @ has_control.T, directed=False)[1]
-    return np.argsort(np.argsort(-np.bincount(sets), kind="stable"))[sets]
+    return np.asarray(np.argsort(np.argsort(-np.bincount(sets), kind="stable"))[sets])
 
 
 def word_troubles(

@@ -16,6 +16,7 @@ N_KNOTS = len(LEVELS) + 3  # two below the controls, and one above
 P_FIRST = 0.01  # some correction must be this significant, and then ...
 P_FURTHER = 0.05  # ... the others need only this
 SHAPE_DIMENSIONS = 2  # neighbouring quantiles move together, so a curve counts as this many values
+VALLEY_WEIGHT = 3  # one cell's error in a quantile, beside the size of the value itself
 MIN_SLOPE = 0.02  # of a fitted line, which must not reverse the order of the cells
 NEAR_BOUND = 0.5  # a column within -1 to 1 is bounded there if its controls reach this far
 NEAR_ZERO = 0.02  # of the lowest knot: a column that is never negative bends to the origin there
@@ -53,6 +54,9 @@ class _Departures:
     def __init__(self, quantiles: Floats, layout: TwoWayLayout, is_control: Floats) -> None:
         means = layout.means(layout.populations, quantiles)
         units = np.hypot(means, np.exp(_log_size(means)))
+        # A quantile in a valley of the density is poorly known, and counts less.
+        steepness = np.gradient(means, LEVELS, axis=1)
+        units = np.hypot(units, VALLEY_WEIGHT * steepness * np.sqrt(LEVELS * (1 - LEVELS)))
         relative = (quantiles - means[layout.populations]) / units[layout.populations]
         self.targets = np.sort(means + units * layout.fit(relative)[1] * is_control[:, None])
         gain, offset = self.targets / units, 1 / units
@@ -74,7 +78,7 @@ class _Departures:
         self.slopes = np.maximum(1 + lines[:, 0] - self._pivot * self.offsets, MIN_SLOPE)
 
         # What sampling one cell would do to each population's curve: (populations, ways, levels).
-        jitter = _BRIDGE * (np.gradient(self.targets, LEVELS, axis=1) / units)[:, None]
+        jitter = _BRIDGE * (steepness / units)[:, None]
         shares = is_control / is_control.sum()
         jitter_tilt = shares @ ((jitter @ basis[..., 1:]) ** 2).sum((1, 2))
         self.line_test = layout.test(products[:, 1:], jitter_tilt)

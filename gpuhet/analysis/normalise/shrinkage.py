@@ -16,7 +16,7 @@ def sum_by(codes: Codes, values: Floats, size: int) -> Floats:
     """Add up the rows of (wells, n) values that have the same code: (size, n)."""
     n = values.shape[1]
     places = (codes[:, None] * n + np.arange(n)).ravel()
-    return np.bincount(places, values.ravel(), size * n).reshape(size, n)
+    return np.asarray(np.bincount(places, values.ravel(), size * n), float).reshape(size, n)
 
 
 class TwoWayLayout:

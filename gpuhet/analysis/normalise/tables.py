@@ -1,10 +1,11 @@
 """Normalise the plates or batches of a cell table to their controls."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gpuhet.analysis.normalise import controls
 from gpuhet.analysis.normalise.gains import NONE_FOUND, PlateGains, gains_from_rows
@@ -114,7 +115,7 @@ def normalise_to_controls(
 
 
 def _unusable_plates(
-    values: Floats, plates: Names, usable: Codes, with_controls: Codes
+    values: NDArray[Any], plates: Names, usable: Codes, with_controls: Codes
 ) -> controls.Troubles:
     lacking = np.setdiff1d(np.arange(len(plates.names)), with_controls)
     if len(lacking) and (missing := np.isnan(values)).any():  # leave out the unstained plates
@@ -137,7 +138,7 @@ def _with_reference(
     weights, quantiles = reference.weights[place], reference.quantiles[place]
     known = np.flatnonzero(weights)
     added = np.full(len(known), plate), known, known >= 0, weights[known], quantiles[known]
-    return WellQuantiles(*map(np.concatenate, zip(wells, added, strict=True)))
+    return WellQuantiles._make(map(np.concatenate, zip(wells, added, strict=True)))
 
 
 def _align_column(
@@ -187,7 +188,7 @@ def _control_kinds(wells: WellQuantiles) -> Codes:
     )
     per_plate = np.unique(plates, return_counts=True)[1]
     donors = len(set(populations)) == len(populations) and len(per_plate) > 1
-    donors &= np.median(per_plate) > 1
+    donors &= bool(np.median(per_plate) > 1)
     return np.unique(
         np.where(wells.is_control & donors, -1, wells.populations), return_inverse=True
     )[1]
