@@ -6,7 +6,7 @@ from sklearn.metrics import mutual_info_score
 
 import gpuhet
 from gpuhet import InputError, s3, suggest_panel
-from gpuhet.analysis.s3 import nulls
+from gpuhet.analysis.s3 import nulls, permuter
 
 MARKERS = {"A": "x", "B": "x", "C": "y", "D": "y", "E": "z", "flat": None}
 SIMULATED = gpuhet.simulate_cells(
@@ -91,6 +91,26 @@ def test_the_stated_error_is_the_spread_between_seeds():
     assert 0.5 < np.std([run.scores.loc["a", "b"] for run in runs]) / stated < 1.4
 
 
+@pytest.mark.parametrize("replicates", [1, 10])
+def test_rough_solves_give_the_answers_of_exact_ones(replicates, monkeypatch, device):
+    rng = np.random.default_rng(replicates)
+    shared = rng.dirichlet(np.full(5, 0.4), 14)
+    given = {}
+    for name, part in {"a": 1, "b": 0.7, "c": 0.3, "d": 0}.items():
+        mean = part * shared + (1 - part) * rng.dirichlet(np.full(5, 0.4), 14)
+        given[name] = rng.multinomial(500, mean, (replicates, 14)) / 500
+    shares = []
+    quick = s3(given, permutations=500, device=device, progress=shares.append)
+    monkeypatch.setattr(nulls, "MAX_ROUGH_ERROR", 0)
+    exact = s3(given, permutations=500, device=device)
+    assert 0 < (quick.scores - exact.scores).abs().max(axis=None) < 0.02
+    if replicates == 1:
+        pd.testing.assert_frame_equal(quick.p_values, exact.p_values)
+    np.testing.assert_allclose(quick.divergence, exact.divergence, rtol=0.01)
+    assert shares == sorted(shares)
+    assert 0 < shares[0] < shares[-1] == 1
+
+
 def test_pooling_agrees_with_the_papers_average(model):
     given = {m: model.fits[m].profiles.fractions[:3] for m in "ABC"}
     pooled, paper = (
@@ -132,9 +152,9 @@ def test_the_control_marker_shows_the_noise_ceiling():
 def test_extension_solves_only_the_new_pairs(model, result, monkeypatch):
     old = gpuhet.fit_subpopulations(SIMULATED.cells, markers=list("ABCD"))
     earlier, new = s3(old), gpuhet.fit_subpopulations(SIMULATED.cells, markers=["E"], extend=old)
-    filled, fill = set(), nulls.Permuter.fill
+    filled, fill = set(), permuter.Permuter.fill
     monkeypatch.setattr(
-        nulls.Permuter, "fill", lambda self, counts: (filled.update(counts), fill(self, counts))
+        permuter.Permuter, "fill", lambda self, counts: (filled.update(counts), fill(self, counts))
     )
     extended = s3(new, extend=earlier)
     assert len(filled) <= 2 * (8 + 5)  # a score and a test for eight new pairs and five self terms

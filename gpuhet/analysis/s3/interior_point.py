@@ -41,7 +41,7 @@ class _State(NamedTuple):
     matrix: jax.Array
     duals: jax.Array
     reciprocal: jax.Array  # 1 / PT
-    pull: jax.Array  # G = P'(Q / PT), which is minus the gradient
+    gradient: jax.Array  # G = P'(Q / PT): of the log-likelihood, which is minus the divergence
     gap: jax.Array
     steps: Any
 
@@ -95,18 +95,18 @@ def minimise(source: jax.Array, target: jax.Array) -> Solution:
 
     def evaluate(matrix: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         reciprocal = 1 / (_multiply(source, matrix) + _TINY)
-        pull = _multiply(flipped, target * reciprocal)
-        best = largest(pull[:, column] for column in range(k2))
-        return reciprocal, pull, total(best - _row_sums(matrix * pull)[:, 0])
+        gradient = _multiply(flipped, target * reciprocal)
+        best = largest(gradient[:, column] for column in range(k2))
+        return reciprocal, gradient, total(best - _row_sums(matrix * gradient)[:, 0])
 
     def step(state: _State) -> _State:
-        matrix, duals, reciprocal, pull, gap, steps = state
+        matrix, duals, reciprocal, gradient, gap, steps = state
         bold = steps < BOLD_STEPS
         kept = jnp.where(bold, BOLD_CENTRING, SAFE_CENTRING) * total(_row_sums(matrix * duals))
         barrier = jnp.maximum(kept, _STOP / 2) / (k1 * k2) / matrix  # mu / T
         curvature = _multiply(products, target * reciprocal**2)[mirror]
         hessian = curvature * (1 + RIDGE * diagonal) + diagonal * (duals / matrix)
-        force = pull + barrier
+        force = gradient + barrier
         move = _newton_direction(hessian, force - _row_sums(matrix * force))
         # The logits of T move by log1p(growth), which needs no logarithm to apply.
         growth = jnp.where(occupied, move / matrix - _row_sums(move), 0)
@@ -122,11 +122,11 @@ def minimise(source: jax.Array, target: jax.Array) -> Solution:
 
     typical = jnp.where(occupied, 0.9 * _normalise(totals) + 0.1 / k2, _NOTHING)
     start = jnp.broadcast_to(_normalise(typical), (k1, k2, batch))
-    reciprocal, pull, gap = evaluate(start)
+    reciprocal, gradient, gap = evaluate(start)
     end = jax.lax.while_loop(
         lambda state: (state.gap > _STOP).any() & (state.steps < MAX_STEPS),
         step,
-        _State(start, START_DUALS * gap / (k1 * k2 * start), reciprocal, pull, gap, 0),
+        _State(start, START_DUALS * gap / (k1 * k2 * start), reciprocal, gradient, gap, 0),
     )
     divergence = (target * jnp.log(target * end.reciprocal + _TINY)).sum((0, 1))
     return Solution(end.matrix, jnp.maximum(divergence, 0) / math.log(2), end.gap / math.log(2))

@@ -1,132 +1,182 @@
-"""Permutation nulls of the transfer divergence, which grow until they are precise enough."""
+"""Permutation nulls of the transfer divergence, which grow until they are precise enough.
+
+Every problem of a null is solved roughly, and a sample of them exactly. The sample measures the
+rough solver's bias, which is then taken off the rest (a control variate).
+"""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.analysis.s3.interior_point import TOLERANCE, Solution
-from gpuhet.analysis.s3.permutations import Design
-from gpuhet.analysis.s3.transfer import CHUNK, padded_shape, solve_chunks
+from gpuhet.analysis.s3.interior_point import TOLERANCE
+from gpuhet.analysis.s3.permutations import Strata
+from gpuhet.analysis.s3.transfer import CHUNK
 from gpuhet.analysis.subpopulations.mixtures import Floats
 
 Pooling: TypeAlias = Literal["pooled", "paper"]
+Places: TypeAlias = NDArray[np.intp]
 
 FLAT = 10 * TOLERANCE  # bits: a null that spreads less than this is the solver's rounding
+ROUNDING = 1e-6  # bits per population: more than single precision loses in a rough divergence
+# Exact solves for each shuffle, of shuffled and of observed problems: the latter err less.
+EXACT_SHUFFLES, EXACT_OBSERVED = 1 / 50, 1 / 200
+FEWEST_EXACT = 10
+# In standard deviations of the null. With a larger error, every problem is solved exactly.
+MAX_ROUGH_ERROR = 0.3
+DOUBT = 2  # times the largest bias seen: a shuffle this near the truth may fit as well
 
 
 class Estimate(NamedTuple):
     z: float
-    variance: float  # of z, from the finite number of permutations
+    variance: float  # of z, from the finite number of permutations and of exact solves
+
+
+class Correction(NamedTuple):
+    """From the rough shuffles' mean and spread to the exact ones'."""
+
+    bias: float  # bits, of the mean
+    stretch: float  # of the variance
+    error: float  # the share of the exact variance that the rough divergences do not explain
 
 
 class Null:
     """The divergences of one source and target, observed and with the target shuffled.
 
-    Row r of `divergences` is source replicate r. Its columns take the target's replicates in
-    turn: first each as observed, then shuffled, with a different shuffle in every place.
+    With R source replicates, problem i has source replicate i % R and target replicate
+    i % R + i // R, counted round. So any run of problems takes both sides' replicates in turn.
+    The first `n_pairs` are as observed, and each later one has a shuffle of its own.
     """
 
-    def __init__(self, source: Floats, target: Floats, design: Design, pooling: Pooling) -> None:
-        self.source, self.target, self.design, self.pooling = source, target, design, pooling
-        self.divergences = np.empty((len(source), 0))
+    def __init__(self, source: Floats, target: Floats, strata: Strata, pooling: Pooling) -> None:
+        self.source, self.target, self.strata, self.pooling = source, target, strata, pooling
+        self.n_pairs = len(source) * len(target)
+        self.rough = np.empty(0)
+        self.exact = np.empty(0)  # NaN where only solved roughly
         self.matrix = np.empty((source.shape[2], target.shape[2]))  # of the first replicates
         self.uncertified = 0
+
+    def replicates(self, places: Places) -> tuple[Places, Places]:
+        """The source's and the target's replicate in each of these problems."""
+        turn, source = np.divmod(places, len(self.source))
+        return source, (source + turn) % len(self.target)
 
     @property
     def count(self) -> int:
         """The number of shuffles so far."""
-        return self.divergences[:, len(self.target) :].size
+        return len(self.rough) - self.n_pairs
 
     @property
-    def observed(self) -> Floats:
-        """The divergence of each pair of replicates."""
-        return self.divergences[:, : len(self.target)]
+    def _n_sampled(self) -> int:
+        return max(FEWEST_EXACT, int(self.count * EXACT_SHUFFLES))
+
+    def lengthen(self, count: int) -> range:
+        """Make room for at least `count` shuffles, and return where each new batch starts."""
+        step = CHUNK * len(self.source)
+        starts = range(len(self.rough), self.n_pairs + max(count, 2 * self.n_pairs), step)
+        blank = np.full(len(starts) * step, np.nan)
+        self.rough, self.exact = np.append(self.rough, blank), np.append(self.exact, blank)
+        return starts
+
+    def forget(self) -> None:
+        """Drop what was worked out from the divergences, which are about to change."""
+        for name in ("estimate", "_deviations", "_correction"):
+            self.__dict__.pop(name, None)
+
+    def _unsolved(self, places: Places) -> Places:
+        return places[np.isnan(self.exact[places])]
+
+    def sample(self, *, scored: bool) -> Places:
+        """The problems to solve exactly next: observed ones, and shuffles if z is wanted."""
+        observed = max(FEWEST_EXACT, int(self.count * EXACT_OBSERVED))
+        if self.source is self.target:  # the first problems fit perfectly, unlike the rest
+            observed = self.n_pairs
+        shuffles = self.n_pairs + np.arange(self._n_sampled * scored)
+        return self._unsolved(np.append(np.arange(min(observed, self.n_pairs)), shuffles))
+
+    def untrusted(self) -> Places:
+        """Every problem that is left, if the sample shows that the rough solver fails here."""
+        failed = self._correction.error > MAX_ROUGH_ERROR**2
+        return self._unsolved(np.arange(len(self.rough) * failed))
+
+    @property
+    def largest_bias(self) -> float:
+        """The most that a rough divergence of a shuffle was found to be too high."""
+        return float(np.fmax.reduce((self.rough - self.exact)[self.n_pairs :], initial=0))
+
+    def doubtful(self, bias: float) -> Places:
+        """The shuffles that the p-value turns on, given the largest `bias` in a like null."""
+        rounding = 2 * TOLERANCE + ROUNDING * self.source.shape[1]
+        above = self.rough - self.exact[0]
+        reach = DOUBT * max(bias, self.largest_bias) + rounding
+        return self._unsolved(np.flatnonzero((above > -rounding) & (above <= reach)))
 
     @property
     def exceedances(self) -> int:
         """How many shuffles fit as well as the truth, for a null of one replicate pair."""
-        return int((self.divergences[0, 1:] <= self.divergences[0, 0] + 2 * TOLERANCE).sum())
+        best = np.where(np.isnan(self.exact), self.rough, self.exact)
+        return int((best[1:] <= best[0] + 2 * TOLERANCE).sum())
 
     @property
     def p_value(self) -> float:
         """The permutation p-value, for a null of one replicate pair."""
         return (self.exceedances + 1) / (self.count + 1)
 
+    @property
+    def _observed_biases(self) -> Floats:
+        biases = self.rough[: self.n_pairs] - self.exact[: self.n_pairs]
+        return np.asarray(biases[~np.isnan(biases)])
+
+    @property
+    def observed(self) -> Floats:
+        """The divergence of each pair of replicates."""
+        rough, exact = self.rough[: self.n_pairs], self.exact[: self.n_pairs]
+        return np.where(np.isnan(exact), np.maximum(rough - self._observed_biases.mean(), 0), exact)
+
+    @cached_property
+    def _deviations(self) -> tuple[Floats, Floats, Floats, Places]:
+        """Each replicate pair's mean and variance, and each shuffle's deviation and pair."""
+        shuffled = (self.rough if np.isnan(self.exact).any() else self.exact)[self.n_pairs :]
+        pair = np.arange(self.count) % self.n_pairs
+        sizes = np.bincount(pair)
+        means = np.bincount(pair, shuffled) / sizes
+        deviations = (shuffled - means[pair]) * np.sqrt(sizes / (sizes - 1))[pair]
+        return means, np.bincount(pair, deviations**2) / sizes, deviations, pair
+
+    @cached_property
+    def _correction(self) -> Correction:
+        """Regress the sampled shuffles' biases on their rough deviations."""
+        if not np.isnan(self.exact).any():
+            return Correction(0, 1, 0)
+        _, variances, deviations, _ = self._deviations
+        size, variance = self._n_sampled, variances.mean()
+        biases = (self.rough - self.exact)[self.n_pairs :][:size]
+        centred = deviations[:size] - deviations[:size].mean()
+        if centred.var() <= FLAT**2:
+            return Correction(0, 1, math.inf)
+        slope = centred @ biases / (centred @ centred)
+        unexplained = (biases - slope * centred).var(ddof=2)
+        exact_variance = (1 - slope) ** 2 * variance + unexplained
+        error = unexplained / exact_variance if exact_variance > FLAT**2 else math.inf
+        bias = biases.mean() - slope * deviations[:size].mean()
+        return Correction(bias, exact_variance / variance, error)
+
     @cached_property
     def estimate(self) -> Estimate:
         """The z-score, averaged over the replicate pairs."""
-        shuffled = self.divergences[:, len(self.target) :]
-        pair = np.arange(shuffled.shape[1]) % len(self.target)
-        members = (pair[:, None] == np.arange(len(self.target))).astype(float)
-        sizes = members.sum(0)
-        means = shuffled @ members / sizes
-        deviations = (shuffled - means[:, pair]) * np.sqrt(sizes / (sizes - 1))[pair]
-        variances = deviations**2 @ members / sizes
+        means, variances, deviations, pair = self._deviations
+        bias, stretch, error = self._correction
         if self.pooling == "pooled":
             variances = np.full_like(variances, variances.mean())
+        variances = variances * stretch
         scales = np.where(variances > FLAT**2, np.maximum(variances, FLAT**2) ** -0.5, 0)
-        z = float(((means - self.observed) * scales).mean())
-        u = deviations * scales[:, pair]
-        return Estimate(z, float(np.var(u - z * (u * u - 1) / 2) / u.size))
-
-    def lengthen(self, count: int) -> range:
-        """Make room for at least `count` shuffles, and return where each new chunk starts."""
-        rows, before = self.divergences.shape
-        columns = len(self.target) + max(math.ceil(count / rows), 2 * len(self.target))
-        starts = range(before, columns, CHUNK)
-        self.divergences = np.hstack([self.divergences, np.empty((rows, len(starts) * CHUNK))])
-        self.__dict__.pop("estimate", None)
-        return starts
-
-
-_Chunk: TypeAlias = tuple[Null, int, int]  # its source replicate, and its first column
-
-
-class Permuter:
-    """Fills many nulls at once, from one stream of shuffles per design."""
-
-    def __init__(self, *, most_populations: int, seed: int, device: str) -> None:
-        self.most_populations, self.seed, self.device = most_populations, seed, device
-
-    def fill(self, counts: Mapping[Null, int]) -> None:
-        """Bring each null up to at least its count of shuffles."""
-        by_shape: dict[tuple[int, int], list[_Chunk]] = defaultdict(list)
-        needed: dict[Design, int] = defaultdict(int)
-        for null, count in counts.items():
-            k = max(null.source.shape[2], null.target.shape[2])
-            by_shape[padded_shape(self.most_populations, k)] += [
-                (null, row, start)
-                for start in null.lengthen(count)
-                for row in range(len(null.source))
-            ]
-            needed[null.design] = max(needed[null.design], null.divergences.size)
-        shuffles = {design: design.shuffles(size, self.seed) for design, size in needed.items()}
-
-        def load(chunk: _Chunk) -> tuple[Floats, Floats]:
-            null, row, start = chunk
-            (replicates, n, k), stride = null.target.shape, len(null.source)
-            own = shuffles[null.design][start * stride + row :: stride][:CHUNK]
-            rows: NDArray[np.intp] = own.astype(np.intp)
-            rows[: max(replicates - start, 0)] = np.arange(n)
-            rows += np.arange(start, start + CHUNK)[:, None] % replicates * n
-            return null.source[row], null.target.reshape(-1, k).take(rows, axis=0)
-
-        failures: list[Null] = []
-
-        def keep(chunk: _Chunk, solved: Solution) -> None:
-            null, row, start = chunk
-            null.divergences[row, start : start + CHUNK] = solved.divergence
-            if row == start == 0:
-                null.matrix[:] = solved.matrix[*map(slice, null.matrix.shape), 0]
-            if not solved.gap.max() <= TOLERANCE:
-                failures.append(null)
-
-        for shape, chunks in by_shape.items():
-            solve_chunks(chunks, load, keep, shape=shape, device=self.device)
-        for null in failures:
-            null.uncertified += 1
+        z = float(((means - bias - self.observed) * scales).mean())
+        u = deviations * scales[pair] * math.sqrt(stretch)
+        variance = np.var(u - z * (u * u - 1) / 2) / u.size
+        # The regression's intercept errs in the null's mean, and its slope in the spread.
+        variance += error * (1 + z * z) / (self._n_sampled - 3)
+        if len(biases := self._observed_biases) < self.n_pairs:
+            variance += biases.var(ddof=1) * scales.mean() ** 2 / len(biases)
+        return Estimate(z, float(variance))

@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from gpuhet.analysis.s3.nulls import Null, Permuter, Pooling
-from gpuhet.analysis.s3.permutations import Design, shared_design
+from gpuhet.analysis.s3.nulls import Null, Pooling
+from gpuhet.analysis.s3.permutations import Strata, shared_strata
+from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.strata import MIN_POPULATIONS
-from gpuhet.analysis.subpopulations.mixtures import Floats
+from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.analysis.subpopulations.model import Profiles
 
 FIRST_PERMUTATIONS = 500  # enough to tell how many more are needed
@@ -22,7 +23,12 @@ MARGIN = 1.1  # on the permutations that seem needed, which saves most pairs a f
 # or until it can be small enough to pass a false discovery rate of 0.05 twice over.
 EXCEEDANCES = 50
 FIRST_TEST_PERMUTATIONS, TEST_PERMUTATIONS = 127, 1023
+TEST_BUDGET = (
+    400_000  # shared by the tests of a panel of over 20 markers, as far as the rate allows
+)
 SMALLEST_RATE = 0.025
+NULLS_AT_ONCE = 512  # enough to fill the solvers' batches; progress is told after each lot
+ROUND_SHARE = 0.6  # of the work that is left, a round of permutations does about this much
 
 
 @dataclass(frozen=True)
@@ -71,29 +77,31 @@ def make_pairs(
     """The `wanted` pairs that share enough populations. Pairs share their nulls where they can."""
 
     @cache
-    def fractions(marker: str, design: Design, best: bool) -> Floats:
+    def fractions(marker: str, strata: Strata, best: bool) -> Floats:
         row = {name: row for row, name in enumerate(profiles[marker].populations)}
-        own = profiles[marker].fractions[: 1 if best else None]
-        return np.ascontiguousarray(_distinct(own[:, [row[name] for name in design.populations]]))
+        replicates = profiles[marker].fractions[: 1 if best else None]
+        return np.ascontiguousarray(
+            _distinct(replicates[:, [row[name] for name in strata.populations]])
+        )
 
     @cache
-    def null(source: str, target: str, design: Design, best: bool) -> Null:
+    def null(source: str, target: str, strata: Strata, best: bool) -> Null:
         if (
             best
-            and len(fractions(source, design, False)) == len(fractions(target, design, False)) == 1
+            and len(fractions(source, strata, False)) == len(fractions(target, strata, False)) == 1
         ):
-            return null(source, target, design, False)
+            return null(source, target, strata, False)
         return Null(
-            fractions(source, design, best), fractions(target, design, best), design, pooling
+            fractions(source, strata, best), fractions(target, strata, best), strata, pooling
         )
 
     pairs = {}
     for a, b in wanted:
-        design, entangled = shared_design(profiles[a], profiles[b], within_plates=within_plates)
-        if len(design.populations) >= MIN_POPULATIONS:
-            selves = null(a, a, design, False), null(b, b, design, False)
+        strata, entangled = shared_strata(profiles[a], profiles[b], within_plates=within_plates)
+        if len(strata.populations) >= MIN_POPULATIONS:
+            selves = null(a, a, strata, False), null(b, b, strata, False)
             pairs[a, b] = Pair(
-                null(a, b, design, False), selves, null(a, b, design, True), entangled
+                null(a, b, strata, False), selves, null(a, b, strata, True), entangled
             )
     return pairs
 
@@ -105,8 +113,8 @@ def _needed(pairs: Sequence[Pair], max_error: float) -> dict[Null, int]:
         cross, *selves = (variance / max_error**2 for variance in pair.variances)
         if cross + sum(selves) <= 1:
             continue
-        left = 1 - sum(min(own, SELF_SHARE) for own in selves)
-        excesses = (cross / left, *(own / SELF_SHARE for own in selves))
+        left = 1 - sum(min(term, SELF_SHARE) for term in selves)
+        excesses = (cross / left, *(term / SELF_SHARE for term in selves))
         for null, excess in zip((pair.cross, *pair.selves), excesses, strict=True):
             if excess > 1 and null.count < MAX_PERMUTATIONS:
                 count = min(math.ceil(null.count * excess * MARGIN), MAX_PERMUTATIONS)
@@ -116,9 +124,8 @@ def _needed(pairs: Sequence[Pair], max_error: float) -> dict[Null, int]:
 
 def _undecided(tests: Sequence[Null], n_tests: int) -> dict[Null, int]:
     small = [null for null in tests if null.exceedances < EXCEEDANCES]
-    enough = min(
-        max(TEST_PERMUTATIONS, n_tests / SMALLEST_RATE / max(len(small), 1)), MAX_PERMUTATIONS
-    )
+    share = min(TEST_PERMUTATIONS, TEST_BUDGET / max(n_tests, 1))
+    enough = min(max(share, n_tests / SMALLEST_RATE / max(len(small), 1)), MAX_PERMUTATIONS)
     return {
         null: math.ceil(min(MARGIN * EXCEEDANCES / null.p_value, 16 * null.count, enough))
         for null in small
@@ -127,18 +134,40 @@ def _undecided(tests: Sequence[Null], n_tests: int) -> dict[Null, int]:
 
 
 def permute(
-    pairs: Sequence[Pair], permuter: Permuter, *, max_error: float, permutations: int | None
+    pairs: Sequence[Pair],
+    permuter: Permuter,
+    *,
+    max_error: float,
+    permutations: int | None,
+    progress: Callable[[float], None] | None = None,
 ) -> None:
     """Fill the pairs' nulls: with a fixed number of `permutations`, or to within `max_error`."""
-    tests = [pair.test for pair in pairs]
-    counts = dict.fromkeys(tests, permutations or FIRST_TEST_PERMUTATIONS)
-    for pair in pairs:
-        counts |= dict.fromkeys((pair.cross, *pair.selves), permutations or FIRST_PERMUTATIONS)
+    scored = {null: None for pair in pairs for null in (*pair.selves, pair.cross)}
+    cross_of = {pair.test: pair.cross for pair in pairs}
+    # Scores come first, since their exact solves show how far a test can trust its rough ones.
+    counts = dict.fromkeys(scored, permutations or FIRST_PERMUTATIONS)
+    counts |= {
+        test: permutations or FIRST_TEST_PERMUTATIONS for test in cross_of if test not in scored
+    }
     others = [pair.test for pair in pairs if pair.cross is not pair.selves[0]]
+    left = 1.0
     while counts:
-        permuter.fill(counts)
+        nulls = list(counts)
+        for span in blocks(len(nulls), NULLS_AT_ONCE):
+            lot = nulls[span]
+            permuter.fill({null: counts[null] for null in lot})
+            permuter.certify({null: null.sample(scored=null in scored) for null in lot})
+            permuter.certify({null: null.untrusted() for null in lot if null in scored})
+            tests = [null for null in lot if null in cross_of]
+            while permuter.certify({t: t.doubtful(cross_of[t].largest_bias) for t in tests}):
+                pass  # an exact solve can show a larger bias, which puts more shuffles in doubt
+            if progress:
+                progress(1 - left * (1 - ROUND_SHARE * (span.start + len(lot)) / len(nulls)))
         if permutations:
-            return
+            break
+        left *= 1 - ROUND_SHARE
         counts = _needed(pairs, max_error)
         for null, count in _undecided(others, len(others)).items():
             counts[null] = max(counts.get(null, 0), count)
+    if progress:
+        progress(1.0)

@@ -11,38 +11,38 @@ from gpuhet.analysis.subpopulations.model import Profiles
 
 
 @dataclass(frozen=True)
-class Design:
+class Strata:
     """Populations in strata. A shuffle keeps each population within its stratum."""
 
     populations: tuple[str, ...]
-    strata: tuple[int, ...]
+    codes: tuple[int, ...]  # each population's stratum
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.populations, self.strata))
+        return hash((self.populations, self.codes))
 
     def __hash__(self) -> int:
         return self._hash
 
     def shuffles(self, count: int, seed: int) -> NDArray[np.int16]:
         """(count, populations) orders. A larger count starts with the same ones."""
-        keys = np.random.default_rng(seed).random((count, len(self.strata))) + self.strata
+        keys = np.random.default_rng(seed).random((count, len(self.codes))) + self.codes
         orders = np.empty(keys.shape, np.int16)
-        orders[:, np.argsort(self.strata, kind="stable")] = np.argsort(keys, axis=1)
+        orders[:, np.argsort(self.codes, kind="stable")] = np.argsort(keys, axis=1)
         return orders
 
 
-def shared_design(first: Profiles, second: Profiles, *, within_plates: bool) -> tuple[Design, bool]:
-    """The design of a pair, and whether its plates are too entangled with populations to use.
+def shared_strata(first: Profiles, second: Profiles, *, within_plates: bool) -> tuple[Strata, bool]:
+    """The strata of a pair, and whether its plates are too entangled with populations to use.
 
     A stratum is the populations that are on the same plates, for both markers.
     """
     plates = [
-        dict(zip(own.populations, own.plates or [()] * len(own.populations), strict=True))
-        for own in (first, second)
+        dict(zip(marker.populations, marker.plates or [()] * len(marker.populations), strict=True))
+        for marker in (first, second)
     ]
     populations = tuple(name for name in first.populations if name in plates[1])
-    strata, entangled = stratify(
+    codes, entangled = stratify(
         [(plates[0][name], plates[1][name]) if within_plates else () for name in populations]
     )
-    return Design(populations, strata), entangled
+    return Strata(populations, codes), entangled

@@ -48,9 +48,11 @@ class S3Result:
     @property
     def q_values(self) -> pd.DataFrame:
         """Benjamini and Hochberg's false discovery rates, over the pairs of different markers."""
+        from scipy.stats import false_discovery_control
+
         values = self.p_values.to_numpy(copy=True)
         tested = np.isfinite(values) & ~np.eye(len(values), dtype=bool)
-        values[tested] = false_discovery_rates(values[tested])
+        values[tested] = false_discovery_control(values[tested])
         return pd.DataFrame(values, self.p_values.index, self.p_values.columns)
 
     @property
@@ -96,16 +98,7 @@ class S3Result:
         return pd.DataFrame(matrix, index, columns, copy=True)
 
     def matrix(self, source: str, target: str) -> Floats:
-        """`transfer` as a bare array, which is NaN for a pair with too few populations."""
+        """`transfer` as a plain array, which is NaN for a pair with too few populations."""
         places = (self.scores.index.get_loc(marker) for marker in (source, target))
         sizes = (slice(self.profiles[marker].fractions.shape[2]) for marker in (source, target))
         return self.matrices[*places, *sizes]
-
-
-def false_discovery_rates(p_values: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's adjustment of a vector of p-values."""
-    order = np.argsort(p_values)[::-1]
-    rates = np.empty(len(order))
-    ranks = np.arange(len(order), 0, -1)
-    rates[order] = np.minimum.accumulate(p_values[order] * len(order) / ranks)
-    return rates

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gpuhet.analysis.s3.nulls import Permuter, Pooling
+from gpuhet.analysis.s3.nulls import Pooling
 from gpuhet.analysis.s3.pairs import MAX_PERMUTATIONS, Pair, make_pairs, permute
+from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.s3.profiles import read_profiles
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.strata import MIN_POPULATIONS
@@ -139,6 +140,7 @@ def s3(
     extend: S3Result | None = None,
     seed: int = 0,
     device: str = "auto",
+    progress: Callable[[float], None] | None = None,
 ) -> S3Result:
     """Score every ordered pair of markers (Steininger et al. 2015).
 
@@ -154,6 +156,7 @@ def s3(
         pooling: One spread of the null for all pairs of replicates, or one each ("paper").
         within_plates: Shuffle only among the populations that share their plates.
         extend: An earlier result. Pairs whose profiles are unchanged keep its values.
+        progress: Called now and then with the share of the work that is done, from 0 to 1.
     """
     device = resolve_device(device)
     require_whole("seed", seed, 0)
@@ -183,6 +186,7 @@ def s3(
         permuter,
         max_error=max_error,
         permutations=permutations,
+        progress=progress,
     )
 
     tables = {}
