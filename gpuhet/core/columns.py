@@ -1,4 +1,4 @@
-"""Tell measurements from identifiers, positions, times and metadata, by the column's name.
+"""Tell measurements from bookkeeping: identifiers, positions, clocks and the experiment's design.
 
 Names are split into lower-case words, so that ``Object No``, ``ObjectNumber`` and
 ``Nuclei_Number_Object_Number`` fall under one rule. Rules about a word anywhere in the name are
@@ -8,6 +8,7 @@ kept to words that name no protein: ``ID2``, ``PARP``, ``H2A.X`` and ``Lamin A``
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,8 +16,10 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
-COUNTED_ROWS, MIN_STEPS = 200, 20
+FIRST_ROWS, MIN_STEPS = 200, 20
 COUNTING = 0.7  # of the steps from row to row are +1; filters and new fields explain the rest
+MAX_LEVELS = 50  # more distinct numbers than this are measured, not a set of doses or of names
+ROUNDING = 1e-9  # values that differ by less than this share of their size are one value
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]")
 _UNIT = re.compile(r"\[[^\]]*\]|\([^)]*\)")
@@ -25,62 +28,155 @@ _THINGS = (
     "plate|well|site|field|fov|tile|image|img|table|frame|plane|slice|series|scene|channel|row|col"
     "|column|object|obj|cell|nucleus|event|track|roi|sample|patient|donor|subject|mouse|animal"
     "|clone|line|cell ?line|batch|run|experiment|replicate|rep|group|class|cluster|file|screen"
-    "|measurement|acquisition|slide|core|region|tube|well row|well col|well column|passage"
-    "|section|field of view|z ?(?:plane|slice|step|stack|level)|spot|particle|record|view"
+    "|measurement|acquisition|slide|region|tube|well row|well col|well column|passage|neighbou?r"
+    "|section|field of view|z ?(?:plane|slice|step|stack|level)|spot|particle|record|view|gate"
 )
-# The whole name.
-_WHOLE = (
-    rf"(?:{_THINGS})(?: ?(?:number|no|num|nr|index|idx|name|label|id|position|pos))?"
-    r"|population|condition|treatment|compound|drug|genotype|barcode|control|status|sex|age"
-    r"|label|index|id|uid|uuid|number|no|nr|num|idx|n|unnamed \d+|level \d+|column \d+"
-    r"|cell (?:count|type)"
-    r"|[xyzt]|[xyz] ?(?:um|px|µ m|μ m|m|min|max|start)|(?:min|max) [xyz]|b[xy]"
-    r"|[xyz] ?(?:pos|loc|coord|pix|pixels?|microns?|mm|nm|cent|c|m)|(?:c|pos|loc) ?[xyz]"
-    r"|top|bottom|left|right|time ?(?:step|frame|index)s?"
-    r"|day|days|hours?|minutes|date|year|moi|event length|marker set|staining set"
-    r"|(?:on |is |at |touches )?(?:edge|border)|excluded|leiden|louvain|phenograph"
-    r"|(?:t ?sne|umap|vi ?sne|opt ?sne|bh ?sne) ?(?:\d|[xy])"
-    r"|center|offset|residual|bead dist|bc separation dist|mahalanobis dist"
-)
-# The start of the name: CellProfiler's metadata and its per-image figures.
-_START = (
-    r"metadata|meta|image|(?:file|path) name|url|execution time|module error"
-    r"|group (?:number|index|length)|parent|children"
-)
-# Words anywhere in the name.
-_ANYWHERE = (
-    r"object (?:number|no|id|index|label)|(?:image|table) number|location|centroid|bounding box"
-    r"(?! (?:area|volume))|bbox(?! area)|b box|orientation|feret (?:angle|[xy])|timepoint|timestamp"
-    r"|dose|conc|concentration|subpopulation|parent|children|spatial moment"
-    r"|(?:center|centre|position|pos|coord|coordinate|stage|global|local|spatial) [xyz]"
-    r"|[xyz] (?:center|centre|position|pos|coord|coordinate|location)|cent(?:er|re) of mass [xyz]"
-)
-_NOT_MEASURED = re.compile(
-    rf"^(?:{_WHOLE})$|^(?:{_START})\b|\b(?:{_ANYWHERE})\b|^time\b|\b(?:time|id)$"
-    r"|^(?:nucleus|nuclei|cell|cells|cytoplasm|object|spot|field|well|site) [xyz]$|^angle$"
-)
+_NUMBER = "number|no|num|nr|index|idx|name|label|id"
+_OBJECT = "nucleus|nuclei|cells?|cytoplasm|object|spot|field|well|site"
+_POSITION = "center|centre|position|pos|coord|coordinate"
+_UNITS_OF_TIME = "s|sec|ms|min|h|hrs?|hours?|days?"
+# What a column is, by its name. ^ and $ tie a rule to the name's start and end.
+_BOOKKEEPING = {
+    "metadata": r"^(?:metadata|meta|image|(?:file|path) name|url|execution time|module error)\b"
+    r"|^group (?:number|index|length)\b|^cell count$",
+    "an identifier": rf"^(?:{_THINGS})(?: ?(?:{_NUMBER}|position|pos))?$|^core ?(?:{_NUMBER})$"
+    rf"|^(?:{_NUMBER}|uid|uuid|n|barcode|(?:unnamed|level|column) \d+)$|\bid$|\bparent\b"
+    r"|\bobject (?:number|no|id|index|label)\b|\b(?:image|table) number\b",
+    "part of the design": r"^(?:population|condition|treatment|compound|drug|genotype|control"
+    r"|status|sex|age|moi|cell type|marker set|staining set)$|\bdose\b"
+    r"|^(?:(?:compound|drug|treatment) )?conc(?:entration)?(?: (?:[mnuµμ] ?m|[mnuµμ] ?g ml))?$",
+    "a position or direction": r"^(?:[xyz]|b[xy]|top|bottom|left|right|angle|(?:min|max) [xyz])$"
+    r"|^[xyz] ?(?:[uµμmn]? ?m|px|min|max|start|pos|loc|coord|pix|pixels?|microns?|cent|c)$"
+    rf"|^(?:c|pos|loc|(?:{_OBJECT}) ) ?[xyz]$|\b[xyz] (?:{_POSITION}|location)\b"
+    rf"|\b(?:{_POSITION}|stage|global|local|spatial|cent(?:er|re) of mass) [xyz]\b"
+    r"|\b(?:location|centroid|(?:bounding box|bbox)(?! area| volume)|b box|orientation"
+    r"|feret (?:angle|[xy])|spatial moment)\b",
+    "a time": rf"^(?:t|days?|hours?|minutes|date|year)$|\btime ?(?:point|stamp)\b"
+    rf"|^(?:(?:event|acquisition|elapsed|absolute|relative) )?time(?: ?(?:{_UNITS_OF_TIME}"
+    r"|steps?|frames?|index|[lm]sw|\d))?$",
+    "the cytometer's own record": r"^(?:event|cell) ?length$|^hdr (?:t|ce|se|v)\b|^t[lm]sw$"
+    r"|^(?:center|offset|residual|bead ?dist|bc separation dist|mahalanobis dist)$",
+    "a flag": r"^(?:on |is |at |touches |touching )?(?:the |image )?(?:edge|border)$|^excluded$"
+    r"|\b(?:touch(?:es|ing)|is|at|on) (?:image )?(?:edge|border)$",
+    "an embedding or a cluster": r"^(?:x )?(?:(?:t|vi|opt|bh|fit) ?sne|umap|phate|pca|tri ?map"
+    r"|pa ?cmap|diffmap|embedding) ?(?:\d+|[xy])\b|\b(?:leiden|louvain|phenograph|flow ?som"
+    r"|meta ?cluster|subpopulation|k ?means)\b",
+}
+_RULES = {reason: re.compile(rule) for reason, rule in _BOOKKEEPING.items()}
+_ANY_RULE = re.compile("|".join(_BOOKKEEPING.values()))
+# Names of either kind: a viral protein or a tissue core, calcium or a drug, a lifetime or a clock.
+_EITHER = re.compile(r"^core$|\bconc(?:entration)?\b|^time\b|\btime$")
+# With these beside it, Width is the shape of a mass cytometer's pulse, not of a cell.
+_PULSE = frozenset({"center", "offset", "width", "residual"})
+_NUMBERED_AXIS = re.compile(r"pc ?\d+")  # PC1 alone is polycystin-1, and PC5 a dye
+_CHILDREN = re.compile(r"\bchildren\b")
 # "image" starts per-image figures, but "Image Intensity" style names from other tools do not
 # join their words with an underscore.
 _SPACED_IMAGE = re.compile(r"image (?!number|no\b|id\b|index|name)", re.IGNORECASE)
 
+_METAL = r"(?:[a-z]{1,2} \d{2,3}|\d{2,3} [a-z]{1,2})(?: d[id])?"
+_NO_ANTIBODY = re.compile(
+    r"^(?:[vbr] ?)?(?:fsc|ssc|bsc)|^(?:fs|ss)(?: (?:lin|log|int|peak|tof|[ahw]))*$|\bscatter\b"
+    r"|\b(?:intercalator|iridium|dapi|hoechst|draq|syto|sytox|propidium|7 aad)\b"
+    r"|\bdna(?! (?:pk|pol|lig|dam))\b|^pi(?: [ahw])?$"
+    r"|\b(?:viability|viable|live|dead|livedead|cisplatin|cis ?pt|zombie|ghost|fvs|fvd)\b"
+    r"|^l ?d(?: [ahw])?$"
+    rf"|\b(?:beads?|barcodes?|bckg|background)\b"
+    rf"|^(?:{_METAL} )?(?:m ?c?b|bc|eq) ?\d*(?: {_METAL})?$"
+    # Channels that are named only for an element that no antibody carries.
+    r"|^(?:\d+ )?(?:ir|pt|rh|pd(?= 1\d\d)|(?<=1\d\d )pd|xe|cs|ba|pb|sn|ce|i)"
+    r" ?(?:\d{3})?(?: d[id])?$"
+)
 
-def is_measurement(name: object) -> bool:
-    """Whether a numeric column of this name is something measured on a cell."""
+
+def _spellings(name: object) -> set[str]:
     text = _SPACED_IMAGE.sub("", _UNIT.sub(" ", str(name))).strip()
     # Capitals inside a name part its words ("WellCol"), but people also type "WELLCOL" or "wEll".
-    spellings = {" ".join(_WORD.findall(form)).lower() for form in (text, text.lower())}
-    return str(name).strip() not in ("", "#") and not any(map(_NOT_MEASURED.search, spellings))
+    return {" ".join(_WORD.findall(form)).lower() for form in (text, text.lower())}
+
+
+def _fits(rule: re.Pattern[str], name: object) -> bool:
+    return any(map(rule.search, _spellings(name)))
+
+
+@lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
+def _reason_by_name(name: str) -> str | None:
+    if name.strip() in ("", "#"):
+        return "an identifier"
+    if not _fits(_ANY_RULE, name):
+        return None
+    return next(reason for reason, rule in _RULES.items() if _fits(rule, name))
+
+
+def is_measurement(name: object) -> bool:
+    """Whether a numeric column of this name can be something measured on a cell."""
+    return _reason_by_name(str(name)) is None
+
+
+def may_be_design(name: object) -> bool:
+    """Whether only its values tell if a column is measured: ``Core``, ``Ca concentration``."""
+    return _fits(_EITHER, name)
+
+
+def is_panel_candidate(name: object) -> bool:
+    """False for scatter, DNA stains, viability, beads and barcodes, which no antibody measures."""
+    return not _fits(_NO_ANTIBODY, name)
 
 
 def measurement_columns(cells: pd.DataFrame) -> list[str]:
-    """Return the numeric columns that are measurements, in the table's order.
+    """Return the numeric columns that are measurements, in the table's order."""
+    numeric = _numeric_columns(cells)
+    bookkeeping = _bookkeeping(cells, numeric)
+    return [name for name in numeric if name not in bookkeeping]
 
-    Identifiers, positions, orientations, times, doses, embeddings, flags and metadata are left out,
-    as is a column of any name that counts the first rows.
+
+def set_aside(cells: pd.DataFrame) -> dict[str, str]:
+    """Return the numeric columns that are no markers, each with what it is instead.
+
+    These are the bookkeeping, and the measurements that are the same in every cell.
     """
-    named = [
-        name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu" and is_measurement(name)
-    ]
-    steps = np.diff(cells.head(COUNTED_ROWS)[named].to_numpy(float, na_value=np.nan), axis=0)
+    numeric = _numeric_columns(cells)
+    reasons = _bookkeeping(cells, numeric)
+    measured = [name for name in numeric if name not in reasons]
+    reasons |= {name: "constant" for name in measured if _is_constant(cells[name])}
+    return {name: reasons[name] for name in numeric if name in reasons}
+
+
+def has_levels(values: pd.Series) -> bool:
+    """Whether values were set for whole samples: they are few, or come in long runs."""
+    runs = int((values != values.shift()).sum() - values.isna().sum())
+    return 10 * runs <= len(values) or values.nunique() <= min(MAX_LEVELS, len(values) / 4)
+
+
+def _numeric_columns(cells: pd.DataFrame) -> list[str]:
+    return [name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu"]
+
+
+def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
+    reasons = {name: reason for name in numeric if (reason := _reason_by_name(str(name)))}
+    remaining = [name for name in numeric if name not in reasons]
+    lowered = {str(name).lower() for name in numeric}
+    first_rows = cells.head(FIRST_ROWS)[remaining].to_numpy(float, na_value=np.nan)
+    steps = np.diff(first_rows, axis=0)
     counting = (steps == 1).sum(axis=0) > COUNTING * max(len(steps), MIN_STEPS)
-    return [name for name, counts in zip(named, counting, strict=False) if not counts]
+    for name, counts in zip(remaining, counting, strict=False):
+        if counts:
+            reasons[name] = "a count of the rows"
+        elif str(name).lower() == "width" and lowered >= _PULSE:
+            reasons[name] = "the cytometer's own record"
+        elif {"pc1", "pc2"} <= lowered and _NUMBERED_AXIS.fullmatch(str(name).lower()):
+            reasons[name] = "an embedding or a cluster"
+        elif may_be_design(name) and has_levels(cells[name]):
+            reasons[name] = "part of the design"
+        elif _fits(_CHILDREN, name) and _is_constant(cells[name]):
+            reasons[name] = "a link between objects"  # each cell has its one cytoplasm
+    return reasons
+
+
+def _is_constant(values: pd.Series) -> bool:
+    def varies(part: pd.Series) -> bool:
+        numbers = part.to_numpy(float, na_value=np.nan)
+        finite = numbers[np.isfinite(numbers)]
+        return bool(len(finite) and np.ptp(finite) > ROUNDING * np.abs(finite).max())
+
+    return not (varies(values.iloc[:FIRST_ROWS]) or varies(values))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ ROLES = {
     "row": ("wellrow", "row"),
     "column": ("wellcolumn", "wellcol", "column", "col"),
     "site": ("site", "field", "fieldid", "fov"),
+    "time": ("timepoint", "timepointid", "timeindex"),
     "population": ("population", "cellline"),
 }
 # Columns that hold names even where every name looks like a number.
@@ -26,6 +28,13 @@ _NAME_COLUMN = re.compile(
 )
 # Text that a spreadsheet would run as a formula, or that looks as if it had been guarded already.
 FORMULA = r"'*[=+\-@\t\r]"
+# What Excel makes of OCT4, SEPT2 or 1-2 (4-Oct, Sep-02), and of 2310009E13 or a long barcode.
+_MONTH = "(?:jan|feb|m[aä]r|mrz|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
+_MANGLED = re.compile(
+    rf"\d\d?(?:-|\. ?){_MONTH}(?:-\d{{2,4}})?|{_MONTH}[- ]\d\d|\d(?:[.,]\d+)?e\+\d\d+", re.I
+)
+# A whole date, or its number of days since 1900. These are suspect only among other names.
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?: 00:00:00)?|\d\d?[./]\d\d?[./]\d{4}|(?:3[6-9]|4[0-9])\d{3}")
 _LISTED_NAMES = 8  # more than this in a message hides the point
 
 
@@ -115,6 +124,24 @@ def as_name(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value)
+
+
+def doubts_about(names: Iterable[str], where: str) -> list[str]:
+    """Point out names that Excel may have changed, and names that differ only in letter case."""
+    names = list(dict.fromkeys(names))
+    among_words = any(name[:1].isalpha() for name in names)
+    notes = []
+    if changed := [
+        n for n in names if _MANGLED.fullmatch(n) or (among_words and _DATE.fullmatch(n))
+    ]:
+        notes.append(
+            f"In {where}, Excel may have turned names into dates or numbers, as it turns OCT4 "
+            f"into 4-Oct: {listed(changed)}. They were kept as they stand."
+        )
+    uses = Counter(map(str.casefold, names))
+    if twins := sorted((name for name in names if uses[name.casefold()] > 1), key=str.casefold):
+        notes.append(f"In {where}, {listed(twins)} differ only in case, and were kept apart.")
+    return notes
 
 
 def natural_key(name: str) -> tuple[list[str], str]:

@@ -1,7 +1,8 @@
-"""Read a plate map, as a list of wells or drawn as the plate, and join it to cells."""
+"""Read an experiment's design: a plate map, a table of barcodes, or a sample sheet."""
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,49 +15,94 @@ from numpy.typing import NDArray
 from gpuhet.analysis.table import code_names
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import as_typed, bare, find_roles, fold, holds_names, listed, squash
-from gpuhet.core.wells import normalise_well, well_name
-from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
+from gpuhet.core.names import (
+    as_typed,
+    bare,
+    doubts_about,
+    find_roles,
+    fold,
+    holds_names,
+    listed,
+    squash,
+)
+from gpuhet.core.wells import normalise_well
+from gpuhet.experiment.grids import Entry, Rows
+from gpuhet.experiment.lists import barcode_entries, names_a_map, sheet_entries
 from gpuhet.io import sources
 from gpuhet.io.images.fields import channel_id
 from gpuhet.io.tables import text
 from gpuhet.io.tables.numbers import Style, decimal_mark, is_number, numbers_or_names
-from gpuhet.io.tables.table import Reading, header_name, is_text
+from gpuhet.io.tables.table import Reading, is_text
 
 CHANNEL = "channel_"
 _CHANNEL = re.compile(r"ch(?:annel)?[-_ ]*(\d+)|channel[-_ ]+(.+)", re.IGNORECASE)
 _YES = frozenset({"yes", "y", "true", "t", "1", "x", "control", "ctrl", "✓", "ja", "oui", "wahr"})
 _NO = frozenset({"", "no", "n", "false", "f", "0", "-", "na", "n/a", "nein", "non", "falsch"})
-_SAMPLE_COLUMNS = ("sample", "file", "filename", "image")  # for images that are not on a plate
 _MAX_BYTES = 1 << 26  # hundreds of 1,536-well plates
 
 
 def read_platemap(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read a plate map from a text file or a workbook, and return one row per well.
+    """Read a plate map or a sample sheet, from a text file or a workbook.
 
-    The columns are ``plate`` if it is given, ``well`` (as ``A01``), then the others under their own
-    names, of which ``channel_<id>`` hold markers and ``control`` is true or false. Names are text,
-    and only a blank is missing.
+    A plate map gives a row for each well, with ``plate`` if it is given and ``well`` (as ``A01``).
+    A table of barcodes is followed to its plate maps. A sample sheet gives a row for each file,
+    with ``file`` as it was typed. The other columns keep their names, of which ``channel_<id>``
+    hold markers and ``control`` is true or false. Names are text, and only a blank is missing.
     """
     file = sources.existing(path)
     notes: list[str] = []
     with naming(path):
         sheets, semicolons = _sheets(file, notes)
-        lists = {name: found for name, rows in sheets.items() if (found := _list_entries(rows))}
-        if lists:
-            entries = _sheets_as_plates(lists)
-        else:
-            entries = grid_entries([g for n, rows in sheets.items() for g in find_grids(n, rows)])
-        if not entries:
-            first = next((row for rows in sheets.values() for row in rows if any(row)), [])
-            raise InputError(
-                "no wells were found in it. A plate map has a column called well (or row and "
-                "column), or is a grid with 1, 2, 3 along the top and A, B, C down the side. "
-                + (f"It starts with {listed(filter(None, first), 6)}." if first else "It is empty.")
-            )
+        entries = _follow_barcodes(file, sheets, notes) or sheet_entries(sheets)
         platemap = _frame(entries, semicolons=semicolons)
-    platemap.attrs["notes"] = tuple(notes)
+    for name, values in platemap.items():
+        if values.dtype == object and name != "well":
+            notes += doubts_about(values.dropna(), f"the column {name!r} of {file.name}")
+    platemap.attrs["notes"] = tuple(dict.fromkeys(notes))
     return platemap
+
+
+def _follow_barcodes(path: Path, sheets: dict[str, Rows], notes: list[str]) -> list[Entry]:
+    """Return the wells of every plate in a table of barcodes; none if there is no such table.
+
+    A plate's map is the sheet of that name, or else the file in or below the table's folder.
+    """
+    plates = [plate for rows in sheets.values() for plate in barcode_entries(rows)]
+    if not plates:
+        return []
+    files = defaultdict(list)
+    for prefix, names in sources.walk(path.parent):
+        for file in (path.parent / prefix / name for name in names or ()):
+            if file.suffix.lower() in (*sources.TEXT_SUFFIXES, *sources.EXCEL_SUFFIXES):
+                for name in (file.stem, file.name, prefix + file.name):
+                    files[fold(name)].append(file)
+    maps = {}
+    for name in dict.fromkeys(name for name, _ in plates):
+        candidates = list(dict.fromkeys(files[fold(name.replace("\\", "/"))]))
+        if name in sheets:
+            with naming(f"sheet {name!r}"):
+                maps[name] = sheet_entries({"": sheets[name]})
+        elif len(candidates) == 1:
+            with naming(candidates[0].name):
+                maps[name] = sheet_entries(_sheets(candidates[0], notes)[0])
+        else:
+            relative = (file.relative_to(path.parent).as_posix() for file in candidates)
+            cause = f"could be any of {listed(relative)}" if candidates else "was not found"
+            raise InputError(
+                f"the plate map {name!r} {cause}. Keep one file of that name in this table's "
+                "folder, or in a folder below it."
+            )
+        if len({entry.get("plate") for entry in maps[name]}) > 1 or "well" not in maps[name][0]:
+            raise InputError(f"the plate map {name!r} must describe the wells of one plate.")
+    # A well's own value goes before its plate's, but the barcode is the plate's name.
+    return [
+        {"plate": "", "well": ""}
+        | plate
+        | {column: value for column, value in well.items() if not names_a_map(column)}
+        | {"plate": plate["plate"]}
+        for name, plate in plates
+        for well in maps[name]
+    ]
 
 
 def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
@@ -82,76 +128,6 @@ def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
     return tidied, delimiter == ";"
 
 
-def _well_columns(header: list[str]) -> list[str]:
-    """Return the column that names the wells, or those of their rows and columns."""
-    roles = find_roles(header)
-    if {"row", "column"} <= roles.keys():
-        return [roles[role] for role in ("well", "row", "column") if role in roles]
-    if "well" in roles:
-        return [roles["well"]]
-    return []
-
-
-def _list_entries(rows: Rows) -> list[Entry]:
-    """Return the entries of a sheet that lists wells; none if it is something else."""
-    headers = (number for number, row in enumerate(rows) if _well_columns(row))
-    named = (n for n, row in enumerate(rows) if any(bare(c) in _SAMPLE_COLUMNS for c in row))
-    start = next(headers, None)
-    if start is None and not any(find_grids("", rows)):
-        start = next(named, None)
-    if start is None or any(find_grids("", rows[start : start + 2])):
-        return []
-    header = [header_name(cell) for cell in rows[start]]
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
-    keys = _well_columns(header)
-    sample = None if keys else next(name for name in header if bare(name) in _SAMPLE_COLUMNS)
-    plate = find_roles(header).get("plate")
-    entries = []
-    for line, row in enumerate(rows[start + 1 :], start + 2):
-        cells = list(filter(None, row))
-        if not cells or list(map(header_name, row)) == header:
-            continue
-        if any(row[len(header) :]):
-            raise InputError(
-                f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
-                "there a comma inside a value that has no quotes round it?"
-            )
-        entry = {name: cell for name, cell in zip(header, row, strict=False) if name}
-        entry = dict.fromkeys(filter(None, header), "") | entry
-        given = [entry.pop(key) for key in keys]
-        well = entry[sample] if sample else _well(given)
-        if not well and len(set(cells)) == 1 and (" " in cells[0] or cells[0][0] == "#"):
-            continue  # a remark
-        if not well:
-            raise InputError(
-                f"line {line}: {' '.join(given).strip() or ', '.join(cells)!r} is not a well. "
-                "Write wells as A01, or give row and column, from A01 up to AF48."
-            )
-        place = {"plate": entry.pop(plate), "well": well} if plate else {"well": well}
-        entries.append(place | entry)
-    return entries
-
-
-def _well(given: list[str]) -> str | None:
-    """Return the well from its name, its row and column, or all three."""
-    named = normalise_well(given[0]) if len(given) != 2 else None
-    placed = well_name(*given[-2:]) if len(given) > 1 else None
-    if named and placed and named != placed:
-        raise InputError(f"well {given[0]} is said to be in row {given[1]}, column {given[2]}.")
-    return named or placed
-
-
-def _sheets_as_plates(lists: dict[str, list[Entry]]) -> list[Entry]:
-    """Join sheets. If they have the same columns and wells, and name no plate, each is a plate."""
-    entries = [entry for sheet in lists.values() for entry in sheet]
-    alike = len({frozenset(map(fold, sheet[0])) for sheet in lists.values()}) == 1
-    recur = len({entry["well"] for entry in entries}) < len(entries)
-    if len(lists) > 1 and alike and recur and "plate" not in entries[0]:
-        return [{"plate": name} | entry for name, sheet in lists.items() for entry in sheet]
-    return entries
-
-
 def _column_name(name: str) -> str:
     if match := _CHANNEL.fullmatch(name):
         return CHANNEL + channel_id(match[1] or match[2])
@@ -162,20 +138,23 @@ def _column_name(name: str) -> str:
 
 def _frame(entries: list[Entry], *, semicolons: bool) -> pd.DataFrame:
     names = {name: _column_name(name) for name in {n: None for entry in entries for n in entry}}
-    wells: dict[tuple[str, str], Entry] = {}
+    rows: dict[tuple[str, ...], Entry] = {}
     for entry in entries:
-        key = (entry.get("plate", ""), entry["well"])
-        merged = wells.setdefault(key, {})
+        key = tuple(entry.get(name, "") for name in ("plate", "well", "file"))
+        merged = rows.setdefault(key, {})
         for name, value in entry.items():
             if merged.setdefault(names[name], value) != value:
                 raise InputError(
-                    f"well {' '.join(key).strip()} is given twice, with {merged[names[name]]!r} "
-                    f"and {value!r} as its {names[name]}. Remove one, or add a column called plate."
+                    f"{'file' if key[2] else 'well'} {' '.join(filter(None, key))} is given twice, "
+                    f"with {merged[names[name]]!r} and {value!r} as its {names[name]}. Remove one, "
+                    "or add a column called plate."
                 )
-    columns = {name: [e.get(name, "") for e in wells.values()] for name in names.values()}
-    if not any(columns.get("plate", ())):
-        columns.pop("plate", None)
-    elif unplaced := [well for plate, well in wells if not plate]:
+    columns = {name: [row.get(name, "") for row in rows.values()] for name in names.values()}
+    for name in ("plate", "well", "file"):
+        if not any(columns.get(name, ())):
+            columns.pop(name, None)
+    unplaced = [well for plate, well, file in rows if not plate and not file]
+    if unplaced and "plate" in columns:
         raise InputError(f"no plate is given for the wells {listed(unplaced)}.")
     style = Style(decimal_mark(v for values in columns.values() for v in set(values)), semicolons)
     return pd.DataFrame({name: _typed(name, values, style) for name, values in columns.items()})

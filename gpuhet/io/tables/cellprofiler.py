@@ -60,7 +60,8 @@ def join_objects(objects: dict[str, Table], reading: Reading) -> Table:
             cells |= _take({column: other[column] for column in asked[name]}, right, left)
         return cells
 
-    return Table(list(dict.fromkeys([*tables[main].columns, *owner])), read)
+    numeric = frozenset(column for table in tables.values() for column in table.numeric)
+    return Table(list(dict.fromkeys([*tables[main].columns, *owner])), read, numeric)
 
 
 def side_by_side(table: Table, objects: Sequence[str], reading: Reading) -> Table:
@@ -71,9 +72,7 @@ def side_by_side(table: Table, objects: Sequence[str], reading: Reading) -> Tabl
         for column in table.columns
     }
     tables = {
-        name: Table(
-            [column for column in table.columns if owner[column] in (name, None)], table.read
-        )
+        name: table._replace(columns=[c for c in table.columns if owner[c] in (name, None)])
         for name in objects
     }
     numbered = all(f"{name}_Number_Object_Number" in owner for name in objects)
@@ -96,7 +95,7 @@ def with_images(cells: Table, images: Table) -> Table:
             columns |= _take({name: image[name] for name in asked}, index, _index(columns, keys))
         return columns
 
-    return Table([*added, *cells.columns], read)
+    return Table([*added, *cells.columns], read, cells.numeric)
 
 
 def _prefixed(objects: str, table: Table) -> Table:

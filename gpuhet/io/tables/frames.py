@@ -1,6 +1,5 @@
 """From the Arrow columns of one or many tables to a DataFrame, with at most one copy of each."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_typed, listed, natural_key
+from gpuhet.core.names import as_typed, doubts_about, natural_key
 from gpuhet.io.tables.table import NAMES, Column, Columns, Reading, as_names, distinct, is_text
 
 _MAX_CATEGORIES = 20_000  # more distinct texts than this identify cells, and stay plain text
@@ -38,6 +37,24 @@ def to_frame(
             pa.default_memory_pool().release_unused()
     join = len(names) > _MAX_BLOCKS and len(names) * sum(rows) < _MAX_JOINED_VALUES
     return pd.DataFrame(data, copy=join)
+
+
+def with_account(
+    cells: pd.DataFrame, reading: Reading, files: dict[str, str], *, population_from_files: bool
+) -> pd.DataFrame:
+    """Drop the roles that are blank throughout, and record in `attrs` how the cells were read."""
+    for role in ("plate", "population"):  # empty from Harmony, if no Cell Type was entered
+        if role in cells and len(cells.columns) > 1 and not len(cells[role].cat.categories):
+            del cells[role]
+    for doubt in doubts_about(map(str, cells.columns.drop("time", errors="ignore")), "the header"):
+        reading.note(doubt)
+    cells.attrs = {
+        "notes": reading.sentences(),
+        "skipped": tuple(reading.skipped.items()),
+        "files": files,
+        "population_from_files": population_from_files,
+    }
+    return cells
 
 
 def _stacked(name: str, pieces: dict[str, Column], rows: list[int], reading: Reading) -> Column:
@@ -83,24 +100,14 @@ def _names(name: str, column: Column, reading: Reading) -> Any:
     used[codes] = True
     tidied = [as_typed(t or "") if u else "" for t, u in zip(texts.to_pylist(), used, strict=False)]
     categories = sorted(set(tidied) - {""}, key=natural_key)
-    if name == "population":
-        _note_near_twins(categories, reading)
+    if name not in ("well", "file") and (reading.keeps_text(name) or is_measurement(name)):
+        for doubt in doubts_about(categories, f"the column {name!r}"):
+            reading.note(doubt)
     place = {text: code for code, text in enumerate(categories)}
     recode = np.array([*(place.get(text, -1) for text in tidied), -1])
     recode = recode.astype(np.min_scalar_type(-len(categories) - 2))
     dtype = pd.CategoricalDtype(pd.Index(categories, dtype=str))
     return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
-
-
-def _note_near_twins(populations: list[str], reading: Reading) -> None:
-    spellings = defaultdict(list)
-    for population in populations:
-        spellings[population.casefold()].append(population)
-    for twins in spellings.values():
-        if len(twins) > 1:
-            reading.note(
-                f"The populations {listed(twins)} differ only in case, and were kept apart."
-            )
 
 
 def _values(column: Column, addresses: set[int]) -> Any:

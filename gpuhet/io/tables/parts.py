@@ -81,6 +81,7 @@ def find_parts(source: Source, reading: Reading) -> list[Part]:
         names = {part.name for part in cells}
         skipped += [Path(part.name).name for part in parts if part.name not in names]
         parts = cells
+    reading.skipped.update(dict.fromkeys(skipped, "it is not a table of cells"))
     if skipped:
         reading.note(f"Not read, as they are not tables of cells: {listed(skipped)}.")
     if len(sheets := [part.sheet for part in parts if part.sheet]) > 1:

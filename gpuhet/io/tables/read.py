@@ -1,5 +1,6 @@
 """Read tables of cells, from one file or many, in any of the formats that people have."""
 
+import difflib
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -8,14 +9,15 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from gpuhet.core.columns import is_measurement
+from gpuhet.core.columns import is_measurement, may_be_design
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import bare, find_column, fold, listed, match_column
-from gpuhet.io.tables.frames import to_frame
+from gpuhet.io.tables.frames import to_frame, with_account
+from gpuhet.io.tables.memory import tidy_table
 from gpuhet.io.tables.parts import TYPED_BY_PEOPLE, Part, Source, find_parts, format_of, stem
 from gpuhet.io.tables.repeats import refuse_repeats
-from gpuhet.io.tables.roles import ROLES, with_roles
+from gpuhet.io.tables.roles import ROLES, settle_time, with_roles
 from gpuhet.io.tables.table import (
     Columns,
     Reading,
@@ -27,6 +29,8 @@ from gpuhet.io.tables.table import (
     with_constants,
 )
 
+__all__ = ["read_table", "table_files", "tidy_table"]
+
 PREVIEW_ROWS = 200  # of each file: enough to tell a table of cells from a plate map
 
 
@@ -36,6 +40,8 @@ def read_table(
     *,
     text: Iterable[str] = (),
     measured: Iterable[str] | None = None,
+    only_measured: bool = False,
+    compensate: bool = True,
 ) -> pd.DataFrame:
     """Read the cells in a file, a folder, a glob or a list of those.
 
@@ -46,7 +52,8 @@ def read_table(
     ``attrs["notes"]`` says what was assumed or left out.
     """
     strict = None if measured is None else frozenset(map(bare, measured))
-    return _read(source, columns, Reading(frozenset(map(bare, _listed(text))), measured=strict))
+    reading = Reading(frozenset(map(bare, _listed(text))), measured=strict, compensate=compensate)
+    return _read(source, columns, reading, only_measured)
 
 
 def table_files(source: Source) -> list[Path]:
@@ -59,7 +66,9 @@ def _listed(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names)))
 
 
-def _read(source: Source, columns: Iterable[str] | None, reading: Reading) -> pd.DataFrame:
+def _read(
+    source: Source, columns: Iterable[str] | None, reading: Reading, only_measured: bool
+) -> pd.DataFrame:
     parts = find_parts(source, reading)
     labels = _labels(parts)
     tables = _spelled_alike(_described(parts, labels, reading))
@@ -74,6 +83,9 @@ def _read(source: Source, columns: Iterable[str] | None, reading: Reading) -> pd
         asked = {name: match_column(name, available, where=where) for name in _listed(columns)}
         if len(set(asked.values())) < len(asked) or not asked:
             raise InputError(f"columns must name each column once, not [{listed(asked)}].")
+    elif only_measured and reading.measured is not None:
+        unneeded = _unneeded(tables, reading)
+        asked = {name: name for name in available if name not in unneeded}
     needed = set(asked.values())
     if unnamed_plates := unnamed_plates and "plate" in needed:
         needed |= {"well", "site"}
@@ -105,11 +117,26 @@ def _read(source: Source, columns: Iterable[str] | None, reading: Reading) -> pd
     if columns is None:
         if len(parts) > 1 and format_of(parts[0].files[0]) in TYPED_BY_PEOPLE:
             refuse_repeats(cells, dict(zip(read, rows, strict=True)))
-        for role in ("plate", "population"):  # empty from Harmony, if no Cell Type was entered
-            if role in cells and not len(cells[role].cat.categories):
-                del cells[role]
-    cells.attrs["notes"] = tuple(reading.notes)
-    return cells
+        settle_time(cells, reading, cytometer=format_of(parts[0].files[0]) == "fcs")
+    files = {label: str(part.files[0]) for label, part in zip(labels, parts, strict=True)}
+    by_file = any("was taken for one population" in note for note in reading.notes)
+    return with_account(cells, reading, files, population_from_files=by_file)
+
+
+def _unneeded(tables: list[Table], reading: Reading) -> set[str]:
+    """Return the measurements that were not named. A misspelt name keeps its nearest column."""
+    numeric = {name: bare(name) for table in tables for name in table.numeric}
+    present = {bare(name) for table in tables for name in table.columns}
+    named = set(reading.measured or ())
+    for name in named - present:
+        named.update(difflib.get_close_matches(name, present, n=1))
+    return {
+        name
+        for name in numeric
+        if numeric[name] not in named
+        and is_measurement(name)
+        and not (reading.keeps_text(name) or may_be_design(name))
+    }
 
 
 def _labels(parts: list[Part]) -> list[str]:

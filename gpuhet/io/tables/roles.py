@@ -1,25 +1,29 @@
-"""Give every table the same names for plate, well, site and population."""
+"""Give every table the same names for plate, well, site, time and population."""
 
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from gpuhet.core.names import as_typed, find_roles, fold
+from gpuhet.core.columns import has_levels
+from gpuhet.core.names import as_typed, bare, find_roles, fold
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images import layouts
 from gpuhet.io.tables.table import Column, Columns, Reading, Table, coded, distinct, renamed
 
-ROLES = ("plate", "well", "site", "population")
+ROLES = ("plate", "well", "site", "time", "population")
 # In an export for pycytominer, gpuhet is the feature group: Nuclei_gpuhet_DNA_nucleus_mean.
 EXPORTED_GROUP = "gpuhet"
 _EXPORTED = re.compile(rf"(?:Cells|Nuclei|Cytoplasm)_{EXPORTED_GROUP}_")
 _IMAGE_FILE = re.compile(r"(?:Image_)?FileName_")
+_TIME = re.compile(r"time(?:s|sec|min|h|hrs?|hours?|d|days?)?")
+_OF_CYTOMETER = re.compile(r"fsc|ssc|eventlength|celllength")
 
 
 def with_roles(table: Table, reading: Reading) -> Table:
     """Add the roles that a table's columns play. Those columns stay, unless only case differs."""
-    table = _as_before_export(table)
+    table = renamed(table, names_before_export(table.columns))
     roles = find_roles(table.columns)
     inputs = {role: [roles[role]] for role in ROLES if role in roles}
     image_file = next(filter(_IMAGE_FILE.match, table.columns), None)
@@ -27,6 +31,8 @@ def with_roles(table: Table, reading: Reading) -> Table:
         inputs["well"] = [roles["row"], roles["column"]]
     elif "well" not in inputs and image_file:
         inputs = {role: [image_file] for role in ROLES[:3]} | inputs
+    if "time" in table.columns:  # only its values tell what it is
+        inputs.pop("time", None)
     replaced = {roles[role] for role in ROLES if fold(roles.get(role)) == role}
 
     def read(wanted: list[str]) -> Columns:
@@ -46,19 +52,39 @@ def with_roles(table: Table, reading: Reading) -> Table:
         return columns
 
     others = [name for name in table.columns if name not in replaced]
-    return Table([*(role for role in ROLES if role in inputs), *others], read)
+    return Table([*(role for role in ROLES if role in inputs), *others], read, table.numeric)
 
 
-def _as_before_export(table: Table) -> Table:
-    if not any(map(_EXPORTED.match, table.columns)):
-        return table
-    names = {
-        _EXPORTED.sub("", name, 1)
-        if _EXPORTED.match(name)
-        else name.removeprefix("Metadata_"): name
-        for name in table.columns
-    }
-    return renamed(table, names) if len(names) == len(table.columns) else table
+def settle_time(cells: pd.DataFrame, reading: Reading, *, cytometer: bool = False) -> None:
+    """Leave a column ``time`` only if it holds an experiment's time points, and not a clock."""
+    names = {name: bare(name) for name in cells.columns if isinstance(name, str)}
+    cytometer = cytometer or any(map(_OF_CYTOMETER.match, names.values()))
+
+    def holds_time_points(name: str) -> bool:
+        if cells[name].dtype.kind not in "fiu" or "metadata" in name.lower():
+            return isinstance(cells[name].dtype, pd.CategoricalDtype) or has_levels(cells[name])
+        return not (cytometer and names[name] == "time") and has_levels(cells[name])
+
+    time_point = find_roles(names).get("time")
+    if "time" in names:
+        if (time_point and cells["time"].equals(cells[time_point])) or holds_time_points("time"):
+            return
+        clock = "Time" if "Time" not in names else "event time"
+        cells.rename(columns={"time": clock}, inplace=True)
+        reading.note(f"The column time is a clock and not a time point, so is called {clock!r}.")
+        del names["time"]
+    candidates = (name for name in names if _TIME.fullmatch(names[name]))
+    if source := time_point or next(filter(holds_time_points, candidates), None):
+        cells.insert(sum(role in names for role in ROLES[:3]), "time", cells[source])
+
+
+def names_before_export(columns: list[str]) -> dict[str, str]:
+    """Return each column by the name that it had before gpuhet exported it for pycytominer."""
+    if any(map(_EXPORTED.match, columns)):
+        names = {_EXPORTED.sub("", name, 1).removeprefix("Metadata_"): name for name in columns}
+        if len(names) == len(columns):
+            return names
+    return {name: name for name in columns}
 
 
 def _wells(column: Column) -> Column:

@@ -96,6 +96,15 @@ def _check_is_header(row: Row, body: list[Row]) -> None:
         )
 
 
+def numeric_in(header: Header, rows: Sequence[Row]) -> frozenset[str]:
+    """Return the columns that have a number in some of `rows`."""
+    return frozenset(
+        name
+        for place, name in enumerate(header.names)
+        if any(is_number(row[place].strip()) for row in rows)
+    )
+
+
 def finish(columns: Columns, header: Header, style: Style, reading: Reading) -> Columns:
     """Drop the rows that are not cells, then read numbers where text holds them."""
     unwanted = _not_cells(columns, header.anchor, reading)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, as_typed, bare, holds_names
+from gpuhet.core.names import as_name, as_typed, bare, holds_names, listed
 
 Column = Any  # a pyarrow ChunkedArray
 Columns = dict[str, Column]
@@ -24,11 +24,23 @@ class Reading:
     rows: int | None = None  # about how many rows are wanted; None for all
     # The only columns that must hold numbers, spelled by `bare`; None for all measurements.
     measured: frozenset[str] | None = None
-    notes: dict[str, None] = field(default_factory=dict)
+    compensate: bool = True  # whether an FCS file's spillover matrix is applied
+    notes: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # each with the files that it concerns
+    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by the table's name
+    dropped: set[str] = field(default_factory=set)  # columns of objects that are not one to a cell
 
-    def note(self, sentence: str) -> None:
-        """Record something that was assumed or set aside, once."""
-        self.notes[sentence] = None
+    def note(self, sentence: str, file: str = "") -> None:
+        """Record something that was assumed, once. A ``{}`` stands for the files it is true of."""
+        self.notes.setdefault(sentence, []).extend([file] if file else [])
+
+    def sentences(self) -> tuple[str, ...]:
+        """Return the notes."""
+        return tuple(
+            sentence.replace("{}", listed(dict.fromkeys(files), 4), 1) if files else sentence
+            for sentence, files in self.notes.items()
+        )
 
     def keeps_text(self, column: str) -> bool:
         """Whether a column holds names, even if they all look like numbers."""
@@ -40,6 +52,7 @@ class Table(NamedTuple):
 
     columns: list[str]
     read: Callable[[list[str]], Columns]  # returns at least the columns asked for
+    numeric: frozenset[str] = frozenset()  # the columns that are known to hold numbers
 
 
 def header_name(text: object) -> str:
@@ -63,7 +76,8 @@ def renamed(table: Table, names: Mapping[str, str]) -> Table:
         columns = table.read([names[name] for name in wanted])
         return {name: columns[names[name]] for name in wanted if names[name] in columns}
 
-    return Table(list(names), read)
+    numeric = frozenset(new for new, old in names.items() if old in table.numeric)
+    return Table(list(names), read, numeric)
 
 
 def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
@@ -76,7 +90,7 @@ def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
         rows = length(columns)
         return columns | {name: constant(value, rows) for name, value in constants.items()}
 
-    return Table([*constants, *table.columns], read) if constants else table
+    return Table([*constants, *table.columns], read, table.numeric) if constants else table
 
 
 def length(columns: Columns) -> int:

@@ -14,7 +14,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_roles, tidy
 from gpuhet.io.tables import cellprofiler
 from gpuhet.io.tables.numbers import MISSING, Style, decimal_mark, is_number
-from gpuhet.io.tables.rows import Header, Row, filled, find_header, finish
+from gpuhet.io.tables.rows import Header, Row, filled, find_header, finish, numeric_in
 from gpuhet.io.tables.table import (
     NAMES,
     Columns,
@@ -69,7 +69,7 @@ def open_table(path: Path, reading: Reading) -> Table:
 
     for note in encoding_notes(path, encoding):
         reading.note(note)
-    table = Table([name for name in header.names if name], read)
+    table = Table([name for name in header.names if name], read, numeric_in(header, layout.sample))
     if header.objects:
         return cellprofiler.side_by_side(table, header.objects, reading)
     return _harmony(table, titles) if ["[Data]"] in titles else table

@@ -9,7 +9,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
-from gpuhet.io.tables.rows import find_header, finish
+from gpuhet.io.tables.rows import find_header, finish, numeric_in
 from gpuhet.io.tables.table import Column, Columns, Reading, Table, places
 
 _HEAD_ROWS = 60
@@ -64,7 +64,11 @@ def open_sheet(rows: Sheet, reading: Reading) -> Table:
         }
         return finish(columns, header, Style(), reading)
 
-    return Table([name for name in header.names if name], read)
+    return Table(
+        [name for name in header.names if name],
+        read,
+        numeric_in(header, as_text(body[:_HEAD_ROWS])),
+    )
 
 
 def _column(cells: list[Any], *, text: bool) -> Column:

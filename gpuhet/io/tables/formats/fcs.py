@@ -34,7 +34,7 @@ def open_table(path: Path, reading: Reading) -> Table:
     stains = [header_name(s) or d for s, d in zip(header.pns_labels, detectors, strict=True)]
     uses = Counter(stains)
     names = [s if uses[s] == 1 else f"{s} ({d})" for s, d in zip(stains, detectors, strict=True)]
-    spillover = _spillover(path, header.text, detectors, reading)
+    spillover = _spillover(path, header.text, detectors, reading) if reading.compensate else None
 
     def read(wanted: list[str]) -> Columns:
         events = _events(_load(path, only_text=False))[: reading.rows]
@@ -53,7 +53,9 @@ def open_table(path: Path, reading: Reading) -> Table:
     if well := normalise_well(text.get("wellid") or text.get("well id") or ""):
         plate = (text.get(key, "").strip() for key in ("platename", "plate name", "plateid"))
         constants = {"plate": next(filter(None, plate), ""), "well": well}
-    return with_constants(Table(names, read), {k: v for k, v in constants.items() if v})
+    return with_constants(
+        Table(names, read, frozenset(names)), {k: v for k, v in constants.items() if v}
+    )
 
 
 def _load(path: Path, *, only_text: bool) -> Any:

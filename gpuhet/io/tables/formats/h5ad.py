@@ -45,7 +45,7 @@ def open_table(path: Path, reading: Reading) -> Table:
                 columns |= dict(zip(measured, map(from_numpy, dense), strict=True))
         return columns
 
-    return Table(names, read)
+    return Table(names, read, frozenset(names[len(notes) :]))
 
 
 def _transposed(matrix: Any, variables: list[int], limit: int | None) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Parquet, which is also what CytoTable and pycytominer write."""
 
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ def open_table(path: Path, reading: Reading) -> Table:
                 return {name: table[field.name] for name, field in chosen.items()}
             return _in_batches(file, chosen, rows)
 
-    return Table(names, read)
+    numeric = (pa.types.is_floating(f.type) or pa.types.is_integer(f.type) for f in fields)
+    return Table(names, read, frozenset(compress(names, numeric)))
 
 
 def _in_batches(file: Any, fields: dict[str, Any], rows: int) -> Columns:

@@ -3,8 +3,10 @@
 import re
 import sqlite3
 from contextlib import closing
-from pathlib import Path
+from itertools import compress
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 
@@ -18,7 +20,13 @@ _BATCH_VALUES = 1 << 18  # held as Python objects at a time
 
 
 def _connect(path: Path) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True))
+    return closing(sqlite3.connect(read_only_uri(path.resolve()), uri=True))
+
+
+def read_only_uri(path: PurePath) -> str:
+    """Return SQLite's name for a file. It refuses a host, so a share's server goes in the path."""
+    text = path.as_posix()
+    return f"file://{'' if text.startswith('/') else '/'}{quote(text, safe='/:')}?mode=ro"
 
 
 def _quoted(name: str) -> str:
@@ -54,8 +62,10 @@ def open_table(path: Path, reading: Reading) -> Table:
 
 
 def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading) -> Table:
-    stored = [row[1] for row in database.execute(f"PRAGMA table_info({_quoted(table)})")]
+    first = database.execute(f"SELECT * FROM {_quoted(table)} LIMIT 1")
+    stored = [description[0] for description in first.description]
     names = [header_name(name) for name in stored]
+    numeric = compress(names, (isinstance(v, int | float) for v in first.fetchone() or ()))
 
     def read(wanted: list[str]) -> Columns:
         at = places(names, wanted)
@@ -69,7 +79,7 @@ def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading
                     arrays.append(_array(values, text=reading.keeps_text(name)))
         return dict(zip(at, map(_column, chunks), strict=True))
 
-    return Table(names, read)
+    return Table(names, read, frozenset(numeric))
 
 
 def _array(values: tuple[Any, ...], *, text: bool) -> Any:

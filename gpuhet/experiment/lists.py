@@ -1,0 +1,156 @@
+"""Designs that are lists: a row for each well, for each file, or for each plate."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import bare, find_roles, fold, listed
+from gpuhet.core.wells import normalise_well, well_name
+from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
+from gpuhet.io.tables.table import header_name
+
+_FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path")
+# These stand for the file only where nothing else says what a row is about.
+_SAMPLE = re.compile(r"(?:sample|image|tube)(?:name|id)?")
+_MAP = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")
+
+
+def sheet_entries(sheets: dict[str, Rows]) -> list[Entry]:
+    """Return an entry for each well or file that the sheets list, or else draw as a plate."""
+    lists = _lists(sheets, lambda row: bool(_well_columns(row)))
+    grids = [] if lists else [g for name, rows in sheets.items() for g in find_grids(name, rows)]
+    for kind in (_FILE, _SAMPLE):
+        if not lists and not grids:
+            lists = _lists(sheets, lambda row: bool(_column(kind, row)))  # noqa: B023 (used at once)
+    entries = _sheets_as_plates(lists) if lists else grid_entries(grids)
+    if not entries:
+        first = next((row for rows in sheets.values() for row in rows if any(row)), [])
+        raise InputError(
+            "no wells or files were found in it. A plate map has a column called well (or row and "
+            "column), or is a grid with 1, 2, 3 along the top and A, B, C down the side. A sample "
+            "sheet has a column called file. "
+            + (f"It starts with {listed(filter(None, first), 6)}." if first else "It is empty.")
+        )
+    return entries
+
+
+def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
+    """Return the name of each plate's map, and its other columns; none for other sheets."""
+
+    def plate_column(header: list[str]) -> str | None:
+        return find_roles([*header, "well"]).get("plate")  # here, a bare "barcode" is a plate's
+
+    start = _header_row(rows, lambda row: bool(plate_column(row) and _column(_MAP, row)))
+    if start is None or any(map(_well_columns, rows)):
+        return []
+    plates = []
+    for line, entry in _records(rows, start):
+        plate, name = entry.pop(plate_column([*entry]) or ""), entry.pop(_column(_MAP, [*entry]))
+        if not (plate and name):
+            raise InputError(f"line {line} needs both a plate and the name of its plate map.")
+        plates.append((name, {"plate": plate} | entry))
+    return plates
+
+
+def names_a_map(column: str) -> bool:
+    """Whether a column gives the name of a plate map."""
+    return _MAP.fullmatch(bare(column)) is not None
+
+
+def _column(kind: re.Pattern[str], header: list[str]) -> str:
+    return next((name for name in header if kind.fullmatch(bare(name))), "")
+
+
+def _well_columns(header: list[str]) -> list[str]:
+    """Return the column that names the wells, or those of their rows and columns."""
+    roles = find_roles(header)
+    if {"row", "column"} <= roles.keys():
+        return [roles[role] for role in ("well", "row", "column") if role in roles]
+    return [roles["well"]] if "well" in roles else []
+
+
+def _header_row(rows: Rows, is_header: Callable[[list[str]], bool]) -> int | None:
+    """Return the row that heads a list. A title such as "File: map.csv" is narrower than it."""
+    headers = [number for number, row in enumerate(rows) if is_header(row)]
+    start = max(headers, key=lambda number: sum(map(bool, rows[number])), default=None)
+    if start is not None and sum(map(bool, rows[headers[0]])) > 2:
+        start = headers[0]
+    return None if start is None or any(find_grids("", rows[start : start + 2])) else start
+
+
+def _records(rows: Rows, start: int) -> Iterator[tuple[int, Entry]]:
+    """Yield the rows below a header, with their line numbers, and without remarks."""
+    header = [header_name(cell) for cell in rows[start]]
+    names = list(filter(None, header))
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+    for line, row in enumerate(rows[start + 1 :], start + 2):
+        texts = set(filter(None, row))
+        if not texts or list(map(header_name, row)) == header:
+            continue
+        if any(row[len(header) :]):
+            raise InputError(
+                f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
+                "there a comma inside a value that has no quotes round it?"
+            )
+        if len(texts) == 1 < len(names) and _is_remark(*texts):
+            continue
+        cells = {name: cell for name, cell in zip(header, row, strict=False) if name}
+        yield line, dict.fromkeys(names, "") | cells
+
+
+def _is_remark(text: str) -> bool:
+    names_a_sample = normalise_well(text) or re.search(r"\.\w{3,7}$", text)
+    return text[0] == "#" or (" " in text and not names_a_sample)
+
+
+def _lists(
+    sheets: dict[str, Rows], is_header: Callable[[list[str]], bool]
+) -> dict[str, list[Entry]]:
+    starts = {name: _header_row(rows, is_header) for name, rows in sheets.items()}
+    lists = {name: _entries(sheets[name], row) for name, row in starts.items() if row is not None}
+    return {name: entries for name, entries in lists.items() if entries}
+
+
+def _entries(rows: Rows, start: int) -> list[Entry]:
+    header = [header_name(cell) for cell in rows[start]]
+    well_columns, file_column = _well_columns(header), _column(_FILE, header)
+    plate_column = find_roles(header).get("plate")
+    entries = []
+    for line, entry in _records(rows, start):
+        typed = ", ".join(filter(None, entry.values()))
+        place = {"plate": entry.pop(plate_column)} if plate_column else {}
+        if file_column or not well_columns:
+            place["file"] = (
+                entry.pop(file_column) if file_column else entry[_column(_SAMPLE, header)]
+            )
+        if given := [entry.pop(name) for name in well_columns]:
+            place["well"] = _well(given) or ""
+            if not place["well"] and (any(given) or not place.get("file")):
+                raise InputError(
+                    f"line {line}: {' '.join(given).strip() or typed!r} is not a well. "
+                    "Write wells as A01, or give row and column, from A01 up to AF48."
+                )
+        elif not place["file"]:
+            raise InputError(f"line {line} ({typed}) names no file.")
+        entries.append(place | entry)
+    return entries
+
+
+def _well(given: list[str]) -> str | None:
+    """Return the well from its name, its row and column, or all three."""
+    named = normalise_well(given[0]) if len(given) != 2 else None
+    placed = well_name(*given[-2:]) if len(given) > 1 else None
+    if named and placed and named != placed:
+        raise InputError(f"well {given[0]} is said to be in row {given[1]}, column {given[2]}.")
+    return named or placed
+
+
+def _sheets_as_plates(lists: dict[str, list[Entry]]) -> list[Entry]:
+    """Join sheets. If they have the same columns and wells, and name no plate, each is a plate."""
+    entries = [entry for sheet in lists.values() for entry in sheet]
+    alike = len({frozenset(map(fold, sheet[0])) for sheet in lists.values()}) == 1
+    wells = [entry["well"] for entry in entries if entry.get("well")]
+    if len(lists) > 1 and alike and len(set(wells)) < len(wells) and "plate" not in entries[0]:
+        return [{"plate": name} | entry for name, sheet in lists.items() for entry in sheet]
+    return entries
