@@ -198,9 +198,16 @@ def _counted(
     counting = comparison.total(present * (count < FEW_CELLS) / (count + PSEUDO_COUNT))
     counting /= np.maximum(comparison.total(present.astype(float)), 1) ** 2
     error = np.sqrt(counting[1:] + counting[0]) / np.log(2) + np.finfo(float).eps
-    margin = np.maximum(margin, special.ndtri(inference.UPPER) * error)
-    p_value = np.maximum(p_value, 2 * special.ndtr(-np.abs(effect) / error))
-    return Contrasts(effect, margin, p_value, reason)
+    counting_margin = special.ndtri(inference.UPPER) * error
+    counting_p = 2 * special.ndtr(-np.abs(effect) / error)
+    # Replicates that all lack a state have no spread, and then counting is all there is to go by.
+    counted = (reason == NO_SPREAD) & (counting[1:] + counting[0] > 0)
+    return Contrasts(
+        effect,
+        np.where(counted, counting_margin, np.maximum(margin, counting_margin)),
+        np.where(counted, counting_p, np.maximum(p_value, counting_p)),
+        reason * ~counted,
+    )
 
 
 def z_prime(design: Replicates, summaries: Summaries, notes: list[str]) -> pd.Series:

@@ -111,7 +111,7 @@ def find_replicates(
     if not len(order):
         raise InputError(f"The population column {population!r} is empty.")
     replicate_of_row = np.full(len(rows), -1, np.int32)
-    rows, row_cells = rows.iloc[order], row_cells[order]
+    rows, row_cells = rows.take(order), row_cells[order]
     populations = sorted(set(rows[roles["population"]]), key=natural_key)
     controls = _populations(controls, populations, "control")
     positives = _populations(positives, populations, "positive control")
@@ -147,7 +147,7 @@ def find_replicates(
         first = ~pd.Series(combine(codes, *(rows[c] for c in sites))).duplicated().to_numpy()
         fields = np.bincount(codes, first).astype(float)
     if replicate is None and units and units != well_columns:
-        notes.append(f"Each {' and '.join(map(repr, units))} was taken for one replicate.")
+        notes.append(f"Replicates were told apart by {' and '.join(map(repr, units))}.")
     if block is None and (pairing := [c for c in blocks if c != roles.get("plate")]):
         notes.append(f"Replicates were compared within each {' and '.join(map(repr, pairing))}.")
     table = rows.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
@@ -229,13 +229,18 @@ def _default_blocks(
     controls: Sequence[str],
     paired: bool,
 ) -> list[str]:
+    """The columns that pair replicates. One that is made of several is added to `rows`."""
     populations = rows[roles["population"]]
     blocks = [roles["donor"]] if paired else []
     if _crosses(rows, roles.get("line"), populations.mask(populations.isin(controls), "")):
         blocks.append(roles["line"])
     # One well or sample that holds several populations pairs them.
-    if units and units[-1] != roles.get("repeat") and len(units) == 1:
-        blocks += [column for column in units if _crosses(rows, column, populations)]
+    if units and units[-1] not in (roles.get("repeat"), roles.get("batch")):
+        name = "/".join(units)
+        if name not in rows:
+            rows[name] = rows[units[0]].str.cat(rows[units[1:]], sep="/")
+        if _crosses(rows, name, populations):
+            blocks.append(name)
     replicates = combine(*(rows[column] for column in [*given, *units, *blocks]))
     for column in (roles[role] for role in ("plate", "batch") if role in roles):
         if combine(replicates, rows[column]).max() == replicates.max():  # it splits none

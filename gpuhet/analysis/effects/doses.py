@@ -30,7 +30,7 @@ _UNITS = (
 )
 _DOSE = re.compile(r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*([^\d+]*)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
-_UNTREATED = {"dmso", "vehicle", "untreated", "control", "ctrl", "mock", "pbs"}
+VEHICLES = {"dmso", "vehicle", "untreated", "control", "ctrl", "mock", "pbs"}
 _BLANK = {"", "-", "na", "n/a", "nan", "none"}
 DIGITS = 6  # doses that agree this far are one dose, as 0.1 uM and 100 nM must be
 
@@ -61,7 +61,7 @@ def unit_in_name(column: str) -> str:
 
 def read_doses(texts: Sequence[str], units: Sequence[str]) -> list[Dose]:
     """Read a column of doses. `units` holds each one's unit, for those that name none."""
-    texts = [unicodedata.normalize("NFKC", text).strip() for text in texts]
+    texts = [" ".join(text.split()) for text in texts]
     matches = [_DOSE.fullmatch(re.sub(r"(?<=\d)[ '](?=\d{3})", "", text)) for text in texts]
     # 1,250 could be either; 2,5 and 0.125 show which mark is the decimal one.
     numbers = [match[1] for match in matches if match and not _THOUSANDS.fullmatch(match[1])]
@@ -70,7 +70,7 @@ def read_doses(texts: Sequence[str], units: Sequence[str]) -> list[Dose]:
     for text, match, unit in zip(texts, matches, units, strict=True):
         if text.casefold() in _BLANK:
             doses.append(Dose(math.nan))
-        elif text.casefold() in _UNTREATED:
+        elif text.casefold() in VEHICLES:
             doses.append(Dose(0.0))
         elif match and 0 <= (amount := _number(match[1], marks)) < math.inf:
             doses.append(Dose(amount, match[2].strip() or unit.strip()))

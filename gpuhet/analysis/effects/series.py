@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.design import Codes, Replicates, combine
-from gpuhet.analysis.effects.doses import Dose, in_one_unit, read_doses, unit_in_name, unit_size
+from gpuhet.analysis.effects.doses import VEHICLES, Dose, in_one_unit, read_doses, unit_in_name, unit_size
 from gpuhet.core.names import natural_key
 
 _AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?)(?:[ _]?(?:[munpf\u00b5\u03bc]?M|[munp\u00b5]g/m[lL])\b)?")
@@ -40,14 +40,15 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
     dosed = (amounts > 0) | np.array([bool(dose.problem) for dose in doses])
     control = design.among(design.controls)
     compounds = _compounds(design, amounts, level, dosed, notes)
-    titrated = _titrated(compounds, level, dosed) & (compounds != "")
-    untreated = ~titrated & (control if control.any() else amounts == 0)
+    vehicle = np.array([name.casefold() in VEHICLES for name in compounds])
+    titrated = _titrated(compounds, level, dosed) & (compounds != "") & ~vehicle
+    untreated = ~titrated & (control if control.any() else vehicle | (amounts == 0))
 
     # Cell lines that were given the same compound get a curve each.
     lines = design.text("line")
     populations = design.text("population")
     spanning = titrated & _titrated(combine(compounds, populations), level, dosed)
-    if len(set(lines)) == 1 and combine(compounds, populations)[spanning].size:
+    if len(set(lines)) == 1:
         pairs = set(zip(compounds[spanning], populations[spanning], strict=True))
         lines = populations if len(pairs) > len(set(compounds[spanning])) else lines
     several_lines = len(set(lines[titrated & dosed])) > 1
