@@ -68,7 +68,9 @@ def test_curves_and_their_intervals_match_scipy(device):
         np.testing.assert_allclose(fitted, hill(x, *best), atol=1e-3)
         least = np.sum((y - fitted) ** 2)
         for end in (row.low, row.high):
-            fit = optimize.least_squares(lambda p, e, x, y: hill(x, e, *p) - y, best[1:], args=(end, x, y))
+            fit = optimize.least_squares(
+                lambda p, e, x, y: hill(x, e, *p) - y, best[1:], args=(end, x, y)
+            )
             assert (2 * fit.cost / least - 1) * 20 == pytest.approx(stats.f.ppf(0.95, 1, 20), 0.03)
 
 
@@ -117,7 +119,8 @@ def relabel(cells, style):
 
 
 @pytest.mark.parametrize(
-    "style", ["typed", "unit column", "named populations", "one population", "control's dose", "vehicle"]
+    "style",
+    ["typed", "unit column", "named populations", "one population", "control's dose", "vehicle"],
 )
 def test_ways_of_writing_a_design_give_one_curve(style):
     cells = titrate()

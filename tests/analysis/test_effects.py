@@ -7,6 +7,7 @@ from scipy import stats
 
 from gpuhet.analysis.effects import inference, linear
 from gpuhet.analysis.effects.compare import compare_to_controls
+from gpuhet.analysis.states.find import find_states
 from gpuhet.core.errors import InputError
 
 
@@ -78,7 +79,9 @@ def test_moderation_recovers_its_prior_and_learns_nothing_from_copies():
 @pytest.mark.parametrize("replicates", [2, 6])
 def test_intervals_cover_the_truth_in_wells_of_unequal_size(replicates):
     wells = plate({"DMSO": 0, "x": 0.5}, replicates) + plate({"DMSO": 0, "x": 0.5}, 1, "p2", 2)
-    sizes = np.geomspace(8, 400, len(wells)).astype(int)[np.random.default_rng(0).permutation(len(wells))]
+    sizes = np.geomspace(8, 400, len(wells)).astype(int)[
+        np.random.default_rng(0).permutation(len(wells))
+    ]
     effects = compare(simulate(wells, cells=sizes, features=[f"f{i}" for i in range(1000)]))
     truth = 0.5 / effects.scales["sd"].to_numpy()[:-1]
     assert 0.92 < ((effects.shifts["low"] < truth) & (truth < effects.shifts["high"])).mean() < 0.98
@@ -117,8 +120,25 @@ def test_a_well_that_holds_several_populations_pairs_them():
     assert compare(simulate(wells)).shifts["p_value"][0] < 0.01
 
 
+@pytest.mark.parametrize("column", ["Replicate", "batch"])
+def test_a_repeated_plate_is_a_block_under_any_name(column):
+    wells = [w for i in range(4) for w in plate({"DMSO": 0, "x": 1}, 1, f"p{i}", 3 * i)]
+    cells = simulate(wells)
+    renamed = compare(cells.rename(columns={"plate": column}))
+    np.testing.assert_allclose(renamed.shifts["p_value"], compare(cells).shifts["p_value"])
+
+
+def test_a_table_cut_to_size_tells_nothing_of_lost_cells():
+    cells = simulate(plate({"DMSO": 0}, 8) + plate({"x": 0}, 2), cells=np.arange(200, 210))
+    assert len(compare(cells).abundances) == 1
+    assert compare(cells.groupby("population").sample(300, random_state=0)).abundances.empty
+    assert compare(cells.groupby("well").head(205)).abundances.empty
+
+
 def test_cells_are_never_replicates():
-    cells = simulate([{"population": "DMSO", "level": 0}, {"population": "x", "level": 1}], cells=500)
+    cells = simulate(
+        [{"population": "DMSO", "level": 0}, {"population": "x", "level": 1}], cells=500
+    )
     cells["sample"] = np.arange(len(cells))
     effects = compare(cells)
     (row,) = effects.shifts.itertuples()
@@ -168,6 +188,16 @@ def test_states_have_their_own_shifts_and_shares():
     assert abundances.loc[1, "low"] < np.log2((0.4 / 0.6) / (0.2 / 0.8)) < abundances.loc[1, "high"]
     assert abundances.loc[2, "q_value"] < 0.001 and abundances.loc[2, "share"] == 0
     assert "all" not in abundances.index  # every well was cut to one size
+
+
+def test_states_label_the_cells_themselves():
+    cells = simulate(plate({"DMSO": 0, "x": 0}), cells=300, features="abc")
+    cells.loc[::3, ["a", "b"]] += 10
+    cells.loc[(cells["a"] > 5) & (cells["population"] == "x"), "c"] += 3
+    states = find_states(cells, markers=["a", "b"])
+    effects = compare(cells, features=["c"], states=states)
+    assert effects.state_names == states.names
+    assert effects.shifts.set_index("state")["effect"].idxmax() == states.levels["a"].idxmax()
 
 
 def test_small_wells_do_not_seem_to_lack_a_rare_state():
@@ -226,7 +256,9 @@ def test_bcrxl_raises_ps6_in_b_cells_most(data):
     cells = pd.read_parquet(data / "tables/bodenmiller2012_bcrxl_cytof.parquet")
     gates = [(cells["CD20"] > 15) & (cells["CD3"] < 5), cells["CD3"] > 10, cells["CD33"] > 5]
     labels = np.select(gates, [0, 1, 2], 3)  # B cells, T cells, monocytes, the rest
-    effects = compare_to_controls(cells, population="condition", controls="Reference", labels=labels)
+    effects = compare_to_controls(
+        cells, population="condition", controls="Reference", labels=labels
+    )
     largest = effects.shifts.loc[effects.shifts["effect"].idxmax()]
     assert (largest["feature"], largest["state"], effects.block) == ("pS6", 0, ("patient",))
     assert largest["q_value"] < 1e-4

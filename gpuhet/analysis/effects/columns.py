@@ -39,7 +39,7 @@ def usual_columns(cells: pd.DataFrame, features: Sequence[str]) -> dict[str, str
     measured = set(features)
     columns = [name for name in cells.columns if isinstance(name, str) and name not in measured]
     usual = names.find_roles(columns)
-    roles = {role: usual[role] for role in ("plate", "well", "site") if role in usual}
+    roles = {role: column for role, column in usual.items() if role in ("plate", "well", "site")}
     if "well" not in roles and {"row", "column"} <= usual.keys():
         roles |= {"row": usual["row"], "column": usual["column"]}
     spelled = {column: names.bare(column) for column in sorted(columns, key=len)}

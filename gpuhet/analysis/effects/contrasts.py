@@ -43,8 +43,8 @@ class Comparison:
     def of(cls, design: Replicates, doses: Codes) -> "Comparison":
         """Set up the comparison, given a number for each replicate's compound and dose."""
         populations = design.text("population")
-        treated = populations[~design.among(design.controls)] if design.controls else []
-        names = list(dict.fromkeys(treated))
+        treated = populations[~design.among(design.controls)]
+        names = list(dict.fromkeys(treated)) if design.controls else []
         groups = pd.Index(names, dtype=object).get_indexer(populations) + 1
         return cls(design, names, groups, combine(groups, doses))
 
@@ -193,7 +193,8 @@ def _counted(
 ) -> Contrasts:
     """Compare log2 figures, and claim no more precision than their small `count`s allow."""
     result = comparison.contrast(logs[None], count if cells is None else cells, cell_variance)
-    effect, margin, p_value, reason = (values[:, 0] for values in result)
+    effect, margin, p_value = (values[:, 0] for values in result[:3])
+    reason = result.reason[:, 0]
     present = np.isfinite(logs)
     counting = comparison.total(present * (count < FEW_CELLS) / (count + PSEUDO_COUNT))
     counting /= np.maximum(comparison.total(present.astype(float)), 1) ** 2

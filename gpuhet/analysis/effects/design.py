@@ -100,8 +100,7 @@ def find_replicates(
     roles = {role: column for role, column in (roles | named).items() if column in rows}
     if "dose" not in roles:
         roles = {role: column for role, column in roles.items() if role not in ("series", "unit")}
-    place = [roles[role] for role in ("plate", "well", "row", "column") if role in roles]
-    well_columns = place if roles.keys() & {"well", "row"} else []
+    well_columns = _well_columns(rows, roles)
     rows, well_fields = _add_empty_wells(rows, wells, well_columns)
     row_cells = np.bincount(row_of_cell, minlength=len(rows))
 
@@ -140,12 +139,10 @@ def find_replicates(
 
     fields = None
     if well_fields is not None:
-        first = ~pd.Series(combine(codes, *(rows[c] for c in well_columns))).duplicated().to_numpy()
-        fields = np.bincount(codes, well_fields[order] * first).astype(float)
-    elif well_columns and (counts == counts.max()).sum() < max(2, CAPPED_SHARE * len(counts)):
+        fields = _once_each(codes, rows[well_columns], well_fields[order])
+    elif well_columns and not _capped(counts, row_cells, combine(rows[roles["population"]])):
         sites = [*well_columns, *([roles["site"]] if "site" in roles else [])]
-        first = ~pd.Series(combine(codes, *(rows[c] for c in sites))).duplicated().to_numpy()
-        fields = np.bincount(codes, first).astype(float)
+        fields = _once_each(codes, rows[sites], np.ones(len(rows)))
     if replicate is None and units and units != well_columns:
         notes.append(f"Replicates were told apart by {' and '.join(map(repr, units))}.")
     if block is None and (pairing := [c for c in blocks if c != roles.get("plate")]):
@@ -154,6 +151,31 @@ def find_replicates(
     of_cell = replicate_of_row[row_of_cell]
     return Replicates(
         table, roles, of_cell, counts, fields, controls, positives, tuple(units), tuple(blocks)
+    )
+
+
+def _well_columns(rows: pd.DataFrame, roles: dict[str, str]) -> list[str]:
+    """The columns that tell wells apart; none if the table has no wells."""
+    if not roles.keys() & {"well", "row"}:
+        return []
+    place = [roles[role] for role in ("plate", "well", "row", "column") if role in roles]
+    for column in (roles[role] for role in ("batch", "repeat") if role in roles):
+        if len(rows.drop_duplicates([column, *place])) > len(rows.drop_duplicates(place)):
+            place.insert(0, column)  # the experiment was repeated under the same well names
+    return place
+
+
+def _once_each(replicates: Codes, places: pd.DataFrame, fields: Any) -> NDArray[np.float64]:
+    """Add up each replicate's `fields`, counting each of its places once."""
+    first = np.unique(combine(replicates, *places.to_numpy().T), return_index=True)[1]
+    return np.bincount(replicates[first], fields[first]).astype(float)
+
+
+def _capped(replicate_cells: Codes, row_cells: Codes, populations: Codes) -> bool:
+    """Whether the table was cut to some number of cells for each replicate or population."""
+    return any(
+        np.count_nonzero(counts == counts.max()) >= max(2, CAPPED_SHARE * len(counts))
+        for counts in (replicate_cells, np.bincount(populations, row_cells))
     )
 
 
@@ -242,7 +264,10 @@ def _default_blocks(
         if _crosses(rows, name, populations):
             blocks.append(name)
     replicates = combine(*(rows[column] for column in [*given, *units, *blocks]))
-    for column in (roles[role] for role in ("plate", "batch") if role in roles):
+    shared = [roles[role] for role in ("plate", "batch") if role in roles]
+    if roles.get("repeat") in units[:-1]:  # it stands for the plate
+        shared.append(roles["repeat"])
+    for column in shared:
         if combine(replicates, rows[column]).max() == replicates.max():  # it splits none
             blocks.append(column)
     return [column for column in dict.fromkeys(blocks) if column not in given]

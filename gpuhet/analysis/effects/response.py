@@ -1,11 +1,13 @@
 """Whether half a response is every cell responding by half, or half the cells responding fully."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuhet.analysis.effects.design import Codes, Replicates
 from gpuhet.analysis.effects.result import CELL_COUNT
@@ -13,7 +15,7 @@ from gpuhet.analysis.effects.series import DoseSeries
 from gpuhet.analysis.effects.summaries import Floats, Summaries, transformed
 from gpuhet.analysis.table import Names, group_rows, numeric_column
 
-CELLS_PER_DOSE = 4000  # more would sharpen the quantiles less than wells differ
+CELLS_PER_DOSE = 3000  # more would sharpen the quantiles less than wells differ
 MIN_CELLS = 50  # at each of the three doses
 GRID = 256  # quantiles kept of each dose
 COMPARED = 48  # quantiles that the two models are compared on
@@ -27,7 +29,7 @@ DRAWN_LEVELS = np.arange(1, 50) / 50
 
 
 class DoseCells:
-    """A draw of the cells at each dose of each series."""
+    """A draw of the cells at each dose of each series. Series share the draw of their controls."""
 
     def __init__(
         self,
@@ -42,32 +44,53 @@ class DoseCells:
         self.scales = summaries.scales.to_numpy()
         rng = np.random.default_rng(seed)
         rows = group_rows(Names(("",) * len(design), design.of_cell)) if series else []
-        # For each series, by dose: the rows of the cells, and each one's replicate.
-        self.draws: dict[str, dict[float, tuple[Codes, Codes]]] = {}
+        self.series: dict[str, tuple[Floats, Codes]] = {}  # its doses, and each one's draw
+        self.draws: list[tuple[Codes, Codes]] = []  # the rows of the cells, and their replicates
+        numbers: dict[bytes, int] = {}
         for one in series:
-            self.draws[one.name] = {}
-            for dose in np.unique(one.doses):
-                drawn = np.concatenate([rows[r] for r in one.replicates[one.doses == dose]])
-                if len(drawn) > CELLS_PER_DOSE:
-                    drawn = np.sort(rng.choice(drawn, CELLS_PER_DOSE, replace=False))
-                self.draws[one.name][dose] = drawn, design.of_cell[drawn].astype(np.intp)
+            doses = np.unique(one.doses)
+            groups = [one.replicates[one.doses == dose] for dose in doses]
+            for group in groups:
+                if numbers.setdefault(group.tobytes(), len(numbers)) == len(self.draws):
+                    drawn = np.concatenate([rows[replicate] for replicate in group])
+                    if len(drawn) > CELLS_PER_DOSE:
+                        drawn = np.sort(rng.choice(drawn, CELLS_PER_DOSE, replace=False))
+                    self.draws.append((drawn, design.of_cell[drawn].astype(np.intp)))
+            self.series[one.name] = doses, np.array([numbers[g.tobytes()] for g in groups], np.intp)
+        everyone = np.concatenate([np.empty(0, np.intp), *(of for _, of in self.draws)])
+        draw = np.repeat(np.arange(len(self.draws)), [len(of) for _, of in self.draws])
+        # (draws, replicates): how many cells each gave
+        self.counts = sparse.csr_array(
+            (np.ones(len(draw)), (draw, everyone)), (len(self.draws), len(design))
+        )
 
-    def column(self, feature: int) -> NDArray[Any]:
-        """The values of a feature, in the table's units."""
-        return numeric_column(self.cells, self.summaries.features[feature])
+    def reader(self, feature: int, levels: Floats) -> Callable[[int], tuple[int, Floats]]:
+        """A function from a draw to its number of stained cells and their scores' quantiles.
 
-    def sorted_scores(self, column: NDArray[Any], feature: int, series: str, dose: float) -> Floats:
-        """The scores of a dose's cells, with each replicate moved to the dose's mean.
-
-        Replicates that differ would otherwise look like cells that differ.
+        Each replicate is moved to its dose's mean, or replicates that differ would look like
+        cells that differ.
         """
-        rows, replicates = self.draws[series][dose]
+        column = numeric_column(self.cells, self.summaries.features[feature])
         cofactor, centre, sd = self.scales[feature]
-        values = (transformed(column[rows], cofactor) - centre) / sd
-        values -= self.summaries.means[0, feature][replicates]
-        stained = np.isfinite(values)
-        level = self.scores[:, feature][replicates[stained]].sum() / max(stained.sum(), 1)
-        return np.asarray(np.sort(values[stained]) + level)
+        means = centre + sd * self.summaries.means[0, feature].astype(float)
+        dose_means = self.counts @ np.nan_to_num(self.scores[:, feature])
+        dose_means /= np.maximum(self.sizes(feature), 1)
+
+        @cache
+        def read(draw: int) -> tuple[int, Floats]:
+            rows, replicates = self.draws[draw]
+            values = transformed(column[rows], cofactor) - means[replicates]
+            values = np.sort(values[np.isfinite(values)])
+            if not len(values):
+                return 0, np.full(len(levels), np.nan)
+            quantiles = values[(levels * len(values)).astype(np.intp)]
+            return len(values), quantiles / sd + dose_means[draw]
+
+        return read
+
+    def sizes(self, feature: int) -> Floats:
+        """Each draw's number of cells from replicates that have the feature."""
+        return np.asarray(self.counts @ np.isfinite(self.scores[:, feature]))
 
 
 def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.DataFrame:
@@ -76,28 +99,23 @@ def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.Dat
     features = pd.Index(cells.summaries.features).get_indexer(curves["feature"])
     reason[(features < 0) & (reason == "")] = f"{CELL_COUNT} is not measured on single cells"
     names, ec50s, slopes = (curves[name].to_numpy() for name in ("series", "ec50", "hill"))
+    candidates = np.flatnonzero(reason == "")
+    reason[candidates] = f"it needs {MIN_CELLS} cells at each of three doses"
     tested, grids, sizes = [], [], []
-    for feature in np.unique(features[reason == ""]):
-        column = cells.column(feature)
-        stained = np.isfinite(cells.scores[:, feature])
-        for curve in np.flatnonzero((features == feature) & (reason == "")):
-            draws = cells.draws[names[curve]].items()
-            doses = np.array([d for d, (_, of) in draws if stained[of].sum() >= MIN_CELLS])
+    for feature, group in pd.Series(candidates).groupby(features[candidates]):
+        read, usable = cells.reader(feature, _middles(GRID)), cells.sizes(feature) >= MIN_CELLS
+        for curve in group:
+            doses, draws = cells.series[names[curve]]
+            doses, draws = doses[usable[draws]], draws[usable[draws]]
             if len(doses) < 3:
-                reason[curve] = f"it needs {MIN_CELLS} cells at each of three doses"
                 continue
             done = 1 - 1 / (1 + (doses / ec50s[curve]) ** slopes[curve])
             middle = 1 + np.abs(done[1:-1] - (done[0] + done[-1]) / 2).argmin()
-            samples = [
-                cells.sorted_scores(column, feature, names[curve], doses[index])
-                for index in (0, middle, -1)
-            ]
-            if min(map(len, samples)) < MIN_CELLS:
-                reason[curve] = f"it needs {MIN_CELLS} cells at each of three doses"
-                continue
-            tested.append(curve)
-            sizes.append([len(sample) for sample in samples])
-            grids.append([s[(_middles(GRID) * len(s)).astype(np.intp)] for s in samples])
+            size, grid = zip(*(read(draws[index]) for index in (0, middle, -1)), strict=True)
+            if min(size) >= MIN_CELLS:
+                tested.append(curve)
+                sizes.append(size)
+                grids.append(np.array(grid, np.float32))
 
     errors, response = (
         np.full((len(curves), 2), np.nan),
@@ -176,11 +194,11 @@ def leading_quantiles(curves: pd.DataFrame, cells: DoseCells) -> pd.DataFrame:
     leading = ranked.groupby("series").head(DRAWN_FEATURES).head(DRAWN_CURVES).sort_index()
     keys, rows = [], []
     for series, name in zip(leading["series"], leading["feature"], strict=True):
-        feature = features.get_loc(name)
-        column = cells.column(feature)
-        for dose in cells.draws[series]:
-            if len(values := cells.sorted_scores(column, feature, series, dose)):
+        read = cells.reader(features.get_loc(name), DRAWN_LEVELS)
+        for dose, draw in zip(*cells.series[series], strict=True):
+            size, quantiles = read(draw)
+            if size:
                 keys.append((series, name, dose))
-                rows.append(values[(DRAWN_LEVELS * len(values)).astype(np.intp)])
+                rows.append(quantiles)
     index = pd.MultiIndex.from_tuples(keys, names=["series", "feature", "dose"])
     return pd.DataFrame(np.reshape(rows, (len(rows), len(DRAWN_LEVELS))), index, DRAWN_LEVELS)

@@ -9,7 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.design import Codes, Replicates, combine
-from gpuhet.analysis.effects.doses import VEHICLES, Dose, in_one_unit, read_doses, unit_in_name, unit_size
+from gpuhet.analysis.effects.doses import (
+    VEHICLES,
+    Dose,
+    in_one_unit,
+    read_doses,
+    unit_in_name,
+    unit_size,
+)
 from gpuhet.core.names import natural_key
 
 _AMOUNT = re.compile(r"(\d+(?:[.,]\d+)?)(?:[ _]?(?:[munpf\u00b5\u03bc]?M|[munp\u00b5]g/m[lL])\b)?")
@@ -35,22 +42,25 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
         return [], np.zeros(len(design), np.intp)
     units = [unit or unit_in_name(design.roles["dose"]) for unit in design.text("unit")]
     doses = read_doses(list(design.text("dose")), units)
+    control = design.among(design.controls)
+    doses = [
+        Dose(0.0) if c and dose.problem else dose for dose, c in zip(doses, control, strict=True)
+    ]
     amounts = np.array([dose.amount for dose in doses])
     level = combine([_level(dose) for dose in doses])
     dosed = (amounts > 0) | np.array([bool(dose.problem) for dose in doses])
-    control = design.among(design.controls)
     compounds = _compounds(design, amounts, level, dosed, notes)
     vehicle = np.array([name.casefold() in VEHICLES for name in compounds])
     titrated = _titrated(compounds, level, dosed) & (compounds != "") & ~vehicle
     untreated = ~titrated & (control if control.any() else vehicle | (amounts == 0))
 
-    # Cell lines that were given the same compound get a curve each.
-    lines = design.text("line")
-    populations = design.text("population")
-    spanning = titrated & _titrated(combine(compounds, populations), level, dosed)
-    if len(set(lines)) == 1:
-        pairs = set(zip(compounds[spanning], populations[spanning], strict=True))
-        lines = populations if len(pairs) > len(set(compounds[spanning])) else lines
+    # Cell lines, or populations, that were given the same doses get a curve each.
+    lines, populations = design.text("line"), design.text("population")
+    spanning = titrated & dosed & _titrated(combine(compounds, populations), level, dosed)
+    given_doses = combine(compounds, level)[spanning]
+    shared_doses = len(set(combine(given_doses, populations[spanning]))) > len(set(given_doses))
+    if len(set(lines)) == 1 and shared_doses:
+        lines = populations
     several_lines = len(set(lines[titrated & dosed])) > 1
 
     blocks = design.block_codes()

@@ -1,5 +1,6 @@
 """Reduce the cells to a mean for each replicate, state and feature, one column at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from gpuhet.backend.threads import parallel_map
 
 Floats = NDArray[np.float64]
 
-CHUNK = 1 << 17  # cells at a time: their temporary arrays stay in the processor's cache
+CHUNK = 1 << 15  # cells at a time: their temporary arrays stay in the processor's cache
 MIN_CELLS_IN_STATE = 3  # fewer in a replicate may all be strays from another state
 ROUNDING = 1e-12  # a variance below this share of the mean square is rounding error
 
@@ -32,7 +33,14 @@ class Summaries:
 
 def transformed(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
     """asinh(values / cofactor), or the values themselves where the cofactor is NaN."""
-    return values if np.isnan(cofactor) else np.arcsinh(values * (1 / float(cofactor)))
+    if math.isnan(cofactor):
+        return values
+    # NumPy's arcsinh is vectorised only on AVX-512, and its logarithm everywhere.
+    size = np.abs(values) / float(cofactor)
+    result = np.log(size + np.sqrt(size * size + 1))
+    # Near zero the logarithm loses digits, and asinh(x) is x.
+    np.copyto(result, size, where=size < np.cbrt(np.finfo(size.dtype).eps))
+    return np.asarray(np.copysign(result, values, out=result))
 
 
 def summarise(
@@ -55,7 +63,7 @@ def summarise(
         bins += (labels.astype(np.intp) + 1) * shape[1]
     size = shape[0] * shape[1]
     everyone = np.bincount(bins, minlength=size)
-    step = max(CHUNK, size)
+    step = max(CHUNK, 4 * size)
     means = np.empty((shape[0], len(features), len(design)), np.float32)
     cell_variance = np.empty((shape[0], len(features)))
     scales = np.empty((len(features), 3))
