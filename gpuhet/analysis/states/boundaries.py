@@ -1,4 +1,4 @@
-"""The flat boundary between every two states, and which side of them a cell is on."""
+"""The rule that gives a cell its state: flat boundaries between basins, and scores within them."""
 
 from typing import Any, NamedTuple
 
@@ -11,38 +11,50 @@ Labels = NDArray[np.int16]
 MAX_CROSSINGS = 4  # only where three boundaries meet would a cell go on, round in a circle
 
 
-def members(labels: Labels, n_states: int) -> list[NDArray[np.intp]]:
-    """The row numbers of each state."""
+def members(labels: Labels, n_groups: int) -> list[NDArray[np.intp]]:
+    """The row numbers of each group."""
     order = np.argsort(labels, kind="stable")
-    return np.split(order, np.bincount(labels, minlength=n_states).cumsum()[:-1])
+    return np.split(order, np.bincount(labels, minlength=n_groups).cumsum()[:-1])
 
 
 class Boundaries(NamedTuple):
-    """A point x belongs to b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
+    """A point x belongs to basin b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
 
-    centres: Floats  # (states, d)
-    normals: Floats  # (states, states, d)
-    offsets: Floats  # (states, states)
-
-    def take(self, states: NDArray[np.intp]) -> "Boundaries":
-        """The boundaries of some states, in a new order."""
-        pairs = np.ix_(states, states)
-        return Boundaries(self.centres[states], self.normals[pairs], self.offsets[pairs])
+    centres: Floats  # (basins, d)
+    normals: Floats  # (basins, basins, d)
+    offsets: Floats  # (basins, basins)
 
     def label(self, points: Floats, start: Labels | None = None) -> Labels:
-        """The state of (n, d) points: from `start` or the nearest centre, across any boundary."""
+        """The basin of (n, d) points: from `start` or the nearest centre, across any boundary."""
         centres, normals, offsets = (np.asarray(part, points.dtype) for part in self)
         if start is None:
             start = (points @ centres.T - (centres**2).sum(1) / 2).argmax(1).astype(np.int16)
         labels, moved = start.copy(), np.arange(len(points))
         for _ in range(MAX_CROSSINGS):
             before = labels[moved]
-            for state, places in enumerate(members(before, len(centres))):
+            for basin, places in enumerate(members(before, len(centres))):
                 rows = moved[places]
-                beyond = normals[state] @ points.take(rows, 0).T - offsets[state, :, None]
+                beyond = normals[basin] @ points.take(rows, 0).T - offsets[basin, :, None]
                 crossed = beyond.max(0) > 0
                 labels[rows[crossed]] = beyond[:, crossed].argmax(0)
             moved = moved[labels[moved] != before]
             if not len(moved):
                 break
         return labels
+
+
+class Partition(NamedTuple):
+    """A point x in basin b is in the state for which `slopes @ x + intercepts[b]` is highest."""
+
+    boundaries: Boundaries
+    slopes: Floats  # (states, d)
+    intercepts: Floats  # (basins, states): minus infinity where a basin has no part in a state
+
+    def label(self, points: Floats) -> Labels:
+        """The state of each of (n, d) points."""
+        basins = self.boundaries.label(points)
+        if not self.slopes.any():
+            return np.asarray(self.intercepts.argmax(1).astype(np.int16)[basins])
+        scores = points @ self.slopes.T.astype(points.dtype)
+        scores += self.intercepts.astype(points.dtype).take(basins, 0)
+        return np.asarray(scores.argmax(1), np.int16)

@@ -6,13 +6,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.kmeans import fit_kmeans
 from gpuhet.analysis.scale import find_cofactor
-from gpuhet.analysis.states.boundaries import Floats, members
+from gpuhet.analysis.states.boundaries import members
 from gpuhet.analysis.states.names import name_states
+from gpuhet.analysis.states.partition import search
 from gpuhet.analysis.states.result import States, read_values
 from gpuhet.analysis.states.sample import MIN_CELLS, draw_cells, find_space, stained_together
-from gpuhet.analysis.states.search import search
 from gpuhet.analysis.table import (
     code_names,
     numeric_column,
@@ -24,19 +23,6 @@ from gpuhet.backend.device import resolve_device
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
-
-LANDMARK_CELLS = 16_384
-LANDMARK_KS = (8, 24, 32)
-
-
-def _landmarks(points: Floats, seed: int, device: str) -> Floats:
-    """The centres of several k-means fits. Cells and axes are padded, so few shapes compile."""
-    rng = np.random.default_rng(seed)
-    d = points.shape[1]
-    padded = np.zeros((1, LANDMARK_CELLS, 16 if d <= 16 else 48), np.float32)
-    padded[0, :, :d] = points[np.resize(rng.permutation(len(points)), LANDMARK_CELLS)]
-    centres = fit_kmeans(padded, LANDMARK_KS, rng=rng, max_iterations=3, device=device)[0]
-    return np.concatenate([own[:k, :d] for own, k in zip(centres, LANDMARK_KS, strict=True)])
 
 
 def find_states(
@@ -77,20 +63,17 @@ def find_states(
     if transform == "none":
         cofactors[:] = np.nan
     values = read_values(list(raw), slice(None), cofactors)
-    space = find_space(values, device)
-    boundaries = search(space.points, _landmarks(space.points, seed, device), space.blur, report)
-    sizes = np.bincount(boundaries.label(space.points))
-    boundaries = boundaries.take(np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)])
-    groups = [
-        space.rows[g] for g in members(boundaries.label(space.points), len(boundaries.centres))
-    ]
-    levels = np.array([np.median(raw[:, g], axis=1) for g in groups], float)
-    scaled = (read_values(list(levels.T), slice(None), cofactors).T - space.origin) / values.std(
-        1
-    ).clip(1e-30)
+    space = find_space(values, populations.codes[rows], device)
+    partition, in_continuum = search(space, seed, device, report)
+    groups = members(partition.label(space.points), len(in_continuum))
+    medians = np.array([np.median(space.values[:, g], axis=1) for g in groups], float)
+    levels = np.where(
+        np.isnan(cofactors), medians, np.sinh(medians * ~np.isnan(cofactors)) * cofactors
+    )
+    scaled = (medians - space.origin) / space.values.std(1).clip(1e-30)
     index = pd.RangeIndex(len(groups), name="state")
     states = States(
-        name_states(markers, scaled, None),
+        name_states(markers, scaled, np.bincount(partition.label(space.points))),
         pd.DataFrame(levels, index, pd.Index(markers, name="marker")),
         pd.DataFrame(scaled, index, pd.Index(markers, name="marker")),
         pd.DataFrame(),
@@ -98,8 +81,9 @@ def find_states(
         cofactors,
         space.origin,
         space.axes,
-        *boundaries,
-        (),
+        *partition.boundaries,
+        *partition[1:],
+        tuple(np.flatnonzero(in_continuum).tolist()),
         (),
         int(seed),
         device,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.states.boundaries import Boundaries, Floats
+from gpuhet.analysis.states.boundaries import Boundaries, Floats, Partition
 from gpuhet.analysis.table import Names, Rows, code_names, numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
 
@@ -49,10 +49,12 @@ class States:
     cofactors: Floats  # (markers,): c in asinh(x / c); NaN where a marker is not transformed
     origin: Floats  # (markers,) and ...
     axes: Floats  # ... (markers, d), which take transformed values to the space of the rest
-    centres: Floats  # these three are `Boundaries`
+    centres: Floats  # these five are the arrays of a `Partition`
     normals: Floats
     offsets: Floats
-    continuum: tuple[int, ...]  # the states that are parts of one cloud, with no valley between
+    slopes: Floats
+    intercepts: Floats
+    continuum: tuple[int, ...]  # the states that are parts of a continuum, and do not stand apart
     notes: tuple[str, ...]
     seed: int
     device: str
@@ -83,6 +85,7 @@ class States:
         require_columns(cells, self.markers, "marker")
         columns = [numeric_column(cells, marker) for marker in self.markers]
         boundaries = Boundaries(self.centres, self.normals, self.offsets)
+        partition = Partition(boundaries, self.slopes, self.intercepts)
         origin, axes = self.origin.astype(np.float32), self.axes.astype(np.float32)
         labels, missing = np.empty(len(cells), np.int8), np.empty(len(cells), bool)
         step = CHUNK_VALUES // max(len(columns), self.n_states)
@@ -93,7 +96,7 @@ class States:
             missing[chunk] = ~np.isfinite(values).all(0)
             values[:, missing[chunk]] = 0
             values -= origin[:, None]
-            labels[chunk] = boundaries.label(values.T @ axes)
+            labels[chunk] = partition.label(values.T @ axes)
 
         parallel_map(label, range(0, len(cells), step))
         return pd.Series(pd.arrays.IntegerArray(labels, missing), cells.index, name="state")

@@ -19,6 +19,7 @@ MAX_AXES = 48  # more markers than this are reduced ...
 COMPONENTS = 24  # ... to at most this many principal components
 STRAYS = 10  # cells at each end of a marker that are too few for a state, however far out
 NOISE_BLUR = 1.5  # in noise levels: finer structure about zero is the counting, not the cells
+SPECKLE_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
 STEP_BLUR = 0.6  # in steps between rounded values: enough to smooth their comb
 LEAST_BLUR = 0.05  # in standard deviations
 
@@ -48,7 +49,7 @@ def stained_together(columns: Sequence[NDArray[Any]]) -> tuple[list[int], NDArra
 def draw_cells(
     columns: Sequence[NDArray[Any]], populations: Names, complete: NDArray[np.bool_], seed: int
 ) -> Rows:
-    """Up to `SAMPLE_CELLS` distinct rows, shared out equally among the populations that have them.
+    """Up to `SAMPLE_CELLS` distinct rows in random order, shared equally among the populations.
 
     Rows are ranked by a sum of their values, so the draw depends on neither row order nor units.
     """
@@ -68,46 +69,57 @@ def draw_cells(
         drawn.append(rows)
         room -= len(rows)
     rows = np.concatenate(drawn)
-    return np.asarray(rows[np.argsort(ranks[rows])])
+    return np.random.default_rng(seed).permutation(rows[np.argsort(ranks[rows])])
 
 
 @dataclass(frozen=True)
 class Space:
-    """The axes of the search: a point is `(transformed values - origin) @ axes`."""
+    """A sample on the axes of the search: a point is `(transformed values - origin) @ axes`."""
 
     origin: Floats  # (markers,)
     axes: Floats  # (markers, d)
-    blur: Floats  # (d, d): the covariance of detail that is too fine to tell states apart
+    resolution: Floats  # (markers,): detail finer than this makes no valley
+    speckle: Floats  # (markers,): detail finer than this makes no part of a continuum
+    values: Floats  # (markers, n), transformed
     points: Floats  # (n, d), float32
-    rows: Rows  # (n,): the place of each point in the sample, which strays have left
+    populations: NDArray[np.int32]  # (n,)
+
+    def blur(self, widths: Floats) -> Floats:
+        """The (d, d) covariance of noise that has these standard deviations in the markers."""
+        return np.asarray((self.axes.T * widths**2) @ self.axes + 1e-6 * np.eye(self.axes.shape[1]))
 
 
-def _blur(ordered: Floats) -> float:
-    """The finest scale that means something in one marker's sorted, transformed values."""
+def _typical_step(ordered: Floats) -> float:
+    """The gap between neighbouring values that cells share, as counts do. Two values have none."""
     steps = np.diff(ordered)
     ends = np.flatnonzero(steps)
     if len(ends) < 2:
         return 0.0
     ties = np.diff(ends, prepend=-1, append=len(steps))
-    step = np.average(steps[ends], weights=np.minimum(ties[1:], ties[:-1]))
-    return max(NOISE_BLUR * noise_level(ordered), STEP_BLUR * float(step))
+    return float(np.average(steps[ends], weights=np.minimum(ties[1:], ties[:-1])))
 
 
-def find_space(values: Floats, device: str) -> Space:
-    """Standardise (markers, n) transformed values, and reduce them where the markers are many."""
+def find_space(values: Floats, populations: NDArray[np.int32], device: str) -> Space:
+    """Standardise (markers, n) transformed values, and reduce them where the markers are many.
+
+    Strays, which lie far beyond all other cells in some marker, are left out.
+    """
     ordered = np.sort(values, axis=1)
     strays = min(STRAYS, values.shape[1] // 100)
     low, high = ordered[:, [strays]], ordered[:, [-1 - strays]]
     reach = np.where(high > low, (high - low) / 2, np.inf)
-    rows = np.flatnonzero(((values >= low - reach) & (values <= high + reach)).all(0))
-    values = values.take(rows, 1)
+    near = ((values >= low - reach) & (values <= high + reach)).all(0)
+    if near.mean() > 0.5:
+        values, populations = values.compress(near, 1), populations[near]
     origin, spread = values.mean(1, dtype=float), values.std(1, dtype=float)
-    blur = np.array([_blur(marker) for marker in ordered]).clip(LEAST_BLUR * spread)
+    noise = np.array([noise_level(marker) for marker in ordered])
+    steps = np.array([_typical_step(marker) for marker in ordered])
+    resolution = np.max([NOISE_BLUR * noise, STEP_BLUR * steps, LEAST_BLUR * spread], axis=0)
+    negative_cells = np.minimum(2 * (values < 0).mean(1), 1)
+    speckle = np.maximum(SPECKLE_BLUR * noise * np.sqrt(negative_cells), resolution)
     axes = np.diag(1 / np.where(spread > 0, spread, 1))
     if len(values) > MAX_AXES:
         pca = fit_pca(moments(get_backend(device), values.T), max_components=COMPONENTS)
         axes = (pca.components / pca.scale).T
     points = (values.T - origin.astype(np.float32)) @ axes.astype(np.float32)
-    return Space(
-        origin, axes, (axes.T * blur**2) @ axes + 1e-6 * np.eye(axes.shape[1]), points, rows
-    )
+    return Space(origin, axes, resolution, speckle, values, points, populations)

@@ -9,6 +9,8 @@ from gpuhet.analysis.states.boundaries import Floats
 
 BINS = 128
 BANDWIDTHS = np.array([0.7, 1.1, 1.7, 2.6, 4.0, 6.0, 9.0])  # in bins: narrow gaps and wide saddles
+# The root of a Poisson count has variance 1/4, and 1 / (4 sqrt 2) under a kernel of height 1.
+ROOT_ERROR = (2 / (4 * 2**0.5)) ** 0.5  # of the difference between two such roots
 STANDARD_ERRORS = 3.0  # by which a valley must lie under its peaks
 DIMENSION_COST = 0.5  # squared standard errors that fitting a direction gains by chance, per axis
 
@@ -18,6 +20,8 @@ class Valleys(NamedTuple):
 
     depth: Floats  # as a share of the lower peak, less what chance could give; no valley below 0
     place: Floats  # from 0 at the histogram's start to 1 at its end
+    floor: Floats  # the density there, as a share of the lower peak
+    evidence: Floats  # in standard errors
 
 
 def histograms(places: Floats) -> Floats:
@@ -54,9 +58,14 @@ def deepest_valleys(
 
     left = np.maximum.accumulate(density)
     right = np.maximum.accumulate(density[::-1])[::-1]
-    # The root of a Poisson count has variance 1/4; under this kernel, 1 / (4 sqrt 2).
-    chance = ((STANDARD_ERRORS**2 + DIMENSION_COST * dimensions) * 2 / (4 * 2**0.5)) ** 0.5
-    depths = 1 - (np.sqrt(density, dtype=float) + chance) ** 2 / np.minimum(left, right).clip(1e-9)
-    first, last = (round(end * BINS) for end in within)
-    depths = depths[first:last].max(1)
-    return Valleys(depths.max(0), (first + depths.argmax(0) + 0.5) / BINS)
+    inside = slice(*(round(end * BINS) for end in within))
+    shape = ((inside.stop - inside.start) * len(BANDWIDTHS), len(counts))
+    floors = np.sqrt(density[inside]).reshape(shape)
+    peaks = np.sqrt(np.minimum(left, right)[inside].clip(1e-9)).reshape(shape)
+    chance = ROOT_ERROR * (STANDARD_ERRORS**2 + DIMENSION_COST * dimensions) ** 0.5
+    depths = 1 - ((floors + np.float64(chance)) / peaks) ** 2
+    evidence = (peaks - floors) / ROOT_ERROR
+    # Where no valley is beyond chance, the likeliest one is still a place to look further.
+    best = np.where(depths.max(0) > 0, depths.argmax(0), evidence.argmax(0))
+    place = (inside.start + best // len(BANDWIDTHS) + 0.5) / BINS
+    return Valleys(depths.max(0), place, (floors / peaks)[best, each] ** 2, evidence.max(0))

@@ -1,0 +1,159 @@
+"""Basins: groups of cells with a valley of density between every two, and none inside any.
+
+Groups are split at their deepest valley. Then the boundary between every two is moved to the valley
+along their discriminant, and two that have none are joined, as in ISO-SPLIT (Magland and Barnett
+2015). The two steps alternate until no group splits.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhet.analysis.states.boundaries import Boundaries, Floats, Labels, members
+from gpuhet.analysis.states.valleys import BINS, deepest_valleys, histograms
+from gpuhet.backend.threads import parallel_map
+
+MAX_BASINS = 64
+MIN_CELLS = 30  # in a group that may be split: two peaks of fewer are never beyond chance
+SPLIT_DEPTH = 0.1  # of the lower peak
+JOIN_DEPTH = 0.05  # less than that, so that a split is not undone at once
+PRINCIPAL_AXES = 3  # of a group, which are tried beside the markers and the landmarks
+REFINED, REFINEMENTS = 4, 3  # the best directions, and how often each is turned to its discriminant
+MAX_ROUNDS = 16  # of splitting and settling
+MAX_MOVES = 3  # of the boundaries, in one settling
+SETTLED = 0.002  # the share of cells that may still change sides
+SAME_GROUP = 0.9  # a group that overlaps this much with one already searched is not searched again
+
+
+class Basins(NamedTuple):
+    """The basins of a sample."""
+
+    labels: Labels  # (n,)
+    boundaries: Boundaries
+    contacts: Floats  # (basins, basins): the density in a valley, as a share of the lower peak
+
+
+def _moments(cells: Floats, blur: Floats) -> tuple[Floats, Floats]:
+    """The mean and the blurred covariance of (n, d) cells."""
+    mean = np.ones(len(cells), np.float32) @ cells / len(cells)
+    centred = cells - mean
+    return mean.astype(float), centred.T @ centred / len(cells) + blur
+
+
+def _spreads(directions: Floats, covariance: Floats) -> Floats:
+    """The standard deviation along each direction."""
+    return np.asarray(np.sqrt(((directions @ covariance) * directions).sum(-1)))
+
+
+def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_] | None:
+    """The cells beyond the deepest valley of a group, if it has one."""
+    d = cells.shape[1]
+    mean, covariance = _moments(cells, blur)
+    cells = cells - mean.astype(np.float32)
+    precision = np.linalg.inv(covariance)
+    principal = np.linalg.eigh(covariance)[1].T[-PRINCIPAL_AXES:]
+    directions = np.concatenate([np.eye(d), principal, (landmarks - mean) @ precision])
+    best_depth, best_side = SPLIT_DEPTH, None
+    for _ in range(REFINEMENTS + 1):
+        places = directions.astype(np.float32) @ cells.T
+        places -= places.min(1, keepdims=True)
+        spans = places.max(1) * 1.0001 + 1e-6
+        places /= spans[:, None]
+        valleys = deepest_valleys(histograms(places), _spreads(directions, blur) / spans, d)
+        deepest = valleys.depth.argmax()
+        if valleys.depth[deepest] > best_depth:
+            best_depth, best_side = valleys.depth[deepest], places[deepest] > valleys.place[deepest]
+        top = np.argsort(-valleys.evidence)[:REFINED]
+        sides = places[top] > valleys.place[top, None].astype(np.float32)
+        directions = sides.astype(np.float32) @ cells @ precision
+    return best_side
+
+
+def _fit_boundaries(points: Floats, labels: Labels, blur: Floats) -> tuple[Basins, Floats]:
+    """Put a boundary in the valley between every two groups. Also returns the valleys' depths."""
+    k, d = int(labels.max()) + 1, points.shape[1]
+    groups = [points.take(rows, 0) for rows in members(labels, k)]
+    moments = [_moments(cells, blur) for cells in groups]
+    means, covariances = (np.array(part) for part in zip(*moments, strict=True))
+    a, b = np.triu_indices(k, 1)
+    steps = means[b] - means[a]
+    # Each discriminant is scaled so that its two means lie at 1/3 and 2/3 of the histogram.
+    directions = np.linalg.solve(covariances[a] + covariances[b], steps[..., None])[..., 0]
+    directions /= 3 * (directions * steps).sum(1, keepdims=True).clip(1e-12)
+    starts = (directions * means[a]).sum(1) - 1 / 3
+    counts = np.zeros((len(a), BINS), np.float32)
+    for group, cells in enumerate(groups):
+        pairs = np.flatnonzero((a == group) | (b == group))
+        places = directions[pairs].astype(np.float32) @ cells.T
+        counts[pairs] += histograms(places - starts[pairs, None].astype(np.float32))
+    valleys = deepest_valleys(counts, _spreads(directions, blur), d, within=(1 / 3, 2 / 3))
+
+    normals, (offsets, contacts, depths) = np.zeros((k, k, d)), np.zeros((3, k, k))
+    normals[a, b], offsets[a, b] = directions, starts + valleys.place
+    contacts[a, b], depths[a, b] = valleys.floor, valleys.depth
+    boundaries = Boundaries(means, normals - normals.swapaxes(0, 1), offsets - offsets.T)
+    return Basins(labels, boundaries, contacts + contacts.T), depths + depths.T + np.eye(k)
+
+
+def _renumber(labels: Labels) -> Labels:
+    return np.asarray((np.cumsum(np.bincount(labels) > 0) - 1).astype(np.int16)[labels])
+
+
+def _settle(points: Floats, labels: Labels, blur: Floats) -> Basins:
+    """Join groups that have no valley between them, nearest first; move cells across the rest."""
+    moves = 0
+    while True:
+        basins, depths = _fit_boundaries(points, labels, blur)
+        if (depths <= JOIN_DEPTH).any():
+            centres, each = basins.boundaries.centres, np.arange(len(depths))
+            distances = np.linalg.norm(centres[:, None] - centres, axis=2)
+            distances[depths > JOIN_DEPTH] = np.inf
+            partners = distances.argmin(1)
+            mutual = np.isfinite(distances.min(1)) & (partners[partners] == each)
+            labels = _renumber(np.where(mutual, np.minimum(each, partners), each)[labels])
+            continue
+        moved = basins.boundaries.label(points, labels)
+        moves += 1
+        settled = moves >= MAX_MOVES or (moved != labels).mean() < SETTLED
+        if settled and np.bincount(moved, minlength=len(depths)).all():
+            return basins._replace(labels=moved)
+        labels = _renumber(moved)
+
+
+def _is_new(rows: NDArray[np.intp], searched: Sequence[NDArray[np.bool_]]) -> bool:
+    for earlier in searched:
+        shared = np.count_nonzero(earlier[rows])
+        if shared >= SAME_GROUP * max(len(rows), int(np.count_nonzero(earlier))):
+            return False
+    return True
+
+
+def find_basins(points: Floats, landmarks: Floats, blur: Floats) -> Basins:
+    """Divide (n, d) float32 points at their valleys.
+
+    The directions towards the `landmarks` are searched beside the axes. Detail finer than the
+    covariance `blur` is ignored.
+    """
+    basins = _settle(points, np.zeros(len(points), np.int16), blur)
+    searched: list[NDArray[np.bool_]] = []  # a group comes up again if it has no lasting split
+    for _ in range(MAX_ROUNDS):
+        k, labels = len(basins.contacts), basins.labels.copy()
+        groups, homes = members(labels, k), basins.boundaries.label(landmarks)
+        fresh = [
+            g for g in range(k) if len(groups[g]) >= MIN_CELLS and _is_new(groups[g], searched)
+        ]
+        sides = parallel_map(
+            lambda job: _split(*job, blur),
+            [(points.take(groups[g], 0), landmarks[homes == g]) for g in fresh],
+        )
+        for group, side in zip(fresh, sides, strict=True):
+            if side is not None and k < MAX_BASINS:
+                labels[groups[group][side]] = k
+                k += 1
+        if k == len(basins.contacts):
+            break
+        searched += [basins.labels == group for group in fresh]
+        basins = _settle(points, labels, blur)
+    return basins

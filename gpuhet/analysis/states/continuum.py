@@ -1,0 +1,117 @@
+"""Divide cells that no deep valley divides: by a mixture, or along their main axes.
+
+Both give a linear rule, under which a cell belongs to the part with the highest score.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpuhet.analysis.states.boundaries import Floats
+
+if TYPE_CHECKING:
+    from gpuhet.backend.base import Backend
+
+MAX_PARTS = 20  # more states with no valley between them would be more than anyone reads
+MIN_SHARE = 0.003  # of the cells; a rarer state needs a valley of its own
+MIN_CELLS = 15
+FIRST_CELLS = 16_384  # enough to weed out most components, before all cells are used
+# A component's purity is the mean chance that its cells come from it. It must end as their likely
+# source. The bar rises in stages, so that close calls are made on a settled fit of all the cells.
+STAGES = ((FIRST_CELLS, 0.25), (FIRST_CELLS, 0.35), (FIRST_CELLS, 0.42), (None, 0.46), (None, 0.5))
+STEPS = 6  # of EM between two weedings
+QUIET_ROUNDS = 2  # without a component lost, which end a stage
+BLOCK = {"cpu": 4096, "cuda": 1 << 17}  # cells: a block stays in cache, or fills a GPU
+SECOND_AXIS = 0.25  # of the first axis's variance: with less, a cloud is cut along one axis only
+
+
+class Scores(NamedTuple):
+    """A point x belongs to the part for which `slopes @ x + intercepts` is highest."""
+
+    slopes: Floats  # (parts, d)
+    intercepts: Floats  # (parts,)
+
+    def label(self, points: Floats) -> Any:
+        """The part of each of (n, d) points."""
+        return (points @ self.slopes.T.astype(points.dtype) + self.intercepts).argmax(1)
+
+
+def _scores(means: Floats, shares: Floats, precision: Floats) -> Scores:
+    """The log densities of Gaussians with one covariance, less the term that they share."""
+    slopes = means @ precision
+    return Scores(slopes, np.log(shares) - (slopes * means).sum(1) / 2)
+
+
+def _expect(backend: "Backend", points: Any, scores: Scores, overlap: bool) -> Floats:
+    """Sum the (n, d + 1) points by component, or with `overlap` their chances of each component."""
+    xp, step = backend.xp, BLOCK[backend.name]
+    weights = backend.to_device(np.column_stack(scores).astype(np.float32))
+    sums = xp.zeros((len(weights), len(weights) if overlap else points.shape[1]))
+    for start in range(0, len(points), step):
+        block = points[start : start + step]
+        chances = weights @ block.T
+        chances -= chances.max(0)
+        xp.exp(xp.maximum(chances, -30, out=chances), out=chances)  # subnormals are slow
+        chances *= 1 / chances.sum(0)
+        sums += chances @ (chances.T if overlap else block)
+    return np.asarray(backend.to_host(sums))
+
+
+def _weed(
+    means: Floats, shares: Floats, overlap: Floats, min_share: float, min_purity: float
+) -> tuple[Floats, Floats]:
+    """Pool each weak component with its closest rival. No component takes part twice."""
+    means, shares = means.copy(), shares.copy()
+    purity = np.where(shares < min_share, 0, overlap.diagonal() / overlap.sum(1))
+    likeness = overlap / np.sqrt(overlap.diagonal().clip(1e-12))
+    np.fill_diagonal(likeness, -1)
+    rivals = likeness.argmax(1)
+    weak = purity < min_purity
+    if not weak.any() and min_purity > 0.4:
+        weak[np.argsort(purity)[: max(len(shares) - MAX_PARTS + 1, 0) // 2]] = True
+    free = np.ones(len(shares), bool)
+    for part in np.argsort(purity):
+        pair = [part, rivals[part]]
+        if weak[part] and part != rivals[part] and free[pair].all():
+            means[rivals[part]] = np.average(means[pair], 0, shares[pair])
+            shares[pair], free[pair] = (0, shares[pair].sum()), False
+    return means[shares > 0], shares[shares > 0]
+
+
+def fit_mixture(backend: "Backend", points: Floats, starts: Floats, blur: Floats) -> Scores:
+    """Fit Gaussians that share one covariance to (n, d) points, which are in random order.
+
+    There is a component at each of the `starts`. `blur` is added to the covariance, so components
+    that are closer than that drift together and are pooled. What is left hardly depends on the
+    starts, since with a fixed covariance the likelihood is concave in the mixing distribution.
+    """
+    min_share = max(MIN_SHARE, MIN_CELLS / len(points))
+    means, shares = starts.astype(float), np.full(len(starts), 1 / len(starts))
+    scores = _scores(means, shares, np.linalg.inv(2 * blur))
+    with_ones = backend.to_device(np.column_stack([points, np.ones(len(points), np.float32)]))
+    for cells, min_purity in STAGES:
+        sample = points[:cells].astype(float)
+        n = len(sample)
+        total, quiet = sample.T @ sample / n + blur, 0
+        while quiet < QUIET_ROUNDS:
+            for _ in range(STEPS):
+                sums = _expect(backend, with_ones[:n], scores, overlap=False)
+                means, shares = sums[:, :-1] / sums[:, -1:], sums[:, -1] / n
+                precision = np.linalg.inv(total - (means.T * shares) @ means)
+                scores = _scores(means, shares, precision)
+            overlap = _expect(backend, with_ones[:n], scores, overlap=True)
+            means, shares = _weed(means, shares, overlap, min_share, min_purity)
+            quiet = quiet + 1 if len(shares) == len(overlap) else 0
+            scores = _scores(means, shares, precision)
+    return scores
+
+
+def cut_along_main_axes(points: Floats) -> Scores:
+    """Cut a cloud into quarters on its first two principal axes, or a long one into thirds."""
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
+    first = axes[:, -1]
+    if len(variances) == 1 or variances[-2] < SECOND_AXIS * variances[-1]:
+        low, high = np.quantile(points @ first, [1 / 3, 2 / 3])
+        return Scores(np.outer([-1, 0, 1], first), np.array([low, 0, -high]))
+    main, sides = axes[:, -2:], np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+    return Scores(sides @ main.T, -sides @ np.median(points @ main, axis=0))

@@ -1,0 +1,108 @@
+"""The whole search: basins between valleys first, then the parts of those that run together."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhet.analysis.kmeans import fit_kmeans
+from gpuhet.analysis.states.basins import Basins, find_basins
+from gpuhet.analysis.states.boundaries import Floats, Partition, members
+from gpuhet.analysis.states.continuum import Scores, cut_along_main_axes, fit_mixture
+from gpuhet.analysis.states.sample import Space
+from gpuhet.backend.device import get_backend
+
+LANDMARKS = 48  # k-means centres, which point the search for valleys and start the mixture
+LANDMARK_CELLS = 16_384
+LANDMARK_STEPS = 3  # of Lloyd's method on all of those cells, after its steps on blocks
+CONTACT = 0.2  # two basins run together where the valley is this share of the lower peak ...
+PEER = 0.15  # ... and the smaller basin has this share of the larger one's cells
+DOMINANT = 0.8  # a basin with this share of the cells says too little about the populations ...
+DIFFERENCE = 0.05  # ... if they explain this share of its variance on some axis
+MIXTURE_BLUR = 0.4  # in standard deviations of the continuum: finer parts are not states
+LARGEST_PART = 0.7  # a mixture that leaves this share of a cloud in one part has not divided it
+
+
+class Search(NamedTuple):
+    """The states of a sample, and which of them are parts of a continuum."""
+
+    partition: Partition
+    in_continuum: NDArray[np.bool_]  # (states,)
+
+
+def _landmarks(points: Floats, seed: int, device: str) -> Floats:
+    """Fine k-means centres. Cells are repeated and axes padded, so that few shapes compile."""
+    d = points.shape[1]
+    padded = np.zeros((1, LANDMARK_CELLS, 16 * math.ceil(d / 16)), np.float32)
+    padded[0, :, :d] = np.resize(points[:LANDMARK_CELLS], (LANDMARK_CELLS, d))
+    rng = np.random.default_rng(seed)
+    centres = fit_kmeans(padded, [LANDMARKS], rng=rng, max_iterations=LANDMARK_STEPS, device=device)
+    return centres[0, 0, :, :d]
+
+
+def _populations_differ(points: Floats, populations: NDArray[np.int32]) -> bool:
+    """Whether the populations explain a share of some axis's variance, beyond chance."""
+    centred = points - points.mean(0)
+    sizes = np.bincount(populations)
+    sums = np.array([np.bincount(populations, axis) for axis in centred.T])
+    between = (sums**2 / sizes.clip(1)).sum(1) / (centred**2).sum(0).clip(1e-12)
+    return bool(between.max() > DIFFERENCE + 2 * np.count_nonzero(sizes) / len(points))
+
+
+def _touching(basins: Basins) -> NDArray[np.bool_]:
+    """Which basins run into another of about their size. A rare state on a tail does not."""
+    sizes = np.bincount(basins.labels)
+    peers = np.minimum.outer(sizes, sizes) >= PEER * np.maximum.outer(sizes, sizes)
+    return np.asarray((peers & (basins.contacts >= CONTACT)).any(1))
+
+
+def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str) -> Scores:
+    """Fit the mixture to the cells of the continuum, from its landmarks and some of those cells."""
+    points = space.points[rows]
+    blur = space.blur(np.maximum(MIXTURE_BLUR * space.values[:, rows].std(1), space.speckle))
+    return fit_mixture(
+        get_backend(device),
+        points,
+        np.concatenate([landmarks, points[:LANDMARKS]])[:LANDMARKS],
+        blur,
+    )
+
+
+def search(space: Space, seed: int, device: str, progress: Callable[[float], None]) -> Search:
+    """Find the states of a sample, numbered from the commonest."""
+    points = space.points
+    landmarks = _landmarks(points, seed, device)
+    basins = find_basins(points, landmarks, space.blur(space.resolution))
+    progress(0.5)
+    groups = members(basins.labels, len(basins.contacts))
+    pooled = _touching(basins)
+    largest = int(np.bincount(basins.labels).argmax())
+    rows = groups[largest]
+    one_cloud = not pooled.any() and len(rows) >= DOMINANT * len(points)
+    if one_cloud:
+        pooled[largest] = len(groups) == 1 or _populations_differ(
+            points[rows], space.populations[rows]
+        )
+
+    parts = Scores(np.empty((0, points.shape[1])), np.empty(0))
+    if pooled.any():
+        rows = np.flatnonzero(pooled[basins.labels])
+        parts = _divide(space, rows, landmarks[pooled[basins.boundaries.label(landmarks)]], device)
+        if np.bincount(parts.label(points[rows])).max() > LARGEST_PART * len(rows):
+            if one_cloud:
+                parts = cut_along_main_axes(points[rows])
+            elif len(parts.slopes) < pooled.sum():
+                pooled[:] = False  # the valleys are finer than the mixture can see
+
+    # The basins that stand apart come first, and then the parts of the continuum.
+    apart = np.flatnonzero(~pooled)
+    intercepts = np.full((len(groups), len(apart) + len(parts.slopes)), -np.inf)
+    intercepts[apart, np.arange(len(apart))] = 0
+    intercepts[pooled, len(apart) :] = parts.intercepts
+    slopes = np.concatenate([np.zeros((len(apart), points.shape[1])), parts.slopes])
+    sizes = np.bincount(Partition(basins.boundaries, slopes, intercepts).label(points))
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    partition = Partition(basins.boundaries, slopes[order], intercepts[:, order])
+    return Search(partition, order >= len(apart))
