@@ -133,12 +133,15 @@ def measurement_columns(cells: pd.DataFrame) -> list[str]:
 def set_aside(cells: pd.DataFrame) -> dict[str, str]:
     """Return the numeric columns that are no markers, each with what it is instead.
 
-    These are the bookkeeping, and the measurements that are the same in every cell.
+    These are the bookkeeping, and the measurements that are the same in every cell, unless
+    all of them are.
     """
     numeric = _numeric_columns(cells)
     reasons = _bookkeeping(cells, numeric)
     measured = [name for name in numeric if name not in reasons]
-    reasons |= {name: "constant" for name in measured if _is_constant(cells[name])}
+    constant = [name for name in measured if _is_constant(cells[name])]
+    if constant != measured:
+        reasons |= dict.fromkeys(constant, "constant")
     return {name: reasons[name] for name in numeric if name in reasons}
 
 

@@ -6,19 +6,22 @@ discarded shifts every number after it.
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from gpuhet.core.errors import InputError
-from gpuhet.io.tables.table import Column, Columns, Reading, Table, length, renamed
+from gpuhet.core.names import listed
+from gpuhet.io.tables.table import Columns, Reading, Table, key_index, length, renamed, take_rows
 
 _IMAGE_KEYS = ("TableNumber", "ImageNumber")
 _OF_IMAGE = re.compile(r"(?:Image_)?(?:Metadata|FileName)_")
 _NUMBER = re.compile(r"(?:.+_)?(?:ObjectNumber|Number_Object_Number)")
-_CELLS = ("cells?", ".*cell.*", "nucle(?:i|us)", ".*nuc.*", ".*")  # the best object to be a row
+# The best objects to be the rows, by name: Cells, FilteredCells but not FociInCells, then nuclei.
+_CELLS = [
+    re.compile(form.format(word))
+    for word in ("(?:[Cc]ells?|CELLS?)", "(?:[Nn]ucle(?:i|us)|NUCLEI)")
+    for form in ("{}", "(?!.*(?:In|Per|_in|_per|Micro)_?{0}$)(?:.*_|.*(?=[A-Z])){0}")
+]
 
 
 def holds_objects(table: Table) -> bool:
@@ -26,10 +29,28 @@ def holds_objects(table: Table) -> bool:
     return "ImageNumber" in table.columns and any(map(_NUMBER.fullmatch, table.columns))
 
 
+def main_objects(objects: dict[str, Table], empty: Sequence[str] = ()) -> str:
+    """Return the objects that are the cells. `empty` names others, of which none were found."""
+    names = [*objects, *empty]
+    if named := [name for form in _CELLS for name in names if form.fullmatch(name)]:
+        return named[0]
+    roots = [
+        name
+        for name, table in objects.items()
+        if not any(c.endswith(f"Parent_{other}") for c in table.columns for other in objects)
+    ]
+    if len(roots) != 1:
+        raise InputError(
+            f"which of {listed(roots or objects)} are the cells cannot be told. Name that table "
+            "alone, or call its objects Cells."
+        )
+    return roots[0]
+
+
 def join_objects(objects: dict[str, Table], reading: Reading) -> Table:
     """Join tables of objects. Each measurement is named <objects>_<measurement>."""
     tables = {name: _prefixed(name, table) for name, table in objects.items()}
-    main = next(n for form in _CELLS for n in tables if re.fullmatch(form, n, re.IGNORECASE))
+    main = main_objects(objects)
     owner = {column: name for name in (*tables, main) for column in tables[name].columns}
     keys = [key for key in _IMAGE_KEYS if key in tables[main].columns]
     number = {
@@ -52,12 +73,13 @@ def join_objects(objects: dict[str, Table], reading: Reading) -> Table:
         for name in others:
             ours, theirs = link(name)
             other = _numbered(tables[name], [*asked[name], *keys], theirs)
-            left, right = _index(cells, [*keys, ours]), _index(other, [*keys, theirs])
+            left, right = key_index(cells, [*keys, ours]), key_index(other, [*keys, theirs])
             by_number = (ours, theirs) == (number[main], number[name])
-            if not right.is_unique or (by_number and not reading.rows and not left.equals(right)):
+            if not right.is_unique or (by_number and not left.equals(right)):
                 reading.note(f"{name} do not go one to one with {main}, so were left out.")
+                reading.dropped.update(asked[name])
                 continue
-            cells |= _take({column: other[column] for column in asked[name]}, right, left)
+            cells |= take_rows({column: other[column] for column in asked[name]}, right, left)
         return cells
 
     numeric = frozenset(column for table in tables.values() for column in table.numeric)
@@ -82,17 +104,19 @@ def side_by_side(table: Table, objects: Sequence[str], reading: Reading) -> Tabl
 def with_images(cells: Table, images: Table) -> Table:
     """Give each cell its image's metadata and file names."""
     keys = [key for key in _IMAGE_KEYS if key in cells.columns and key in images.columns]
-    own = set(cells.columns)
-    added = [name for name in images.columns if _OF_IMAGE.match(name) and name not in own]
+    of_cells = set(cells.columns)
+    added = [name for name in images.columns if _OF_IMAGE.match(name) and name not in of_cells]
 
     def read(wanted: list[str]) -> Columns:
-        columns = cells.read(list(dict.fromkeys([*(c for c in wanted if c in own), *keys])))
-        if asked := [name for name in wanted if name not in own]:
+        columns = cells.read(list(dict.fromkeys([*(c for c in wanted if c in of_cells), *keys])))
+        if asked := [name for name in wanted if name not in of_cells]:
             image = images.read([*asked, *keys])
-            index = _index(image, keys)
+            index = key_index(image, keys)
             if not index.is_unique:
                 raise InputError("its table of images has the same ImageNumber twice.")
-            columns |= _take({name: image[name] for name in asked}, index, _index(columns, keys))
+            columns |= take_rows(
+                {name: image[name] for name in asked}, index, key_index(columns, keys)
+            )
         return columns
 
     return Table([*added, *cells.columns], read, cells.numeric)
@@ -116,20 +140,3 @@ def _numbered(table: Table, wanted: list[str], number: str) -> Columns:
         return columns
     keep = columns[number].to_numpy().astype(np.float64) > 0
     return columns if keep.all() else {name: c.filter(keep) for name, c in columns.items()}
-
-
-def _index(columns: Columns, keys: list[str]) -> Any:
-    def values(column: Column) -> Any:
-        coded = pa.types.is_dictionary(column.type)
-        return (column.cast(column.type.value_type) if coded else column).to_numpy()
-
-    return pd.MultiIndex.from_arrays([values(columns[key]) for key in keys])
-
-
-def _take(columns: Columns, index: Any, wanted: Any) -> Columns:
-    """Return the rows that have the wanted keys, and blanks where there is none."""
-    if index.equals(wanted):
-        return columns
-    rows = index.get_indexer(wanted)
-    indices = pa.array(rows, mask=rows < 0)
-    return {name: column.take(indices) for name, column in columns.items()}

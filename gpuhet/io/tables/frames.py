@@ -40,7 +40,12 @@ def to_frame(
 
 
 def with_account(
-    cells: pd.DataFrame, reading: Reading, files: dict[str, str], *, population_from_files: bool
+    cells: pd.DataFrame,
+    reading: Reading,
+    skipped: list[tuple[str, str]],
+    files: dict[str, str],
+    *,
+    population_from_files: bool,
 ) -> pd.DataFrame:
     """Drop the roles that are blank throughout, and record in `attrs` how the cells were read."""
     for role in ("plate", "population"):  # empty from Harmony, if no Cell Type was entered
@@ -50,7 +55,7 @@ def with_account(
         reading.note(doubt)
     cells.attrs = {
         "notes": reading.sentences(),
-        "skipped": tuple(reading.skipped.items()),
+        "skipped": tuple(skipped),
         "files": files,
         "population_from_files": population_from_files,
     }

@@ -44,7 +44,7 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
     data = shared | {name: tidied[name].array for name in converted}
     cells = pd.DataFrame({name: data[name] for name in table.columns if name in data}, copy=False)
     settle_time(cells, reading)
-    return with_account(cells, reading, {}, population_from_files=False)
+    return with_account(cells, reading, [], {}, population_from_files=False)
 
 
 def _column(values: pd.Series) -> Column:

@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import fold
 from gpuhet.io.tables.numbers import MISSING, Style, is_number, numbers_or_names
-from gpuhet.io.tables.table import Column, Columns, Reading, distinct, header_name, is_text, length
+from gpuhet.io.tables.table import (
+    Column,
+    Columns,
+    EmptyFileError,
+    Reading,
+    distinct,
+    header_name,
+    is_text,
+    length,
+)
 
 Row = Sequence[str]
 
@@ -42,7 +51,7 @@ def find_header(rows: Sequence[Row]) -> Header:
     """Find the header among a table's first rows, below any titles."""
     cells = {number: texts for number, row in enumerate(rows) if (texts := filled(row))}
     if not cells:
-        raise InputError("it is empty.")
+        raise EmptyFileError("it is empty.")
     width = statistics.median_high([len(texts) for texts in cells.values()][len(cells) // 2 :])
     wide = [number for number, texts in cells.items() if 2 * len(texts) > width]
     start = wide[0]
@@ -135,7 +144,7 @@ def _not_cells(columns: Columns, anchor: str, reading: Reading) -> NDArray[np.bo
         if not unwanted.any():
             break
         unwanted &= _holds(column, "", name, f"\ufeff{name}")
-    if reading.rows is not None or not is_text(columns[anchor]):
+    if not is_text(columns[anchor]):
         return unwanted
     rows = length(columns)
     for row in range(rows - 1, max(rows - 1 - _FOOTER_ROWS, 0), -1):

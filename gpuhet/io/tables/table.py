@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -16,19 +18,22 @@ Columns = dict[str, Column]
 NAMES = pa.dictionary(pa.int32(), pa.string())
 
 
+class EmptyFileError(InputError):
+    """A file holds nothing. Among other files, it is skipped."""
+
+
 @dataclass(frozen=True)
 class Reading:
     """What a reader is asked for, and where it leaves its notes."""
 
     text: frozenset[str] = frozenset()  # columns to keep as text, spelled by `bare`
-    rows: int | None = None  # about how many rows are wanted; None for all
     # The only columns that must hold numbers, spelled by `bare`; None for all measurements.
     measured: frozenset[str] | None = None
     compensate: bool = True  # whether an FCS file's spillover matrix is applied
     notes: dict[str, list[str]] = field(
         default_factory=dict
     )  # each with the files that it concerns
-    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by the table's name
+    skipped: dict[tuple[Path, str], str] = field(default_factory=dict)  # why, by file and sheet
     dropped: set[str] = field(default_factory=set)  # columns of objects that are not one to a cell
 
     def note(self, sentence: str, file: str = "") -> None:
@@ -138,3 +143,19 @@ def distinct(column: Column) -> tuple[NDArray[np.int32], Any]:
 def as_names(column: Column) -> Column:
     """Return any column as coded text."""
     return column if column.type == NAMES else coded(*distinct(column))
+
+
+def key_index(columns: Columns, keys: list[str]) -> Any:
+    """Return a pandas MultiIndex of each row's values in the columns `keys`."""
+    return pd.MultiIndex.from_arrays(
+        [columns[key].to_pandas() for key in keys], names=[None] * len(keys)
+    )
+
+
+def take_rows(columns: Columns, index: Any, wanted: Any) -> Columns:
+    """Return the rows whose keys in `index` are `wanted`, and blanks where there is none."""
+    if index.equals(wanted):
+        return columns
+    rows = index.get_indexer(wanted)
+    indices = pa.array(rows, mask=rows < 0)
+    return {name: column.take(indices) for name, column in columns.items()}

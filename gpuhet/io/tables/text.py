@@ -17,6 +17,7 @@ from bs4.dammit import UnicodeDammit
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 from gpuhet.io.sources import HIDDEN
+from gpuhet.io.tables.table import EmptyFileError
 
 # In order of preference where several fit: a comma is the likeliest to be part of a value.
 _DELIMITERS = "\t;|,"
@@ -51,7 +52,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text and the name of its encoding."""
     if not data:
-        raise InputError("it is empty.")
+        raise EmptyFileError("it is empty.")
     result = UnicodeDammit(data, user_encodings=["utf-8", _WINDOWS])
     text, encoding = result.unicode_markup or "", result.original_encoding or "utf-8"
     known = encoding.startswith(("utf", _WINDOWS)) and not result.contains_replacement_characters

@@ -52,17 +52,15 @@ class _Layout(NamedTuple):
 
 def open_table(path: Path, reading: Reading) -> Table:
     """Open a text table."""
-    head = _head(path, reading.rows or _HEAD_LINES)
-    text, encoding = decode(head)
+    text, encoding = decode(_head(path))
     layout, titles = _layout(text, encoding)
-    preview = head if reading.rows else None
     header = layout.header
 
     def read(wanted: list[str]) -> Columns:
         at = places(header.names, dict.fromkeys([*wanted, header.anchor]))
-        columns = _read_regular(path, preview, layout, at, reading) if layout.regular else None
+        columns = _read_regular(path, layout, at, reading) if layout.regular else None
         if columns is None:
-            columns = _read_irregular(path, preview, layout, at, reading)
+            columns = _read_irregular(path, layout, at, reading)
         for name, column in columns.items():
             _check_quotes(name, column, layout)
         return finish(columns, header, layout.style, reading)
@@ -75,14 +73,14 @@ def open_table(path: Path, reading: Reading) -> Table:
     return _harmony(table, titles) if ["[Data]"] in titles else table
 
 
-def _head(path: Path, lines: int) -> bytes:
+def _head(path: Path) -> bytes:
     """Return a file's first whole lines."""
     head = b""
     with open_bytes(path) as stream:
         while more := stream.read(max(_HEAD_BYTES, len(head))):
             head += more
             found = max(head.count(b"\n"), head.count(b"\r"))
-            if found > lines or (found > 2 and len(head) > _MAX_HEAD_BYTES):
+            if found > _HEAD_LINES or (found > 2 and len(head) > _MAX_HEAD_BYTES):
                 end = max(head.rfind(b"\n"), head.rfind(b"\r"))
                 return bytes(head[: end + end % 2])  # an even length, so that no character is cut
             if len(head) > _MAX_HEAD_BYTES:
@@ -133,7 +131,7 @@ def _column_type(name: str, cells: list[str], style: Style, reading: Reading) ->
 
 
 def _read_regular(
-    path: Path, preview: bytes | None, layout: _Layout, at: dict[str, int], reading: Reading
+    path: Path, layout: _Layout, at: dict[str, int], reading: Reading
 ) -> Columns | None:
     """Read with pyarrow. None if some row does not fit the header."""
     types = {
@@ -160,23 +158,18 @@ def _read_regular(
         ),
     )
     try:
-        if preview is not None:
-            table = csv.read_csv(pa.BufferReader(preview), *options)
-        else:
-            with open_bytes(path) as stream:
-                table = csv.read_csv(stream, *options)
+        with open_bytes(path) as stream:
+            table = csv.read_csv(stream, *options)
     except pa.ArrowInvalid:
         return None
     columns = dict(zip(at, table.columns, strict=False))
     return None if any(pa.types.is_binary(c.type) for c in columns.values()) else columns
 
 
-def _read_irregular(
-    path: Path, preview: bytes | None, layout: _Layout, at: dict[str, int], reading: Reading
-) -> Columns:
+def _read_irregular(path: Path, layout: _Layout, at: dict[str, int], reading: Reading) -> Columns:
     """Read line by line, as text: slower, but it knows which line is at fault."""
     with open_bytes(path) as stream:
-        text, encoding = decode(stream.read() if preview is None else preview)
+        text, encoding = decode(stream.read())
     for note in encoding_notes(path, encoding):
         reading.note(note)
     reader = split_rows(text, layout.delimiter)
@@ -202,7 +195,7 @@ def _read_irregular(
     while batch := list(islice(rows, _BATCH_ROWS)):
         for name, place in at.items():
             chunks[name].append(pa.array([row[place] for row in batch], pa.string()))
-    if len(short) >= _MIN_SHORT_ROWS or (short and preview is not None):
+    if len(short) >= _MIN_SHORT_ROWS:
         reading.note(f"{len(short):,} rows of {path.name} end early; the rest was taken as empty.")
     elif short:
         raise InputError(_misfit(*short[0], needed, layout.delimiter))

@@ -10,7 +10,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
 from gpuhet.io.tables.rows import find_header, finish, numeric_in
-from gpuhet.io.tables.table import Column, Columns, Reading, Table, places
+from gpuhet.io.tables.table import Column, Columns, EmptyFileError, Reading, Table, places
 
 _HEAD_ROWS = 60
 _MAX_CELLS = 100_000_000  # a sheet is held as Python objects, at about 32 bytes each
@@ -42,7 +42,7 @@ def read_sheets(path: Path, *, merged_across: bool) -> dict[str, Sheet]:
                 for row in rows[top : bottom + 1]:
                     row[span] = rows[top][left : left + 1] * len(row[span])
     if not sheets:
-        raise InputError("it is empty.")
+        raise EmptyFileError("it is empty.")
     return sheets
 
 
@@ -51,10 +51,23 @@ def as_text(rows: Sheet) -> list[list[str]]:
     return [[as_name(cell) for cell in row] for row in rows]
 
 
-def open_sheet(rows: Sheet, reading: Reading) -> Table:
-    """Open one sheet as a table."""
+def open_tables(path: Path, reading: Reading) -> dict[str, Table]:
+    """Open a workbook's sheets, by name. The name is "" where there is only one."""
+    sheets = read_sheets(path, merged_across=False)
+    if len(sheets) == 1:
+        return {"": _open_sheet(sheets.popitem()[1], reading)}
+    tables = {}
+    for name, rows in sheets.items():
+        try:
+            tables[name] = _open_sheet(rows, reading)
+        except InputError as error:
+            reading.skipped[path, name] = str(error).removesuffix(".")
+    return tables
+
+
+def _open_sheet(rows: Sheet, reading: Reading) -> Table:
     header = find_header(as_text(rows[:_HEAD_ROWS]))
-    body = rows[header.row + 1 :][: reading.rows]
+    body = rows[header.row + 1 :]
 
     def read(wanted: list[str]) -> Columns:
         at = places(header.names, dict.fromkeys([*wanted, header.anchor]))

@@ -1,5 +1,7 @@
 """AnnData: the variables of X and the columns of obs, side by side."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,13 @@ from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
+from gpuhet.core.names import listed
 from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, header_name, places
 
-_BLOCK_VALUES = 1 << 18  # transposed at a time, within the processor's cache
-# A sparse X is made dense. This is 16 GB: far above any panel of markers, but not a transcriptome.
-_MAX_SPARSE_VALUES = 4_000_000_000
+_BLOCK_VALUES = 1 << 18  # of a dense X, transposed at a time within the processor's cache
+_BLOCK_STORED = 1 << 21  # of a sparse X's stored values, held at a time
+# The chosen columns of a sparse X are made dense. This is 4 GB: any panel, but no transcriptome.
+_MAX_SPARSE_VALUES = 1_000_000_000
 
 
 def open_table(path: Path, reading: Reading) -> Table:
@@ -22,43 +26,89 @@ def open_table(path: Path, reading: Reading) -> Table:
     anndata = require("anndata")
     with h5py.File(path) as file:
         variables = anndata.io.read_elem(file["var"]).index if "X" in file else ()
-        notes = [*file["obs"].attrs["column-order"]]
-        if (index := file["obs"].attrs["_index"]) != "_index" and index not in notes:
-            notes.insert(0, index)
+        obs = [*file["obs"].attrs["column-order"]]
+        if (index := file["obs"].attrs["_index"]) != "_index" and index not in obs:
+            obs.insert(0, index)
         if others := [*file.get("layers", ()), *(["raw"] if "raw/X" in file else [])]:
-            reading.note(f"The values of {path.name} were read from X, not {', '.join(others)}.")
-    names = [header_name(name) for name in (*notes, *variables)]
+            reading.note(
+                f"The values of {{}} were read from X, not {', '.join(others)}.", path.name
+            )
+    measured = _made_unique(list(map(header_name, variables)), reading)
+    # scanpy and scimap keep a marker's gate or copy in obs, under the marker's name.
+    taken = set(measured)
+    names = [f"{name} (obs)" if name in taken else name for name in map(header_name, obs)]
+    names += measured
 
     def read(wanted: list[str]) -> Columns:
         at = places(names, wanted)
-        measured = {name: place - len(notes) for name, place in at.items() if place >= len(notes)}
+        in_x = {name: place - len(obs) for name, place in at.items() if place >= len(obs)}
         columns = {}
         with h5py.File(path) as file:
-            for name in at.keys() - measured.keys():
-                values = anndata.io.read_elem(file["obs"][notes[at[name]]])[: reading.rows]
+            for name in at.keys() - in_x.keys():
+                values = anndata.io.read_elem(file["obs"][obs[at[name]]])
                 columns[name] = pa.chunked_array([pa.array(values, from_pandas=True)])
-            if measured:
+            if in_x:
                 matrix = file["X"]
                 if isinstance(matrix, h5py.Group):
-                    matrix = anndata.io.read_elem(matrix).tocsr()
-                dense = _transposed(matrix, list(measured.values()), reading.rows)
-                columns |= dict(zip(measured, map(from_numpy, dense), strict=True))
+                    dense = _from_sparse(anndata.io.sparse_dataset(matrix), list(in_x.values()))
+                else:
+                    dense = _from_dense(matrix, list(in_x.values()))
+                columns |= dict(zip(in_x, map(from_numpy, dense), strict=True))
         return columns
 
-    return Table(names, read, frozenset(names[len(notes) :]))
+    return Table(names, read, frozenset(measured))
 
 
-def _transposed(matrix: Any, variables: list[int], limit: int | None) -> NDArray[Any]:
-    """Return the chosen columns of X, shaped (variables, cells)."""
-    rows = min(matrix.shape[0], limit or matrix.shape[0])
-    sparse = not isinstance(matrix, h5py.Dataset)
-    if sparse and rows * len(variables) > _MAX_SPARSE_VALUES:
-        raise InputError(
-            f"{rows:,} cells by {len(variables):,} variables are too many. Name the markers."
+def _made_unique(names: list[str], reading: Reading) -> list[str]:
+    """Number repeated names as AnnData does: DNA, DNA-1, DNA-2."""
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        reading.note(
+            f"Several variables are named {listed(repeated)}. The first keeps its name, and the "
+            "others end in -1, -2 and so on."
         )
-    dense = np.empty((len(variables), rows), matrix.dtype.newbyteorder("="))
-    step = max(1, _BLOCK_VALUES // (len(variables) if sparse else matrix.shape[1]))
-    for start in range(0, rows, step):
-        block = matrix[start : min(rows, start + step)][:, variables]
-        dense[:, start : start + step] = (block.toarray() if sparse else block).T
+    taken, uses = set(names), Counter[str]()
+    unique = []
+    for name in names:
+        numbered = name
+        while uses[name] and (numbered := f"{name}-{uses[name]}") in taken:
+            uses[name] += 1
+        uses[name] += 1
+        taken.add(numbered)
+        unique.append(numbered)
+    return unique
+
+
+def _from_dense(matrix: Any, variables: list[int]) -> NDArray[Any]:
+    """Return the chosen columns of X, shaped (variables, cells)."""
+    dense = np.empty((len(variables), matrix.shape[0]), matrix.dtype.newbyteorder("="))
+    first, last = min(variables), max(variables)
+    step = max(1, _BLOCK_VALUES // (last - first + 1))
+    if matrix.chunks:  # whole chunks, so that none is unpacked twice
+        step = max(1, step // matrix.chunks[0]) * matrix.chunks[0]
+    chosen = np.array(variables) - first
+    for start in range(0, matrix.shape[0], step):
+        block = matrix[start : start + step, first : last + 1]
+        dense[:, start : start + step] = block[:, chosen].T
     return dense
+
+
+def _from_sparse(matrix: Any, variables: list[int]) -> NDArray[Any]:
+    """Likewise, without ever holding the other columns."""
+    cells = matrix.shape[0]
+    if cells * len(variables) > _MAX_SPARSE_VALUES:
+        raise InputError(
+            f"{cells:,} cells by {len(variables):,} variables are too many. Name the markers."
+        )
+    dense = np.empty((len(variables), cells), matrix.dtype.newbyteorder("="))
+    if matrix.format == "csc":
+        for row, variable in zip(dense, variables, strict=True):
+            row[:] = matrix[:, variable : variable + 1].toarray()[:, 0]
+        return dense
+    for rows in _row_blocks(cells, len(matrix.group["data"]) + cells * len(variables)):
+        dense[:, rows] = matrix[rows][:, variables].toarray().T
+    return dense
+
+
+def _row_blocks(rows: int, values: int) -> Iterator[slice]:
+    step = max(1, _BLOCK_STORED * rows // max(1, values))
+    return (slice(start, min(rows, start + step)) for start in range(0, rows, step))

@@ -27,7 +27,7 @@ def open_table(path: Path, reading: Reading) -> Table:
     def read(wanted: list[str]) -> Columns:
         chosen = {name: fields[place] for name, place in places(names, wanted).items()}
         texts = [f.name for f in chosen.values() if f.type in (pa.string(), pa.large_string())]
-        rows = min(metadata.num_rows, reading.rows or metadata.num_rows)
+        rows = metadata.num_rows
         with pq.ParquetFile(
             path,
             metadata=metadata,
@@ -35,7 +35,7 @@ def open_table(path: Path, reading: Reading) -> Table:
             buffer_size=_BUFFER_BYTES,
             pre_buffer=False,
         ) as file:
-            if rows == metadata.num_rows and rows * len(chosen) <= _BATCH_VALUES:
+            if rows * len(chosen) <= _BATCH_VALUES:
                 table = file.read([field.name for field in chosen.values()])
                 return {name: table[field.name] for name, field in chosen.items()}
             return _in_batches(file, chosen, rows)
@@ -55,15 +55,14 @@ def _in_batches(file: Any, fields: dict[str, Any], rows: int) -> Columns:
     size = min(rows, max(1, _BATCH_VALUES // len(fields)))
     start = 0
     for batch in file.iter_batches(size, columns=[field.name for field in fields.values()]):
-        stop = min(rows, start + batch.num_rows)
+        stop = start + batch.num_rows
         for name, field in fields.items():
-            values = batch[field.name][: stop - start]
+            values = batch[field.name]
             if name in floats:
                 floats[name][start:stop] = values.to_numpy(zero_copy_only=False)
             else:
                 chunks[name].append(values)
-        if (start := stop) == rows:
-            break
+        start = stop
     return {
         name: from_numpy(floats[name]) if name in floats else pa.chunked_array(chunks[name])
         for name in fields

@@ -72,7 +72,7 @@ def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading
         selected = ", ".join(_quoted(stored[place]) for place in at.values())
         chunks: list[list[Any]] = [[] for _ in at]
         with _connect(path) as connection:
-            query = f"SELECT {selected} FROM {_quoted(table)} LIMIT {reading.rows or -1}"
+            query = f"SELECT {selected} FROM {_quoted(table)}"
             cursor = connection.execute(query)
             while rows := cursor.fetchmany(max(1, _BATCH_VALUES // len(at))):
                 for name, arrays, values in zip(at, chunks, zip(*rows, strict=True), strict=True):

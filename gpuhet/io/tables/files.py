@@ -1,0 +1,113 @@
+"""List a source's files, and open each with the reader of its format."""
+
+import importlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.files import naming
+from gpuhet.core.names import tidy
+from gpuhet.io import sources
+from gpuhet.io.outputs import OUTPUTS, own_outputs
+from gpuhet.io.tables.table import EmptyFileError, Reading, Table
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_MODULES = {
+    **dict.fromkeys(sources.EXCEL_SUFFIXES, "excel"),
+    **dict.fromkeys(sources.SQLITE_SUFFIXES, "sqlite"),
+    **dict.fromkeys(sources.PARQUET_SUFFIXES, "parquet"),
+    ".h5ad": "h5ad",
+    ".fcs": "fcs",
+}
+
+
+class Part(NamedTuple):
+    """One table: a file, a sheet, an FCS data set, or several files about the same cells."""
+
+    files: tuple[Path, ...]
+    title: str  # the file's name without its suffix, or what the names of several share
+    sheet: str  # "" unless the file has several sheets or data sets
+    table: Table
+
+    @property
+    def name(self) -> str:
+        """What to call it in an error."""
+        return f"{self.files[0]}, {self.sheet!r}" if self.sheet else str(self.files[0])
+
+    @property
+    def format(self) -> str:
+        """The module that reads it."""
+        return format_of(self.files[0])
+
+
+def format_of(path: Path) -> str:
+    """Return the module that reads a file."""
+    return _MODULES.get(path.suffix.lower(), "delimited")
+
+
+def stem(path: Path) -> str:
+    """Return a table's name without its suffixes, of which ``.csv.gz`` is one."""
+    packed = path.suffix.lower() in sources.COMPRESSED_SUFFIXES
+    return tidy(Path(path.stem).stem if packed else path.stem)
+
+
+def common_folder(files: Iterable[Path]) -> Path:
+    """Return the deepest folder that holds all the files."""
+    return Path(os.path.commonpath([file.absolute().parent for file in files]))
+
+
+def list_files(source: Source) -> list[Path]:
+    """Return the files of a source that have a table's suffix, each once."""
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    if not isinstance(given, Iterable) or hasattr(given, "columns"):
+        raise InputError(f"A cell table is given by its path, not a {type(source).__name__}.")
+    files: dict[Path, Path] = {}
+    for entry in given:
+        if not isinstance(entry, str | os.PathLike):
+            raise InputError(f"A cell table is given by its path, not a {type(entry).__name__}.")
+        tables = [
+            file
+            for path in sources.expand(entry)
+            for file in (_below(path) if path.is_dir() else [path])
+            if file.name.lower().endswith(sources.TABLE_SUFFIXES)
+            and (file == Path(entry) or not _is_output(file))
+        ]
+        if not tables:
+            raise InputError(
+                f"{entry} holds no cell table. Tables may be CSV or TSV (.csv, .tsv, .txt, also "
+                "compressed), Excel, Parquet, AnnData (.h5ad), FCS or CellProfiler's SQLite."
+            )
+        files |= {file.resolve(): file for file in tables}
+    if not files:
+        raise InputError("No cell table was given.")
+    return list(files.values())
+
+
+def open_parts(path: Path, reading: Reading) -> list[Part]:
+    """Read the headers of a file's tables. An empty file has none."""
+    module = importlib.import_module(f"gpuhet.io.tables.formats.{format_of(path)}")
+    with naming(path):
+        try:
+            if not path.stat().st_size:
+                raise EmptyFileError("it is empty.")
+            if hasattr(module, "open_tables"):
+                tables = module.open_tables(path, reading)
+            else:
+                tables = {"": module.open_table(path, reading)}
+        except EmptyFileError as error:
+            reading.skipped[path, ""] = str(error).removesuffix(".")
+            return []
+    return [Part((path,), stem(path), sheet, table) for sheet, table in tables.items()]
+
+
+def _is_output(file: Path) -> bool:
+    """Whether a run wrote this file, having been told to put its results beside the tables."""
+    return file.name in OUTPUTS and file.name in own_outputs(file.parent)
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    for prefix, names in sources.walk(folder):
+        yield from (folder / prefix / name for name in names or ())

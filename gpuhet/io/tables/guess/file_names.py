@@ -1,0 +1,111 @@
+"""What the files' paths say: each table's label, and its plate, well or population."""
+
+import re
+from collections import Counter
+from urllib.parse import unquote
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import find_column
+from gpuhet.core.wells import normalise_well
+from gpuhet.io.tables.files import Part, common_folder
+from gpuhet.io.tables.roles import with_roles
+from gpuhet.io.tables.table import Columns, Reading, constant, key_index, length, with_constants
+
+_WELL = re.compile(r"(?:(?<![^\W_])|(?<=[Ww]ell))[A-P](?:0?[1-9]|1\d|2[0-4])(?![^\W_])")
+_PLATE = re.compile(r"plate[-_ ]?\d+", re.IGNORECASE)
+
+
+def label_parts(parts: list[Part]) -> list[str]:
+    """Name each part by as little of its path as tells it from the others."""
+    several = len({part.files[0] for part in parts}) > 1
+    names = [
+        "/".join(filter(None, (part.title * several, part.sheet))) or part.title for part in parts
+    ]
+    folders = _folders(parts)
+    for labels in (names, folders):
+        if len(set(labels)) == len(parts):
+            return labels
+    return [f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
+
+
+def describe(parts: list[Part], labels: list[str], reading: Reading) -> tuple[list[Part], bool]:
+    """Add the roles and what the paths say. Also return whether populations are only labels."""
+    tables = [with_roles(with_constants(part.table, _partitions(part)), reading) for part in parts]
+    named = [p.name for p, t in zip(parts, tables, strict=True) if "population" in t.columns]
+    unplaced = not named and not any("well" in table.columns for table in tables)
+    by_sample = len(parts) > 1 or parts[0].format == "fcs"
+    places = _places(parts, labels) if unplaced and by_sample else []
+    if places:
+        reading.note("Wells were taken from the files' names.")
+    described, by_label = [], False
+    for number, (part, table, label) in enumerate(zip(parts, tables, labels, strict=True)):
+        constants = places[number] if places else {}
+        if "population" not in table.columns:
+            if part.format == "fcs" or (by_sample and not named and "well" not in table.columns):
+                constants["population"], by_label = label, not named
+                kind = "sheet" if part.sheet and part.format != "fcs" else "file"
+                reading.note(f"Each {kind} was taken for one population.")
+            elif named and "well" not in table.columns:
+                raise InputError(
+                    f"{named[0]} has a column of populations, but {part.name} has none. Add it, "
+                    "or name only the tables of cells."
+                )
+        if len(parts) > 1 and find_column("file", table.columns) is None:
+            constants["file"] = label
+        constants = {role: name for role, name in constants.items() if role not in table.columns}
+        described.append(part._replace(table=with_constants(table, constants)))
+    return described, by_label
+
+
+def add_plates(parts: list[Part], labels: list[str], read: list[Columns], reading: Reading) -> None:
+    """Wells that recur from file to file are on other plates: one for each folder or file."""
+    fields = []
+    for columns in read:
+        keys: list[str] = [role for role in ("well", "site", "time") if role in columns]
+        fields.append(set(key_index(columns, keys).unique()) if "well" in keys else set())
+    for kind, plates in (("", [""] * len(parts)), ("folder", _folders(parts)), ("file", labels)):
+        uses = Counter((p, field) for p, held in zip(plates, fields, strict=True) for field in held)
+        if kind == "file" or max(uses.values(), default=1) == 1:
+            break
+    if kind:
+        reading.note(f"The same wells are in several files, so each {kind} was taken for a plate.")
+        for columns, plate in zip(read, plates, strict=True):
+            columns["plate"] = constant(plate, length(columns))
+
+
+def _folders(parts: list[Part]) -> list[str]:
+    root = common_folder(part.files[0] for part in parts)
+    return [part.files[0].absolute().parent.relative_to(root).as_posix() for part in parts]
+
+
+def _partitions(part: Part) -> dict[str, str]:
+    """A partitioned Parquet data set keeps some columns in its folders' names."""
+    folders = part.files[0].parent.parts if part.format == "parquet" else ()
+    pairs = [unquote(folder).split("=", 1) for folder in folders if "=" in folder]
+    return {key: value for key, value in pairs if key not in part.table.columns}
+
+
+def _places(parts: list[Part], labels: list[str]) -> list[dict[str, str]]:
+    """Return each part's well and plate, if every name gives one well and no two give the same."""
+    words = [set(_WELL.findall(label)) for label in labels]
+    everywhere = set.intersection(*words) if len(words) > 1 else set()
+    # Of P1_A01 and P1_A02, or P1_A01 and P2_A01, the wells are the words with two digits.
+    words = [{word for word in found if len(word) == 3} or found - everywhere for found in words]
+    wells = [{normalise_well(word) or "" for word in found} for found in words]
+    if any(len(found) != 1 for found in wells):
+        return []
+    rows = {word[0] for found in words for word in found}
+    if len(rows) == 1 and rows.isdisjoint("ABC") and any(len(min(found)) < 3 for found in words):
+        return []  # D1, D2, D3 are as likely donors or days
+    paths = [f"{folder}/{p.title}" for folder, p in zip(_folders(parts), parts, strict=True)]
+    named = [next(reversed(_PLATE.findall(path)), "") for path in paths]
+    before = [
+        label[: label.find(min(w))].strip("-_ ./") for label, w in zip(labels, words, strict=True)
+    ]
+    # Wells that recur are on plates only if each has several, in more than one row.
+    before = before if len(rows) > 1 and 2 * len(set(before)) <= len(parts) else named
+    for plates in (named, [""] * len(parts), _folders(parts), before):
+        places = [(plate, min(found)) for plate, found in zip(plates, wells, strict=True)]
+        if len(set(map(bool, plates))) == 1 and len(set(places)) == len(parts):
+            return [({"plate": plate} if plate else {}) | {"well": well} for plate, well in places]
+    return []

@@ -1,0 +1,117 @@
+"""Find a source's tables of cells, and give a reason for each file that is left out."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from gpuhet.core.columns import is_measurement
+from gpuhet.core.errors import InputError
+from gpuhet.core.files import naming
+from gpuhet.core.names import bare, find_roles, squash
+from gpuhet.io.tables.files import Part, Source, format_of, list_files, open_parts, stem
+from gpuhet.io.tables.guess.exports import join_exports, of_export
+from gpuhet.io.tables.table import Reading, key_index
+
+_BY_NAME = {
+    "its name says that it is a note": r"read_?me.*|licen[cs]e|notes?|log",
+    "its name says that it is a plate map": r"(?:.*[-_ ])?plate[-_ ]?(?:map|layout).*",
+    "it is Harmony's list of images": r"indexfile",
+}
+# As FACSDiva and SpectroFlo name their single stains, or the folder that holds them.
+_CONTROL_TUBE = re.compile(r"comp(?:ensation)?[-_ ]controls?|reference[-_ ]group", re.IGNORECASE)
+_PAIRS = ({"object", "neighbor"}, {"relationship", "firstobjectnumber"})  # steinbock, CellProfiler
+# What a table can have one row for, besides wells, sites and populations.
+_NO_CELL = re.compile(
+    r"(?:sample|file|image|channel|marker|antibody|key|condition|treatment|donor|patient)"
+    r"(?:name|id|number)?"
+)
+_CELL_NUMBER = re.compile(r"(?:.*object)number|(?:object|cell)(?:no|id|label|index)?|label|id")
+_MAX_SIDE_BYTES = 1 << 26  # dozens of plates, with thousands of figures for each well
+
+
+def find_parts(source: Source, reading: Reading) -> list[Part]:
+    """Open the headers of a source's tables of cells."""
+    files = list_files(source)
+    beside_binary = any(format_of(file) in ("fcs", "sqlite") for file in files)
+    reasons = {(file, ""): _reason_by_name(file, beside_binary) for file in files}
+    if not all(reasons.values()):
+        reading.skipped.update({key: reason for key, reason in reasons.items() if reason})
+    files = [file for file in files if (file, "") not in reading.skipped]
+    parts = join_exports([part for file in files for part in open_parts(file, reading)], reading)
+
+    kinds: dict[tuple[str, ...], list[Part]] = {}
+    for part in parts:
+        kinds.setdefault(tuple(part.table.columns), []).append(part)
+    uses = Counter(name for part in parts for name in measurements(part))
+    for members in kinds.values() if len(kinds) > 1 else ():
+        # A well with a single cell looks like a plate map, so the largest file speaks for its kind.
+        largest = max(members, key=size)
+        alone = all(uses[name] == 1 for name in measurements(largest))
+        stray = alone and 2 * size(largest) < max(map(size, parts))
+        if reason := _reason_by_content(largest, stray=stray):
+            reading.skipped.update({(part.files[0], part.sheet): reason for part in members})
+    parts = [part for part in parts if (part.files[0], part.sheet) not in reading.skipped]
+    if not parts:
+        causes = [f"{file}: {reason}." for (file, _), reason in reading.skipped.items()]
+        raise InputError(" ".join(["No table holds cells."] * (len(causes) > 1) + causes[:4]))
+    return parts
+
+
+def measurements(part: Part) -> frozenset[str]:
+    """Return the names of a table's measurements, without their case and spacing."""
+    return frozenset(squash(name) for name in part.table.numeric if is_measurement(name))
+
+
+def size(part: Part) -> int:
+    """Return the bytes of a table's file."""
+    return part.files[0].stat().st_size
+
+
+def cell_number(columns: list[str]) -> str | None:
+    """Return the column that numbers the cells."""
+    return next((name for name in columns if _CELL_NUMBER.fullmatch(bare(name))), None)
+
+
+def sample_columns(columns: list[str]) -> list[str]:
+    """Return the columns that say which sample, or which other thing, a row belongs to."""
+    roles = find_roles(columns)
+    if not {"row", "column"} <= roles.keys():
+        roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
+    return [*roles.values(), *(name for name in columns if _NO_CELL.fullmatch(bare(name)))]
+
+
+def names_its_samples(part: Part) -> bool:
+    """Whether a table says which population or well each cell is from."""
+    roles = find_roles(part.table.columns).keys()
+    return bool(roles & {"population", "well"}) or {"row", "column"} <= roles
+
+
+def _reason_by_name(file: Path, beside_binary: bool) -> str | None:
+    if format_of(file) == "fcs":
+        is_control = _CONTROL_TUBE.match(file.name) or _CONTROL_TUBE.fullmatch(file.parent.name)
+        return "it is a compensation control" if is_control else None
+    if beside_binary and format_of(file) in ("delimited", "excel"):
+        return "it is a spreadsheet beside FCS files or a database"
+    if of_export(file, "experiment"):
+        return "it holds CellProfiler's settings"
+    return next((r for r, rule in _BY_NAME.items() if re.fullmatch(rule, stem(file), re.I)), None)
+
+
+def _reason_by_content(part: Part, *, stray: bool) -> str | None:
+    """`stray` is for a small table whose measurements are in no other."""
+    columns = part.table.columns
+    if any(pair <= set(map(bare, columns)) for pair in _PAIRS):
+        return "it has a row for each pair of cells"
+    if not measurements(part):
+        return "it has no measurements"
+    if part.format == "fcs" or len(part.files) > 1 or size(part) > _MAX_SIDE_BYTES:
+        return None
+    if keys := sample_columns(columns):
+        with naming(part.name):
+            index = key_index(part.table.read(keys), keys)
+        on_plate = find_roles(keys).keys() & {"well", "row"}
+        if index.is_unique and (len(index) > 1 or on_plate or stray):
+            return f"it has a row for each {'well' if on_plate else keys[0]}, not for each cell"
+    if stray and not names_its_samples(part) and not cell_number(columns):
+        return "it shares no measurement with the tables of cells"
+    return None

@@ -1,0 +1,158 @@
+"""FCS files as the standard describes them, and as instruments bend it."""
+
+import flowio
+import numpy as np
+import pytest
+
+from gpuhet import InputError
+from gpuhet.io.tables.read import read_table
+from tests.support.tables import fcs_bytes
+
+RNG = np.random.default_rng(0)
+TRUE = RNG.uniform(0, 1000, (50, 2)).astype("f4")
+MIXED = (TRUE @ [[1, 0.2], [0.05, 1]]).astype("f4")
+MATRIX = "2,FL1,FL2,1,0.2,0.05,1"
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "tube.fcs").write_bytes(content)
+    return read_table(tmp_path / "tube.fcs", **options)
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("types", [("f4", "f4"), ("f8", "f8"), ("u2", "u2"), ("u1", "u4")])
+@pytest.mark.parametrize("version", ["2.0", "3.0", "3.1"])
+def test_values_are_flowios(tmp_path, version, types, order):
+    columns = [RNG.integers(0, 256, 40).astype(order + kind) for kind in types]
+    keywords = {"$P1R": "256", "$P2R": "100", "$P2G": "2.5", "$P1S": "CD4 | gated"}
+    if types[0][0] == "u":
+        keywords["$P1E"] = "4,0"
+    if types == ("u2", "u2") and order == ">":
+        keywords["$P2R"] = "65536"
+    cells = read(tmp_path, fcs_bytes(columns, keywords, version=version))
+    expected = flowio.FlowData(tmp_path / "tube.fcs").as_array()
+    np.testing.assert_allclose(cells[["CD4 | gated", "FL2"]], expected, rtol=1e-6)
+
+
+def test_each_channel_has_its_own_type_and_large_integers_stay_exact(tmp_path):
+    columns = [TRUE[:, 0], np.arange(50, dtype="u4") + 2**30 + 1]
+    keywords = {"$P2DATATYPE": "I", "$P2R": str(2**32)}
+    cells = read(tmp_path, fcs_bytes(columns, keywords, version="3.2"))
+    np.testing.assert_array_equal(cells[["FL1", "FL2"]].T, columns)
+
+
+@pytest.mark.parametrize(("order", "value"), [("1,2,3", 0x030201), ("3,2,1", 0x010203)])
+def test_integers_of_three_bytes(tmp_path, order, value):
+    keywords = {"$PAR": "1", "$P1B": "24", "$P1R": str(2**24), "$BYTEORD": order}
+    cells = read(tmp_path, fcs_bytes(np.uint8([[1], [2], [3]]), keywords))
+    assert cells["FL1"].tolist() == [value]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"keywords": {"$SPILLOVER": MATRIX}},
+        {"keywords": {"SPILL": "2,FL2,FL1,1,0.05,0.2,1"}},
+        {"keywords": {"$spillover": "2,1,2,100,20,5,100"}},
+        {"keywords": {"$P1S": "", "$COM": "a|b|", "$SPILLOVER": MATRIX}},
+        {"supplement": {"$SPILLOVER": MATRIX}},
+        {"keywords": {"SPILL": MATRIX}, "stated_shift": (46, 46)},
+        {"keywords": {"SPILL": MATRIX}, "header_shift": (0, 1), "stated_shift": (0, 1)},
+        {"keywords": {"SPILL": MATRIX}, "header_shift": (-9, 0)},
+        {"keywords": {"SPILL": MATRIX, "$TOT": None}, "version": "2.0"},
+    ],
+)
+def test_compensation_wherever_the_matrix_and_the_events_are(tmp_path, options):
+    content = fcs_bytes(MIXED.T, **options)
+    np.testing.assert_allclose(read(tmp_path, content)[["FL1", "FL2"]], TRUE, atol=1e-3)
+    alone = read(tmp_path, content, measured=["FL2"], only_measured=True)
+    assert list(alone) == ["population", "FL2"]
+    np.testing.assert_allclose(alone["FL2"], TRUE[:, 1], atol=1e-3)
+    np.testing.assert_array_equal(read(tmp_path, content, compensate=False)[["FL1", "FL2"]], MIXED)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "note"),
+    [
+        ({"$SPILLOVER": "2,FL1,FL2"}, "has no values: 'tube.fcs'"),
+        ({"$SPILLOVER": MATRIX, "$P1N": "FJComp-FL1"}, "when exported"),
+        ({"$COMP": "2,1,0.2,0.05,1"}, "was not applied"),
+    ],
+)
+def test_values_that_stay_uncompensated_are_noted(tmp_path, keywords, note):
+    cells = read(tmp_path, fcs_bytes(MIXED.T, keywords))
+    np.testing.assert_array_equal(cells.iloc[:, 1:], MIXED)
+    assert note in " ".join(cells.attrs["notes"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (fcs_bytes(TRUE.T)[:-80], "cut short: it holds 40 of its 50 events"),
+        (fcs_bytes(TRUE.T)[:100], "cut short, within its keywords"),
+        (fcs_bytes(TRUE.T, more=True), "data set 2 is missing"),
+        (fcs_bytes(TRUE.T, {"$TOT": "30"}), "30 events, but sets aside room for 50"),
+        (fcs_bytes(TRUE.T, stated_shift=(8, 8)) + bytes(8), "either could be right"),
+        (fcs_bytes(TRUE.T, {"$MODE": "U"}), "histograms"),
+        (fcs_bytes(TRUE.T, {"$DATATYPE": "A"}), "type 'A'"),
+        (fcs_bytes(TRUE.T, {"$BYTEORD": "3,4,1,2"}), "byte order"),
+        (fcs_bytes(TRUE.T, {"$PAR": None}), r"lacks the keyword \$PAR"),
+        (fcs_bytes(TRUE.T, {"SPILL": "2,FL1,FL9,1,0.2,0,1"}), "'FL9'.*compensation off"),
+        (fcs_bytes(TRUE.T, {"SPILL": "2,FL1,FL2,1,1,1,1"}), "cannot be inverted"),
+        (fcs_bytes(TRUE.T, {"SPILL": "2,FL1,FL2,1,0.2"}), "not 2 by 2"),
+        (fcs_bytes(TRUE[:0].T), "no events"),
+        (b"CD3,CD4\n1,2\n", "no FCS header"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_the_cause(tmp_path, content, cause):
+    with pytest.raises(InputError, match=f"tube.fcs.*{cause}"):
+        read(tmp_path, content)
+
+
+def test_a_plate_in_one_file(tmp_path):
+    first = fcs_bytes(TRUE[:20].T, {"GTI$WELL": "A1"}, more=True)
+    cells = read(tmp_path, first + fcs_bytes(TRUE[20:].T, {"$WELLID": "B02"}))
+    assert cells["well"].tolist() == cells["population"].tolist() == ["A01"] * 20 + ["B02"] * 30
+    np.testing.assert_array_equal(cells[["FL1", "FL2"]], TRUE)
+
+
+def test_the_older_copy_of_an_acquisition_is_not_more_cells(tmp_path):
+    coarse = fcs_bytes(TRUE.T.astype("u2"), version="2.0", more=True)
+    np.testing.assert_array_equal(read(tmp_path, coarse + fcs_bytes(TRUE.T))[["FL1", "FL2"]], TRUE)
+
+
+def test_a_gated_export_beside_its_tube_is_refused(tmp_path):
+    (tmp_path / "tube.fcs").write_bytes(fcs_bytes(TRUE.T))
+    (tmp_path / "export_tube_Live.fcs").write_bytes(fcs_bytes(TRUE[::2].T))
+    with pytest.raises(InputError, match="25 cells are in both"):
+        read_table(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("names", "places"),
+    [
+        (["Run1_B2_cells", "Run1_C12_cells"], ["B02", "C12"]),
+        (["Specimen_001_A1_A01_001", "Specimen_001_A2_A02_002"], ["A01", "A02"]),
+        (["01-Well-A1", "01-Well-B1"], ["A01", "B01"]),
+        (["P1_A1", "P1_A2"], ["A01", "A02"]),
+        (["P1_A01", "P1_B01", "P2_A01", "P2_B01"], ["P1 A01", "P1 B01", "P2 A01", "P2 B01"]),
+        (["x/A1", "x/A2", "y/A1", "y/A2"], ["x A01", "x A02", "y A01", "y A02"]),
+        (["Plate1_A01", "Plate2_B01"], ["Plate1 A01", "Plate2 B01"]),
+        (["D1", "D2", "D3"], []),
+        (["ko_D01", "ko_D02", "wt_D01", "wt_D02"], []),
+        (["A01_first", "A01_second"], []),
+        (["B6_A1_x", "C3_A2_x"], []),
+        (["A01", "unstained"], []),
+        (["CD4", "CD8"], []),
+    ],
+)
+def test_wells_in_file_names_count_only_where_they_are_plain(tmp_path, names, places):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.fcs").write_bytes(fcs_bytes(RNG.random((2, 1), "f4")))
+    cells = read_table(tmp_path)
+    roles = cells.filter(["plate", "well"]).to_numpy().tolist()
+    assert list(filter(None, map(" ".join, roles))) == places
+    assert cells.attrs["population_from_files"]
+    assert list(cells.attrs["files"]) == cells["file"].tolist()
