@@ -23,6 +23,7 @@ SETTLING_STEPS = 10  # the last block steps, which are pooled to average out the
 TRIALS = 3  # candidates per k-means++ centre; keeping the best one passes over lone outliers
 TOLERANCE = 1e-4  # stop once a step gains less than this share of the points' sum of squares
 MAX_ITERATIONS = 100
+MAX_UNROLLED = 32  # centres: a longer unrolled search takes seconds to compile
 
 
 def check_kmeans_method(method: str) -> None:
@@ -76,11 +77,15 @@ def nearest_centres(points: jax.Array, centres: jax.Array, ks: jax.Array) -> jax
     offsets = jnp.where(jnp.arange(slots) < ks[:, None], (centres**2).sum(2) / 2, jnp.inf)
     products = (centres.reshape(n_problems * slots, -1) @ points.T).reshape(n_problems, slots, -1)
     scores = offsets[..., None] - products
-    # Unrolled, because XLA's argmin over a short axis does not vectorise on a CPU.
-    best, labels = scores[:, 0], jnp.zeros((n_problems, len(points)), jnp.int32)
-    for slot in range(1, slots):
-        labels = jnp.where(scores[:, slot] < best, slot, labels)
-        best = jnp.minimum(best, scores[:, slot])
+    # XLA's argmin over a short axis does not vectorise on a CPU. Both of these do.
+    if slots > MAX_UNROLLED:
+        numbers = jnp.arange(slots, dtype=jnp.int32)[:, None]
+        labels = jnp.where(scores == scores.min(1, keepdims=True), numbers, slots - 1).min(1)
+    else:
+        best, labels = scores[:, 0], jnp.zeros((n_problems, len(points)), jnp.int32)
+        for slot in range(1, slots):
+            labels = jnp.where(scores[:, slot] < best, slot, labels)
+            best = jnp.minimum(best, scores[:, slot])
     # The barrier stops XLA from repeating the search for each use of its result.
     return jnp.asarray(jax.lax.optimization_barrier(labels))
 

@@ -17,8 +17,10 @@ from gpuhet.backend.threads import parallel_map
 
 MAX_BASINS = 64
 MIN_CELLS = 30  # in a group that may be split: two peaks of fewer are never beyond chance
-SPLIT_DEPTH = 0.1  # of the lower peak
-JOIN_DEPTH = 0.05  # less than that, so that a split is not undone at once
+# A valley's least depth: a share of the lower peak, and standard errors on top of that. Less is
+# needed to stay apart than to split, since a split is the best of many directions.
+SPLIT_DEPTH, SPLIT_ERRORS = 0.1, 3.0
+JOIN_DEPTH, JOIN_ERRORS = 0.05, 1.0
 PRINCIPAL_AXES = 3  # of a group, which are tried beside the markers and the landmarks
 REFINED, REFINEMENTS = 4, 3  # the best directions, and how often each is turned to its discriminant
 MAX_ROUNDS = 16  # of splitting and settling
@@ -61,7 +63,9 @@ def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_] 
         places -= places.min(1, keepdims=True)
         spans = places.max(1) * 1.0001 + 1e-6
         places /= spans[:, None]
-        valleys = deepest_valleys(histograms(places), _spreads(directions, blur) / spans, d)
+        valleys = deepest_valleys(
+            histograms(places), _spreads(directions, blur) / spans, d, SPLIT_ERRORS
+        )
         deepest = valleys.depth.argmax()
         if valleys.depth[deepest] > best_depth:
             best_depth, best_side = valleys.depth[deepest], places[deepest] > valleys.place[deepest]
@@ -88,7 +92,9 @@ def _fit_boundaries(points: Floats, labels: Labels, blur: Floats) -> tuple[Basin
         pairs = np.flatnonzero((a == group) | (b == group))
         places = directions[pairs].astype(np.float32) @ cells.T
         counts[pairs] += histograms(places - starts[pairs, None].astype(np.float32))
-    valleys = deepest_valleys(counts, _spreads(directions, blur), d, within=(1 / 3, 2 / 3))
+    valleys = deepest_valleys(
+        counts, _spreads(directions, blur), d, JOIN_ERRORS, within=(1 / 3, 2 / 3)
+    )
 
     normals, (offsets, contacts, depths) = np.zeros((k, k, d)), np.zeros((3, k, k))
     normals[a, b], offsets[a, b] = directions, starts + valleys.place

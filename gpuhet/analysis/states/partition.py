@@ -17,7 +17,10 @@ from gpuhet.backend.device import get_backend
 LANDMARKS = 48  # k-means centres, which point the search for valleys and start the mixture
 LANDMARK_CELLS = 16_384
 LANDMARK_STEPS = 3  # of Lloyd's method on all of those cells, after its steps on blocks
-CONTACT = 0.2  # two basins run together where the valley is this share of the lower peak ...
+# One cut explains 64% of a normal variance and about that of a skewed one, but 75% of a flat one.
+LUMPY = 0.7
+LUMPY_CELLS = 8192  # enough to know that share to a hundredth
+CONTACT = 0.36  # two basins run together where the valley is this share of the lower peak ...
 PEER = 0.15  # ... and the smaller basin has this share of the larger one's cells
 DOMINANT = 0.8  # a basin with this share of the cells says too little about the populations ...
 DIFFERENCE = 0.05  # ... if they explain this share of its variance on some axis
@@ -51,15 +54,31 @@ def _populations_differ(points: Floats, populations: NDArray[np.int32]) -> bool:
     return bool(between.max() > DIFFERENCE + 2 * np.count_nonzero(sizes) / len(points))
 
 
-def _touching(basins: Basins) -> NDArray[np.bool_]:
-    """Which basins run into another of about their size. A rare state on a tail does not."""
-    sizes = np.bincount(basins.labels)
+def _lumpiness(cells: Floats, blur: Floats) -> float:
+    """The largest share of the variance along a marker or a main axis that one cut explains."""
+    n, d = cells.shape
+    centred = cells - cells.mean(0)
+    covariance = centred.T @ centred / n
+    directions = np.concatenate([np.eye(d), np.linalg.eigh(covariance)[1].T[-2:]])
+    below = np.arange(1, n)
+    sums = np.sort(directions.astype(np.float32) @ centred.T).cumsum(1, dtype=float)[:, :-1]
+    explained = (sums**2 / (below * (n - below))).max(1, initial=0)
+    return float((explained / ((directions @ (covariance + blur)) * directions).sum(1)).max())
+
+
+def _in_continuum(basins: Basins, space: Space) -> NDArray[np.bool_]:
+    """Which basins are lumpy, or run into one of about their size, as a rare state does not."""
+    sizes, blur = np.bincount(basins.labels), space.blur(space.speckle)
+    groups = (space.points[rows[:LUMPY_CELLS]] for rows in members(basins.labels, len(sizes)))
+    lumpy = [_lumpiness(cells, blur) > LUMPY + len(cells) ** -0.5 for cells in groups]
     peers = np.minimum.outer(sizes, sizes) >= PEER * np.maximum.outer(sizes, sizes)
-    return np.asarray((peers & (basins.contacts >= CONTACT)).any(1))
+    contacts = basins.contacts * peers
+    core = (contacts >= CONTACT).any(1) | np.array(lumpy)
+    return np.asarray(core | (contacts[:, core] >= CONTACT / 2).any(1))
 
 
 def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str) -> Scores:
-    """Fit the mixture to the cells of the continuum, from its landmarks and some of those cells."""
+    """Fit the mixture to the cells of the continuum, from its landmarks and then from cells."""
     points = space.points[rows]
     blur = space.blur(np.maximum(MIXTURE_BLUR * space.values[:, rows].std(1), space.speckle))
     return fit_mixture(
@@ -77,7 +96,7 @@ def search(space: Space, seed: int, device: str, progress: Callable[[float], Non
     basins = find_basins(points, landmarks, space.blur(space.resolution))
     progress(0.5)
     groups = members(basins.labels, len(basins.contacts))
-    pooled = _touching(basins)
+    pooled = _in_continuum(basins, space)
     largest = int(np.bincount(basins.labels).argmax())
     rows = groups[largest]
     one_cloud = not pooled.any() and len(rows) >= DOMINANT * len(points)

@@ -11,7 +11,6 @@ BINS = 128
 BANDWIDTHS = np.array([0.7, 1.1, 1.7, 2.6, 4.0, 6.0, 9.0])  # in bins: narrow gaps and wide saddles
 # The root of a Poisson count has variance 1/4, and 1 / (4 sqrt 2) under a kernel of height 1.
 ROOT_ERROR = (2 / (4 * 2**0.5)) ** 0.5  # of the difference between two such roots
-STANDARD_ERRORS = 3.0  # by which a valley must lie under its peaks
 DIMENSION_COST = 0.5  # squared standard errors that fitting a direction gains by chance, per axis
 
 
@@ -41,12 +40,17 @@ def _kernels() -> Floats:
 
 
 def deepest_valleys(
-    counts: Floats, resolution: Floats, dimensions: int, within: tuple[float, float] = (0, 1)
+    counts: Floats,
+    resolution: Floats,
+    dimensions: int,
+    standard_errors: float,
+    within: tuple[float, float] = (0, 1),
 ) -> Valleys:
     """Look for a valley in each (directions, bins) histogram, at every bandwidth.
 
     `resolution` is the least bandwidth of each, as a share of its length. `dimensions` is the
-    number of axes over which its direction was chosen.
+    number of axes over which its direction was chosen. Depths are less that many `standard_errors`,
+    and only the stretch `within` may hold a valley.
     """
     density = (_kernels() @ counts.T).reshape(BINS, len(BANDWIDTHS), -1)
     # Between two bandwidths, blend them, so that the resolution has no steps.
@@ -62,7 +66,7 @@ def deepest_valleys(
     shape = ((inside.stop - inside.start) * len(BANDWIDTHS), len(counts))
     floors = np.sqrt(density[inside]).reshape(shape)
     peaks = np.sqrt(np.minimum(left, right)[inside].clip(1e-9)).reshape(shape)
-    chance = ROOT_ERROR * (STANDARD_ERRORS**2 + DIMENSION_COST * dimensions) ** 0.5
+    chance = ROOT_ERROR * (standard_errors**2 + DIMENSION_COST * dimensions) ** 0.5
     depths = 1 - ((floors + np.float64(chance)) / peaks) ** 2
     evidence = (peaks - floors) / ROOT_ERROR
     # Where no valley is beyond chance, the likeliest one is still a place to look further.
