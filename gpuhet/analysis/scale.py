@@ -1,10 +1,17 @@
 """The one scale of the analyses: asinh(x / c), with the cofactor c set by the noise."""
 
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.core.errors import InputError, did_you_mean
+
+Cofactor: TypeAlias = float | Mapping[Any, float] | None
+
+ROUNDING = 1e-6  # of a value: several steps of a float32
 NEGATIVE_SHARE = 0.01  # with more of a column below zero, it has a peak of unstained cells there
 MAD_TO_SD = 1.4826  # of a normal distribution
 COFACTOR_IN_NOISE = 5.0  # keeps the whole negative peak on the linear part of asinh
@@ -25,3 +32,23 @@ def find_cofactor(values: NDArray[Any]) -> float:
         return COFACTOR_IN_NOISE * noise
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     return float(np.median(sizes)) if len(sizes) else 1.0
+
+
+def given_cofactors(cofactor: Cofactor, columns: Iterable[Hashable]) -> dict[Hashable, float]:
+    """Check the option `cofactor`, a number or a mapping, against the table's `columns`."""
+    if cofactor is None:
+        return {}
+    columns = list(columns)
+    given = dict(cofactor) if isinstance(cofactor, Mapping) else dict.fromkeys(columns, cofactor)
+    for column in given.keys() - set(columns):
+        hint = did_you_mean(str(column), map(str, columns))
+        raise InputError(f"cofactor names {column!r}, which is not a column of the table.{hint}")
+    for value in given.values():
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+            raise InputError(f"cofactor must be a number above zero, not {value!r}.")
+    return {column: float(value) for column, value in given.items()}
+
+
+def differ(low: Any, high: Any) -> Any:
+    """Whether two values, or arrays of them, are further apart than rounding would put them."""
+    return high - low > ROUNDING * np.maximum(np.abs(low), np.abs(high))

@@ -31,7 +31,7 @@ class Alignment(NamedTuple):
     targets: Floats  # (populations, levels): the quantiles once aligned
 
 
-def _log_size(quantiles: Floats) -> Floats:
+def log_size(quantiles: Floats) -> Floats:
     """The log of a mean that suits skewed values, zeros and negatives, and follows a gain."""
     roots = np.sqrt(np.abs(quantiles)).mean(-1, keepdims=True)
     return np.asarray(2 * np.log(np.maximum(roots, 1e-3 * roots.mean())))
@@ -39,7 +39,7 @@ def _log_size(quantiles: Floats) -> Floats:
 
 def _fit_gains(quantiles: Floats, layout: TwoWayLayout) -> tuple[float, Floats, Floats]:
     """The p-value of the gains, the plates' log levels, and the share of them to remove."""
-    roots, sizes = np.sqrt(np.abs(quantiles)), _log_size(quantiles)
+    roots, sizes = np.sqrt(np.abs(quantiles)), log_size(quantiles)
     sampling = float(np.mean(4 * roots.var(1) / np.exp(sizes[:, 0])))
     p_value, trust = layout.test(sizes, sampling)
     return p_value, layout.fit(sizes)[0][:, 0], trust
@@ -53,7 +53,7 @@ class _Departures:
 
     def __init__(self, quantiles: Floats, layout: TwoWayLayout, is_control: Floats) -> None:
         means = layout.means(layout.populations, quantiles)
-        units = np.hypot(means, np.exp(_log_size(means)))
+        units = np.hypot(means, np.exp(log_size(means)))
         # A quantile in a valley of the density is poorly known, and counts less.
         steepness = np.gradient(means, LEVELS, axis=1)
         units = np.hypot(units, VALLEY_WEIGHT * steepness * np.sqrt(LEVELS * (1 - LEVELS)))

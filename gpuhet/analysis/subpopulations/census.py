@@ -11,7 +11,7 @@ from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subpopulations.labelling import CHUNK, Labeller, is_stained, stack_rows
 from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.analysis.subpopulations.model import Profiles
-from gpuhet.analysis.subpopulations.variation import population_variation
+from gpuhet.analysis.subpopulations.variation import plates_differ, population_variation
 from gpuhet.analysis.table import Names
 
 
@@ -40,7 +40,7 @@ class Census:
 
     def count(self, columns: Sequence[NDArray[Any]], labeller: Labeller) -> Floats:
         """The stained cells, as (replicates, wells, k)."""
-        replicates, k = labeller.mixtures.weights.shape
+        replicates, k = len(labeller.mixtures.weights), labeller.mixtures.k
         counts = np.zeros((replicates, self.n_wells, k))
         for chunk in blocks(len(self.well_of), max(CHUNK, 64 * self.n_wells)):
             values, wells = stack_rows(columns, chunk), self.well_of[chunk]
@@ -64,10 +64,10 @@ class Census:
         pooled = np.zeros((len(counts), len(present), counts.shape[2]))
         np.add.at(pooled.swapaxes(0, 1), populations, counts.swapaxes(0, 1))
         names = (*(self.plates.names if self.plates else ()), "")
-        on: list[list[str]] = [[] for _ in present]
+        plates_of: list[list[str]] = [[] for _ in present]
         for population, plate in np.unique([populations, plates], axis=1).T:
-            on[population].append(names[plate])
-        layout = tuple(map(tuple, on))
+            plates_of[population].append(names[plate])
+        layout = tuple(map(tuple, plates_of))
         strata, entangled = stratify(layout)
         informative, variation = population_variation(
             counts[0], populations, plates * (not entangled), np.array(strata)
@@ -79,4 +79,5 @@ class Census:
             plates=layout if self.plates else None,
             informative=informative,
             variation=variation,
+            plate_effect=plates_differ(counts[0], populations, plates),
         )

@@ -3,7 +3,8 @@
 A *bin* holds some cells' `quadratic_terms`, summed. A log density is linear in those, and so are
 the M step's statistics, so a step is two small matrix products and a softmax whatever the number
 of cells. All the cells of a bin share their responsibilities, which makes each step maximise a
-lower bound on the likelihood (Verbeek, Nunnink and Vlassis 2006). A lone cell is a bin too.
+lower bound on the likelihood (Verbeek, Nunnink and Vlassis 2006). The steps gather momentum, which
+is dropped whenever it lowers the bound (O'Donoghue and Candes 2015).
 """
 
 from collections.abc import Sequence
@@ -21,8 +22,9 @@ from gpuhet.backend.threads import parallel_map
 TOLERANCE = 1e-5  # log-likelihood per cell; a looser stop lets spare components pass for real ones
 MAX_STEPS = 1000
 VARIANCE_FLOOR = 1e-6  # of the data's variance: tied values would otherwise have infinite density
-# Per call: samples, and values of k, which are padded to the largest. A GPU wants all at once.
-CALL_SIZES = {"cpu": (10, 3), "cuda": (120, 9)}
+PACE = 0.25  # each step of a run with momentum is worth this many more plain ones
+SAMPLES_PER_CALL = {"cpu": 5, "cuda": 120}  # a GPU wants all at once, and cores want a share each
+FUSED_TERMS = 6  # up to this many, a sum of products is quicker than a matrix product
 _ABSENT = -1e30  # the log weight of an empty component
 
 
@@ -61,11 +63,25 @@ def _coefficients(sums: jax.Array, d: int) -> jax.Array:
 
 def _expect(coefficients: jax.Array, terms: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Relative densities (k, bins), their sums, and the log densities, of (terms, bins) means."""
-    scores = total(own[:, None] * term for own, term in zip(coefficients, terms, strict=True))
+    if len(terms) > FUSED_TERMS:
+        scores = coefficients.T @ terms
+    else:
+        scores = total(row[:, None] * term for row, term in zip(coefficients, terms, strict=True))
     top = largest(scores)
-    relative = jax.lax.optimization_barrier(jnp.exp(jnp.maximum(scores - top, -100)))
+    # The scores need 64 bits, as they are differences of large squares. Their exponentials do not.
+    relative = jnp.exp(jnp.maximum(scores - top, -60).astype(jnp.float32))
+    relative = jax.lax.optimization_barrier(relative)
     sums = total(relative)
     return relative, sums, top + jnp.log(sums)
+
+
+class _State(NamedTuple):
+    trial: jax.Array  # (terms, slots): the statistics to step from
+    sums: jax.Array  # (terms, slots): those after the last step that gained
+    bound: Any  # on the log-likelihood per cell
+    run: Any  # steps since the momentum was last dropped
+    steps: Any
+    moving: Any
 
 
 def _fit_one(bins: jax.Array, cells: jax.Array, centres: jax.Array, k: jax.Array) -> Fits:
@@ -73,80 +89,56 @@ def _fit_one(bins: jax.Array, cells: jax.Array, centres: jax.Array, k: jax.Array
     slots, d = centres.shape
     terms, used = bins / jnp.maximum(bins[0], 1e-300), jnp.arange(slots) < k
 
-    def step(state: Any) -> Any:
-        sums, bound, _, steps = state
-        relative, norms, log_density = _expect(_coefficients(sums, d), terms)
-        new_bound = (bins[0] * log_density).sum()
-        return ((bins / norms)[:, None] * relative).sum(2), new_bound, new_bound - bound, steps + 1
+    def step(state: _State) -> _State:
+        relative, norms, log_density = _expect(_coefficients(state.trial, d), terms)
+        bound = (bins[0] * log_density).sum()
+        gain = bound - state.bound
+        # A leap that loses, or that makes a variance negative, is dropped for a plain step.
+        kept = (gain >= 0) | (state.run <= 1)
+        sums = jnp.where(kept, (bins / norms) @ relative.T.astype(bins.dtype), state.sums)
+        run = jnp.where(kept, state.run + 1, 1)
+        trial = sums + (run - 1) / (run + 2) * (sums - state.sums)
+        trial = jnp.where(trial[0] > sums[0] / 2, trial, sums)  # no component is emptied by a leap
+        slow = kept & ~(gain > TOLERANCE * (1 + PACE * state.run))
+        bound = jnp.where(kept, bound, -jnp.inf)
+        return _State(trial, sums, bound, run, state.steps + 1, ~slow & (state.steps < MAX_STEPS))
 
     distances = ((terms[1 : d + 1] - centres[..., None]) ** 2).sum(1)
     nearest = jnp.where(used[:, None], distances, jnp.inf).argmin(0)
     start = bins @ (nearest[:, None] == jnp.arange(slots))
-    sums = jax.lax.while_loop(
-        lambda state: (state[2] > TOLERANCE) & (state[3] < MAX_STEPS),
-        step,
-        (start, -jnp.inf, jnp.inf, 0),
-    )[0]
+    first = _State(start, start, -jnp.inf, 0, 0, True)
+    sums = jax.lax.while_loop(lambda state: state.moving, step, first).sums
     log_density = _expect(_coefficients(sums, d), cells / jnp.maximum(cells[0], 1e-300))[2]
     weights, means, covariances = _maximise(sums, d)
     return Fits(weights, means.T, covariances.transpose(2, 0, 1), (cells[0] * log_density).sum())
 
 
 @program
-def _fit(bins: Any, points: Any, shares: Any, centres: Any, ks: Any, *, at_once: bool) -> Any:
+def _fit(bins: Any, cells: Any, centres: Any, ks: Any, *, at_once: bool) -> Any:
     def each(function: Any, items: Any) -> Any:
         return jax.vmap(function)(items) if at_once else jax.lax.map(function, items)
 
     def fit_sample(sample: Any) -> Any:
-        bins, points, shares, centres = sample
-        first, second = np.triu_indices(len(points))
-        squares = [points[i] * points[j] for i, j in zip(first, second, strict=True)]
-        cells = shares * jnp.stack([jnp.ones_like(shares), *points, *squares])
-        return each(
-            lambda own: _fit_one(cells if bins is None else bins, cells, *own), (centres, ks)
-        )
+        bins, cells, centres = sample
+        return each(lambda start: _fit_one(bins, cells, *start), (centres, ks))
 
-    return each(fit_sample, (bins, points, shares, centres))
+    return each(fit_sample, (bins, cells, centres))
 
 
 def fit_mixtures(
-    bins: Floats | None,
-    points: Floats,
-    shares: Floats,
-    centres: Floats,
-    ks: Sequence[int],
-    *,
-    device: str,
+    bins: Floats, cells: Floats, centres: Floats, ks: Sequence[int], *, device: str
 ) -> Fits:
-    """Fit each sample with each of the ascending `ks`, from (samples, ks, max k, d) `centres`.
+    """Fit each sample with each of `ks`, from (samples, ks, max k, d) `centres`.
 
-    `points` (samples, d, n) are standardised, and their `shares` (samples, n) sum to one. `bins`
-    (samples, terms, bins) summarise them for the iteration; None iterates on the points.
+    The iteration is on the (samples, terms, n) `bins`. The finer `cells` give the likelihood.
     """
-    most_samples, most_ks = CALL_SIZES[device]
-    if bins is None or len(points) <= CALL_SIZES["cpu"][0]:
-        most_samples = CALL_SIZES["cpu"][0]
-    shape, d = centres.shape[:3], centres.shape[3]
-    fits = Fits(
-        np.zeros(shape), np.zeros((*shape, d)), np.zeros((*shape, d, d)), np.zeros(shape[:2])
-    )
+    size = SAMPLES_PER_CALL[device if len(bins) > SAMPLES_PER_CALL["cpu"] else "cpu"]
 
-    def call(part: tuple[slice, slice]) -> None:
-        span, own = part
-        count, slots = len(points[span]), ks[own][-1]
-        rows = span.start + np.arange(most_samples) % count  # repeats pad the call to one shape
-        found = _fit(
-            None if bins is None else bins[rows],
-            points[rows],
-            shares[rows],
-            centres[rows, own, :slots],
-            np.array(ks[own]),
-            device=device,
-            at_once=device != "cpu",
-        )
-        for whole, piece in zip(fits, found, strict=True):
-            whole[span, own, *map(slice, piece.shape[2:])] = piece[:count]
+    def call(span: slice) -> list[Floats]:
+        count = len(bins[span])
+        rows = span.start + np.arange(size) % count  # repeats pad the call to one shape
+        arrays = bins[rows], cells[rows], centres[rows], np.array(ks)
+        return [part[:count] for part in _fit(*arrays, device=device, at_once=device != "cpu")]
 
-    spans, kinds = blocks(len(points), most_samples), list(blocks(len(ks), most_ks))
-    parallel_map(call, [(span, own) for span in spans for own in reversed(kinds)])
-    return fits
+    parts = parallel_map(call, blocks(len(bins), size))
+    return Fits._make(map(np.concatenate, zip(*parts, strict=True)))

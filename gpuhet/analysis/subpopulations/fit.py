@@ -1,34 +1,33 @@
 """From a cell table to each marker's subpopulations (Steininger et al. 2015)."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
-from gpuhet.analysis.subpopulations.census import Census
-from gpuhet.analysis.subpopulations.labelling import Labeller, is_stained
+from gpuhet.analysis.pca import Pca
+from gpuhet.analysis.scale import Cofactor, differ, given_cofactors
+from gpuhet.analysis.subpopulations.channels import (
+    MAX_COLUMNS,
+    MAX_FEATURES,
+    fit_projection,
+    project_columns,
+)
+from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import (
-    MAX_POPULATIONS,
     MAX_SUBPOPULATIONS,
     MarkerFit,
     SubpopulationModel,
     require_marker,
 )
-from gpuhet.analysis.subpopulations.samples import Samples, draw_samples
-from gpuhet.analysis.subpopulations.selection import KS, BicRule, Selection, select_mixtures
-from gpuhet.analysis.table import (
-    Names,
-    code_names,
-    group_rows,
-    numeric_column,
-    optional_names,
-    require_choice,
-    require_columns,
-    require_whole,
-)
+from gpuhet.analysis.subpopulations.negatives import negative_ceiling
+from gpuhet.analysis.subpopulations.profiling import MIN_CELLS, Drawn, Profiler, signal_notes
+from gpuhet.analysis.subpopulations.samples import Samples, find_scales, make_samples
+from gpuhet.analysis.subpopulations.selection import KS, BicRule, select_mixtures
+from gpuhet.analysis.table import numeric_column, require_choice, require_columns, require_whole
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.columns import measurement_columns
@@ -37,9 +36,16 @@ from gpuhet.core.names import listed
 
 Markers: TypeAlias = Sequence[str] | Mapping[str, Hashable | Sequence[Hashable]]
 
-MIN_CELLS = 20  # with fewer, each fraction of a profile is uncertain by more than a tenth
 OUTLIERS = 0.002  # of the cells: a smaller component is no subpopulation
-MAX_FEATURES = 16  # of one marker: a full covariance then has 136 entries per component
+
+
+class _Prepared(NamedTuple):
+    samples: Samples
+    drawn: Drawn
+    scales: Floats | None
+    projection: Pca | None
+    projection_scales: Floats | None
+    scores: list[NDArray[Any]] | None  # of all the cells, under the projection
 
 
 def _marker_columns(
@@ -54,9 +60,9 @@ def _marker_columns(
     chosen = {}
     for marker, given in markers.items():
         columns = tuple(dict.fromkeys(given if pd.api.types.is_list_like(given) else [given]))  # type: ignore[arg-type]
-        if not 1 <= len(columns) <= MAX_FEATURES:
+        if not 1 <= len(columns) <= MAX_COLUMNS:
             raise InputError(
-                f"Marker {marker!r} needs 1 to {MAX_FEATURES} columns, not {len(columns)}."
+                f"Marker {marker!r} needs 1 to {MAX_COLUMNS:,} columns, not {len(columns):,}."
             )
         require_columns(cells, columns, "marker")
         chosen[marker] = columns
@@ -73,35 +79,34 @@ def _fixed_counts(given: int | Mapping[str, int] | None, markers: Sequence[str])
     return {marker: int(k) for marker, k in fixed.items()}
 
 
-def _sample(
+def _prepare(
     marker: str,
-    columns: Sequence[NDArray[Any]],
-    populations: Names,
-    groups: Sequence[NDArray[np.intp]],
-    min_cells: int,
-    **options: Any,
-) -> tuple[Samples | None, list[str]]:
-    """A marker's samples, or None if it is unusable, and what there is to say of its cells."""
-    notes, stained = [], is_stained(columns)
-    if not stained.all():
-        groups = [rows[stained[rows]] for rows in groups]
-        if infinite := int(np.logical_or.reduce([np.isinf(column) for column in columns]).sum()):
-            notes.append(
-                f"{infinite:,} cells with an infinite {marker!r} count as not stained for it."
-            )
-    sizes = dict(zip(populations.names, map(len, groups), strict=True))
-    if max(sizes.values()) < min_cells:
-        return None, [
-            f"Marker {marker!r} is set aside: no population has {min_cells} cells with a value."
-        ]
-    if few := [name for name, size in sizes.items() if 0 < size < min_cells]:
-        notes.append(
-            f"Left out of {marker!r}, with under {min_cells} cells: population {listed(few)}."
-        )
-    samples = draw_samples(columns, [rows for rows in groups if len(rows) >= min_cells], **options)
-    if not np.ptp(samples.held_out, axis=1).any():
-        return None, [f"Marker {marker!r} is set aside: it is constant."]
-    return samples, notes
+    columns: list[NDArray[Any]],
+    cofactors: dict[int, float] | None,
+    profiler: Profiler,
+) -> tuple[_Prepared | None, list[str]]:
+    """A marker's samples, or None if it is unusable, and what there is to say of its cells.
+
+    `cofactors` has those that were given, by place, or is None to leave the columns untransformed.
+    """
+    constant = [f"Marker {marker!r} is set aside: it is constant."]
+    projection = projection_scales = scores = scales = ceiling = None
+    if len(columns) > MAX_FEATURES:
+        if not (reduced := fit_projection(columns, profiler.groups, cofactors, profiler.seed)):
+            return None, constant
+        projection, projection_scales = reduced
+        columns = scores = project_columns(columns, *reduced)
+    values, drawn, notes = profiler.draw(marker, columns)
+    if drawn is None:
+        return None, notes
+    if not differ(values.min((1, 2, 3)), values.max((1, 2, 3))).any():
+        return None, constant
+    if cofactors is not None and projection is None:
+        scales = find_scales(values[:, 0], cofactors)
+        ceilings = np.array([negative_ceiling(feature) for feature in values[:, 0]])
+        ceiling = None if np.isnan(ceilings).any() else ceilings
+    samples = make_samples(values, scales, ceiling, drawn.distinct_cells)
+    return _Prepared(samples, drawn, scales, projection, projection_scales, scores), notes
 
 
 def fit_subpopulations(
@@ -113,6 +118,7 @@ def fit_subpopulations(
     well: str | None = "well",
     n_subpopulations: int | Mapping[str, int] | None = None,
     transform: Literal["asinh", "none"] = "asinh",
+    cofactor: Cofactor = None,
     bic_rule: BicRule = "range",
     min_cells: int = MIN_CELLS,
     control_marker: str | None = None,
@@ -129,11 +135,14 @@ def fit_subpopulations(
     Args:
         cells: One row per cell. NaN means that the cell was not stained for that marker.
         markers: Columns, or a mapping from a marker's name to its columns. By default, every
-            numeric column that is a measurement.
+            numeric column that is a measurement. A marker of more than four columns is reduced to
+            four principal components.
         population, plate, well: The columns of those names. The last two are used where they
             exist: wells show the noise, and populations are compared within their plates.
         n_subpopulations: Fixes k, for all markers or by marker. By default BIC chooses 2 to 10.
-        transform: "asinh" fits asinh(x / c), with c the median of the non-zero |x|.
+        transform: "asinh" fits asinh(x / c), and makes one subpopulation of the negative cells.
+        cofactor: c, for all columns or by column. By default it is five times the noise about zero
+            or, in a column without such noise, the median of the non-zero |x|.
         bic_rule: The smallest k within 5% of the BIC's "range", or of its lowest value ("paper").
         min_cells: A population with fewer stained cells is left out of a marker.
         control_marker, staining_set: A marker that is in every set, and the column that names the
@@ -148,6 +157,9 @@ def fit_subpopulations(
     require_whole("seed", seed, 0)
     require_whole("min_cells", min_cells, 1)
     check_kmeans_method(kmeans)
+    given = given_cofactors(cofactor, cells.columns)
+    if given and transform == "none":
+        raise InputError("cofactor belongs to transform='asinh', and the transform is 'none'.")
     if extend is not None and not isinstance(extend, SubpopulationModel):
         raise InputError(f"extend must be a fitted model, not a {type(extend).__name__}.")
     kept = extend.fits if extend else {}
@@ -160,54 +172,47 @@ def fit_subpopulations(
     }
     names = _marker_columns(cells, markers, taken)
     fixed = _fixed_counts(n_subpopulations, list(names))
-    populations = code_names(cells[population])
-    if not 1 <= len(populations.names) <= MAX_POPULATIONS:
-        raise InputError(
-            f"Column {population!r} names {len(populations.names):,} populations; "
-            f"there must be 1 to {MAX_POPULATIONS:,}."
-        )
-    census = Census(
-        populations,
-        optional_names(cells, plate, "plate"),
-        optional_names(cells, well, "well"),
-        optional_names(cells, staining_set, "staining set"),
-    )
-    groups, notes = group_rows(populations), list(extend.notes if extend else ())
-    if unnamed := len(cells) - sum(map(len, groups)):
-        notes.append(f"{unnamed:,} cells with no {population!r} are left out.")
+    profiler = Profiler(cells, population, plate, well, staining_set, min_cells, seed)
 
     def read(marker: str) -> list[NDArray[Any]]:
         return [numeric_column(cells, column) for column in names[marker]]
 
-    drawn = parallel_map(
-        lambda m: _sample(
-            m, read(m), populations, groups, min_cells, transform=transform, seed=seed
-        ),
-        names,
-    )
-    remarks = [note for _, own in drawn for note in own]
-    samples = {
-        marker: own for marker, (own, _) in zip(names, drawn, strict=True) if own is not None
-    }
-    if not samples:
+    def prepare(marker: str) -> tuple[_Prepared | None, list[str]]:
+        cofactors = {i: given[column] for i, column in enumerate(names[marker]) if column in given}
+        return _prepare(marker, read(marker), cofactors if transform == "asinh" else None, profiler)
+
+    outcomes = dict(zip(names, parallel_map(prepare, names), strict=True))
+    remarks = [note for _, notes in outcomes.values() for note in notes]
+    prepared = {marker: ready for marker, (ready, _) in outcomes.items() if ready is not None}
+    if not prepared:
         raise InputError("No marker can be fitted. " + " ".join(remarks[:5]))
+    samples = {marker: ready.samples for marker, ready in prepared.items()}
     selected = select_mixtures(
         samples, fixed, rule=bic_rule, kmeans=kmeans, seed=seed, device=device
     )
 
     def describe(marker: str) -> MarkerFit:
-        by_set = marker == control_marker
-        return _describe(
-            names[marker],
-            read(marker),
-            samples[marker],
-            selected[marker],
-            census,
-            min_cells,
-            by_set,
+        ready, selection = prepared[marker], selected[marker]
+        return MarkerFit(
+            columns=names[marker],
+            scales=ready.scales,
+            mixtures=selection.mixtures,
+            bic=selection.bic,
+            two_state_mixture=selection.two_states,
+            projection=ready.projection,
+            projection_scales=ready.projection_scales,
+            **profiler.describe(
+                ready.scores or read(marker),
+                ready.drawn,
+                selection.mixtures,
+                selection.two_states,
+                ready.scales,
+                additive=ready.projection is not None,
+                by_set=marker == control_marker,
+            ),
         )
 
-    fits = dict(zip(samples, parallel_map(describe, samples), strict=True))
+    fits = dict(zip(prepared, parallel_map(describe, prepared), strict=True))
     if capped := [m for m, fit in fits.items() if fit.k == KS[-1] and m not in fixed]:
         remarks.append(f"BIC chose the most subpopulations tried, {KS[-1]}, for {listed(capped)}.")
     if wasted := [m for m in fits if m in fixed and fits[m].mixtures.weights.min() < OUTLIERS]:
@@ -215,41 +220,13 @@ def fit_subpopulations(
             f"A few outlying cells take up one of the subpopulations of {listed(wasted)}. "
             "Remove them, or let BIC choose the number."
         )
+    notes = [*(extend.notes if extend else ()), *profiler.notes, *remarks, *signal_notes(fits)]
     control_marker = control_marker or (extend.control_marker if extend else None)
     return SubpopulationModel(
         fits=kept | fits,
         population=population,
         control_marker=control_marker if control_marker in kept | fits else None,
-        notes=tuple(dict.fromkeys(notes + remarks)),
+        notes=tuple(dict.fromkeys(notes)),
         seed=int(seed),
         device=device,
-    )
-
-
-def _describe(
-    names: tuple[Hashable, ...],
-    columns: Sequence[NDArray[Any]],
-    samples: Samples,
-    selection: Selection,
-    census: Census,
-    min_cells: int,
-    by_set: bool,
-) -> MarkerFit:
-    counts = census.count(columns, Labeller(selection.mixtures, samples.scales))
-    two_counts = census.count(columns, Labeller(selection.two_states, samples.scales))
-    profiles, two_state = census.profiles(counts, min_cells), census.profiles(two_counts, min_cells)
-    assert profiles is not None and two_state is not None  # or there would be no samples
-    sets = enumerate(census.sets.names if by_set and census.sets else ())
-    per_set = {name: census.profiles(counts, min_cells, code) for code, name in sets}
-    edges, histogram = samples.histograms()
-    return MarkerFit(
-        columns=names,
-        scales=samples.scales,
-        mixtures=selection.mixtures,
-        bic=selection.bic,
-        histogram_edges=edges,
-        histogram=histogram,
-        profiles=profiles,
-        two_state=two_state.table().set_axis(["dim", "bright"], axis=1),
-        staining_sets={name: own for name, own in per_set.items() if own is not None},
     )

@@ -70,7 +70,7 @@ class Labeller:
             places = groups * np.intp(size) + labels
             return np.bincount(places, minlength=n_groups * size).reshape(n_groups, size)
 
-        k = self.mixtures.weights.shape[1]
+        k = self.mixtures.k
         if len(values) == 1:
             by_interval = tally(self._intervals(values[0]), len(self._cuts) + 1)
             return np.asarray(by_interval @ np.eye(k)[self._between])

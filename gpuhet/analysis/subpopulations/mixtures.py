@@ -4,7 +4,7 @@ This is NumPy on the host, where the cells are: a cell costs less to label than 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,18 +30,41 @@ def blocks(count: int, size: int) -> Iterator[slice]:
 
 @dataclass(frozen=True, repr=False)
 class Mixtures:
-    """Replicate fits with k components each. The best comes first; components run dim to bright."""
+    """Replicate fits of one size. The best comes first, and components run dim to bright.
 
-    weights: Floats  # (replicates, k)
-    means: Floats  # (replicates, k, features)
-    covariances: Floats  # (replicates, k, features, features)
+    Each component is a subpopulation, but for the first `negative`, which are one together.
+    """
+
+    weights: Floats  # (replicates, components)
+    means: Floats  # (replicates, components, features)
+    covariances: Floats  # (replicates, components, features, features)
+    negative: int = 0
+    ceiling: Floats | None = None  # (features,): a cell below it in all is negative regardless
 
     def __repr__(self) -> str:
         return "Mixtures({} replicates, {} components, {} features)".format(*self.means.shape)
 
+    @property
+    def subpopulations(self) -> Labels:
+        """The subpopulation of each component."""
+        return (
+            (np.arange(self.weights.shape[1]) - max(self.negative - 1, 0)).clip(0).astype(np.int8)
+        )
+
+    @property
+    def k(self) -> int:
+        """The number of subpopulations."""
+        return int(self.subpopulations[-1]) + 1
+
+    def merge(self, values: Floats) -> Floats:
+        """Add up (components, n) values by subpopulation."""
+        return np.asarray(np.eye(self.k)[self.subpopulations].T @ values)
+
     def best(self) -> "Mixtures":
         """The best replicate alone."""
-        return Mixtures(self.weights[:1], self.means[:1], self.covariances[:1])
+        return replace(
+            self, weights=self.weights[:1], means=self.means[:1], covariances=self.covariances[:1]
+        )
 
     @cached_property
     def _origin(self) -> Floats:
@@ -50,7 +73,7 @@ class Mixtures:
 
     @cached_property
     def _coefficients(self) -> Floats:
-        """Each weighted log density in `quadratic_terms`: (k, replicates, terms)."""
+        """Each weighted log density in `quadratic_terms`: (components, replicates, terms)."""
         means = self.means - self._origin
         precisions = np.linalg.inv(self.covariances)
         linear = np.einsum("rkij,rkj->rki", precisions, means)
@@ -62,7 +85,7 @@ class Mixtures:
         return np.concatenate([constant[..., None], linear, square], axis=2).swapaxes(0, 1).copy()
 
     def _scores(self, points: Floats) -> Floats:
-        """Weighted log densities of (features, n) points: (k, replicates, n)."""
+        """Weighted log densities of (features, n) points: (components, replicates, n)."""
         terms = quadratic_terms(points - self._origin[:, None])
         flat = self._coefficients.reshape(-1, len(terms)) @ terms
         return flat.reshape(*self._coefficients.shape[:2], -1)
@@ -77,7 +100,7 @@ class Mixtures:
         return out
 
     def label(self, points: Floats) -> Labels:
-        """The most probable component of (features, n) points: (replicates, n)."""
+        """The subpopulation of each (features, n) point's likeliest component: (replicates, n)."""
         out = np.zeros((len(self.weights), points.shape[1]), np.int8)
         for block in blocks(points.shape[1], BLOCK):
             scores, labels = self._scores(points[:, block]), out[:, block]
@@ -85,6 +108,8 @@ class Mixtures:
             for component in range(1, len(scores)):  # several times as fast as argmax
                 np.maximum(labels, (scores[component] > top) * np.int8(component), out=labels)
                 np.maximum(top, scores[component], out=top)
+        if self.ceiling is not None:
+            out = self.subpopulations[out] * (points > self.ceiling[:, None]).any(0)
         return out
 
     def intervals(self) -> tuple[Floats, Labels]:
@@ -95,6 +120,7 @@ class Mixtures:
             half = -(b + np.copysign(np.sqrt(b * b - 4 * a * c), b)) / 2
             roots: NDArray[Any] = np.concatenate([half / a, c / half, [0]])
         cuts = np.unique(roots[np.isfinite(roots)] + self._origin)
+        cuts = cuts if self.ceiling is None else np.union1d(cuts, self.ceiling)
         reach = np.abs(cuts).max() + np.sqrt(self.covariances.max())
         inside = np.r_[cuts[0] - reach, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + reach]
         labels = self.label(inside[None])

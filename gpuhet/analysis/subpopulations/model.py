@@ -1,5 +1,6 @@
 """Each marker's subpopulations, as fitted: what is saved, reported and applied to new cells."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.pca import Pca
+from gpuhet.analysis.subpopulations.channels import project_columns
 from gpuhet.analysis.subpopulations.labelling import (
     CHUNK,
     Labeller,
@@ -17,9 +20,12 @@ from gpuhet.analysis.subpopulations.labelling import (
     to_raw_units,
 )
 from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures, blocks
+from gpuhet.analysis.subpopulations.naming import name_by_column, name_by_level
+from gpuhet.analysis.subpopulations.shifts import ADVICE, Design, check_scale, rescale
 from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.names import as_name, listed
 
 MAX_SUBPOPULATIONS = 32
 MAX_POPULATIONS = 10_000
@@ -66,40 +72,71 @@ class MarkerFit:
     scales: Floats | None  # c in asinh(x / c), per column; None where nothing is transformed
     mixtures: Mixtures  # in transformed units
     bic: pd.Series  # by k, averaged over the replicates
-    histogram_edges: Floats  # (columns, bins + 1), in transformed units
-    histogram: Floats  # (columns, bins): the density of the fitted sample
+    histogram_edges: Floats  # (features, bins + 1), in transformed units
+    histogram: Floats  # (features, bins): the density of the fitted sample
     profiles: Profiles
-    two_state: pd.DataFrame  # population x (dim, bright), under the best mixture of two
+    two_state: pd.DataFrame  # population x (dim, bright), under `two_state_mixture`
     staining_sets: dict[str, Profiles]  # of the control marker only
     little_signal: bool = False  # nearly all cells of the typical population are negative
+    two_state_mixture: Mixtures | None = None
+    # A marker of many columns: its features are their principal components, and `scales` is None.
+    projection: Pca | None = None
+    projection_scales: Floats | None = None  # c of each column, before the projection
+    quantiles: Floats | None = None  # (populations, features, levels) of the fitted cells
+    plate_spread: Floats | None = None  # (features,): the largest log gain of a fitted plate
 
     def __repr__(self) -> str:
-        return f"MarkerFit({self.k} subpopulations in {list(self.columns)})"
+        return f"MarkerFit({self.k} subpopulations in {listed(self.columns)})"
 
     @property
     def k(self) -> int:
         """The number of subpopulations."""
-        return int(self.mixtures.weights.shape[1])
+        return self.mixtures.k
+
+    @property
+    def features(self) -> tuple[Hashable, ...]:
+        """The axes of the mixtures: the columns, or "PC1", "PC2" and so on."""
+        if self.projection is None:
+            return self.columns
+        return tuple(f"PC{n + 1}" for n in range(len(self.projection.components)))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A distinct name for each subpopulation, such as "negative", "high" or "nuclear"."""
+        first = self.mixtures.negative
+        centres = self.untransform(self.mixtures.means[0, first:].T).T
+        if self.projection is not None:
+            return tuple(name_by_column(self.columns, centres @ self.projection.components))
+        return ("negative",) * bool(first) + tuple(name_by_level(self.columns, centres))
 
     def transform(self, values: NDArray[Any]) -> Floats:
-        """Take (columns, n) values from the table's units to the mixtures'."""
+        """Take (features, n) values from the table's units to the mixtures'."""
         return to_fitted_units(values, self.scales)
 
     def untransform(self, values: NDArray[Any]) -> Floats:
-        """Take (columns, n) values from the mixtures' units to the table's."""
+        """Take (features, n) values from the mixtures' units to the table's."""
         return to_raw_units(values, self.scales)
 
     def density(self, x: NDArray[Any], feature: int = 0) -> Floats:
-        """Each subpopulation's share of the density along one transformed column: (k, len(x))."""
+        """Each subpopulation's share of the density along one transformed feature: (k, len(x))."""
         means = self.mixtures.means[0, :, feature, None]
         variances = self.mixtures.covariances[0, :, feature, feature, None]
         bells = np.exp(-((x - means) ** 2) / (2 * variances)) / np.sqrt(2 * np.pi * variances)
-        return np.asarray(self.mixtures.weights[0, :, None] * bells)
+        return self.mixtures.merge(self.mixtures.weights[0, :, None] * bells)
 
     def read(self, cells: pd.DataFrame) -> list[NDArray[Any]]:
-        """This marker's columns of a cell table."""
+        """This marker's `features` of a cell table."""
         require_columns(cells, self.columns, "marker")
-        return [numeric_column(cells, column) for column in self.columns]
+        columns = [numeric_column(cells, column) for column in self.columns]
+        if self.projection is None:
+            return columns
+        return project_columns(columns, self.projection, self.projection_scales)
+
+    def fitted_quantiles(self) -> dict[str, Floats]:
+        """By population, the (features, levels) quantiles of the fitted cells, if known."""
+        if self.quantiles is None:
+            return {}
+        return dict(zip(self.profiles.populations, self.quantiles, strict=True))
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,7 +178,7 @@ class SubpopulationModel:
         return self.select([marker])[marker].profiles.table()
 
     def profiles_table(self) -> pd.DataFrame:
-        """Every profile, as rows of marker, population, subpopulation, fraction and cells.
+        """Every profile, as rows of marker, population, subpopulation, fraction, cells and name.
 
         `cells` is the population's count for the marker, of which `fraction` is a share.
         """
@@ -149,14 +186,55 @@ class SubpopulationModel:
         for marker, fit in self.fits.items():
             part = fit.profiles.table().stack().rename("fraction").reset_index()
             part.insert(0, "marker", marker)
-            parts.append(part.assign(cells=np.asarray(fit.profiles.cells).repeat(fit.k)))
+            counts = np.asarray(fit.profiles.cells).repeat(fit.k)
+            parts.append(part.assign(cells=counts, name=fit.names * len(fit.profiles.populations)))
         return pd.concat(parts, ignore_index=True)
 
-    def assign(self, cells: pd.DataFrame, *, markers: Sequence[str] | None = None) -> pd.DataFrame:
-        """Each cell's most probable subpopulation, from dim (0) to bright; NA where unstained."""
+    def assign(
+        self,
+        cells: pd.DataFrame,
+        *,
+        markers: Sequence[str] | None = None,
+        controls: str | Sequence[str] | None = None,
+        plate: str | None = "plate",
+        well: str | None = "well",
+        check: bool = True,
+    ) -> pd.DataFrame:
+        """Each cell's most probable subpopulation, from dim (0) to bright; NA where unstained.
 
-        def label(fit: MarkerFit) -> Any:
-            columns, labeller = fit.read(cells), Labeller(fit.mixtures.best(), fit.scales)
+        Args:
+            controls: Populations that were fitted and are on each new plate too. The plate is
+                rescaled so that they match.
+            plate, well: The columns of those names, used where they exist.
+            check: Without `controls`, refuse a plate on which the populations that were fitted are
+                all brighter or all dimmer now, and warn of one that lies outside the fitted range.
+        """
+        fits = self.select(markers)
+        if controls is None and not check:
+            require_columns(cells, [], "marker")
+            design = None
+        else:
+            design = Design(cells, self.population, plate, well, named=controls is not None)
+        names = [] if controls is None else [controls] if isinstance(controls, str) else controls
+        samples = design.samples() if design and check and not len(names) else []
+        doubts: dict[str, list[str]] = {}
+
+        def label(marker: str) -> Any:
+            fit = fits[marker]
+            columns, fitted = fit.read(cells), fit.fitted_quantiles()
+            if design and len(names):
+                counts = dict(
+                    zip(fit.profiles.populations, np.asarray(fit.profiles.cells), strict=True)
+                )
+                columns = rescale(
+                    marker, columns, design, list(map(as_name, names)), fitted, counts
+                )
+            elif samples and fitted:
+                additive = fit.projection is not None
+                doubts[marker] = check_scale(
+                    marker, columns, samples, fitted, fit.plate_spread, additive
+                )
+            labeller = Labeller(fit.mixtures.best(), fit.scales)
             labels, unstained = np.zeros(len(cells), np.int8), np.empty(len(cells), bool)
             for chunk in blocks(len(cells), CHUNK):
                 values = stack_rows(columns, chunk)
@@ -165,8 +243,9 @@ class SubpopulationModel:
                 unstained[chunk] = ~stained
             return pd.arrays.IntegerArray(labels, unstained)
 
-        fits = self.select(markers)
-        assigned = dict(zip(fits, parallel_map(label, fits.values()), strict=True))
+        assigned = dict(zip(fits, parallel_map(label, fits), strict=True))
+        if doubtful := [doubt for marker in fits for doubt in doubts.get(marker, ())]:
+            warnings.warn(f"{' '.join(doubtful[:3])} {ADVICE}", stacklevel=2)
         return pd.DataFrame(assigned, cells.index, copy=False)
 
     def log_likelihood(

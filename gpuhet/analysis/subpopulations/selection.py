@@ -17,6 +17,7 @@ BicRule: TypeAlias = Literal["range", "paper"]
 
 KS = tuple(range(2, 11))
 BIC_SLACK = 0.05
+CELLS_PER_PARAMETER = 5  # with fewer, a component shrinks onto a few cells and BIC believes it
 START_ITERATIONS = 8  # of k-means: EM does the rest
 STUCK = 0.03  # log-likelihood per cell below the best replicate; sampling explains a fifth of it
 MARKERS_AT_ONCE = 48  # bounds the memory of the stacked samples
@@ -24,7 +25,7 @@ MARKERS_AT_ONCE = 48  # bounds the memory of the stacked samples
 
 class Selection(NamedTuple):
     mixtures: Mixtures
-    two_states: Mixtures  # the best replicate with k = 2
+    two_states: Mixtures  # the best replicate with two subpopulations
     bic: pd.Series
 
 
@@ -37,10 +38,8 @@ def choose_k(bic: pd.Series, rule: BicRule) -> int:
 def _starts(
     samples: Samples, ks: Sequence[int], method: KMeansMethod, seed: int, device: str
 ) -> Floats:
-    points, weights = samples.points, samples.shares
-    if (bins := samples.bins) is not None:
-        weights = bins[:, 0]
-        points = bins[:, 1 : points.shape[1] + 1] / np.maximum(weights[:, None], 1e-300)
+    weights = samples.bins[:, 0]
+    points = samples.bins[:, 1 : len(samples.centre) + 1] / np.maximum(weights[:, None], 1e-300)
     centres = fit_kmeans(
         points.swapaxes(1, 2),
         ks,
@@ -53,20 +52,29 @@ def _starts(
     return centres.astype(float)
 
 
-def _mixtures(samples: Samples, fits: Fits, place: int, k: int) -> Mixtures:
-    """The replicates of one k in transformed units: the best first, and dim to bright.
+def _mixtures(samples: Samples, fits: Fits, place: int, size: int, *, merge: bool) -> Mixtures:
+    """The replicates of `size` components in transformed units: the best first, dim to bright.
 
-    One that is stuck in a poor local optimum gives its place to a copy of another.
+    One that is stuck in a poor local optimum gives its place to a copy of another. So, to `merge`
+    the negative components, does one that has more or fewer of them than most have.
     """
-    order = np.argsort(fits.means[:, place, :k].sum(2), axis=1, kind="stable")
-    replicates = np.arange(REPLICATES)[:, None]
-    weights, means, covariances = (part[replicates, place, order] for part in fits[:3])
-    means = means * samples.spread + samples.centre
+    weights, standard, covariances = (part[:, place, :size] for part in fits[:3])
+    means = standard * samples.spread + samples.centre
     covariances = covariances * np.outer(samples.spread, samples.spread)
     likelihoods = Mixtures(weights, means, covariances).log_density(samples.held_out).mean(1)
     best = np.argsort(-likelihoods, kind="stable")
-    best = np.resize(best[likelihoods[best] >= likelihoods.max() - STUCK], REPLICATES)
-    return Mixtures(weights[best], means[best], covariances[best])
+    best = best[likelihoods[best] >= likelihoods.max() - STUCK]
+
+    is_negative = np.zeros(weights.shape, bool)
+    if merge and samples.ceiling is not None:
+        is_negative = (means <= samples.ceiling).all(2)
+    # Where every component is negative, the brightest stands for the cells above the ceiling.
+    counts = np.minimum(is_negative.sum(1), size - 1)
+    negative = int(np.bincount(counts[best]).argmax())
+    best = np.resize(best[counts[best] == negative], REPLICATES)
+    chosen = best[:, None], np.lexsort([standard.sum(2), ~is_negative])[best]
+    ceiling = samples.ceiling if negative else None
+    return Mixtures(weights[chosen], means[chosen], covariances[chosen], negative, ceiling)
 
 
 def _select(
@@ -82,9 +90,16 @@ def _select(
     bic = pd.Series(
         parameters * np.log(n) - 2 * n * likelihoods, pd.Index(ks, name="k"), name="bic"
     )
-    k = k or choose_k(bic, rule)
-    chosen = _mixtures(samples, fits, ks.index(k), k)
-    return Selection(chosen, (chosen if k == 2 else _mixtures(samples, fits, 0, 2)).best(), bic)
+    if k is None:
+        size = choose_k(bic[(parameters * CELLS_PER_PARAMETER <= n) | (bic.index == 2)], rule)
+        chosen = _mixtures(samples, fits, ks.index(size), size, merge=True)
+    else:  # the negative peak may take several components, so k subpopulations may need more
+        larger = (_mixtures(samples, fits, i, n, merge=True) for i, n in enumerate(ks) if n >= k)
+        chosen = next((mixtures for mixtures in larger if mixtures.k == k), None) or _mixtures(
+            samples, fits, ks.index(k), k, merge=False
+        )
+    two_states = chosen if chosen.k == 2 else _mixtures(samples, fits, 0, 2, merge=False)
+    return Selection(chosen, two_states.best(), bic)
 
 
 def select_mixtures(
@@ -97,31 +112,31 @@ def select_mixtures(
     device: str,
 ) -> dict[str, Selection]:
     """Fit every marker. Those with the same number of features and of components go together."""
-    batches: dict[tuple[int, int | None], list[str]] = defaultdict(list)
-    for marker, own in samples.items():
-        batches[len(own.centre), fixed.get(marker)].append(marker)
+    batches: dict[tuple[int, tuple[int, ...]], list[str]] = defaultdict(list)
+    for marker, drawn in samples.items():
+        k = fixed.get(marker)
+        every_k = k is None or (drawn.ceiling is not None and k in KS)
+        batches[len(drawn.centre), KS if every_k else tuple(sorted({2, k or 2}))].append(marker)
 
-    def select(batch: Sequence[Samples], k: int | None) -> list[Selection]:
-        ks = KS if k is None else tuple(sorted({2, k}))
-        starts = parallel_map(lambda own: _starts(own, ks, kmeans, seed, device), batch)
-        bins = [own.bins for own in batch if own.bins is not None]
+    def select(markers: Sequence[str], ks: Sequence[int]) -> list[Selection]:
+        batch = [samples[marker] for marker in markers]
+        starts = parallel_map(lambda drawn: _starts(drawn, ks, kmeans, seed, device), batch)
         fits = fit_mixtures(
-            np.concatenate(bins) if bins else None,
-            np.concatenate([own.points for own in batch]),
-            np.concatenate([own.shares for own in batch]),
+            np.concatenate([drawn.bins for drawn in batch]),
+            np.concatenate([drawn.fine_bins for drawn in batch]),
             np.concatenate(starts),
             ks,
             device=device,
         )
-        parts = zip(*(np.split(part, len(batch)) for part in fits), strict=True)
+        parts = map(Fits._make, zip(*(np.split(part, len(batch)) for part in fits), strict=True))
+        by_marker = dict(zip(markers, parts, strict=True))
         return parallel_map(
-            lambda pair: _select(pair[0], Fits(*pair[1]), ks, k, rule),
-            zip(batch, parts, strict=True),
+            lambda m: _select(samples[m], by_marker[m], ks, fixed.get(m), rule), markers
         )
 
-    found: dict[str, Selection] = {}
-    for (_, k), markers in batches.items():
+    selected: dict[str, Selection] = {}
+    for (_, ks), markers in batches.items():
         for start in range(0, len(markers), MARKERS_AT_ONCE):
             names = markers[start : start + MARKERS_AT_ONCE]
-            found.update(zip(names, select([samples[name] for name in names], k), strict=True))
-    return found
+            selected.update(zip(names, select(names, ks), strict=True))
+    return selected

@@ -1,14 +1,20 @@
-"""Do the populations differ in a marker by more than its noise would make them?"""
+"""Do the populations, or the plates, differ in a marker by more than its noise would make them?"""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc
 
+from gpuhet.analysis.normalise.controls import MIN_CELLS
+from gpuhet.analysis.normalise.shrinkage import TwoWayLayout
+from gpuhet.analysis.normalise.wells import WELL_NOISE
 from gpuhet.analysis.subpopulations.mixtures import Floats
 
 MIN_VARIATION = 2  # times the noise
 MAX_P_VALUE = 0.01
 MIN_WELL_CELLS = 5  # fewer say nothing of the noise between wells
+PRIOR_REPLICATES = 4  # what the noise of sampling cells counts for, beside the replicate wells
+PLATE_P_VALUE = 0.05
+MIN_PLATE_SHARE = 0.1  # of the populations' variance: a smaller plate effect hardly lowers S3
 _KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
 
 Codes = NDArray[np.intp]
@@ -43,7 +49,10 @@ def _well_noise(counts: Floats, populations: Codes, plates: Codes) -> tuple[floa
     ):  # what a whole plate shares is no noise between its wells
         residuals -= (_pool(residuals, plates) / np.bincount(plates)[:, None])[plates]
         replicates -= plates.max()
-    covariance = residuals.T @ residuals / replicates
+    # One pair of wells says little of the noise, so it is shrunk toward that of sampling cells.
+    covariance = residuals.T @ residuals + PRIOR_REPLICATES * (np.eye(free + 1) - 1 / (free + 1))
+    replicates += PRIOR_REPLICATES
+    covariance /= replicates
     excess = np.trace(covariance) / free - 1
     if excess <= 0:
         return 0, free, _KNOWN
@@ -76,3 +85,31 @@ def population_variation(
     alone = len(strata) * fdtrc(dimensions, replicates * dimensions, strongest)
     differ = (variation >= MIN_VARIATION and overall < MAX_P_VALUE) or alone < MAX_P_VALUE
     return bool(differ), variation
+
+
+def plates_differ(counts: Floats, populations: Codes, plates: Codes) -> bool:
+    """Whether the plates shift the (wells, k) counts enough to blur what the populations show.
+
+    Plates that share populations are compared in those. Others are compared as wholes.
+    """
+    usable = (counts.sum(1) >= MIN_CELLS) & (plates >= 0)
+    if len(np.unique(plates[usable])) < 2:
+        return False
+    populations, plates = (
+        np.unique(c[usable], return_inverse=True)[1] for c in (populations, plates)
+    )
+    sizes, free = counts[usable].sum(1), max(counts.any(0).sum() - 1, 1)
+    roots = np.sqrt(counts[usable] / sizes[:, None])  # one cell gives each a variance of a quarter
+    layout = TwoWayLayout(plates, populations, 1 / (1 / sizes + 1 / WELL_NOISE), None)
+    effects, levels = layout.fit(roots)
+    least = MIN_PLATE_SHARE * levels.var(0).sum()
+    shifted = layout.comparisons and effects.var(0).sum() > least
+    if shifted and layout.test(roots, free / 4, min(free, 2))[0] < PLATE_P_VALUE:
+        return True
+    if not layout.sets.any():
+        return False
+    sets = layout.sets[layout.table.argmax(0)]
+    wholes = TwoWayLayout(sets, np.zeros_like(sets), np.ones(len(sets)), None)
+    sampling = free / 4 / layout.table.sum(0).min()
+    shifted = wholes.fit(levels)[0].var(0).sum() > least
+    return bool(shifted and wholes.test(levels, sampling, min(free, 2))[0] < PLATE_P_VALUE)

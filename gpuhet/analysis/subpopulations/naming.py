@@ -1,0 +1,76 @@
+"""Words for a marker's subpopulations, such as "negative", "high" or "nuclear"."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from gpuhet.analysis.subpopulations.mixtures import Floats
+
+ENRICHED = 1.15  # times as bright in the nucleus as in the cytoplasm, or the reverse
+LEVELS = {
+    1: ("positive",),
+    2: ("low", "high"),
+    3: ("low", "medium", "high"),
+    4: ("very low", "low", "high", "very high"),
+    5: ("very low", "low", "medium", "high", "very high"),
+}
+_NUCLEUS = re.compile(r"(?<![a-z])nuc(?:leus|lei|lear)?(?![a-z])", re.IGNORECASE)
+_CYTOPLASM = re.compile(r"(?<![a-z])cyto(?:plasm(?:ic)?)?(?![a-z])", re.IGNORECASE)
+_TOTAL = re.compile(r"integrated|total|sum(?![a-z])|area", re.IGNORECASE)
+
+
+def level_names(count: int) -> list[str]:
+    """Words for `count` levels, from dim to bright."""
+    if count in LEVELS:
+        return list(LEVELS[count])
+    return _numbered([LEVELS[3][(6 * rank + 3) // (2 * count)] for rank in range(count)])
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    totals, seen = Counter(names), Counter[str]()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(f"{name} {seen[name]}" if totals[name] > 1 else name)
+    return numbered
+
+
+def _places(columns: Sequence[Hashable], centres: Floats) -> list[str] | None:
+    """Where each subpopulation has its stain, if two columns measure it in the two compartments."""
+    texts = list(map(str, columns))
+    nucleus = [i for i, text in enumerate(texts) if _NUCLEUS.search(text)]
+    cytoplasm = [i for i, text in enumerate(texts) if _CYTOPLASM.search(text)]
+    if len(texts) != 2 or sorted(nucleus + cytoplasm) != [0, 1] or len(nucleus) != 1:
+        return None
+    measure = _NUCLEUS.sub("", texts[nucleus[0]])
+    if measure != _CYTOPLASM.sub("", texts[cytoplasm[0]]) or _TOTAL.search(measure):
+        return None
+    return [
+        "nuclear"
+        if inside > ENRICHED * outside
+        else "cytoplasmic"
+        if outside > ENRICHED * inside
+        else "even"
+        for inside, outside in centres[:, nucleus + cytoplasm]
+    ]
+
+
+def name_by_level(columns: Sequence[Hashable], centres: Floats) -> list[str]:
+    """Name subpopulations by their (k, columns) centres in the table's units, dim to bright."""
+    places = _places(columns, centres)
+    if places is None or len(set(places)) == 1:
+        return level_names(len(centres))
+    levels = {place: iter(level_names(count)) for place, count in Counter(places).items()}
+    return [f"{p}, {next(levels[p])}" if places.count(p) > 1 else p for p in places]
+
+
+def name_by_column(columns: Sequence[Hashable], scores: Floats) -> list[str]:
+    """Name each subpopulation by its most unusual column, from (k, columns) z-scores."""
+    names: list[str] = []
+    for row in scores:
+        order = np.argsort(-np.abs(row), kind="stable")
+        options = [f"{'high' if row[i] > 0 else 'low'} {columns[i]}" for i in order[: len(scores)]]
+        names.append(next((name for name in options if name not in names), options[0]))
+    return _numbered(names)
