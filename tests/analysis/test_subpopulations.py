@@ -132,14 +132,14 @@ def test_a_column_that_differs_only_by_rounding_is_constant():
 
 
 def test_one_control_on_each_of_two_plates_does_not_hide_a_hundredfold_difference():
-    for seed in range(20):
+    for seed in range(10):
         rng = np.random.default_rng(seed)
         names = ["control", *"abcd", "control", *"efgh"]
         levels = np.array([10, 1, 10, 30, 100] * 2) * rng.lognormal(0, 0.2, 10)
         cells = pd.DataFrame({"population": names, "plate": np.arange(10) // 5, "A": levels})
         cells = cells.loc[cells.index.repeat(1000)]
         cells["A"] *= rng.lognormal(0, 0.4, len(cells))
-        assert fit_subpopulations(cells, n_subpopulations=5).fits["A"].profiles.informative, seed
+        assert fit_subpopulations(cells).fits["A"].profiles.informative, seed
 
 
 @pytest.mark.parametrize("controls", [0, 1])

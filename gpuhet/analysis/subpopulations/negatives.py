@@ -11,6 +11,7 @@ PEAK_REACH = 2.5  # of its own standard deviations: a peak's top, and the farthe
 BRIGHT_TAIL = 10.0  # noise levels: only a stain puts the brightest 0.5% of the cells above this
 FAINT_REACH = 1.6  # as `PEAK_REACH`, for the distance from 0 in a column without such a tail
 MIN_SLIDE = 0.2  # log size of the negatives per probit of their share; a sliding normal has 0.45
+MAX_NEGATIVE_SHARE = 0.95  # noise about zero has positive values too
 MIN_NEGATIVES = 30  # for a population to show its noise
 LITTLE_SIGNAL = 0.95  # of the typical population's cells are negative
 
@@ -24,6 +25,8 @@ def negative_ceiling(values: Floats) -> float:
     if not (noise := noise_level(ordered)):
         zeros, positive = np.count_nonzero(ordered == 0), ordered[ordered > 0]
         return positive[0] / 2 if len(positive) and zeros > NEGATIVE_SHARE * values.size else np.nan
+    if np.mean(ordered < 0) > MAX_NEGATIVE_SHARE:
+        return np.nan
     centre, width = _lowest_peak(ordered, noise)
     faint = ordered[int(0.995 * len(ordered))] < BRIGHT_TAIL * noise
     if abs(centre) > (FAINT_REACH if faint else PEAK_REACH) * width or (faint and _slides(values)):
