@@ -91,7 +91,7 @@ def project_columns(
     mean, spread = pca.mean[used, None], pca.scale[used, None]
     scores = np.empty((len(weights), len(columns[0])), np.float32)
     for block in blocks(scores.shape[1], BLOCK_VALUES // len(used)):
-        values = np.stack([columns[place][block] for place in used])
+        values = np.stack([columns[place][block] for place in used.tolist()])
         known = np.isfinite(values)
         if scales is not None:
             values = np.arcsinh(values / scales[used, None].astype(values.dtype))
