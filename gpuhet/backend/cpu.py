@@ -1,4 +1,4 @@
-"""The CPU's primitives: Numba kernels on the shared pool, and OpenCV."""
+"""The CPU's primitives: compiled kernels on the shared pool, and OpenCV."""
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend, R, T, gaussian_radius
+from gpuhet.backend.kernels import machine_code
 from gpuhet.backend.threads import parallel_map, thread_count
-from gpuhet_kernels.compiler.cpu import compile_kernel
-from gpuhet_kernels.compiler.dialect import Kernel, Scratch
+from gpuhet_kernels.compiler.dialect import Kernel
 
 BATCH_PIXELS = 1 << 20  # enough to spread Python's overhead, few enough to stay in cache
 CHUNKS_PER_THREAD = 3  # evens out items of unequal cost
@@ -31,11 +31,10 @@ class CpuBackend(Backend):
         return np.asarray(array)
 
     def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
-        compiled = compile_kernel(kernel)
+        compiled = machine_code(kernel, args)
 
         def run(span: tuple[int, int]) -> None:
-            own = (np.empty(a.shape, a.dtype) if isinstance(a, Scratch) else a for a in args)
-            compiled(*span, tuple(own))
+            compiled(*span, args)
 
         n_items, threads = int(n_items), thread_count()
         if threads == 1:

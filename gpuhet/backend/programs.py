@@ -1,26 +1,25 @@
 """Batched JAX programs that take and return NumPy arrays, and are compiled once per machine."""
 
-import hashlib
-import inspect
 import os
 import pickle
 import platform
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuhet.backend.cache import entry_name, read_entry, write_entry
 from gpuhet.core.errors import InputError
+from gpuhet_kernels.compiler.cpu import processor
+from gpuhet_kernels.compiler.sources import source_digest
 
 # JAX would otherwise take most of the GPU's memory at its start, leaving none for CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
+import jax.lib
 from jax.experimental import serialize_executable
 
 # XLA would leave half of each AVX-512 register unused. Other processors ignore this.
@@ -39,15 +38,10 @@ def jax_device(device: str) -> Any:
         ) from error
 
 
-def _sources(module: str, found: dict[str, str]) -> dict[str, str]:
-    """Collect the source of `module` and of the gpuhet modules that it takes functions from."""
-    if module not in found:
-        found[module] = inspect.getsource(sys.modules[module])
-        for value in vars(sys.modules[module]).values():
-            value = value.function if isinstance(value, Program) else value
-            if inspect.isfunction(value) and value.__module__.startswith("gpuhet."):
-                _sources(value.__module__, found)
-    return found
+@cache
+def _link_lapack() -> None:
+    """JAX finds LAPACK when it first lowers a call to it. A stored program would crash before."""
+    jax.jit(jax.numpy.linalg.cholesky).lower(np.eye(1, dtype=np.float32))
 
 
 class Program:
@@ -61,8 +55,9 @@ class Program:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self._digest = source_digest(function.__code__.co_filename)
         self._executables: dict[Any, Any] = {}
-        self._lock = threading.Lock()
+        self._locks: dict[Any, threading.Lock] = {}  # by shape, so that shapes compile side by side
 
     def __call__(self, *args: Any, device: str, **static: Any) -> Any:
         leaves, tree = jax.tree.flatten(args)
@@ -71,43 +66,36 @@ class Program:
         args = jax.tree.unflatten(tree, leaves)
         with jax.enable_x64(True), jax.default_device(jax_device(device)):
             if key not in self._executables:
-                with self._lock:
+                with self._locks.setdefault(key, threading.Lock()):
                     if key not in self._executables:
                         self._executables[key] = self._load(key, device, args, static)
             return jax.tree.map(np.array, self._executables[key](*args))
 
     def _load(self, key: Any, device: str, args: Any, static: dict[str, Any]) -> Any:
-        from llvmlite.binding import get_host_cpu_features
-        from platformdirs import user_cache_path
-
         target = jax_device(device)
         machine = (
             platform.python_version(),
             jax.__version__,
+            jax.lib.__version__,
             os.environ.get("XLA_FLAGS"),
             COMPILER_OPTIONS[device],
             target.device_kind,
             target.client.platform_version,
-            get_host_cpu_features().flatten(),
+            processor(),
         )
-        identity = repr((key, machine, _sources(self.function.__module__, {})))
-        name = f"{self.function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
-        path = Path(os.environ.get("GPUHET_CACHE") or user_cache_path("gpuhet")) / name
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            code, inputs, outputs = pickle.loads(path.read_bytes())
+        name = entry_name(self.function, self._digest, key, machine)
+        if stored := read_entry(name):
+            needs_lapack, (code, inputs, outputs) = pickle.loads(stored)
+            if needs_lapack:
+                _link_lapack()
             return serialize_executable.deserialize_and_load(
                 code, inputs, outputs, backend=target.client, execution_devices=[target]
             )
         with jax.default_matmul_precision("highest"):
             lowered = jax.jit(lambda *a: self.function(*a, **static)).lower(*args)
         executable = lowered.compile(COMPILER_OPTIONS[device])
-        if "@lapack_" in lowered.as_text():  # JAX 0.10 crashes on these unless it lowered them
-            return executable
-        with suppress(OSError):  # with nowhere to write, the next process compiles again
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(pickle.dumps(serialize_executable.serialize(executable)))
-            draft.replace(path)
+        needs_lapack = "@lapack_" in lowered.as_text()
+        write_entry(name, pickle.dumps((needs_lapack, serialize_executable.serialize(executable))))
         return executable
 
 

@@ -1,41 +1,96 @@
-"""Compile kernels for the CPU with Numba."""
+"""Load and call a kernel's machine code. This needs LLVM but not Numba, which is slow to start.
 
-import hashlib
-import inspect
-import sys
-from collections.abc import Callable
+The code is one C function of `(start, stop, words)`. An array takes a 64-bit word for its address,
+one for each length and one for each stride; a scalar takes one word.
+"""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
 from functools import cache
-from types import FunctionType, ModuleType
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numba
+import numpy as np
+from llvmlite import binding as llvm
 
-from gpuhet_kernels.compiler.dialect import NUMBA_OPTIONS, Kernel
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.compiler.sources import source_digest
+
+COMPILER_DIGEST = source_digest(str(Path(__file__).with_name("lowering.py")))
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+_LOADING = threading.Lock()
+
+# An argument's dtype, its number of axes (None for a scalar), and whether it is C-contiguous.
+ArgumentType = tuple[np.dtype[Any], int | None, bool]
 
 
-def _loop(start: int, stop: int, args: tuple[Any, ...]) -> None:
-    for item in range(start, stop):
-        body(item, *args)  # type: ignore[name-defined]  # noqa: F821  (bound by compile_kernel)
+class Processor(NamedTuple):
+    """What machine code is made for."""
 
-
-def _sources(module: ModuleType, found: dict[str, str]) -> dict[str, str]:
-    """Collect the source of `module` and of the kernel modules that it takes functions from."""
-    if module.__name__ not in found:
-        found[module.__name__] = inspect.getsource(module)
-        for value in vars(module).values():
-            if inspect.isfunction(value) and value.__module__.startswith("gpuhet_kernels."):
-                _sources(sys.modules[value.__module__], found)
-    return found
+    triple: str
+    name: str
+    features: str
 
 
 @cache
-def compile_kernel(kernel: Kernel) -> Callable[[int, int, tuple[Any, ...]], None]:
-    """Return `run(start, stop, args)`, which releases the GIL and is cached on disk."""
-    # Numba watches only the file of the outermost function, so the rest goes into its name.
-    module = sys.modules[kernel.body.__module__]
-    constants = {name: value for name, value in vars(module).items() if type(value) in (int, float)}
-    digest = hashlib.sha256(repr((_sources(module, {}), constants)).encode()).hexdigest()[:12]
-    loop = FunctionType(_loop.__code__, {"__name__": __name__, "body": kernel.body})
-    loop.__qualname__ = f"{kernel.body.__name__}_{digest}"
-    compiled: Callable[..., None] = numba.njit(nogil=True, cache=True, **NUMBA_OPTIONS)(loop)
-    return compiled
+def processor() -> Processor:
+    """This machine's processor."""
+    features = llvm.get_host_cpu_features().flatten()
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def target_machine() -> Any:
+    """LLVM's code generator for this machine's processor."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, name, features = processor()
+    target = llvm.Target.from_triple(triple)
+    reloc = "static" if target.name.startswith("x86") else "default"  # as a JIT needs it
+    return target.create_target_machine(name, features, opt=3, reloc=reloc, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    machine, empty = target_machine(), llvm.parse_assembly("")
+    empty.triple = processor().triple
+    return llvm.create_mcjit_compiler(empty, machine)
+
+
+def argument_type(value: Any) -> ArgumentType:
+    """What a kernel's code depends on, of one of its arguments."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.c_contiguous
+    if isinstance(value, Scratch):
+        return np.dtype(value.dtype), len(value.shape), True
+    return np.dtype(type(value)), None, True
+
+
+class MachineCode:
+    """A kernel that is ready to run on arguments of the given types."""
+
+    def __init__(self, code: bytes, symbol: str, types: Sequence[ArgumentType]) -> None:
+        with _LOADING:
+            engine = _engine()
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            self._function = _PROTOTYPE(engine.get_function_address(symbol))
+        self._symbol = symbol
+        formats = (
+            "d" if axes is None and dtype.kind == "f" else "q" * (1 + 2 * (axes or 0))
+            for dtype, axes, _ in types
+        )
+        self._words = struct.Struct("".join(formats))
+
+    def __call__(self, start: int, stop: int, args: Sequence[Any]) -> None:
+        """Run items `start` to `stop - 1` with scratch space of their own, releasing the GIL."""
+        args = [np.empty(a.shape, a.dtype) if isinstance(a, Scratch) else a for a in args]
+        words: list[Any] = []
+        for value in args:
+            if isinstance(value, np.ndarray):
+                words += (value.ctypes.data, *value.shape, *value.strides)
+            else:
+                words.append(value.item() if isinstance(value, np.generic) else value)
+        if self._function(start, stop, self._words.pack(*words)):
+            raise RuntimeError(f"The kernel {self._symbol} raised an exception.")

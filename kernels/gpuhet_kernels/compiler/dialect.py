@@ -36,16 +36,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from gpuhet_kernels.compiler.sources import source_digest
 
 Array = Any
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-# No reference counts, as nothing is allocated. Sums may be reordered; NaN and infinity still work.
-NUMBA_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+HELPERS: set[Callable[..., Any]] = set()
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,7 @@ class Kernel:
 
     body: Callable[..., None]
     team: bool
+    digest: str  # of the source that it is compiled from
 
 
 @dataclass(frozen=True)
@@ -66,21 +64,21 @@ class Scratch:
 
 def helper(function: F) -> F:
     """Let kernels call `function`."""
-    register_jitable(forceinline=True, **NUMBA_OPTIONS)(function)
+    HELPERS.add(function)
     return function
 
 
 def kernel(body: Callable[..., None]) -> Kernel:
     """Make a kernel whose items are one thread's work each."""
-    return Kernel(helper(body), team=False)
+    return Kernel(helper(body), team=False, digest=source_digest(body.__code__.co_filename))
 
 
 def team_kernel(body: Callable[..., None]) -> Kernel:
     """Make a kernel whose items are shared among the lanes of a team."""
-    return Kernel(helper(body), team=True)
+    return Kernel(helper(body), team=True, digest=source_digest(body.__code__.co_filename))
 
 
-# The CPU side of the intrinsics. `cuda.py` has the other side, under the same names.
+# The intrinsics. `cuda.py` has the GPU's side, and `intrinsics.py` the rest of the CPU's.
 
 
 @helper
@@ -124,30 +122,21 @@ def team_add(row: Array, index: int, value: Any) -> None:
     row[index] += value
 
 
-def _tail(_context: Any, row: Any, start: Any) -> Any:
-    def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        array = context.make_array(row)(context, builder, args[0])
-        array.data = builder.gep(array.data, [args[1]])
-        return array._getvalue()
-
-    return row(row, types.intp), build
+def tail(row: Array, start: Any) -> Array:
+    """`tail(row, start)[x]` is `row[start + x]`. It is for indexing only, not for a helper."""
+    raise NotImplementedError("only kernels may call this")
 
 
-# `tail(row, start)[x]` is `row[start + x]`. It is for indexing only, not to pass to a helper.
-tail = intrinsic(_tail)
+def atomic_add(row: Array, index: Any, value: Any) -> Any:
+    """Add to a place of a 1-D signed array that other items update too. Give what it held."""
+    raise NotImplementedError("only kernels may call this")
 
 
-def _atomic(operation: str) -> Any:
-    def signature(_context: Any, row: Any, index: Any, value: Any) -> Any:
-        def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            array = context.make_array(row)(context, builder, args[0])
-            place = cgutils.get_item_pointer(context, builder, row, array, [args[1]])
-            return builder.atomic_rmw(operation, place, args[2], "monotonic")
-
-        return row.dtype(row, types.intp, row.dtype), build
-
-    return intrinsic(signature)
+def atomic_min(row: Array, index: Any, value: Any) -> Any:
+    """Like `atomic_add`, for the minimum."""
+    raise NotImplementedError("only kernels may call this")
 
 
-# `f(row, index, value)` on a 1-D array of signed integers that other items update too.
-atomic_add, atomic_min, atomic_max = map(_atomic, ("add", "min", "max"))
+def atomic_max(row: Array, index: Any, value: Any) -> Any:
+    """Like `atomic_add`, for the maximum."""
+    raise NotImplementedError("only kernels may call this")

@@ -1,0 +1,44 @@
+"""The CPU's kernels, from memory, from the cache or from the compiler."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import llvmlite
+
+from gpuhet.backend.cache import entry_name, read_entry, write_entry
+from gpuhet_kernels.compiler.cpu import (
+    COMPILER_DIGEST,
+    ArgumentType,
+    MachineCode,
+    argument_type,
+    processor,
+)
+from gpuhet_kernels.compiler.dialect import Kernel
+
+_loaded: dict[tuple[Kernel, tuple[ArgumentType, ...]], MachineCode] = {}
+_LOCK = threading.Lock()
+
+
+def machine_code(kernel: Kernel, args: Sequence[Any]) -> MachineCode:
+    """A kernel's code for arguments like `args`."""
+    key = (kernel, tuple(map(argument_type, args)))
+    if key not in _loaded:
+        with _LOCK:
+            if key not in _loaded:
+                _loaded[key] = _load(*key)
+    return _loaded[key]
+
+
+def _load(kernel: Kernel, types: tuple[ArgumentType, ...]) -> MachineCode:
+    # Each release of Numba has its own of llvmlite, which is the quicker to ask.
+    compiler = (COMPILER_DIGEST, llvmlite.__version__, os.environ.get("NUMBA_BOUNDSCHECK"))
+    name = entry_name(kernel.body, kernel.digest, types, compiler, processor())
+    code = read_entry(name)
+    if code is None:
+        from gpuhet_kernels.compiler.lowering import compile_kernel
+
+        code = compile_kernel(kernel, name, types)
+        write_entry(name, code)
+    return MachineCode(code, name, types)
