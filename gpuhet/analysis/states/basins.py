@@ -5,7 +5,6 @@ along their discriminant, and two that have none are joined, as in ISO-SPLIT (Ma
 2015). The two steps alternate until no group splits.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.states.boundaries import Boundaries, Floats, Labels, members
 from gpuhet.analysis.states.valleys import BINS, deepest_valleys, histograms
+from gpuhet.analysis.table import Rows
 from gpuhet.backend.threads import parallel_map
 
 MAX_BASINS = 64
@@ -23,7 +23,7 @@ SPLIT_DEPTH, SPLIT_ERRORS = 0.1, 3.0
 JOIN_DEPTH, JOIN_ERRORS = 0.05, 1.0
 PRINCIPAL_AXES = 3  # of a group, which are tried beside the markers and the landmarks
 REFINED, REFINEMENTS = 4, 3  # the best directions, and how often each is turned to its discriminant
-MAX_ROUNDS = 16  # of splitting and settling
+MAX_ROUNDS = 24  # of splitting and settling
 MAX_MOVES = 3  # of the boundaries, in one settling
 SETTLED = 0.002  # the share of cells that may still change sides
 SAME_GROUP = 0.9  # a group that overlaps this much with one already searched is not searched again
@@ -49,15 +49,15 @@ def _spreads(directions: Floats, covariance: Floats) -> Floats:
     return np.asarray(np.sqrt(((directions @ covariance) * directions).sum(-1)))
 
 
-def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_] | None:
-    """The cells beyond the deepest valley of a group, if it has one."""
+def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_]:
+    """Mark the cells on the smaller side of a group's deepest valley; none if it has no valley."""
     d = cells.shape[1]
     mean, covariance = _moments(cells, blur)
     cells = cells - mean.astype(np.float32)
     precision = np.linalg.inv(covariance)
     principal = np.linalg.eigh(covariance)[1].T[-PRINCIPAL_AXES:]
     directions = np.concatenate([np.eye(d), principal, (landmarks - mean) @ precision])
-    best_depth, best_side = SPLIT_DEPTH, None
+    best_depth, best_side = SPLIT_DEPTH, np.zeros(len(cells), bool)
     for _ in range(REFINEMENTS + 1):
         places = directions.astype(np.float32) @ cells.T
         places -= places.min(1, keepdims=True)
@@ -72,7 +72,7 @@ def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_] 
         top = np.argsort(-valleys.evidence)[:REFINED]
         sides = places[top] > valleys.place[top, None].astype(np.float32)
         directions = sides.astype(np.float32) @ cells @ precision
-    return best_side
+    return ~best_side if best_side.mean() > 0.5 else best_side
 
 
 def _fit_boundaries(points: Floats, labels: Labels, blur: Floats) -> tuple[Basins, Floats]:
@@ -128,12 +128,17 @@ def _settle(points: Floats, labels: Labels, blur: Floats) -> Basins:
         labels = _renumber(moved)
 
 
-def _is_new(rows: NDArray[np.intp], searched: Sequence[NDArray[np.bool_]]) -> bool:
-    for earlier in searched:
-        shared = np.count_nonzero(earlier[rows])
-        if shared >= SAME_GROUP * max(len(rows), int(np.count_nonzero(earlier))):
-            return False
-    return True
+class _Attempt(NamedTuple):
+    """A group that was searched, and the cells that were split off it, if any."""
+
+    group: NDArray[np.bool_]
+    split_off: Rows
+
+    def failed_on(self, group: NDArray[np.bool_]) -> bool:
+        """Whether `group` is much the same group, with those cells back in it."""
+        sizes = [np.count_nonzero(cells) for cells in (group & self.group, group, self.group)]
+        undone = 2 * np.count_nonzero(group[self.split_off]) >= len(self.split_off)
+        return bool(undone and sizes[0] >= SAME_GROUP * max(sizes))
 
 
 def find_basins(points: Floats, landmarks: Floats, blur: Floats) -> Basins:
@@ -143,23 +148,24 @@ def find_basins(points: Floats, landmarks: Floats, blur: Floats) -> Basins:
     covariance `blur` is ignored.
     """
     basins = _settle(points, np.zeros(len(points), np.int16), blur)
-    searched: list[NDArray[np.bool_]] = []  # a group comes up again if it has no lasting split
+    attempts: list[_Attempt] = []
     for _ in range(MAX_ROUNDS):
         k, labels = len(basins.contacts), basins.labels.copy()
-        groups, homes = members(labels, k), basins.boundaries.label(landmarks)
-        fresh = [
-            g for g in range(k) if len(groups[g]) >= MIN_CELLS and _is_new(groups[g], searched)
-        ]
-        sides = parallel_map(
-            lambda job: _split(*job, blur),
-            [(points.take(groups[g], 0), landmarks[homes == g]) for g in fresh],
-        )
-        for group, side in zip(fresh, sides, strict=True):
-            if side is not None and k < MAX_BASINS:
-                labels[groups[group][side]] = k
+        homes = basins.boundaries.label(landmarks)
+        groups = {number: labels == number for number in range(k)}
+        fresh = {
+            number: group
+            for number, group in groups.items()
+            if group.sum() >= MIN_CELLS and not any(old.failed_on(group) for old in attempts)
+        }
+        jobs = [(points[group], landmarks[homes == number]) for number, group in fresh.items()]
+        sides = parallel_map(lambda job: _split(*job, blur), jobs)
+        for group, side in zip(fresh.values(), sides, strict=True):
+            attempts.append(_Attempt(group, np.flatnonzero(group)[side]))
+            if side.any() and k < MAX_BASINS:
+                labels[attempts[-1].split_off] = k
                 k += 1
         if k == len(basins.contacts):
             break
-        searched += [basins.labels == group for group in fresh]
         basins = _settle(points, labels, blur)
     return basins

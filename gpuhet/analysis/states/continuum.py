@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from gpuhet.backend.base import Backend
 
 MAX_PARTS = 20  # more states with no valley between them would be more than anyone reads
-MIN_SHARE = 0.003  # of the cells; a rarer state needs a valley of its own
-MIN_CELLS = 15
 FIRST_CELLS = 16_384  # enough to weed out most components, before all cells are used
 # A component's purity is the mean chance that its cells come from it. It must end as their likely
 # source. The bar rises in stages, so that close calls are made on a settled fit of all the cells.
@@ -78,14 +76,14 @@ def _weed(
     return means[shares > 0], shares[shares > 0]
 
 
-def fit_mixture(backend: "Backend", points: Floats, starts: Floats, blur: Floats) -> Scores:
+def fit_mixture(backend: "Backend", points: Floats, starts: Floats, blur: Floats, min_cells: float) -> Scores:
     """Fit Gaussians that share one covariance to (n, d) points, which are in random order.
 
     There is a component at each of the `starts`. `blur` is added to the covariance, so components
     that are closer than that drift together and are pooled. What is left hardly depends on the
     starts, since with a fixed covariance the likelihood is concave in the mixing distribution.
     """
-    min_share = max(MIN_SHARE, MIN_CELLS / len(points))
+    min_share = min_cells / len(points)
     means, shares = starts.astype(float), np.full(len(starts), 1 / len(starts))
     scores = _scores(means, shares, np.linalg.inv(2 * blur))
     with_ones = backend.to_device(np.column_stack([points, np.ones(len(points), np.float32)]))

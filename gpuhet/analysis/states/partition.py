@@ -24,6 +24,8 @@ CONTACT = 0.36  # two basins run together where the valley is this share of the 
 PEER = 0.15  # ... and the smaller basin has this share of the larger one's cells
 DOMINANT = 0.8  # a basin with this share of the cells says too little about the populations ...
 DIFFERENCE = 0.05  # ... if they explain this share of its variance on some axis
+MIN_SHARE = 0.003  # of all cells, in a part of a continuum; a rarer state needs a valley ...
+MIN_CELLS = 20  # ... as does one with fewer cells than this, plus two for each axis
 MIXTURE_BLUR = 0.4  # in standard deviations of the continuum: finer parts are not states
 LARGEST_PART = 0.7  # a mixture that leaves this share of a cloud in one part has not divided it
 
@@ -81,12 +83,9 @@ def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str
     """Fit the mixture to the cells of the continuum, from its landmarks and then from cells."""
     points = space.points[rows]
     blur = space.blur(np.maximum(MIXTURE_BLUR * space.values[:, rows].std(1), space.speckle))
-    return fit_mixture(
-        get_backend(device),
-        points,
-        np.concatenate([landmarks, points[:LANDMARKS]])[:LANDMARKS],
-        blur,
-    )
+    starts = np.concatenate([landmarks, points[:LANDMARKS]])[:LANDMARKS]
+    min_cells = max(MIN_SHARE * len(space.points), MIN_CELLS + 2 * points.shape[1])
+    return fit_mixture(get_backend(device), points, starts, blur, min_cells)
 
 
 def search(space: Space, seed: int, device: str, progress: Callable[[float], None]) -> Search:
