@@ -6,6 +6,7 @@ from string import ascii_uppercase
 # A 1,536-well plate has rows A to AF and 48 columns.
 ROWS = (*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF"))
 MAX_COLUMN = 48
+COLUMNS_BY_SIZE = {6: 3, 12: 4, 24: 6, 48: 8, 96: 12, 384: 24, 1536: 48}
 
 _NUMBERED = re.compile(r"(?:r|row)[-_ ]?(\d{1,3})[-_ ,]*(?:c|col|column)[-_ ]?(\d{1,3})", re.I)
 _LETTERED = re.compile(r"(?:well[-_ ]?)?([a-z]{1,2}) ?[-_/:.]? ?(\d{1,3})", re.I)
@@ -20,6 +21,12 @@ def well_name(row: str, column: str) -> str | None:
     if row in ROWS and column.isdecimal() and 1 <= int(column) <= MAX_COLUMN:
         return f"{row}{int(column):02d}"
     return None
+
+
+def numbered_well(number: int, columns: int) -> str | None:
+    """The well that has this number, counted from 1 along the rows of a plate so many wide."""
+    row, column = divmod(number - 1, columns)
+    return well_name(str(row + 1), str(column + 1))
 
 
 def normalise_well(text: str) -> str | None:

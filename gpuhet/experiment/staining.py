@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import find_column, fold, listed, tidy
@@ -13,11 +13,19 @@ Stains = dict[str, str]  # the marker, by channel id
 
 _UNSTAINED = frozenset({"", "-", "--", "none", "empty", "blank", "unstained", "na", "n/a"})
 # Dyes are nuclear wherever they stand in a name. DNA must stand alone, because of DNA-PK.
+# CellProfiler's users start a raw image's name with Orig.
 _NUCLEAR = re.compile(
-    r"(?:.*[^a-z])?(?:dapi|hoechst|h3334\d|h33258|draq ?5|nucblue)(?:[^a-z].*)?"
-    r"|(?:sir[- ])?dna|nuc(?:lei|leus|lear)?(?: stain)?"
+    r"(?:.*[^a-z]|orig|raw)?(?:dapi|hoechst|h3334\d|h33258|draq ?5|nucblue)(?:[^a-z].*)?"
+    r"|(?:sir[- ]|(?:orig|raw)_?)?(?:dna|nuc(?:lei|leus|lear)?(?: stain)?)"
 )
-_TRANSMITTED = re.compile(r"(?:bright ?field|bf|dic|(?:digital )?phase(?: contrast)?|dpc|tl)[ \d]*")
+# Short names must stand alone, or before a number or a dash: TL1A and pH3 are markers.
+_TRANSMITTED = re.compile(
+    r".*(?:bright[-_ ]?field|phase[-_ ]?contrast|transmitted|transmission).*"
+    r"|(?:orig_?)?(?:(?:high|low)_?z_?)?"
+    r"(?:bf|dic|dpc|tl|td|t-pmt|esid|trans|phc|(?:digital )?phase)"
+    r"(?:[-_ ]?\d+%?|[-_ ]+(?:bf|dic|ph|phase|high|low|[hl]|t\d))*"
+)
+_CHANNEL_PREFIX = re.compile(r"^(?:channel|ch|[cwd])[-_ ]?0*(?=\d)")
 
 
 def resolve_channel(name: object, listing: Listing) -> str | None:
@@ -29,8 +37,8 @@ def resolve_channel(name: object, listing: Listing) -> str | None:
     named = [c for c in ids if fold(given) in (fold(c), fold(listing.channel_names.get(c, c)))]
     if len(named) == 1:
         return named[0]
-    numbered = {re.sub(r"^(?:channel|ch|[cwd])[-_ ]?0*(?=\d)", "", fold(c)): c for c in ids}
-    return numbered.get(re.sub(r"^(?:channel|ch|[cwd])[-_ ]?0*(?=\d)", "", fold(given)))
+    numbered = {_CHANNEL_PREFIX.sub("", fold(c)): c for c in ids}
+    return numbered.get(_CHANNEL_PREFIX.sub("", fold(given)))
 
 
 def describe_channels(listing: Listing) -> str:
@@ -49,10 +57,11 @@ def well_stains(
     """Return the stains of the wells in `mapped`, which holds what the plate map says of each.
 
     Channels that the user does not name are left out, unless no marker but the nuclear is named.
+    Transmitted light is no stain, whether the user or the files call it so.
     """
     keys = {*channels, *(key for stains in mapped.values() for key in stains)}
     ids = {key: resolve_channel(key, listing) for key in keys}
-    for key in sorted(key for key, found in ids.items() if found is None):
+    for key in sorted(key for key, channel in ids.items() if channel is None):
         if key in channels or all(fold(s[key]) not in _UNSTAINED for s in mapped.values()):
             raise InputError(
                 f"The images have no channel {key!r}. They have {describe_channels(listing)}."
@@ -66,39 +75,57 @@ def well_stains(
                     f"Channel {key} is given as {marker!r} for every well, but the plate map has "
                     f"{other!r} in well {well[1]}. Give it in one place."
                 )
+    transmitted: set[str] = set()
     markers = {fold(marker) for stains in named.values() for marker in stains.values()} - _UNSTAINED
-    if all(m == fold(nuclei) or _NUCLEAR.fullmatch(m) for m in markers):
-        own = _own_names(listing, notes)
-        named = {well: own[well] | stains for well, stains in named.items()}
+    if all(
+        m == fold(nuclei) or _NUCLEAR.fullmatch(m) or _TRANSMITTED.fullmatch(m) for m in markers
+    ):
+        in_files = _names_in_files(listing)
+        # The index's word holds only for channels that the user has not named.
+        transmitted = set(listing.transmitted).difference(ids.values())
+        named = {well: in_files[well] | stains for well, stains in named.items()}
     elif unnamed := [c for c in listing.channel_ids if c not in ids.values()]:
         notes.append(f"No marker is named for channel {listed(unnamed)}, so it was not analysed.")
-    return _spelled_alike(named, notes)
+    return _spelled_alike(_without_transmitted(named, transmitted, nuclei, notes), notes)
 
 
-def _own_names(listing: Listing, notes: list[str]) -> dict[Well, Stains]:
+def _names_in_files(listing: Listing) -> dict[Well, Stains]:
     """Name the channels as the files do. A well is expected to have all of its plate's."""
     on_plate: dict[str, set[str]] = defaultdict(set)
     for field in listing.fields:
         on_plate[field.plate].update(field.channel_ids)
     stains = {}
-    unstained: set[str] = set()
     for well in listing.wells:
-        own = listing.well_channel_names.get(well, {})
         ids = sorted(on_plate[well[0]], key=channel_order)
-        given = listing.channel_names | own
+        given = listing.channel_names | listing.well_channel_names.get(well, {})
         names = {c: tidy(given.get(c) or (f"channel{c}" if c.isdecimal() else c)) for c in ids}
         uses = Counter(map(fold, names.values()))
-        light = {c for c, name in names.items() if _TRANSMITTED.fullmatch(fold(name))}
-        light = light if len(light) < len(names) else set()
-        unstained.update(names[c] for c in light)
         stains[well] = {
-            c: name if uses[fold(name)] == 1 else f"{name}_{c}"
-            for c, name in names.items()
-            if c not in light
+            c: name if uses[fold(name)] == 1 else f"{name}_{c}" for c, name in names.items()
         }
-    if unstained:
-        notes.append(f"{listed(sorted(unstained))} is transmitted light, and was not analysed.")
     return stains
+
+
+def _without_transmitted(
+    wells: dict[Well, Stains], channels: Collection[str], nuclei: str | None, notes: list[str]
+) -> dict[Well, Stains]:
+    """Drop brightfield and the like, told by name or as one of `channels`, if there is a stain."""
+    dropped: set[str] = set()
+    stained = {}
+    for well, stains in wells.items():
+        light = {
+            channel
+            for channel, marker in stains.items()
+            if (channel in channels or _TRANSMITTED.fullmatch(fold(marker)))
+            and fold(nuclei) not in (fold(marker), fold(channel))
+        }
+        if len(light) == len(stains):
+            light = set()
+        dropped.update(stains[channel] for channel in light)
+        stained[well] = {c: marker for c, marker in stains.items() if c not in light}
+    if dropped:
+        notes.append(f"{listed(sorted(dropped))} is transmitted light, and was not analysed.")
+    return stained
 
 
 def _spelled_alike(wells: dict[Well, Stains], notes: list[str]) -> dict[Well, Stains]:
@@ -126,8 +153,8 @@ def nuclear_marker(nuclei: str | None, wells: Mapping[Well, Stains], listing: Li
     if not markers:
         raise InputError("No channel is stained in any well that has images.")
     if nuclei is not None:
-        if (found := find_column(str(nuclei), markers)) is not None:
-            return found
+        if (marker := find_column(str(nuclei), markers)) is not None:
+            return marker
         channel = resolve_channel(nuclei, listing)
         held = {stains[channel] for stains in wells.values() if channel in stains}
         if len(held) == 1:

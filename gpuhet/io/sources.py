@@ -1,15 +1,19 @@
 """Walk a source folder, and tell images from tables."""
 
 import glob
+import gzip
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.core.names import listed
+from gpuhet.core.files import naming
+from gpuhet.core.names import bare, find_roles, holds_names, listed
 
-IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".nd2")
+IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".nd2", ".czi", ".lif")
+IMAGE_FORMATS = "TIFF, PNG, ND2, CZI, LIF or OME-Zarr"
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -25,7 +29,31 @@ TABLE_SUFFIXES = (
     ".fcs",
 )
 _ZARR_MARKS = frozenset({".zattrs", "zarr.json"})
-_RESULTS_MARKS = frozenset({"store", "settings.toml"})
+# A column of a file list, such as FileName_DNA.
+FILE_LIST_COLUMN = re.compile(
+    r"(?:image[_ ])?(?P<kind>(?:objects)?(?:file[_ ]?name|path[_ ]?name|url|series|frame|channel))"
+    r"[_ ]+(?P<marker>.+)",
+    re.IGNORECASE,
+)
+# How segmentation tools end the names of their output. "Cell Mask" is left out: it is a dye.
+MASK_ENDING = (
+    r"(?:[-_ ]|(?<=\d))(?:(?:nuc|nuclei|nuclear|nucleus|cyto|cells|cp)[-_ ]?)?(?:masks?|labels?"
+    r"|seg|(?:simple )?segmentation|segmented|(?:cell[-_ ]?)?outlines?|overlay|flows"
+    r"|probabilities)$"
+)
+PICTURE_FOLDER = (
+    r"(?:\w+[-_ ](?=masks))?(?:masks?|labels|segmentations?|outlines|overlays"
+    r"|probabilit(?:ies|y-maps)|previews?|figures|plots|qc)"
+)
+# What CellProfiler, steinbock and MCMICRO write, beside any images that they were given or made.
+_TOOL_OUTPUT = (
+    "*[Ii]mage.csv",
+    "intensities/*.csv",
+    "quantification/*.csv",
+    "*/quantification/*.csv",
+)
+_FEW_IMAGES = 100  # more, other than masks and pictures, are an experiment and no illustration
+_HEADER_BYTES = 1 << 16
 # Hidden files, Office's lock files, and what macOS, Windows and Synology leave in folders.
 HIDDEN = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 
@@ -45,7 +73,12 @@ def walk(root: Path) -> Iterator[tuple[str, list[str] | None]]:
         relative = Path(folder).relative_to(root).as_posix()
         prefix = "" if relative == "." else f"{relative}/"
         real = os.path.realpath(folder)
-        if real in seen or (prefix and _RESULTS_MARKS.issubset([*subfolders, *files])):
+        is_results = "store" in subfolders and (
+            "settings.toml" in files or Path(folder, "store", "gpuhet-store").exists()
+        )
+        if is_results:
+            subfolders[:] = [name for name in subfolders if name not in ("store", "labels")]
+        if real in seen or (prefix and is_results):
             subfolders.clear()
         elif not _ZARR_MARKS.isdisjoint(files):
             subfolders.clear()
@@ -75,32 +108,73 @@ def expand(source: str | os.PathLike[str]) -> list[Path]:
 
 
 def source_kind(source: str | os.PathLike[str]) -> Literal["images", "tables"]:
-    """Tell whether a file, folder or glob is images or cell tables.
+    """Tell whether a file, folder or glob is images or cell tables. A file list counts as images.
 
-    A folder with both is images, since its tables are then plate maps, unless the images are only
-    PNG figures or outlines, no more in number than the tables, or the folder is CellProfiler's.
+    A folder with both is images, since its tables are then plate maps. It is tables if a tool that
+    measures cells wrote it, or if its images are masks, or few and small beside the tables.
     """
     path = expand(source)[0]
-    pictures, tables = 0, 0
+    if path.is_dir() and any(next(path.glob(pattern), None) for pattern in _TOOL_OUTPUT):
+        return "tables"
+    if path.is_file() and _is_file_list(path):
+        return "images"
+    root = path if path.is_dir() else path.parent
+    images: list[str] = []
+    tables: list[str] = []
     others: list[str] = []
+    has_masks = False
     for prefix, names in walk(path) if path.is_dir() else [("", [path.name])]:
         if names is None:
             return "images"
-        lowered = [name.lower() for name in names]
-        if path.is_dir() and not prefix and any(n.endswith("image.csv") for n in lowered):
-            return "tables"
-        for name in lowered:
-            if name.endswith(".png"):
-                pictures += 1
-            elif name.endswith(IMAGE_SUFFIXES):
-                return "images"
-            elif name.endswith(TABLE_SUFFIXES):
-                tables += 1
-        others += names[:3]
-    if pictures or tables:
-        return "images" if pictures > tables else "tables"
-    found = f"It holds {listed(others[:3])}. " if others and path.is_dir() else ""
+        of_masks = any(re.fullmatch(PICTURE_FOLDER, part) for part in prefix.lower().split("/"))
+        for name in names:
+            lowered = name.lower()
+            if lowered.endswith(TABLE_SUFFIXES):
+                tables.append(prefix + name)
+            elif not lowered.endswith(IMAGE_SUFFIXES):
+                others.append(name)
+            elif of_masks or re.search(MASK_ENDING, lowered.partition(".")[0]):
+                has_masks = True
+            else:
+                images.append(prefix + name)
+                if len(images) > max(_FEW_IMAGES, len(tables)):
+                    return "images"
+    if tables and len(images) <= len(tables):
+        # A PNG beside tables is a figure. Plate maps are far smaller than the images they describe.
+        measured = [image for image in images if not image.lower().endswith(".png")]
+        return "images" if measured and _size(root, measured) > _size(root, tables) else "tables"
+    if images or has_masks:
+        return "images"
+    held = f"It holds {listed(others[:3])}. " if others and path.is_dir() else ""
     raise InputError(
-        f"{source} has no images or cell tables that gpuhet reads. {found}Images may be TIFF, PNG, "
-        "ND2 or OME-Zarr; tables CSV, TSV, Excel, Parquet, AnnData, FCS or CellProfiler's SQLite."
+        f"{source} has no images or cell tables that gpuhet reads. {held}Images may be "
+        f"{IMAGE_FORMATS}; tables CSV, TSV, Excel, Parquet, AnnData, FCS or CellProfiler's SQLite."
     )
+
+
+def _size(root: Path, files: list[str]) -> int:
+    return sum(path.stat().st_size for file in files if (path := root / file).exists())
+
+
+def _is_file_list(path: Path) -> bool:
+    """Whether a text file's header names image files and their metadata, and no measurements."""
+    name = path.name.lower()
+    if not name.removesuffix(".gz").endswith(TEXT_SUFFIXES):
+        return False
+    with naming(path), (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
+        # Only the ASCII of the names matters, which is the same in every encoding but for zeros.
+        start = file.read(_HEADER_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+    for line in start.splitlines():
+        columns = [name for cell in re.split(r"[,;|\t]", line) if (name := cell.strip("\"' "))]
+        matches = filter(None, map(FILE_LIST_COLUMN.fullmatch, columns))
+        if any(bare(matched["kind"]) in ("filename", "url") for matched in matches):
+            roles = find_roles(columns).values()
+            return all(
+                FILE_LIST_COLUMN.fullmatch(column)
+                or re.match(r"(?:image_)?(?:metadata|group)[_ ]|imagenumber|unnamed", column, re.I)
+                or column in roles
+                or holds_names(column)
+                or bare(column) in ("dose", "time", "z", "note", "notes", "comment", "comments")
+                for column in columns
+            )
+    return False

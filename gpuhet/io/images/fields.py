@@ -8,15 +8,42 @@ from gpuhet.core.names import tidy
 
 # For images that name no plate. Never the folder's own name, which changes when it is moved.
 DEFAULT_PLATE = "plate1"
+DEFAULT_WELL = "A01"
+
+Skipped = tuple[str, str]  # a file or one of its series, and why it is not used
 
 
 class Plane(NamedTuple):
     """One channel of one file. Whatever z-planes it has there are projected."""
 
-    path: str  # below the listing's root, with forward slashes
+    path: str  # from the listing's root, with forward slashes
     series: int = 0  # the stage position, in files that hold several
     channel: int | None = None  # from 0; None where the file is expected to hold one channel
     time: int | None = None  # likewise
+    tile: int | None = None  # likewise, for a series that holds several tiles
+    frame: int | None = None  # one plane of the series, from 0, as a file list may name it
+    pages: str = ""  # the axis (C, T, Z or P) that the user says the unlabelled pages are
+
+
+class Placed(NamedTuple):
+    """An image with its place in the experiment. None is for what only its header can say."""
+
+    path: str
+    folder: str  # the subfolders that name a plate
+    plate: str  # the plate, as the file's name has it
+    well: str  # or the sample; "" if nothing names either
+    site: int | None = None
+    time: int | None = None
+    channel: str | None = None
+    z: int | None = None
+    on_plate: bool = True  # whether `well` is a well
+    stain: str = ""  # the channel's name, where the file's name has that and its number
+    action: str = ""  # the step of the imaging protocol, where the file's name has it
+    pages: str = ""  # as in `Plane`
+    series: int | None = None  # None while the file is unopened, and taken to hold one image
+    tile: int | None = None
+    plane: Plane | None = None  # where a file list says exactly what to read
+    problem: str = ""
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -55,18 +82,21 @@ class Listing:
     fields: tuple[Field, ...]
     channel_names: dict[str, str] = field(default_factory=dict)  # by id, where all files agree
     pixel_size: float | None = None  # micrometres, where all files that state it agree
-    skipped: tuple[tuple[str, str], ...] = ()  # path and reason
+    skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     # Other names that a plate map may use for a plate: parts of its folder's and its files' names.
     plate_aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Channel names by plate and well. Filled only where the files disagree.
     well_channel_names: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    transmitted: tuple[str, ...] = ()  # channels that the files say are transmitted light
+    # A file list's other Metadata_ columns, without that prefix, by plate and well.
+    well_metadata: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
 
     @property
     def channel_ids(self) -> tuple[str, ...]:
         """Every channel that some field has."""
-        found = {channel for field in self.fields for channel, _ in field.planes}
-        return tuple(sorted(found, key=channel_order))
+        ids = {channel for field in self.fields for channel, _ in field.planes}
+        return tuple(sorted(ids, key=channel_order))
 
     @property
     def wells(self) -> tuple[tuple[str, str], ...]:

@@ -1,84 +1,97 @@
-"""What image files say about themselves, for a listing."""
+"""What image files, and the index files beside them, say about themselves."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
+from xml.etree.ElementTree import ParseError
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import MissingExtraError
+from gpuhet.io.images.fields import Placed
+from gpuhet.io.images.formats.sidecars import PlateIndex, read_index
 from gpuhet.io.images.formats.stack import Stack
 from gpuhet.io.images.read import is_grey, open_image
 
 # Files opened to learn what a group of files is like; more than one, as some are blank or damaged.
 _SAMPLED_FILES = 5
-# More unlabelled pages than this, in a file whose name gives no channel, are a z-stack.
+# More unlabelled pages than this are not taken for channels unless the user says so.
 _MAX_UNLABELLED_CHANNELS = 8
+
+_Item = TypeVar("_Item")
+
+
+def spread(items: Sequence[_Item]) -> list[_Item]:
+    """Return the first few of `items`, and a few from all along them."""
+    return [*items[:_SAMPLED_FILES], *items[:: max(1, len(items) // _SAMPLED_FILES)]]
 
 
 class Headers:
-    """Reads each file's header at most once."""
+    """Reads each header below `root` at most once. `folders` is as `sources.walk` yields it."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(
+        self, root: Path, folders: Mapping[str, list[str] | None], notes: list[str]
+    ) -> None:
         self.root = root
-        self._read: dict[str, list[Stack] | str] = {}
-        self._colour: list[bool] = []
+        self.folders = folders
+        self._notes = notes
+        self._stacks: dict[tuple[str, str], dict[int, Stack] | str] = {}
+        self._in_colour = False
 
-    def __call__(self, path: str) -> list[Stack] | str:
-        """Return a file's positions, closed by now, or why it cannot be read."""
-        if path not in self._read:
+    def read(self, path: str, pages: str = "") -> dict[int, Stack] | str:
+        """Return a file's series, closed by now, or why it cannot be read."""
+        if (path, pages) not in self._stacks:
             try:
-                with open_image(self.root, path, describe=True) as stacks:
+                with open_image(self.root, path) as stacks:
                     # Without its reader, a stack no longer keeps the parsed file in memory.
-                    self._read[path] = [replace(stack, read=_closed) for stack in stacks]
+                    self._stacks[path, pages] = {
+                        series: replace(stack.with_pages_as(pages), read=_closed)
+                        for series, stack in stacks.items()
+                    }
             except MissingExtraError:
                 raise
             except InputError as error:
-                self._read[path] = str(error)
-        return self._read[path]
+                self._stacks[path, pages] = str(error)
+        return self._stacks[path, pages]
 
-    def sample(self, paths: list[str]) -> list[Stack]:
-        """Return the positions of the first of `paths` that can be read."""
-        found = (self(path) for path in paths[:_SAMPLED_FILES])
-        return next((stacks for stacks in found if not isinstance(stacks, str)), [])
+    def sample(self, images: list[Placed]) -> list[dict[int, Stack]]:
+        """Return the series of the first and the last of `images` that can be read."""
+        samples = []
+        for end in (images[:_SAMPLED_FILES], images[: -_SAMPLED_FILES - 1 : -1]):
+            headers = (self.read(image.path, image.pages) for image in end)
+            if first := next((stacks for stacks in headers if not isinstance(stacks, str)), None):
+                samples.append(first)
+        return samples
+
+    def index(self, image: str, channels: Collection[str] = ()) -> PlateIndex:
+        """Return what the instrument's index says about the plate that `image` is of."""
+        try:
+            return read_index(self.root, self.folders, image, channels)
+        except (OSError, ParseError, ValueError) as error:
+            self._notes.append(f"The instrument's index for {image} could not be read: {error}.")
+            return PlateIndex()
 
     def learn_colour(self, paths: list[str]) -> None:
         """Decide from a few files whether RGB holds three channels here, or one grey image."""
-        for path in paths[:: max(1, len(paths) // _SAMPLED_FILES)]:
-            stacks = self(path)
-            if not isinstance(stacks, str) and stacks[0].channel_axis == "S":
+        for path in dict.fromkeys(spread(paths)):
+            stacks = self.read(path)
+            if isinstance(stacks, str) or self._in_colour:
+                continue
+            series = max(stacks, key=lambda series: stacks[series].size("X"))
+            if stacks[series].channel_axis == "S":
                 try:
-                    with open_image(self.root, path) as opened:
-                        self._colour.append(not is_grey(opened[0]))
+                    with open_image(self.root, path, series) as opened:
+                        self._in_colour = not is_grey(opened[series])
                 except InputError:
                     continue  # its own field fails when it is read
 
     def channels(self, stack: Stack) -> int:
-        """How many channels a file holds, if its name gives none."""
+        """How many channels a series holds, if its file's name gives none."""
         axis = stack.channel_axis
         if axis == "S":
-            return stack.size(axis) - stack.alpha if any(self._colour) else 1
-        return (
-            1 if axis == "Q" and stack.size(axis) > _MAX_UNLABELLED_CHANNELS else stack.size(axis)
-        )
-
-    def whole_fields(self, paths: list[str], *, alone: bool) -> list[str]:
-        """Return the files that hold all of a field's channels, with those that are damaged."""
-        self.learn_colour(paths)
-
-        def whole(path: str) -> bool | None:
-            stacks = self(path)
-            if isinstance(stacks, str):
-                return None
-            return path.lower().endswith(".nd2") or self.channels(stacks[0]) > 1
-
-        if alone:
-            return paths
-        sampled = [*paths[:_SAMPLED_FILES], *paths[:: max(1, len(paths) // _SAMPLED_FILES)]]
-        if not any(map(whole, sampled)):
-            return []
-        kept = [path for path in paths if whole(path) is not False]
-        # A few merged pictures among many single channels: the user must give a pattern.
-        return kept if 2 * len(kept) >= len(paths) else []
+            return stack.size(axis) - stack.alpha if self._in_colour else 1
+        too_many = axis == "Q" and stack.size(axis) > _MAX_UNLABELLED_CHANNELS
+        return 1 if too_many else stack.size(axis)
 
 
 def _closed(_: tuple[int, ...]) -> NoReturn:

@@ -4,7 +4,7 @@ import importlib
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,15 +24,26 @@ MAX_DEPTH = 10_000
 
 Image = NDArray[Any]
 
+_FORMATS = {".png": "png", ".nd2": "nikon", ".czi": "czi_lif", ".lif": "czi_lif"}
+_AXIS_NAMES = {"C": "channels", "T": "time points", "P": "stage positions"}
+_UNLABELLED = (
+    "pages, and does not say what they are. Say it at the end of a pattern, with #{z}, #{time}, "
+    "#{site} or #{channel}, as in '{well}_{channel}.tif#{z}'"
+)
+
 
 @contextmanager
-def open_image(root: Path, path: str, *, describe: bool = False) -> Iterator[Sequence[Stack]]:
-    """Open a file's positions. Whatever goes wrong inside becomes an `InputError` naming it."""
+def open_image(root: Path, path: str, series: int | None = None) -> Iterator[dict[int, Stack]]:
+    """Open one series for reading, or describe them all.
+
+    Whatever goes wrong inside becomes an `InputError` that names the file.
+    """
     file = Path(root, path)
-    by_suffix = {".png": "png", ".nd2": "nikon"}.get(file.suffix.lower(), "tiff")
-    module = "ome_zarr" if file.is_dir() else by_suffix
+    module = "ome_zarr" if file.is_dir() else _FORMATS.get(file.suffix.lower(), "tiff")
     reader = importlib.import_module(f"gpuhet.io.images.formats.{module}")
-    with naming(path), reader.open_stacks(file, describe) as stacks:
+    with naming(path), reader.open_stacks(file, series) as stacks:
+        if series is not None and series not in stacks:
+            raise InputError(f"it has no series {series}")
         yield stacks
 
 
@@ -47,18 +58,18 @@ def read_field(root: Path, field: Field, channel_ids: Iterable[str]) -> dict[str
         raise InputError(field.problem)
     available = dict(field.planes)
     wanted = list(channel_ids)
-    by_file: dict[str, list[tuple[str, Plane]]] = defaultdict(list)
+    by_series: dict[tuple[str, int], list[tuple[str, Plane]]] = defaultdict(list)
     for channel in wanted:
         if channel_id(channel) not in available:
             raise InputError(f"channel {channel} is missing")
         for plane in available[channel_id(channel)]:
-            by_file[plane.path].append((channel, plane))
+            by_series[plane.path, plane.series].append((channel, plane))
 
     images: dict[str, Image] = {}
-    for path, planes in by_file.items():
-        with open_image(root, path) as stacks:
+    for (path, series), planes in by_series.items():
+        with open_image(root, path, series) as stacks:
             for channel, plane in planes:
-                for layer in _layers(stacks[plane.series], plane):
+                for layer in _layers(stacks[series].with_pages_as(plane.pages), plane):
                     images[channel] = _project(images.get(channel), layer)
 
     if len({image.shape for image in images.values()}) > 1:
@@ -68,13 +79,23 @@ def read_field(root: Path, field: Field, channel_ids: Iterable[str]) -> dict[str
 
 
 def is_grey(stack: Stack) -> bool:
-    """Whether the colour samples of a stack's first plane are all the same image."""
+    """Whether the colour samples of a stack's first plane are one image, in grey or tinted."""
     _check_size(stack)
     if stack.axes.index("S") < stack.outer or stack.size("S") - stack.alpha not in (1, 3, 4):
         return False
     frame = stack.read((0,) * stack.outer)
-    colours = _colours(frame, stack.axes.index("S") - stack.outer, stack.alpha)
-    return all(np.array_equal(colours[0], other) for other in colours[1:])
+    return _untinted(frame, stack.axes.index("S") - stack.outer, stack.alpha) is not None
+
+
+def check_axes(stack: Stack, chosen: Container[str]) -> None:
+    """Refuse a stack that is more than one image once an index is `chosen` on some axes."""
+    for axis, size in zip(stack.axes, stack.shape, strict=True):
+        if size == 1 or axis in chosen:
+            continue
+        if axis == "Q" or (axis == "S" and stack.axes.index("S") < stack.outer):
+            raise InputError(f"it holds {size} {_UNLABELLED}")
+        if axis in _AXIS_NAMES:
+            raise InputError(f"it holds {size} {_AXIS_NAMES[axis]} where one was expected")
 
 
 def _size(image: Image) -> str:
@@ -90,53 +111,67 @@ def _check_size(stack: Stack) -> None:
             f"the image is too large: {width:,} x {height:,} pixels, and the limit is "
             f"{side:,} x {side:,}. Cut it into tiles"
         )
-    if stack.size("Z") * stack.size("Q") > MAX_DEPTH:
+    if stack.size("Z") > MAX_DEPTH:
         raise InputError(f"the stack is too large: the limit is {MAX_DEPTH:,} planes")
     if not math.prod(stack.shape):
         raise InputError("the image has no pixels")
 
 
+def _chosen(stack: Stack, plane: Plane) -> dict[str, int]:
+    """Return the index that `plane` takes on each axis that is not projected."""
+    chosen = dict(stack.held) if plane.channel is None else {}
+    if plane.frame is not None:
+        axes = [axis for axis in stack.axes.removesuffix("S") if axis not in "YX"]
+        sizes = [stack.size(axis) for axis in axes]
+        if plane.frame >= math.prod(sizes):
+            raise InputError(f"it has no frame {plane.frame}: frames count from 0")
+        chosen = dict(zip(axes, map(int, np.unravel_index(plane.frame, sizes)), strict=True))
+    for axis, index in ((stack.channel_axis, plane.channel), ("T", plane.time), ("P", plane.tile)):
+        if index is None:
+            continue
+        if index >= stack.size(axis):
+            raise InputError(f"it holds too few {_AXIS_NAMES.get(axis, 'channels')}")
+        chosen[axis] = index
+    return chosen
+
+
 def _layers(stack: Stack, plane: Plane) -> Iterator[Image]:
     """Yield each z-plane of one channel at one time, decoding one frame at a time."""
     _check_size(stack)
-    fixed = dict(stack.own) if plane.channel is None else {}
-    if plane.channel is not None:
-        fixed[stack.channel_axis] = plane.channel
-    if plane.time is not None:
-        fixed["T"] = plane.time
-    for axis, what in (("C", "channels"), ("T", "time points")):
-        if axis not in fixed and stack.size(axis) > 1:
-            raise InputError(f"it holds {stack.size(axis)} {what} where one was expected")
-
+    chosen = _chosen(stack, plane)
+    check_axes(stack, chosen)
     outer, inner = stack.axes[: stack.outer], stack.axes[stack.outer :]
-    choices = [[fixed[a]] if a in fixed else range(n) for a, n in zip(outer, stack.shape)]  # noqa: B905
-    within = tuple(fixed.get(axis, slice(None)) for axis in inner)
-    left = [axis for axis in inner if axis not in fixed]
-    for index in itertools.product(*choices):
+    indices = [[chosen[axis]] if axis in chosen else range(stack.size(axis)) for axis in outer]
+    within = tuple(chosen.get(axis, slice(None)) for axis in inner)
+    remaining = [axis for axis in inner if axis not in chosen]
+    for index in itertools.product(*indices):
         frame = stack.read(index)[within]
-        if "S" in left:
-            frame = _grey(frame, left.index("S"), stack.alpha)
-        yield from frame.reshape(-1, *frame.shape[-2:])
+        grey = _untinted(frame, remaining.index("S"), stack.alpha) if "S" in remaining else frame
+        if grey is None:
+            if remaining[-1] != "S":  # tifffile saves three or four pages as planes of colour
+                raise InputError(f"it holds {stack.size('S')} {_UNLABELLED}")
+            raise InputError("it is a colour image where one channel was expected")
+        yield from grey.reshape(-1, *grey.shape[-2:])
 
 
-def _colours(frame: Image, axis: int, alpha: bool) -> Image:
-    """Put the colour samples first, without opacity."""
+def _untinted(frame: Image, axis: int, alpha: bool) -> Image | None:
+    """Return the one image that was saved as RGB, in grey or in a tint; None if colours differ."""
     colours = np.moveaxis(frame, axis, 0)
     opaque = len(colours) in (2, 4) and axis > 0 and colours[-1].min() == colours[-1].max() > 0
-    return colours[:-1] if alpha or opaque else colours
-
-
-def _grey(frame: Image, axis: int, alpha: bool) -> Image:
-    """Undo saving as RGB, in grey or tinted in one of the pure colours that viewers use."""
-    if frame.shape[axis] == 1:
-        return frame.squeeze(axis)
-    colours = _colours(frame, axis, alpha)
-    if axis < frame.ndim - 1:
-        return colours  # tifffile saves any three or four z-planes as planar colour
-    lit = [colour for colour in colours if colour.any()] or [colours[0]]
-    if not all(np.array_equal(lit[0], other) for other in lit[1:]):
-        raise InputError("it is a colour image where one channel was expected")
-    return np.asarray(lit[0])
+    if alpha or opaque:
+        colours = colours[:-1]
+    if len(colours) == 1:
+        return np.asarray(colours[0])
+    peaks = [float(colour.max()) for colour in colours]
+    brightest = colours[np.argmax(peaks)]
+    for colour, peak in zip(colours, peaks, strict=True):
+        if peak == 0 or np.array_equal(colour, brightest):
+            continue
+        # A tint such as orange scales each colour, and rounds it.
+        is_rounded = frame.dtype.kind == "u" and axis > 0
+        if not is_rounded or np.abs(brightest * (peak / max(peaks)) - colour).max() > 1:
+            return None
+    return np.asarray(brightest)
 
 
 def _project(image: Image | None, layer: Image) -> Image:

@@ -1,7 +1,8 @@
 """Nikon's ND2."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.core.extras import require
-from gpuhet.io.images.formats.stack import Stack
+from gpuhet.io.images.formats.stack import Stack, axis_letters
 
 
 @contextmanager
-def open_stacks(path: Path, describe: bool) -> Iterator[Sequence[Stack]]:
-    """Open an ND2's positions; with `describe`, also read channel names and the pixel size."""
+def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
+    """Open an ND2, each of whose stage positions is a series."""
     with require("nd2").ND2File(path) as file:
         sizes = dict(file.sizes)
         loops = [axis for axis in sizes if axis not in "CYXS"]  # in the order that frames are kept
         outer = [axis for axis in loops if axis != "P"]
-        inner = [axis for axis in sizes if axis in "CYXS"]
+        axes = outer + [axis for axis in sizes if axis in "CYXS"]
+        shape = tuple(sizes[axis] for axis in axes)
 
         def read(position: int, index: tuple[int, ...]) -> NDArray[Any]:
             at = dict(zip(outer, index, strict=True), P=position)
@@ -29,13 +31,23 @@ def open_stacks(path: Path, describe: bool) -> Iterator[Sequence[Stack]]:
                 frame = frame * sizes[axis] + at[axis]
             return np.array(file.read_frame(frame))  # a copy: the frame is a view of the open file
 
-        channels = (file.metadata.channels or []) if describe else []
-        names = tuple(channel.channel.name for channel in channels)
-        calibrated = bool(channels) and channels[0].volume.axesCalibrated[0]
-        size = file.voxel_size().x if calibrated else None
-        axes = "".join(axis if axis in "TZCYXS" else "Q" for axis in outer + inner)
-        shape = tuple(sizes[axis] for axis in outer + inner)
-        yield [
-            Stack(axes, shape, len(outer), partial(read, position), names, size)
+        stacks = {
+            position: Stack(axis_letters(axes, shape), shape, len(outer), partial(read, position))
             for position in range(sizes.get("P", 1))
-        ]
+            if series in (None, position)
+        }
+        yield _described(file, stacks) if series is None else stacks
+
+
+def _described(file: Any, stacks: dict[int, Stack]) -> dict[int, Stack]:
+    channels = file.metadata.channels or []
+    names = tuple(channel.channel.name for channel in channels)
+    size = file.voxel_size().x if channels and channels[0].volume.axesCalibrated[0] else None
+    points = next((c.parameters.points for c in file.experiment if c.type == "XYPosLoop"), [])
+    positions = [point.name or "" for point in points]
+    if len(positions) != len(stacks):
+        positions = [""] * len(stacks)
+    return {
+        series: replace(stack, channel_names=names, pixel_size=size, name=positions[series])
+        for series, stack in stacks.items()
+    }

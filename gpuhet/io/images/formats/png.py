@@ -1,7 +1,7 @@
 """PNG."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ _SAMPLES = {0: 1, 2: 3, 3: 3, 4: 1, 6: 3}  # by colour type, without opacity
 
 
 @contextmanager
-def open_stacks(path: Path, describe: bool) -> Iterator[Sequence[Stack]]:
-    """Open a PNG, which has no channel names or pixel size to `describe`."""
+def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
+    """Open a PNG, which has one series, and no channel names or pixel size."""
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
     if len(header) < _HEADER.size or not header.startswith(b"\x89PNG"):
@@ -32,4 +32,4 @@ def open_stacks(path: Path, describe: bool) -> Iterator[Sequence[Stack]]:
             raise InputError("the file is truncated")
         return np.atleast_3d(imagecodecs.png_decode(data))[..., : _SAMPLES[colour]]
 
-    yield [Stack("YXS", (height, width, _SAMPLES[colour]), 0, read)]
+    yield {0: Stack("YXS", (height, width, _SAMPLES[colour]), 0, read)}

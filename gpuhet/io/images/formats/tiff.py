@@ -1,37 +1,47 @@
-"""TIFF, with the ImageJ, OME and MetaMorph dialects."""
+"""TIFF, with the ImageJ, OME, Micro-Manager and MetaMorph dialects."""
 
 import math
 import re
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
-from gpuhet.io.images.formats.stack import Stack, micrometres
+from gpuhet.io.images.formats.ome_xml import OmeHeader
+from gpuhet.io.images.formats.stack import Stack, axis_letters, micrometres
 
 _TRUNCATED = "the file is truncated"
+# What Fiji writes on a slice that nobody named: "c:1/2 - exp.lif", or the file that it came from.
+_SLICE_LABEL = re.compile(r"\b[czt]:\d+|\.(?:tiff?|png|nd2|czi|lif|lsm)\b|^C\d+-", re.I)
+_OME_FILE_NAME = re.compile(r'FileName="([^"]*)"')
 
 
 @contextmanager
-def open_stacks(path: Path, describe: bool) -> Iterator[Sequence[Stack]]:
-    """Open a TIFF's positions; with `describe`, also read channel names and the pixel size."""
-    with tifffile.TiffFile(path) as tiff:
+def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
+    """Open a TIFF's series."""
+    with ExitStack() as files:
+        tiff = files.enter_context(_open(path))
         _check_last_page(tiff)
-        if tiff.is_ome and tiff.series[0].kind == "ome":
-            stacks = [_series_stack(tiff, series) for series in tiff.series]
-        elif len(tiff.pages) == 1 and not (tiff.is_imagej or tiff.is_stk or tiff.is_shaped):
-            stacks = [_page_stack([tiff.pages.first])]
-        else:
-            stacks = [_only_stack(tiff)]
-        yield _described(tiff, stacks) if describe else stacks
+        stacks = _ome_stacks(tiff, path, series, files) if tiff.is_ome else {}
+        if not stacks:
+            stacks = dict(enumerate(_plain_stacks(tiff)))
+            if series is None:
+                stacks[0] = _described(tiff, stacks[0], path)
+        yield stacks
+
+
+def _open(path: Path, omexml: str | None = None) -> Any:
+    # As a Micro-Manager stack, every file would show the stage positions of all the others.
+    return tifffile.TiffFile(path, omexml=omexml, is_mmstack=False)
 
 
 def _check_last_page(tiff: Any) -> None:
@@ -46,17 +56,81 @@ def _check_last_page(tiff: Any) -> None:
             raise InputError(_TRUNCATED)
 
 
-def _only_stack(tiff: Any) -> Stack:
-    first = tiff.series[0]
-    if first.size == first.keyframe.size:
-        # Pages that were appended one at a time are a series each. Smaller ones are previews.
-        alike = [series.keyframe for series in tiff.series if series.shape == first.shape]
-        stack = _page_stack(alike)
-    else:
-        stack = _series_stack(tiff, first)
-    imagej = tiff.imagej_metadata or {}
-    if imagej.get("images", 1) * stack.size("Y") * stack.size("X") > math.prod(stack.shape):
+def _ome_stacks(tiff: Any, path: Path, series: int | None, files: ExitStack) -> dict[int, Stack]:
+    """Return the OME series that have planes in this file; none if its header is of no use."""
+    xml = tiff.ome_metadata
+    if series is not None and "BinaryOnly" not in xml and len(set(_OME_FILE_NAME.findall(xml))) < 2:
+        is_ome = tiff.series[0].kind == "ome"
+        return {series: _ome_stack(tiff, tiff.series[series])} if is_ome else {}
+    try:
+        header = OmeHeader(xml)
+    except SyntaxError:
+        return {}  # as tifffile does, which then goes by the ImageJ header or the pages
+    uuid, elsewhere = header.uuid, header.kept_in and path.with_name(Path(header.kept_in).name)
+    if elsewhere and elsewhere.exists():
+        header = _shared_header(elsewhere, elsewhere.stat().st_mtime_ns)
+    numbers = header.series_in(path.name, uuid)
+    has_siblings = len(numbers) < len(header.images)
+    if numbers and (has_siblings or elsewhere):
+        # With the whole header, tifffile would open every file of the experiment.
+        tiff = files.enter_context(_open(path, header.only(numbers, uuid)))
+    if tiff.series[0].kind != "ome":
+        return {}
+    if len(tiff.series) != len(numbers):
+        raise InputError(f"only {len(tiff.series)} of its {len(numbers)} series can be read")
+    return {
+        number: header.describe(replace(_ome_stack(tiff, pages), has_siblings=has_siblings), number)
+        for number, pages in zip(numbers, tiff.series, strict=True)
+        if series in (None, number)
+    }
+
+
+@lru_cache(maxsize=2)
+def _shared_header(path: Path, modified: int) -> OmeHeader:
+    """Parse the header of a whole set once, for as long as its file is not `modified`."""
+    if path.suffix.lower() in (".ome", ".xml"):
+        return OmeHeader(path.read_bytes())
+    with _open(path) as tiff:
+        return OmeHeader(tiff.ome_metadata)
+
+
+def _ome_stack(tiff: Any, series: Any) -> Stack:
+    stack = _series_stack(tiff, series)
+    here = [number for number, page in enumerate(series) if page and page.parent is tiff]
+    if not here or len(here) == len(series) or not stack.outer:
+        return stack
+    places = np.unravel_index(here, stack.shape[: stack.outer])
+    held = {a: int(at[0]) for a, at in zip(stack.axes, places, strict=False) if np.ptp(at) == 0}
+    return replace(stack, held=held, continued=here[0] > 0)
+
+
+def _plain_stacks(tiff: Any) -> list[Stack]:
+    if len(tiff.pages) == 1 and not (tiff.is_imagej or tiff.is_stk or tiff.is_shaped):
+        return [_page_stack([tiff.pages.first])]
+    stacks = []
+    # Pages that were appended one at a time are a series each, and belong together if alike.
+    single_pages = defaultdict(list)
+    for series in tiff.series:
+        if series.is_multifile and set("PMR").intersection(series.axes):
+            raise InputError(
+                "its stage positions are spread over several files, with no OME header"
+            )
+        if series.size == series.keyframe.size:
+            single_pages[series.keyframe.shape, series.dtype].append(series.keyframe)
+        else:
+            stacks.append((series.keyframe.offset, _series_stack(tiff, series)))
+    stacks += [(pages[0].offset, _page_stack(pages)) for pages in single_pages.values()]
+    first, *others = (stack for _, stack in sorted(stacks, key=lambda entry: entry[0]))
+    return [_checked_with_imagej(tiff, first) if tiff.is_imagej else first, *others]
+
+
+def _checked_with_imagej(tiff: Any, stack: Stack) -> Stack:
+    imagej = tiff.imagej_metadata
+    planes = math.prod(stack.shape) // (stack.size("Y") * stack.size("X"))
+    if imagej.get("images", 1) > planes:
         raise InputError(_TRUNCATED)
+    if tiff.is_micromanager and len(tiff.pages) > planes:
+        raise InputError(f"it has {len(tiff.pages)} pages, but its header describes {planes}")
     if imagej.get("channels", 1) == stack.size("S") > 1 and "C" not in stack.axes:
         return replace(stack, axes=stack.axes.replace("S", "C"))
     return stack
@@ -80,15 +154,18 @@ def _has_alpha(page: Any) -> bool:
 
 def _page_stack(pages: list[Any]) -> Stack:
     first = pages[0]
-    shape = (len(pages), *first.shape)
     return Stack(
-        f"Q{first.axes}", shape, 1, lambda index: _decode(pages[index[0]]), alpha=_has_alpha(first)
+        f"Q{first.axes}",
+        (len(pages), *first.shape),
+        1,
+        lambda index: _decode(pages[index[0]]),
+        alpha=_has_alpha(first),
+        preview=first.is_reduced,
     )
 
 
 def _series_stack(tiff: Any, series: Any) -> Stack:
     shape, page = tuple(series.shape), series.keyframe
-    axes = re.sub("[^CTZSYX]", "Q", series.axes)
     outer = next(n for n in range(len(shape)) if math.prod(shape[n:]) == page.size)
 
     def read(index: tuple[int, ...]) -> NDArray[Any]:
@@ -102,42 +179,26 @@ def _series_stack(tiff: Any, series: Any) -> Stack:
         pixels = tiff.filehandle.read_array(tiff.byteorder + page.dtype.char, page.size, start)
         return np.reshape(pixels, shape[outer:])
 
-    own = {}
-    here = [n for n, p in enumerate(series) if p and p.parent is tiff] if tiff.is_ome else []
-    if tiff.is_ome and outer and len(here) < len(series):
-        places = np.unravel_index(here or [len(series) - 1], shape[:outer])
-        own = {a: int(at[0]) for a, at in zip(axes, places, strict=False) if (at == at[0]).all()}
-    if tiff.is_ome and not here:
-        own = {"position": 1}  # this position is wholly in another file
-    return Stack(axes, shape, outer, read, alpha=_has_alpha(page), own=own)
+    axes = axis_letters(series.axes, shape)
+    alpha, preview = _has_alpha(page), page.is_reduced
+    return Stack(axes, shape, outer, read, alpha=alpha, name=series.name, preview=preview)
 
 
-def _described(tiff: Any, stacks: list[Stack]) -> list[Stack]:
-    if tiff.is_ome and tiff.series[0].kind == "ome":
-        images = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")
-        if len(images) != len(stacks):
-            return stacks
-        return [
-            replace(
-                stack,
-                channel_names=tuple(c.get("Name", "") for c in image.findall("{*}Channel")),
-                pixel_size=micrometres(
-                    image.get("PhysicalSizeX"), image.get("PhysicalSizeXUnit", "µm")
-                ),
-            )
-            for stack, image in zip(stacks, images, strict=True)
-        ]
+def _described(tiff: Any, stack: Stack, path: Path) -> Stack:
+    """Add the channel names and pixel size that ImageJ or MetaMorph wrote."""
     names: tuple[str, ...] = ()
     size = None
     if tiff.is_imagej:
         per_unit = tiff.pages.first.resolution[0]
         size = micrometres(per_unit and 1 / per_unit, tiff.imagej_metadata.get("unit"))
         labels = tiff.imagej_metadata.get("Labels", ())
-        if isinstance(labels, list) and stacks[0].size("C") > 1:
-            names = tuple(label.partition("\n")[0] for label in labels[: stacks[0].size("C")])
+        if isinstance(labels, list) and stack.size("C") > 1:
+            names = tuple(label.partition("\n")[0] for label in labels[: stack.size("C")])
+        if any(map(_SLICE_LABEL.search, names)) or all(path.stem in name for name in names):
+            names = ()
     elif tiff.is_metaseries:
         plane = tiff.metaseries_metadata.get("PlaneInfo", {})
         names = (str(plane.get("_IllumSetting_", "")),)
         if plane.get("spatial-calibration-state"):
             size = micrometres(plane["spatial-calibration-x"], plane["spatial-calibration-units"])
-    return [replace(stacks[0], channel_names=names, pixel_size=size)]
+    return replace(stack, channel_names=names, pixel_size=size)

@@ -1,0 +1,260 @@
+"""The file list, as CellProfiler's load_data.csv has it: the explicit form for images."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.files import naming
+from gpuhet.core.names import as_typed, bare, find_roles, fold, listed
+from gpuhet.core.wells import normalise_well, well_name
+from gpuhet.io.images.fields import DEFAULT_PLATE, Placed, Plane, Skipped, channel_id
+from gpuhet.io.images.layouts import stem
+from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
+from gpuhet.io.tables import text
+
+_MAX_BYTES = 1 << 28  # about 200,000 fields of eight channels
+_METADATA = re.compile(r"(?:image[_ ])?metadata[_ ]+(.+)", re.IGNORECASE)
+# Besides plate, well and site. As in `names.ROLES`: in order of preference, without punctuation.
+_MORE_ROLES = {
+    "time": ("timepoint", "timepointid", "time", "t"),
+    "z": ("z", "zplane", "zstep", "zindex", "zslice", "plane", "planeid", "slice"),
+    "sample": ("sample",),
+}
+_NUMBER = re.compile(r"[a-z]{0,5}[_ ]?(\d{1,9})(?:[.,]0+)?", re.IGNORECASE)  # 2, 2.0, s2 or f02
+_FILE_URL = re.compile(r"^file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?")  # before the path
+
+Well = tuple[str, str]
+_Row = dict[str, str]
+
+
+class FileList(NamedTuple):
+    """A list's images, what it names that is no image, and what else it says about each well."""
+
+    placed: list[Placed]
+    skipped: list[Skipped]
+    well_metadata: dict[Well, dict[str, str]]
+
+
+def read_file_list(path: Path, notes: list[str]) -> FileList:
+    """Read a file list. Relative paths in it start from its own folder."""
+    with naming(path.name):
+        header, rows = _read_rows(path, notes)
+        markers, roles = _image_columns(header), _roles(header, rows)
+        root = path.parent.as_posix().rstrip("/") + "/"
+        placed, skipped = [], set()
+        wells: dict[Well, list[tuple[int, _Row]]] = defaultdict(list)
+        lines: dict[Placed, int] = {}
+        sites: Counter[Placed] = Counter()
+        for line, row in rows:
+            try:
+                images = {m: i for m, kinds in markers.items() if (i := _image(row, kinds, root))}
+                if not images:
+                    raise InputError("it names no image")
+                field = _field(row, roles, next(iter(images.values()))[0])
+            except InputError as error:
+                raise InputError(f"line {line}: {error}.") from error
+            if field.site is None:
+                sites[field] += 1
+                field = field._replace(site=sites[field])
+            if (earlier := lines.setdefault(field, line)) != line:
+                raise InputError(
+                    f"lines {earlier} and {line} are both of well {field.well}, site {field.site}. "
+                    "Tell them apart with Metadata_Plate, Metadata_Time or Metadata_Z."
+                )
+            wells[field.plate or DEFAULT_PLATE, field.well].append((line, row))
+            for marker, (file, plane) in images.items():
+                if marker.lower().startswith("illum") or file.lower().endswith((".npy", ".mat")):
+                    skipped.add((file, "an illumination function"))
+                else:
+                    placed.append(field._replace(path=file, channel=marker, plane=plane))
+        _check_files(path.parent, placed)
+        used = {*roles.values(), *filter(FILE_LIST_COLUMN.fullmatch, header)}
+        metadata = _well_metadata(wells, [name for name in header if name not in used], notes)
+    return FileList(placed, sorted(skipped), metadata)
+
+
+def _read_rows(path: Path, notes: list[str]) -> tuple[list[str], list[tuple[int, _Row]]]:
+    """Return the names of the columns, and each row with its line's number."""
+    if path.suffix.lower() in EXCEL_SUFFIXES:
+        raise InputError("a file list is a text file. Save it as CSV.")
+    with text.open_bytes(path) as stream:
+        data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise InputError(f"a file list has at most {_MAX_BYTES >> 20} MB. Split it by plate.")
+    content, encoding = text.decode(data)
+    notes += text.encoding_notes(path, encoding)
+    tidied = cache(as_typed)
+    cells = (
+        list(map(tidied, row)) for row in text.split_rows(content, text.find_delimiter(content))
+    )
+    numbered: Iterator[tuple[int, list[str]]] = enumerate(cells, 1)
+    header = next((r for _, r in numbered if any(map(FILE_LIST_COLUMN.fullmatch, r))), [])
+    names = list(filter(None, header))
+    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
+        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+    rows = []
+    for line, row in numbered:
+        filled = list(filter(None, row))
+        is_remark = len(filled) == 1 < len(names) and not filled[0].lower().endswith(IMAGE_SUFFIXES)
+        if not filled or filled == names or is_remark:
+            continue
+        if any("\n" in cell and content.count('"') % 2 for cell in row[-1:]):
+            raise InputError(f"line {line} has a quote that is not closed.")
+        if any(row[len(header) :]):
+            raise InputError(
+                f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
+                "there a comma inside a value that has no quotes round it?"
+            )
+        rows.append((line, dict.fromkeys(names, "") | dict(zip(header, row, strict=False))))
+    if header and not rows:
+        raise InputError("it lists no images.")
+    return names, rows
+
+
+def _image_columns(header: list[str]) -> dict[str, dict[str, str]]:
+    """Return each marker's columns by their kind: filename, pathname, url, series and so on."""
+    columns: dict[str, dict[str, str]] = defaultdict(dict)
+    spellings: dict[str, str] = {}
+    for name in header:
+        if matched := FILE_LIST_COLUMN.fullmatch(name):
+            marker = spellings.setdefault(fold(matched["marker"]), channel_id(matched["marker"]))
+            columns[marker][bare(matched["kind"])] = name
+    markers = {m: kinds for m, kinds in columns.items() if kinds.keys() & {"filename", "url"}}
+    if not markers:
+        raise InputError(
+            "a file list has a column such as FileName_DNA or URL_DNA for each marker. It has none."
+        )
+    for marker in sorted(columns.keys() - markers.keys()):
+        if not any(kind.startswith("objects") for kind in columns[marker]):
+            raise InputError(
+                f"it has {listed(columns[marker].values())}, but no FileName_{marker}."
+            )
+    return markers
+
+
+def _roles(header: list[str], rows: list[tuple[int, _Row]]) -> dict[str, str]:
+    """Return the columns that say where and when each row was imaged."""
+    roles = find_roles(header)
+    roles.pop("population", None)
+    if not {"row", "column"} <= roles.keys():
+        roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
+    plain = {bare(name): name for name in header}
+    for role, names in _MORE_ROLES.items():
+        if column := next((plain[name] for name in names if name in plain), None):
+            roles[role] = column
+    places = [roles[role] for role in ("plate", "well", "row", "column") if role in roles]
+    if roles.keys() & {"well", "row"}:
+        roles.pop("sample", None)
+        # One time for each well is how long it was treated, and no time point of a series.
+        times = {(*(row[c] for c in places), row.get(roles.get("time", ""))) for _, row in rows}
+        if len(times) == len({time[:-1] for time in times}) and len({t[-1] for t in times}) > 1:
+            del roles["time"]
+    return roles
+
+
+def _field(row: _Row, roles: dict[str, str], first_file: str) -> Placed:
+    """Return a row's place, with no path or channel yet."""
+    values = {role: row[column] for role, column in roles.items()}
+    if "row" in values and not values.get("well"):
+        values["well"] = well_name(values["row"], values["column"]) or ""
+    for role, value in values.items():
+        if not value and role not in ("row", "column"):
+            raise InputError(f"it gives no {role}")
+    well = normalise_well(values["well"]) if "well" in values else None
+    if "well" in values and well is None:
+        raise InputError(
+            f"{values['well']!r} is not a well. Write wells as A01, or call the column "
+            "Metadata_Sample"
+        )
+    site, time, z = (_number(roles.get(role), row) for role in ("site", "time", "z"))
+    if not well and "sample" not in values and (time, z) != (None, None):
+        raise InputError("time points and z-planes need Metadata_Well or Metadata_Sample")
+    name = well or values.get("sample") or stem(first_file)
+    return Placed("", "", values.get("plate", ""), name, site, time, z=z)
+
+
+def _number(column: str | None, row: _Row) -> int | None:
+    """Return a cell's whole number. CellProfiler writes -1 for none."""
+    if column is None or row[column] in ("", "-1", "-1.0"):
+        return None
+    if not (matched := _NUMBER.fullmatch(row[column])):
+        raise InputError(f"{column} is {row[column]!r}, and must be a whole number")
+    return int(matched[1])
+
+
+def _image(row: _Row, columns: dict[str, str], root: str) -> tuple[str, Plane | None] | None:
+    """Return one marker's file, and the part of it to read if the row says. None for a blank."""
+    cells = {kind: row[column] for kind, column in columns.items()}
+    name = cells.get("filename")
+    if not (path := posixpath.join(cells.get("pathname", ""), name) if name else cells.get("url")):
+        return None
+    if path.startswith("file:"):
+        path = _FILE_URL.sub("", unquote(path))
+    elif "://" in path:
+        raise InputError(f"{path} is not on this computer. Download the images first")
+    path = posixpath.normpath(path.replace("\\", "/")).removeprefix(root)
+    series, frame, channel = (_number(columns.get(k), row) for k in ("series", "frame", "channel"))
+    if series is frame is channel is None:
+        return path, None
+    return path, Plane(path, series or 0, channel, frame=frame)
+
+
+def _check_files(root: Path, placed: list[Placed]) -> None:
+    """Refuse an image that is listed twice, or a list none of whose images is there."""
+    if not any((root / image.path).exists() for image in placed):
+        first = f", such as {root / placed[0].path}" if placed else ""
+        raise InputError(
+            f"none of its images exists{first}. Give their folder in PathName_ columns, whole or "
+            "from the list's own folder."
+        )
+    uses: dict[object, Placed] = {}
+    for image in placed:
+        if not image.path.lower().endswith(IMAGE_SUFFIXES) and not (root / image.path).is_dir():
+            raise InputError(f"{image.path} is not a {IMAGE_FORMATS} image.")
+        if (other := uses.setdefault(image.plane or image.path, image)) is not image:
+            raise InputError(
+                f"{image.path} is listed twice: as {other.channel} of {other.well}, and as "
+                f"{image.channel} of {image.well}. If it holds several images, say which in "
+                "Series_, Frame_ or Channel_ columns."
+            )
+
+
+def _well_metadata(
+    wells: dict[Well, list[tuple[int, _Row]]], columns: list[str], notes: list[str]
+) -> dict[Well, dict[str, str]]:
+    """Return the columns that describe whole wells. One that describes fields is left out."""
+    metadata: dict[Well, dict[str, str]] = defaultdict(dict)
+    of_fields, unused = [], []
+    for column in columns:
+        if not (matched := _METADATA.fullmatch(column)):
+            unused.append(column)
+            continue
+        values = {
+            well: {row[column]: line for line, row in rows if row[column]}
+            for well, rows in wells.items()
+        }
+        mixed = [well for well in wells if len(values[well]) > 1]
+        if not mixed:
+            for well in wells:
+                metadata[well][matched[1]] = next(iter(values[well]), "")
+        elif 2 * len(mixed) > sum(len(rows) > 1 for rows in wells.values()):
+            of_fields.append(column)
+        else:
+            (one, line), (other, other_line), *_ = values[mixed[0]].items()
+            raise InputError(
+                f"well {mixed[0][1]} has {column} {one!r} on line {line}, but {other!r} on line "
+                f"{other_line}."
+            )
+    if of_fields:
+        notes.append(f"The file list's {listed(of_fields)} vary within wells, and were not used.")
+    if unused:
+        notes.append(
+            f"The file list's {listed(unused)} lack the prefix Metadata_, and were not used."
+        )
+    return dict(metadata)
