@@ -36,7 +36,7 @@ class Headers:
         self.folders = folders
         self._notes = notes
         self._stacks: dict[tuple[str, str], dict[int, Stack] | str] = {}
-        self._in_colour = False
+        self.in_colour: dict[str, bool] = {}  # for a sample of the files that are saved as RGB
 
     def read(self, path: str, pages: str = "") -> dict[int, Stack] | str:
         """Return a file's series, closed by now, or why it cannot be read."""
@@ -73,15 +73,15 @@ class Headers:
 
     def learn_colour(self, paths: list[str]) -> None:
         """Decide from a few files whether RGB holds three channels here, or one grey image."""
-        for path in dict.fromkeys(spread(paths)):
+        for path in spread(paths):
             stacks = self.read(path)
-            if isinstance(stacks, str) or self._in_colour:
+            if isinstance(stacks, str) or path in self.in_colour:
                 continue
             series = max(stacks, key=lambda series: stacks[series].size("X"))
             if stacks[series].channel_axis == "S":
                 try:
                     with open_image(self.root, path, series) as opened:
-                        self._in_colour = not is_grey(opened[series])
+                        self.in_colour[path] = not is_grey(opened[series])
                 except InputError:
                     continue  # its own field fails when it is read
 
@@ -89,7 +89,7 @@ class Headers:
         """How many channels a series holds, if its file's name gives none."""
         axis = stack.channel_axis
         if axis == "S":
-            return stack.size(axis) - stack.alpha if self._in_colour else 1
+            return stack.size(axis) - stack.alpha if any(self.in_colour.values()) else 1
         too_many = axis == "Q" and stack.size(axis) > _MAX_UNLABELLED_CHANNELS
         return 1 if too_many else stack.size(axis)
 

@@ -28,7 +28,7 @@ def find_images(source: str | os.PathLike[str], *, pattern: str | None = None) -
     folders: dict[str, list[str] | None] = dict(walk(root)) if path.is_dir() else {"": [path.name]}
     notes: list[str] = []
     headers = Headers(root, folders, notes)
-    metadata = {}
+    metadata: dict[tuple[str, str], dict[str, str]] = {}
     if path.is_file() and path.name.lower().endswith(TABLE_SUFFIXES):
         from gpuhet.io.images.file_list import (
             read_file_list,

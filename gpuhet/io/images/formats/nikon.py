@@ -43,8 +43,8 @@ def _described(file: Any, stacks: dict[int, Stack]) -> dict[int, Stack]:
     channels = file.metadata.channels or []
     names = tuple(channel.channel.name for channel in channels)
     size = file.voxel_size().x if channels and channels[0].volume.axesCalibrated[0] else None
-    points = next((c.parameters.points for c in file.experiment if c.type == "XYPosLoop"), [])
-    positions = [point.name or "" for point in points]
+    loops = [loop for loop in file.experiment if loop.type == "XYPosLoop"]
+    positions = [point.name or "" for loop in loops for point in loop.parameters.points]
     if len(positions) != len(stacks):
         positions = [""] * len(stacks)
     return {

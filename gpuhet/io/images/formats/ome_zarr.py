@@ -48,7 +48,7 @@ def _numbered_from_one(plate: dict[str, Any], well: dict[str, Any], axis: str) -
     index = well.get(f"{axis}Index", well.get(f"{axis}_index"))
     names = [str(entry["name"]) for entry in plate.get(f"{axis}s", [])]
     if index is not None and names and not names[index].isdecimal():
-        return names[index]
+        return str(names[index])
     if index is None or (names and int(names[index]) - index not in (0, 1)):
         raise InputError(f"it does not say whether its well {well['path']} counts from 0 or from 1")
     return str(index + 1)

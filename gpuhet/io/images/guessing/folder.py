@@ -124,6 +124,8 @@ def _whole_fields(images: list[str], headers: Headers, *, alone: bool) -> list[P
         kinds = [kind(path) for path in images]
         # Pictures are fields only where nothing better is there.
         wanted = "field" if "field" in kinds else "picture"
+        if wanted == "picture" and 2 * sum(headers.in_colour.values()) <= len(headers.in_colour):
+            return []  # most are one channel in a tint
         images = [p for p, k in zip(images, kinds, strict=True) if k in (wanted, "damaged")]
         # Merged images among single channels: the user must say which are meant.
         if len(images) < kinds.count("channel") * (1 if wanted == "field" else 2):

@@ -23,7 +23,7 @@ _WELL_NAMES = [
     re.compile(regex, re.IGNORECASE)
     for regex in (
         rf"(?:P|TR)(?P<site>\d+)-{_WELL}",  # ZEN: P3-B2
-        rf"(?:.*/)?{_WELL}{_SITE}",  # B2, B02_0001, B2-Site_0; Leica's TileScan 1/B/2/R1
+        rf"(?:.*?/)??{_WELL}{_SITE}",  # B2, B02_0001, B2-Site_0; Leica's TileScan 1/B/2/R1
         rf".*(?=\bwell){_WELL}{_SITE}(?: \(.*\))?",  # Bio-Formats: Well B2, Field 1 (Spot 1)
         rf".*_MMStack_{_WELL}{_SITE}",
     )
@@ -149,12 +149,12 @@ def _wells(positions: list[_Position], image: Placed) -> list[tuple[str, int | N
         if not all(stack.well for stack in stacks):
             raise InputError(f"{image.path} puts some of its series in wells, and others in none.")
         return [(stack.well or "", stack.site) for stack in stacks]
-    # P1, P2 count positions. So do F1, F2 in a file that is named for its well.
-    counters = r"[PRST]\d+|F\d+" if image.on_plate else r"[PRST]\d+"
-    is_alone = len(stacks) == 1 and not stacks[0].has_siblings
-    if is_alone or all(re.fullmatch(counters, stack.name, re.IGNORECASE) for stack in stacks):
+    if len(stacks) == 1 and not stacks[0].has_siblings:
         return []
+    # P1, P2 count positions. So do F1, F2 in a file that is named for its well.
+    counting = "PRSTF" if image.on_plate else "PRST"
     wells: list[tuple[str, int | None]] = []
+    are_counts = True
     for stack in stacks:
         matches = filter(None, (regex.fullmatch(stack.name.strip()) for regex in _WELL_NAMES))
         named = next((m for m in matches if well_name(m["row"], m["column"])), None)
@@ -162,7 +162,8 @@ def _wells(positions: list[_Position], image: Placed) -> list[tuple[str, int | N
             return []
         well = well_name(named["row"], named["column"]) or ""
         wells.append((well, int(named["site"]) if named["site"] else None))
-    return wells
+        are_counts &= well[0] in counting and not named["site"] and "well" not in stack.name.lower()
+    return [] if are_counts else wells
 
 
 def _in_wells(

@@ -97,19 +97,22 @@ def _exports(paths: list[str]) -> Iterator[Skipped]:
 def _with_additions(paths: list[str], clues: list[str], pattern: str) -> dict[str, str]:
     """Find names that are another image's name and one of `_ADDITIONS`."""
     names = {path: stem(path.rpartition("/")[2]) for path in paths}
-    candidates = {}  # the reason, and the name without the addition
+    candidates = []  # a path, the reason, and its name without the addition
     for path, name in names.items():
-        if any(clue in name.lower() for clue in clues):
+        lowered = name.lower()
+        if any(clue in lowered for clue in clues):
             for reason, regex in _ADDITIONS.items():
                 added = regex.search(name)
                 if added and added[0].strip("-_ ").lower() not in pattern.lower():
-                    candidates[path] = reason, name[: added.start()] + name[added.end() :]
-                    break
+                    candidates.append((path, reason, name[: added.start()] + name[added.end() :]))
+    if not candidates:
+        return {}
+    plain = names.keys() - {path for path, _, _ in candidates}
     originals = set(names.values())
     # One mask or colour picture stands for all of a field's channels: B02_s1 for B02_s1_DAPI.
-    fields = {re.sub(r"(?<=\d)[-_ ][^-_ ]+$", "", names[p]) for p in paths if p not in candidates}
+    fields = {re.sub(r"(?<=\d)[-_ ][^-_ ]+$", "", names[path]) for path in plain}
     return {
         path: reason
-        for path, (reason, original) in candidates.items()
+        for path, reason, original in candidates
         if original in originals or (original in fields and reason not in (_COPY, _PROJECTION))
     }
