@@ -16,11 +16,12 @@ from gpuhet.analysis.table import Rows
 from gpuhet.backend.threads import parallel_map
 
 MAX_BASINS = 64
-MIN_CELLS = 30  # in a group that may be split: two peaks of fewer are never beyond chance
+MIN_CELLS = 15  # of a basin
 # A valley's least depth: a share of the lower peak, and standard errors on top of that. Less is
 # needed to stay apart than to split, since a split is the best of many directions.
 SPLIT_DEPTH, SPLIT_ERRORS = 0.1, 3.0
-JOIN_DEPTH, JOIN_ERRORS = 0.05, 1.0
+JOIN_DEPTH, JOIN_ERRORS = 0.05, 1.5
+RARE_SHARE, RARE_DEPTH = 0.003, 0.6  # outliers have chance gaps, so a rarer group needs a deep one
 PRINCIPAL_AXES = 3  # of a group, which are tried beside the markers and the landmarks
 REFINED, REFINEMENTS = 4, 3  # the best directions, and how often each is turned to its discriminant
 MAX_ROUNDS = 24  # of splitting and settling
@@ -66,12 +67,13 @@ def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_]:
         valleys = deepest_valleys(
             histograms(places), _spreads(directions, blur) / spans, d, SPLIT_ERRORS
         )
-        deepest = valleys.depth.argmax()
-        if valleys.depth[deepest] > best_depth:
-            best_depth, best_side = valleys.depth[deepest], places[deepest] > valleys.place[deepest]
-        top = np.argsort(-valleys.evidence)[:REFINED]
-        sides = places[top] > valleys.place[top, None].astype(np.float32)
-        directions = sides.astype(np.float32) @ cells @ precision
+        sides = places > valleys.place[:, None].astype(np.float32)
+        beyond = np.count_nonzero(sides, axis=1)
+        depths = np.where(np.minimum(beyond, len(cells) - beyond) < MIN_CELLS, 0, valleys.depth)
+        if depths.max() > best_depth:
+            best_depth, best_side = depths.max(), sides[depths.argmax()]
+        likeliest = sides[np.argsort(-valleys.evidence)[:REFINED]]
+        directions = likeliest.astype(np.float32) @ cells @ precision
     return ~best_side if best_side.mean() > 0.5 else best_side
 
 
@@ -100,7 +102,7 @@ def _fit_boundaries(points: Floats, labels: Labels, blur: Floats) -> tuple[Basin
     normals[a, b], offsets[a, b] = directions, starts + valleys.place
     contacts[a, b], depths[a, b] = valleys.floor, valleys.depth
     boundaries = Boundaries(means, normals - normals.swapaxes(0, 1), offsets - offsets.T)
-    return Basins(labels, boundaries, contacts + contacts.T), depths + depths.T + np.eye(k)
+    return Basins(labels, boundaries, contacts + contacts.T), depths + depths.T
 
 
 def _renumber(labels: Labels) -> Labels:
@@ -112,10 +114,14 @@ def _settle(points: Floats, labels: Labels, blur: Floats) -> Basins:
     moves = 0
     while True:
         basins, depths = _fit_boundaries(points, labels, blur)
-        if (depths <= JOIN_DEPTH).any():
+        sizes = np.bincount(labels)
+        smaller = np.minimum.outer(sizes, sizes)
+        needed = np.where(smaller < RARE_SHARE * len(points), RARE_DEPTH, JOIN_DEPTH)
+        joined = ((depths < needed) | (smaller < MIN_CELLS)) & ~np.eye(len(sizes), dtype=bool)
+        if joined.any():
             centres, each = basins.boundaries.centres, np.arange(len(depths))
             distances = np.linalg.norm(centres[:, None] - centres, axis=2)
-            distances[depths > JOIN_DEPTH] = np.inf
+            distances[~joined] = np.inf
             partners = distances.argmin(1)
             mutual = np.isfinite(distances.min(1)) & (partners[partners] == each)
             labels = _renumber(np.where(mutual, np.minimum(each, partners), each)[labels])
@@ -156,7 +162,7 @@ def find_basins(points: Floats, landmarks: Floats, blur: Floats) -> Basins:
         fresh = {
             number: group
             for number, group in groups.items()
-            if group.sum() >= MIN_CELLS and not any(old.failed_on(group) for old in attempts)
+            if group.sum() >= 2 * MIN_CELLS and not any(old.failed_on(group) for old in attempts)
         }
         jobs = [(points[group], landmarks[homes == number]) for number, group in fresh.items()]
         sides = parallel_map(lambda job: _split(*job, blur), jobs)

@@ -16,7 +16,13 @@ MAX_PARTS = 20  # more states with no valley between them would be more than any
 FIRST_CELLS = 16_384  # enough to weed out most components, before all cells are used
 # A component's purity is the mean chance that its cells come from it. It must end as their likely
 # source. The bar rises in stages, so that close calls are made on a settled fit of all the cells.
-STAGES = ((FIRST_CELLS, 0.25), (FIRST_CELLS, 0.35), (FIRST_CELLS, 0.42), (None, 0.46), (None, 0.5))
+STAGES = (
+    (FIRST_CELLS, 0.3, 48),
+    (FIRST_CELLS, 0.42, MAX_PARTS + 4),
+    (None, 0.46, MAX_PARTS + 2),
+    (None, 0.5, MAX_PARTS),
+)
+CONFUSION_MARGIN = 0.15  # by which two components may lose more than that, to each other
 STEPS = 6  # of EM between two weedings
 QUIET_ROUNDS = 2  # without a component lost, which end a stage
 BLOCK = {"cpu": 4096, "cuda": 1 << 17}  # cells: a block stays in cache, or fills a GPU
@@ -56,17 +62,25 @@ def _expect(backend: "Backend", points: Any, scores: Scores, overlap: bool) -> F
 
 
 def _weed(
-    means: Floats, shares: Floats, overlap: Floats, min_share: float, min_purity: float
+    means: Floats,
+    shares: Floats,
+    overlap: Floats,
+    min_share: float,
+    min_purity: float,
+    max_parts: int,
 ) -> tuple[Floats, Floats]:
     """Pool each weak component with its closest rival. No component takes part twice."""
     means, shares = means.copy(), shares.copy()
-    purity = np.where(shares < min_share, 0, overlap.diagonal() / overlap.sum(1))
+    sources = overlap / overlap.sum(1, keepdims=True)  # where each component's cells come from
+    purity = np.where(shares < min_share, 0, sources.diagonal())
     likeness = overlap / np.sqrt(overlap.diagonal().clip(1e-12))
     np.fill_diagonal(likeness, -1)
     rivals = likeness.argmax(1)
-    weak = purity < min_purity
-    if not weak.any() and min_purity > 0.4:
-        weak[np.argsort(purity)[: max(len(shares) - MAX_PARTS + 1, 0) // 2]] = True
+    # Two halves of one cloud each have a purity of a half, however alike they are.
+    confusion = (sources + sources.T)[np.arange(len(shares)), rivals]
+    weak = (purity < min_purity) | (confusion > 1 - min_purity + CONFUSION_MARGIN)
+    if not weak.any():
+        weak[np.argsort(purity)[: max(len(shares) - max_parts + 1, 0) // 2]] = True
     free = np.ones(len(shares), bool)
     for part in np.argsort(purity):
         pair = [part, rivals[part]]
@@ -76,7 +90,9 @@ def _weed(
     return means[shares > 0], shares[shares > 0]
 
 
-def fit_mixture(backend: "Backend", points: Floats, starts: Floats, blur: Floats, min_cells: float) -> Scores:
+def fit_mixture(
+    backend: "Backend", points: Floats, starts: Floats, blur: Floats, min_cells: float
+) -> Scores:
     """Fit Gaussians that share one covariance to (n, d) points, which are in random order.
 
     There is a component at each of the `starts`. `blur` is added to the covariance, so components
@@ -87,7 +103,7 @@ def fit_mixture(backend: "Backend", points: Floats, starts: Floats, blur: Floats
     means, shares = starts.astype(float), np.full(len(starts), 1 / len(starts))
     scores = _scores(means, shares, np.linalg.inv(2 * blur))
     with_ones = backend.to_device(np.column_stack([points, np.ones(len(points), np.float32)]))
-    for cells, min_purity in STAGES:
+    for cells, min_purity, max_parts in STAGES:
         sample = points[:cells].astype(float)
         n = len(sample)
         total, quiet = sample.T @ sample / n + blur, 0
@@ -98,7 +114,7 @@ def fit_mixture(backend: "Backend", points: Floats, starts: Floats, blur: Floats
                 precision = np.linalg.inv(total - (means.T * shares) @ means)
                 scores = _scores(means, shares, precision)
             overlap = _expect(backend, with_ones[:n], scores, overlap=True)
-            means, shares = _weed(means, shares, overlap, min_share, min_purity)
+            means, shares = _weed(means, shares, overlap, min_share, min_purity, max_parts)
             quiet = quiet + 1 if len(shares) == len(overlap) else 0
             scores = _scores(means, shares, precision)
     return scores
