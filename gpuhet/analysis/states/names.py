@@ -47,7 +47,7 @@ def _choose_markers(
     return chosen or [int(np.abs(levels[state]).argmax())]
 
 
-def name_states(markers: Sequence[Hashable], levels: Floats, sizes: Floats) -> tuple[str, ...]:
+def name_states(markers: Sequence[Hashable], levels: Floats) -> tuple[str, ...]:
     """Distinct names, such as "CD20+ IgM+" or "high nucleus area", from state x marker z-scores."""
     if len(levels) == 1:
         return ("all cells",)

@@ -1,37 +1,75 @@
-"""The cells that states are fitted to: which markers, which rows, and on which axes."""
+"""The cells that states are fitted to: which markers, which rows, and on which scale."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.pca import fit_pca, moments
-from gpuhet.analysis.scale import noise_level
+from gpuhet.analysis.scale import Cofactor, differ, find_cofactor, given_cofactors
 from gpuhet.analysis.states.boundaries import Floats
-from gpuhet.analysis.table import Names, Rows, draw_equally, group_rows
-from gpuhet.backend.device import get_backend
+from gpuhet.analysis.states.result import read_values
+from gpuhet.analysis.table import (
+    Names,
+    Rows,
+    code_names,
+    draw_equally,
+    group_rows,
+    numeric_column,
+    require_choice,
+    require_columns,
+    require_whole,
+)
+from gpuhet.core.columns import measurement_columns
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import listed
 
 MIN_CELLS = 20
 SAMPLE_CELLS = 100_000  # holds 100 cells of a state of 0.1%
-MAX_AXES = 48  # more markers than this are reduced ...
-COMPONENTS = 24  # ... to at most this many principal components
-STRAYS = 10  # cells at each end of a marker that are too few for a state, however far out
-NOISE_BLUR = 1.5  # in noise levels: finer structure about zero is the counting, not the cells
-SPECKLE_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
-STEP_BLUR = 0.6  # in steps between rounded values: enough to smooth their comb
-LEAST_BLUR = 0.05  # in standard deviations
+SAMPLE_VALUES = 20_000_000  # cells x markers, which bounds the memory for thousands of columns
 
 
-def stained_together(columns: Sequence[NDArray[Any]]) -> tuple[list[int], NDArray[np.bool_]]:
-    """Choose the columns to use, and mark the cells that have all of them.
+class Sample(NamedTuple):
+    """Cells drawn from a table, in random order."""
+
+    markers: list[Hashable]
+    cofactors: Floats  # (markers,); NaN where a marker is not transformed
+    values: Floats  # (markers, n), transformed
+    populations: Names  # of the n cells
+    notes: list[str]
+
+
+def marker_columns(
+    cells: pd.DataFrame, markers: Sequence[Hashable] | None, population: str
+) -> list[Hashable]:
+    """Check the named markers, or for None take every measurement."""
+    require_columns(cells, [population], "population")
+    if markers is None:
+        markers = [name for name in measurement_columns(cells) if name != population]
+    markers = [markers] if isinstance(markers, str) else list(markers)
+    require_columns(cells, markers, "marker")
+    if not markers:
+        raise InputError("States need at least one marker: a numeric column of measurements.")
+    return list(dict.fromkeys(markers))
+
+
+def _varies(column: NDArray[Any]) -> bool:
+    finite = np.isfinite(column)
+    values = column if finite.all() else column[finite]
+    return len(values) > 0 and bool(differ(values.min(), values.max()))
+
+
+def _stained_together(
+    columns: Sequence[NDArray[Any]], named: NDArray[np.bool_]
+) -> tuple[list[int], NDArray[np.bool_]]:
+    """Choose the columns to use, and mark the `named` cells that have all of them.
 
     Columns are added from the most complete on. The choice is where markers x cells² peaks, so a
     marker may cost half the share of the cells that it adds to the markers.
     """
     present = [np.count_nonzero(np.isfinite(column)) for column in columns]
-    complete = np.ones(len(columns[0]), bool)
+    complete = named
     chosen: list[int] = []
     best_score, best = 0, (chosen.copy(), complete)
     for index in sorted(range(len(columns)), key=lambda index: -present[index]):
@@ -46,80 +84,72 @@ def stained_together(columns: Sequence[NDArray[Any]]) -> tuple[list[int], NDArra
     return best
 
 
-def draw_cells(
+def _draw_rows(
     columns: Sequence[NDArray[Any]], populations: Names, complete: NDArray[np.bool_], seed: int
 ) -> Rows:
     """Up to `SAMPLE_CELLS` distinct rows in random order, shared equally among the populations.
 
     Rows are ranked by a sum of their values, so the draw depends on neither row order nor units.
     """
-    ranks = np.zeros(len(complete))
+    ranks, everywhere = np.zeros(len(complete)), complete.all()
     with np.errstate(invalid="ignore"):
         for index, column in enumerate(columns):
-            values = column if complete.all() else column[complete]
+            values = column if everywhere else column[complete]
             size = max(float(values.max()), -float(values.min())) or 1.0
             ranks += column * np.float64(np.sqrt(index + np.pi) / size)
     groups = [rows[np.argsort(ranks[rows])] for rows in group_rows(populations, complete)]
     groups = sorted((rows for rows in groups if len(rows)), key=len)
-    drawn, room = [], SAMPLE_CELLS
+    drawn, room = [], min(SAMPLE_CELLS, SAMPLE_VALUES // len(columns))
     for index, rows in enumerate(groups):
-        share = room // (len(groups) - index)
+        share = max(room // (len(groups) - index), 1)
         if len(rows) > share:
-            rows = rows[np.unique(draw_equally([np.arange(len(rows))], share, seed=seed))]
+            rows = np.unique(draw_equally([rows], share, seed=seed))
         drawn.append(rows)
         room -= len(rows)
     rows = np.concatenate(drawn)
     return np.random.default_rng(seed).permutation(rows[np.argsort(ranks[rows])])
 
 
-@dataclass(frozen=True)
-class Space:
-    """A sample on the axes of the search: a point is `(transformed values - origin) @ axes`."""
+def draw_sample(
+    cells: pd.DataFrame,
+    markers: Sequence[Hashable],
+    population: str,
+    *,
+    transform: str,
+    cofactor: Cofactor,
+    seed: int,
+) -> Sample:
+    """Draw and transform cells, without the markers that are constant or that many cells lack."""
+    require_choice("transform", transform, ("asinh", "none"))
+    require_whole("seed", seed, 0)
+    given = given_cofactors(cofactor, cells.columns)
+    populations = code_names(cells[population])
+    if not populations.names:
+        raise InputError(f"Column {population!r} names no population.")
+    columns = {marker: numeric_column(cells, marker) for marker in markers}
+    varying = [marker for marker in markers if _varies(columns[marker])]
+    chosen, complete = _stained_together([columns[m] for m in varying], populations.codes >= 0)
+    if not chosen:
+        raise InputError(
+            f"States need {MIN_CELLS} cells with values that differ, "
+            f"and none of {listed(markers)} has them."
+        )
+    kept = [varying[index] for index in chosen]
+    rows = _draw_rows([columns[marker] for marker in kept], populations, complete, seed)
+    raw = [columns[marker][rows] for marker in kept]
+    cofactors = np.full(len(kept), np.nan)
+    if transform == "asinh":
+        cofactors[:] = [given.get(m) or find_cofactor(v) for m, v in zip(kept, raw, strict=True)]
 
-    origin: Floats  # (markers,)
-    axes: Floats  # (markers, d)
-    resolution: Floats  # (markers,): detail finer than this makes no valley
-    speckle: Floats  # (markers,): detail finer than this makes no part of a continuum
-    values: Floats  # (markers, n), transformed
-    points: Floats  # (n, d), float32
-    populations: NDArray[np.int32]  # (n,)
-
-    def blur(self, widths: Floats) -> Floats:
-        """The (d, d) covariance of noise that has these standard deviations in the markers."""
-        return np.asarray((self.axes.T * widths**2) @ self.axes + 1e-6 * np.eye(self.axes.shape[1]))
-
-
-def _typical_step(ordered: Floats) -> float:
-    """The gap between neighbouring values that cells share, as counts do. Two values have none."""
-    steps = np.diff(ordered)
-    ends = np.flatnonzero(steps)
-    if len(ends) < 2:
-        return 0.0
-    ties = np.diff(ends, prepend=-1, append=len(steps))
-    return float(np.average(steps[ends], weights=np.minimum(ties[1:], ties[:-1])))
-
-
-def find_space(values: Floats, populations: NDArray[np.int32], device: str) -> Space:
-    """Standardise (markers, n) transformed values, and reduce them where the markers are many.
-
-    Strays, which lie far beyond all other cells in some marker, are left out.
-    """
-    ordered = np.sort(values, axis=1)
-    strays = min(STRAYS, values.shape[1] // 100)
-    low, high = ordered[:, [strays]], ordered[:, [-1 - strays]]
-    reach = np.where(high > low, (high - low) / 2, np.inf)
-    near = ((values >= low - reach) & (values <= high + reach)).all(0)
-    if near.mean() > 0.5:
-        values, populations = values.compress(near, 1), populations[near]
-    origin, spread = values.mean(1, dtype=float), values.std(1, dtype=float)
-    noise = np.array([noise_level(marker) for marker in ordered])
-    steps = np.array([_typical_step(marker) for marker in ordered])
-    resolution = np.max([NOISE_BLUR * noise, STEP_BLUR * steps, LEAST_BLUR * spread], axis=0)
-    negative_cells = np.minimum(2 * (values < 0).mean(1), 1)
-    speckle = np.maximum(SPECKLE_BLUR * noise * np.sqrt(negative_cells), resolution)
-    axes = np.diag(1 / np.where(spread > 0, spread, 1))
-    if len(values) > MAX_AXES:
-        pca = fit_pca(moments(get_backend(device), values.T), max_components=COMPONENTS)
-        axes = (pca.components / pca.scale).T
-    points = (values.T - origin.astype(np.float32)) @ axes.astype(np.float32)
-    return Space(origin, axes, resolution, speckle, values, points, populations)
+    notes = []
+    if constant := sorted(set(markers) - set(varying), key=markers.index):
+        notes.append(f"Left out of the states, as constant or empty: {listed(constant)}.")
+    if sparse := sorted(set(varying) - set(kept), key=markers.index):
+        notes.append(
+            f"Left out of the states, as too few cells have them beside the other markers: "
+            f"{listed(sparse)}."
+        )
+    if lacking := np.count_nonzero(populations.codes >= 0) - np.count_nonzero(complete):
+        notes.append(f"{lacking:,} cells lack one of the states' markers, and have no state.")
+    drawn = Names(populations.names, populations.codes[rows])
+    return Sample(kept, cofactors, read_values(raw, slice(None), cofactors), drawn, notes)

@@ -11,7 +11,7 @@ from gpuhet.analysis.kmeans import fit_kmeans
 from gpuhet.analysis.states.basins import Basins, find_basins
 from gpuhet.analysis.states.boundaries import Floats, Partition, members
 from gpuhet.analysis.states.continuum import Scores, cut_along_main_axes, fit_mixture
-from gpuhet.analysis.states.sample import Space
+from gpuhet.analysis.states.space import Space
 from gpuhet.backend.device import get_backend
 
 LANDMARKS = 48  # k-means centres, which point the search for valleys and start the mixture
@@ -37,7 +37,7 @@ class Search(NamedTuple):
     in_continuum: NDArray[np.bool_]  # (states,)
 
 
-def _landmarks(points: Floats, seed: int, device: str) -> Floats:
+def find_landmarks(points: Floats, seed: int, device: str) -> Floats:
     """Fine k-means centres. Cells are repeated and axes padded, so that few shapes compile."""
     d = points.shape[1]
     padded = np.zeros((1, LANDMARK_CELLS, 16 * math.ceil(d / 16)), np.float32)
@@ -91,7 +91,7 @@ def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str
 def search(space: Space, seed: int, device: str, progress: Callable[[float], None]) -> Search:
     """Find the states of a sample, numbered from the commonest."""
     points = space.points
-    landmarks = _landmarks(points, seed, device)
+    landmarks = find_landmarks(points, seed, device)
     basins = find_basins(points, landmarks, space.blur(space.resolution))
     progress(0.5)
     groups = members(basins.labels, len(basins.contacts))
