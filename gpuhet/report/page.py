@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from gpuhet.analysis.panel.advice import upgrade_panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subtypes.result import Subtypes
 from gpuhet.report import redundancy
@@ -69,7 +70,9 @@ def _comparison(results: Findings, result: S3Result) -> dict[str, Any]:
         },
         "pairs": _pairs(result),
         "information": None if bits is None else s3_charts.against_information(result, bits),
-        "verdicts": [] if panel is None else list(redundancy.verdicts(result, panel).itertuples()),
+        "verdicts": []
+        if panel is None
+        else list(upgrade_panel(panel, result).coverage.itertuples()),
     }
 
 

@@ -5,9 +5,9 @@ from html import escape
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.panel import verdicts
+from gpuhet.analysis.panel.advice import Panel, upgrade_panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subtypes.result import Subtypes
 from gpuhet.report import redundancy
@@ -46,46 +46,19 @@ def overview(results: Findings) -> str:
 
 
 def _redundant(result: S3Result, panel: Panel) -> Answer:
-    names, scores = result.markers, result.scores.to_numpy()
-    sure = redundancy.stands_in(result, panel.min_score)
-    mean = result.symmetric.to_numpy()
-
-    def strongest(pairs: np.ndarray, by: np.ndarray) -> list[tuple[int, int]]:
-        return sorted(zip(*np.nonzero(pairs), strict=True), key=lambda pair: -by[pair])
-
-    mutual = [
-        f"{names[a]} with {names[b]} (S3 {mean[a, b]:.2f})"
-        for a, b in strongest(np.triu(sure & sure.T), mean)
+    pairs = [
+        f"{pair.source} with {pair.target} ({'inversely; ' * pair.inverse}"
+        + (f"R² {pair.r2:.2f})" if pair.costained else f"S3 {pair.s3:.2f})")
+        for pair in panel.pairs.itertuples()
     ]
-    one_way = [
-        f"{names[a]} predicts {names[b]} (S3 {scores[a, b]:.2f}; the reverse {scores[b, a]:.2f})"
-        for a, b in strongest(sure & ~sure.T, scores)
+    headline = "No one marker is shown to stand in for another."
+    if pairs:
+        headline = f"These markers go together: {listed(pairs, MAX_PAIRS_NAMED)}."
+    details = [
+        "Markers that were stained together are judged cell by cell, by R² in held-out "
+        "populations. Others are judged by S3, which is about 0 for unrelated markers and 1 for a "
+        "marker and itself."
     ]
-    details = []
-    if mutual:
-        headline = f"{counted(len(mutual), 'pair')} of markers can stand in for each other: "
-        headline += listed(mutual, MAX_PAIRS_NAMED) + "."
-        if one_way:
-            details.append(f"Shown in one direction only: {listed(one_way, MAX_PAIRS_NAMED)}.")
-    elif one_way:
-        headline = f"Redundancy is shown in one direction only: {listed(one_way, MAX_PAIRS_NAMED)}."
-    else:
-        headline = "No marker is shown to stand in for another."
-        usable = redundancy.usable_markers(result)
-        judged = np.outer(usable, usable) & np.isfinite(scores) & ~np.eye(len(names), dtype=bool)
-        if not judged.any():
-            headline = "Whether any marker is redundant cannot be told from these data."
-            reason = "That takes two markers in which the same populations differ."
-            return Answer("Which markers are redundant?", headline, (reason,), "markers")
-        a, b = strongest(judged, scores)[0]
-        details.append(
-            f"The nearest is {names[a]} for {names[b]} (S3 {scores[a, b]:.2f}, "
-            f"{chance('q', result.q_values.iat[a, b])})."
-        )
-    details.append(
-        "S3 is about 0 for unrelated markers and 1 for a marker and itself. Standing in takes a "
-        f"score clearly above {panel.min_score:g} and beyond chance (q ≤ {redundancy.MAX_Q_VALUE})."
-    )
     if (ceiling := result.noise_ceiling) is not None:
         details.append(
             f"Repeated stainings of {result.control_marker} agree at {ceiling:.2f}, which shows "
@@ -94,39 +67,21 @@ def _redundant(result: S3Result, panel: Panel) -> Answer:
     return Answer("Which markers are redundant?", headline, tuple(details), "markers")
 
 
-def _panel(result: S3Result, panel: Panel) -> Answer:
-    table = redundancy.verdicts(result, panel)
-
-    def having(*wanted: str) -> pd.DataFrame:
-        return table[table["verdict"].isin(wanted)]
-
-    if not panel.markers:
-        headline = "No panel is suggested: the populations are not shown to differ in any marker."
-        return Answer("Which panel should be kept?", headline, (), "markers")
-    kept = having(redundancy.KEEP, redundancy.NUCLEAR).index
-    if len(kept) == len(table):
-        headline = f"Keep all {len(table)} markers."
-    else:
-        headline = f"Keep {len(kept)} of the {len(table)} markers: {listed(kept, 12)}."
-    if len(dropped := having(redundancy.REDUNDANT)):
-        headline += f" {listed(dropped.index)} could be dropped."
-    details = []
+def _panel(panel: Panel) -> Answer:
+    table = panel.coverage
+    dropped = table[table["verdict"] == verdicts.DROP]
+    headline = f"Keep all {len(table)} markers."
     if len(dropped):
-        pairs = (f"{other} for {name}" for name, other in dropped["stand_in"].items())
-        details.append(f"The stand-ins: {listed(pairs)}.")
-    if len(doubtful := having(redundancy.BORDERLINE)):
-        headline += f" The evidence for dropping {listed(doubtful.index)} is borderline."
-    if len(missed := having(redundancy.UNCOVERED)):
-        headline += f" This panel has no stand-in for {listed(missed.index)}."
-    if len(unknown := having(redundancy.UNKNOWN)):
-        details.append(f"There is no advice either way on {listed(unknown.index)}.")
-    if len(having(redundancy.NUCLEAR)):
-        details.append(f"{result.control_marker} stays whatever its scores: it finds the nuclei.")
-    if len(dropped) or len(doubtful):
-        details.append(
-            "This holds for these populations and conditions, and is inferred from their make-up. "
-            "Before giving up an antibody, check the pair by staining both in the same cells."
-        )
+        headline = f"Keep {len(panel.markers)} of the {len(table)} markers: "
+        headline += f"{listed(panel.markers, 12)}."
+    details = []
+    if len(replaced := dropped["stand_in"].dropna()):
+        headline += f" {listed(replaced.index)} could be dropped."
+        pairs = (f"{other} for {name}" for name, other in replaced.items())
+        details.append(f"The best stand-ins: {listed(pairs)}.")
+        details.append("This holds for these populations and conditions.")
+    if len(missed := dropped.index[dropped["reason"] == verdicts.NO_ROOM]):
+        headline += f" This panel has no stand-in for {listed(missed)}."
     return Answer("Which panel should be kept?", headline, tuple(details), "markers")
 
 
@@ -196,7 +151,8 @@ def answers(results: Findings) -> list[Answer]:
     """The questions that these results can answer, and last what they cannot."""
     found = []
     if results.s3 is not None and results.panel is not None:
-        found += [_redundant(results.s3, results.panel), _panel(results.s3, results.panel)]
+        panel = upgrade_panel(results.panel, results.s3)
+        found += [_redundant(results.s3, panel), _panel(panel)]
     elif results.model is not None:
         sizes = (f"{k} in {marker}" for marker, k in results.model.n_subpopulations.items())
         headline = f"Subpopulations: {listed(sizes)}."

@@ -5,7 +5,7 @@ from scipy.stats import false_discovery_control
 from sklearn.metrics import mutual_info_score
 
 import gpuhet
-from gpuhet import InputError, s3, suggest_panel
+from gpuhet import InputError, s3
 from gpuhet.analysis.s3 import nulls, permuter
 
 MARKERS = {"A": "x", "B": "x", "C": "y", "D": "y", "E": "z", "flat": None}
@@ -69,13 +69,10 @@ def test_planted_relations_come_back_across_staining_sets(result):
     np.testing.assert_allclose(result.transfer("A", "B"), np.eye(3)[::-1], atol=0.08)
 
 
-def test_the_panel_has_one_marker_of_each_pathway_and_never_a_flat_one(result):
+def test_only_the_flat_marker_is_not_informative(result):
     assert result.informative.to_dict() == {
         m: pathway is not None for m, pathway in MARKERS.items()
     }
-    assert sorted(MARKERS[m] for m in suggest_panel(result).markers) == ["x", "y", "z"]
-    assert "flat" not in suggest_panel(result, size=6).markers
-    assert suggest_panel(result, size=3, keep=["B"]).coverage.loc["A", "stand_in"] == "B"
 
 
 def test_identical_replicates_score_as_one():

@@ -1,14 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.cluster.hierarchy import is_valid_linkage
 from scipy.spatial.distance import jensenshannon
+from scipy.stats import f_oneway, permutation_test
 from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, r2_score
 
 import gpuhet
 from gpuhet import InputError, subtype
 from gpuhet.analysis import kmeans
 from gpuhet.analysis.subtypes import consensus
+from gpuhet.analysis.subtypes.permanova import permanova
 
 SIMULATED = gpuhet.simulate_cells(15, 400, n_features=6, n_groups=3)
 CELLS, TRUTH = SIMULATED.cells, SIMULATED.truth.groups
@@ -112,6 +115,74 @@ def test_agreement_with_classes_and_between_conditions(found):
     assert gpuhet.compare_subtypes(found, subtype(CELLS, seed=1)).adjusted_rand == 1
 
 
+def test_the_share_that_classes_explain_is_that_of_an_analysis_of_variance():
+    points = np.random.default_rng(0).normal(size=9) + np.arange(9) // 3
+    classes, distances = np.arange(9) // 3, np.abs(points[:, None] - points)
+    result = permanova(distances, classes, np.zeros(9, int), 0)
+    assert result.explained == pytest.approx(
+        r2_score(points, points.reshape(3, 3).mean(1)[classes])
+    )
+    exact = permutation_test(
+        points.reshape(3, 3),
+        lambda *parts, axis: f_oneway(*parts, axis=axis)[0],
+        alternative="greater",
+    )
+    assert result.p_value == pytest.approx(exact.pvalue, abs=0.02)
+    assert permanova(distances, classes, classes, 0).p_value == 1
+
+
+def test_one_group_still_has_a_best_split_a_main_axis_and_classes():
+    cells = gpuhet.simulate_cells(15, 400, n_features=6, spread=0.02).cells
+    rank = cells["population"].cat.codes
+    cells["feature_05"] += rank / 7
+    cells["half"] = rank < 7
+    shares = []
+    result = subtype(cells, classes="half", progress=shares.append)
+    assert (result.n_groups, result.strength, shares[-1]) == (1, "none", 1)
+    assert result.best_split.iloc[0] != result.best_split.iloc[-1]
+    assert (
+        result.split_differences.at[0, "feature"] == result.axis_features.index[0] == "feature_05"
+    )
+    assert result.axis_features["effect_size"].iloc[0] == pytest.approx(1.6, abs=0.15)
+    assert np.corrcoef(result.main_axis, np.arange(15))[0, 1] > 0.98
+    assert result.agreement.explained > 0.6
+    assert result.agreement.explained_p_value < 0.01
+
+
+@pytest.mark.parametrize("n_groups", [1, 2])
+def test_unusual_populations_make_no_group_and_spoil_none(n_groups):
+    made = gpuhet.simulate_cells(24, 400, n_features=10, n_groups=n_groups, seed=1)
+    cells, high = made.cells, ["line01", "line02", "line03"]
+    cells.loc[cells["population"].isin(high), "feature_01":] += 2.5
+    result = subtype(cells)
+    assert (list(result.unusual), result.n_groups) == (high, n_groups)
+    assert recovers(result, made.truth.groups.drop(high))
+    assert is_valid_linkage(result.linkage)
+    assert result.groups[list(result.order)].diff().ne(0).sum() == n_groups
+    assert subtype(cells, unusual=()).n_groups > 1
+
+
+def test_leukaemias_groups_are_made_by_four_samples(data):
+    result = subtype(pd.read_parquet(data / "tables/ball_good2018_cytof.parquet"))
+    assert (result.n_groups, result.unusual) == (1, ("UPN10", "UPN22", "UPN35", "UPN45"))
+
+
+def test_two_batches_differ_more_than_the_clinical_groups(data):
+    cells = pd.read_parquet(data / "tables/krieg2018_two_batches_cytof.parquet")
+    result = subtype(cells, population="sample", plate="batch", classes="group")
+    assert result.plate_agreement.explained > 0.5 > 0.3 > result.agreement.explained
+
+
+def test_the_scale_shows_more_of_a_stimulation_than_raw_counts_do(data):
+    cells = pd.read_parquet(data / "tables/bodenmiller2012_bcrxl_cytof.parquet")
+    signals = [name for name in cells.select_dtypes("number") if name.startswith("p")]
+    raw, scaled = (
+        subtype(cells, features=signals, population="sample", classes="condition", transform=way)
+        for way in ("none", "asinh")
+    )
+    assert raw.agreement.explained < 0.3 < 0.4 < scaled.agreement.explained
+
+
 def test_what_cannot_be_used_is_set_aside_and_named():
     cells = CELLS.drop(CELLS.index[CELLS["population"] == "line15"][3:])
     cells = cells.assign(
@@ -138,6 +209,7 @@ def test_too_few_populations_to_test_is_said(count):
     [
         (CELLS[:400], {}, "at least 2 populations"),
         (CELLS, {"features": ["feature_1"]}, "Did you mean"),
+        (CELLS, {"cofactor": 0}, "cofactor"),
         (CELLS, {"n_groups": 16}, "n_groups"),
         (CELLS.assign(same=1), {"features": ["same"]}, "No feature varies"),
     ],

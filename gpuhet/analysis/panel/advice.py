@@ -1,148 +1,236 @@
-"""Panel advice: the few markers whose profiles best predict those of the rest."""
+"""Panel advice: which markers to keep, and which the kept ones can replace."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.panel import verdicts
+from gpuhet.analysis.panel.apart import judge_apart
+from gpuhet.analysis.panel.costained import Costained, Mask, read_costained
+from gpuhet.analysis.panel.selection import Evidence
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import require_marker
-from gpuhet.analysis.table import require_whole
+from gpuhet.analysis.table import code_names, require_columns, require_whole
+from gpuhet.analysis.unusual import Unusual, find_unusual, named_unusual
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import listed
+from gpuhet.core.names import listed, natural_key
 
 MIN_SCORE = 0.7  # S3: most of the way from unrelated markers (0) to a repeated stain (about 0.9)
-MAX_P_VALUE = 0.05  # among few populations, chance alone can give a high score
-EXHAUSTIVE_PANELS = 20_000  # up to this many candidate panels, all are tried
 
 
 @dataclass(frozen=True, repr=False)
 class Panel:
-    """The suggested markers, and which of them stands in for each of the others."""
+    """One verdict for each marker, keep or drop, and the evidence for it."""
 
-    markers: list[str]
-    # By marker: stand_in, s3, stderr, and a status of "in panel", "covered", "not covered" or
-    # "not informative".
+    markers: list[str]  # those whose verdict is "keep"
+    # By marker: verdict and reason; r2, from the other kept markers in held-out populations; and
+    # for a replaced marker its best single stand_in, with that one's r2_alone, its s3, the
+    # interval (low, high) and the Monte Carlo stderr. status is "in panel", "covered", "not
+    # covered" or "not informative".
     coverage: pd.DataFrame
-    min_score: float  # the S3 from which a marker counts as covered
+    min_score: float  # the S3 from which a marker that was stained apart can stand in
     notes: tuple[str, ...]
+    # Markers that go together, strongest first: source, target, costained, r2, s3, low, high,
+    # mutual (does the target predict the source too?) and inverse.
+    pairs: pd.DataFrame = field(default_factory=verdicts.pair_table)
+    variance_kept: float | None = None  # the share that `markers` hold or predict; needs the cells
+    variance_by_size: pd.Series | None = None  # that share, for the best panel found of each size
+    unusual: tuple[str, ...] = ()  # the populations without which the advice holds too
 
     def __repr__(self) -> str:
-        return "\n".join([f"Panel({self.markers})", repr(self.coverage.round(2)), *self.notes])
+        table = self.coverage.drop(columns=["stderr", "status"]).dropna(axis=1, how="all")
+        return "\n".join([f"Panel({self.markers})", table.round(2).to_string(), *self.notes])
 
 
-def _best_rows(worth: Floats, floor: Floats, count: int) -> list[int]:
-    """Choose `count` rows to maximise the sum over columns of their largest worth, or `floor`."""
+def upgrade_panel(panel: Panel, result: S3Result) -> Panel:
+    """Give verdicts and pairs to a panel that release 0.1.0 stored. Others come back as they are.
 
-    def reached(rows: Sequence[int]) -> Floats:
-        return np.asarray(np.vstack([floor, worth[list(rows)]]).max(0))
+    That release left the nuclear stain and the uninformative markers without a verdict; they stay.
+    """
+    table = panel.coverage
+    if "verdict" in table:
+        return panel
+    status = table["status"]
+    reasons = {
+        verdicts.NUCLEAR: table.index == result.control_marker,
+        verdicts.CANNOT_TELL: status == "not informative",
+        verdicts.BY_S3: status == "covered",
+        verdicts.NO_ROOM: status == "not covered",
+        verdicts.STANDS_IN: table.index.isin(table["stand_in"][status == "covered"]),
+    }
+    reason = verdicts.first_that_applies(reasons, verdicts.NO_STAND_IN)
+    kept, replaced = ~np.isin(reason, [verdicts.BY_S3, verdicts.NO_ROOM]), reason == verdicts.BY_S3
+    table = table.assign(
+        **{name: table[name].where(replaced) for name in ("s3", "stderr")},
+        **dict.fromkeys(["r2", "r2_alone", "low", "high"], np.nan),
+        stand_in=table["stand_in"].where(replaced, None),
+        verdict=np.where(kept, verdicts.KEEP, verdicts.DROP).astype(object),
+        reason=reason,
+        status=status.mask(kept, "in panel"),
+    )
+    pairs = verdicts.stored_pairs(result, table[replaced], panel.min_score)
+    return replace(panel, markers=list(table.index[kept]), coverage=table, pairs=pairs)
 
-    def best_addition(rows: list[int]) -> int:
-        totals = np.maximum(worth, reached(rows)).sum(1)
-        totals[rows] = -np.inf
-        return int(totals.argmax())
 
-    if count and math.comb(len(worth), count) <= EXHAUSTIVE_PANELS:
-        panels = np.array(list(combinations(range(len(worth)), count)))
-        best = floor
-        for members in panels.T:
-            best = np.maximum(best, worth[members])
-        return list(panels[best.sum(1).argmax()])
-    rows: list[int] = []
-    for _ in range(count):
-        rows.append(best_addition(rows))
-    total = -np.inf
-    while reached(rows).sum() > total:  # give each member's place to the best for it, in turn
-        total = reached(rows).sum()
-        for _ in range(count):
-            rows = [*rows[1:], best_addition(rows[1:])]
-    return rows
+def _named(markers: Sequence[str], result: S3Result) -> Mask:
+    markers = [markers] if isinstance(markers, str) else list(markers)
+    for marker in markers:
+        require_marker(marker, result.markers, "the S3 result")
+    return np.asarray(result.scores.index.isin(markers))
+
+
+def _read_cells(
+    result: S3Result,
+    markers: list[str],
+    cells: pd.DataFrame | None,
+    unusual: Unusual | None,
+    plate: str | None,
+) -> tuple[Costained, list[str]]:
+    """What the cells say, and the unusual populations."""
+    if cells is None:
+        names = sorted(
+            {n for p in result.profiles.values() for n in p.populations}, key=natural_key
+        )
+        marked = named_unusual(() if unusual is None else unusual, names)
+        return Costained([], np.ones(len(markers))), list(np.array(names, object)[marked])
+    require_columns(cells, [result.population], "population")
+    populations = code_names(cells[result.population])
+    if not populations.names:
+        raise InputError(f"Column {result.population!r} names no population.")
+    if unusual is None:
+        columns = {marker: result.marker_columns(marker) for marker in markers}
+        first = {
+            str(columns[m][0]): c[0] for m, c in (result.cofactors or {}).items() if m in columns
+        }
+        unusual = find_unusual(
+            cells,
+            columns,
+            population=result.population,
+            transform="none" if first and np.isnan(list(first.values())).all() else "asinh",
+            cofactor={column: value for column, value in first.items() if value > 0},
+        )
+    marked = named_unusual(unusual, populations.names)
+    costained = read_costained(cells, result, markers, populations, marked, plate)
+    return costained, list(np.array(populations.names, object)[marked])
 
 
 def suggest_panel(
     result: S3Result,
     *,
+    cells: pd.DataFrame | None = None,
     size: int | None = None,
     keep: Sequence[str] = (),
+    not_antibodies: Sequence[str] = (),
+    unusual: Unusual | None = None,
+    plate: str | None = "plate",
     min_score: float = MIN_SCORE,
 ) -> Panel:
-    """Choose the informative markers that best cover the rest.
+    """Say of each marker whether to keep it, or whether the kept ones can replace it.
 
-    A marker stands in for another as well as S3(it, other) says. The panel of `size` markers,
-    those in `keep` among them, has the highest sum of such scores. Without a size, it is the
-    smallest found that covers every informative marker, at `min_score` and with p <= 0.05.
+    Markers that were stained together are judged cell by cell: one can go if the kept ones predict
+    it with R2 >= 0.5 in held-out populations. Markers that were stained apart are judged by S3.
+
+    Args:
+        cells: The cells that the subpopulations were fitted to. Without them S3 judges every pair.
+        size: Keep this many markers, those that hold the most variance, whether or not they replace
+            the rest. By default every marker is kept that is not shown to be replaceable.
+        keep: Markers that must stay. They count toward `size`, as does the nuclear stain.
+        not_antibodies: Measurements such as scatter or a viability dye. They stay, stand in for
+            nothing, and count toward neither `size` nor the variance.
+        unusual: Populations without which the advice must hold too, as names or as booleans by
+            population. By default `find_unusual` finds them in the cells.
+        plate: The column of plates or batches, if there is one. R2 is taken within them.
+        min_score: The S3 from which a marker can stand in for one that was stained apart.
     """
     if not isinstance(result, S3Result):
         raise InputError(f"suggest_panel takes the result of s3, not a {type(result).__name__}.")
-    keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-    for marker in keep:
-        require_marker(marker, result.markers, "the S3 result")
+    requested, antibody = _named(keep, result), ~_named(not_antibodies, result)
+    markers, requested = result.scores.index[antibody], requested[antibody]
+    if markers.empty:
+        raise InputError(
+            f"There is no panel to choose: {listed(result.markers)} are no antibodies."
+        )
     if size is not None:
         require_whole("size", size, 1)
-        if size < len(keep):
-            raise InputError(f"A panel of size {size} cannot keep {listed(keep)}.")
+        if size < requested.sum():
+            raise InputError(f"A panel of size {size} cannot keep {listed(markers[requested])}.")
     if not isinstance(min_score, int | float) or not 0 < min_score <= 1:
         raise InputError(f"min_score must be above 0 and at most 1, not {min_score!r}.")
 
-    names = result.scores.index
-    usable, kept = result.informative.to_numpy(bool, na_value=True), names.isin(keep)
-    itself = np.eye(len(names), dtype=bool)
-    scores = np.nan_to_num(result.scores.to_numpy()).clip(0, 1) * np.outer(usable, usable)
-    covers = (scores >= min_score) & ((result.p_values.to_numpy() <= MAX_P_VALUE) | itself)
-    # Without a size, covering one more marker outweighs any gain in the scores.
-    worth = scores + (len(names) * covers if size is None else 0)
-    candidates, floor = np.flatnonzero(usable & ~kept), worth[kept].max(0, initial=0)
-    counts = (
-        range(len(candidates) + 1) if size is None else [min(size - len(keep), len(candidates))]
+    names, nuclear = list(markers), np.asarray(markers == result.control_marker)
+    fixed = requested | nuclear
+    predictors = np.array([not result.profiles[marker].little_signal for marker in names])
+    costained, odd = _read_cells(result, names, cells, unusual, plate)
+    apart = judge_apart(
+        result,
+        names,
+        together=costained.together,
+        predictors=predictors,
+        kept=fixed,
+        unusual=odd,
+        min_score=min_score,
     )
-    for count in counts:
-        chosen = kept.copy()
-        chosen[candidates[_best_rows(worth[candidates], floor, count)]] = True
-        if covers[chosen].any(0)[usable].all():
-            break
+    informative = result.informative[markers].to_numpy(bool, na_value=True)
+    evidence = Evidence(costained, apart, predictors, informative)
+    order, places = evidence.rank(fixed), np.arange(len(names))
 
-    offers = np.where(chosen[:, None], scores + covers + 2 * itself, 0)
-    best, targets = offers.argmax(0), np.arange(len(names))
-    has_one = offers.max(0) > 0
-    status = np.select(
-        [chosen, ~usable, covers[chosen].any(0)],
-        ["in panel", "not informative", "covered"],
-        "not covered",
+    def first_ranked(count: int) -> Mask:
+        return np.asarray(fixed | np.isin(places, order[: max(count - fixed.sum(), 0)]))
+
+    kept = evidence.prune(order) if size is None else evidence.swap(first_ranked(size), fixed)
+    alone = verdicts.single_r2(evidence)
+    reasons = {verdicts.REQUESTED: requested, verdicts.NUCLEAR: nuclear}
+    coverage = verdicts.coverage_table(result, markers, evidence, alone, kept, reasons)
+    panel = Panel(
+        markers=list(coverage.index[coverage["verdict"] == verdicts.KEEP]),
+        coverage=coverage,
+        min_score=float(min_score),
+        notes=_notes(result, coverage, size, odd, with_cells=cells is not None),
+        pairs=verdicts.related_pairs(result, names, evidence, alone, odd),
+        unusual=tuple(odd),
     )
-    coverage = pd.DataFrame(
-        {
-            "stand_in": np.where(has_one, names[best].to_numpy(object), np.array(None)),
-            "s3": np.where(has_one, result.scores.to_numpy()[best, targets], np.nan),
-            "stderr": np.where(has_one, result.stderr.to_numpy()[best, targets], np.nan),
-            "status": status,
-        },
-        names.rename("marker"),
-    )
-    notes = _notes(result, coverage, size)
-    return Panel(list(names[chosen]), coverage, float(min_score), notes)
+    if not costained.sets:
+        return panel
+    sizes = pd.RangeIndex(max(fixed.sum(), 1), len(names) + 1, name="size")
+    curve = pd.Series([evidence.variance_kept(first_ranked(n)) for n in sizes], sizes)
+    share = evidence.variance_kept(kept)
+    curve.loc[kept.sum() :] = curve.loc[kept.sum() :].clip(lower=share)
+    return replace(panel, variance_kept=share, variance_by_size=curve.rename("variance_kept"))
 
 
-def _notes(result: S3Result, coverage: pd.DataFrame, size: int | None) -> tuple[str, ...]:
-    def having(status: str) -> list[str]:
-        return list(coverage.index[coverage["status"] == status])
+def _notes(
+    result: S3Result,
+    coverage: pd.DataFrame,
+    size: int | None,
+    unusual: list[str],
+    *,
+    with_cells: bool,
+) -> tuple[str, ...]:
+    def having(reason: str) -> list[str]:
+        return list(coverage.index[coverage["reason"] == reason])
 
     notes = []
-    if flat := having("not informative"):
+    if missed := having(verdicts.NO_ROOM):
+        notes.append(f"A panel of {size} has no room for {listed(missed)}, and no stand-in either.")
+    count = (coverage["verdict"] == verdicts.KEEP).sum() - len(having(verdicts.NOT_AN_ANTIBODY))
+    if size is not None and count != size:
+        why = "there are no more" if count < size else "the nuclear stain must stay too"
+        notes.append(f"The panel has {count} markers, not {size}: {why}.")
+    if unusual:
         notes.append(
-            f"Left out, since the populations do not differ in them: {listed(flat)}. "
-            "These data cannot tell whether another marker could stand in for them."
+            f"A marker counts as replaced only if it also is without {listed(unusual)}, which are "
+            "high or low in nearly every marker."
         )
-    if missed := having("not covered"):
-        notes.append(f"No marker of the panel stands in well for {listed(missed)}.")
-    if size is not None and (found := len(having("in panel"))) < size:
-        notes.append(f"The panel has {found} markers, not {size}: no others are informative.")
+    if not with_cells and having(verdicts.BY_S3):
+        notes.append(
+            "This advice rests on S3 alone. If any markers were stained together, give "
+            "suggest_panel the cells, which are the better evidence."
+        )
     if result.informative.isna().any():
         notes.append(
-            "Bare profiles do not say how noisy they are, so every marker that varies at all "
+            "Profiles alone do not say how noisy they are, so every marker that varies at all "
             "was taken to be informative."
         )
     return tuple(notes)

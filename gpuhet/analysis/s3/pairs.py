@@ -139,17 +139,18 @@ def permute(
     *,
     max_error: float,
     permutations: int | None,
+    p_values: bool = True,
     progress: Callable[[float], None] | None = None,
 ) -> None:
     """Fill the pairs' nulls: with a fixed number of `permutations`, or to within `max_error`."""
     scored = {null: None for pair in pairs for null in (*pair.selves, pair.cross)}
-    cross_of = {pair.test: pair.cross for pair in pairs}
+    cross_of = {pair.test: pair.cross for pair in pairs if p_values}
     # Scores come first, since their exact solves show how far a test can trust its rough ones.
     counts = dict.fromkeys(scored, permutations or FIRST_PERMUTATIONS)
     counts |= {
         test: permutations or FIRST_TEST_PERMUTATIONS for test in cross_of if test not in scored
     }
-    others = [pair.test for pair in pairs if pair.cross is not pair.selves[0]]
+    others = [pair.test for pair in pairs if p_values and pair.cross is not pair.selves[0]]
     left = 1.0
     while counts:
         nulls = list(counts)

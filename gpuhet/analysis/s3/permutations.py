@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subpopulations.model import Profiles
 
@@ -23,13 +20,6 @@ class Strata:
 
     def __hash__(self) -> int:
         return self._hash
-
-    def shuffles(self, count: int, seed: int) -> NDArray[np.int16]:
-        """(count, populations) orders. A larger count starts with the same ones."""
-        keys = np.random.default_rng(seed).random((count, len(self.codes))) + self.codes
-        orders = np.empty(keys.shape, np.int16)
-        orders[:, np.argsort(self.codes, kind="stable")] = np.argsort(keys, axis=1)
-        return orders
 
 
 def shared_strata(first: Profiles, second: Profiles, *, within_plates: bool) -> tuple[Strata, bool]:

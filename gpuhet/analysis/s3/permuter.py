@@ -13,6 +13,7 @@ from gpuhet.analysis.s3.nulls import Null, Places
 from gpuhet.analysis.s3.permutations import Strata
 from gpuhet.analysis.s3.rough import rough_divergences
 from gpuhet.analysis.s3.transfer import CHUNK, UNSHARED_CHUNK, padded_shape, solve_chunks
+from gpuhet.analysis.strata import shuffle_within
 from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.backend.threads import parallel_map
 
@@ -54,7 +55,7 @@ class Permuter:
         n = null.target.shape[1]
         orders = self._shuffles[null.strata][places]
         orders[places < null.n_pairs] = np.arange(n)
-        return orders + null.replicates(places)[1][:, None] * n
+        return np.asarray(orders + null.replicates(places)[1][:, None] * n)
 
     def fill(self, counts: Mapping[Null, int]) -> None:
         """Bring each null up to at least its count of shuffles, solved roughly."""
@@ -71,7 +72,7 @@ class Permuter:
         self._shuffles = {
             strata: known
             if len(known := self._shuffles.get(strata, np.empty(0, np.int16))) >= size
-            else strata.shuffles(size, self.seed)
+            else shuffle_within(strata.codes, size, self.seed)
             for strata, size in needed.items()
         }
         for shape, chunks in by_shape.items():

@@ -1,5 +1,6 @@
 """The S3 scores of a panel of markers, with their uncertainty."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,11 @@ class S3Result:
     notes: tuple[str, ...]
     seed: int
     device: str
+    # How the model read the cells, which panel advice reads again. None for profiles alone.
+    columns: dict[str, tuple[Hashable, ...]] | None = None
+    cofactors: dict[str, Floats] | None = None  # by marker and column; NaN if not transformed
+    population: str = "population"
+    within_plates: bool = True
 
     def __repr__(self) -> str:
         return "\n".join(["S3 scores:", repr(self.scores.round(2)), *self.notes])
@@ -39,6 +45,10 @@ class S3Result:
     def markers(self) -> tuple[str, ...]:
         """The markers that were scored."""
         return tuple(self.scores.index)
+
+    def marker_columns(self, marker: str) -> tuple[Hashable, ...]:
+        """A marker's columns in the cell table: the model's, or else the one of its name."""
+        return (self.columns or {}).get(marker, (marker,))
 
     @property
     def symmetric(self) -> pd.DataFrame:

@@ -15,7 +15,8 @@ from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.s3.profiles import read_profiles
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.strata import MIN_POPULATIONS
-from gpuhet.analysis.subpopulations.model import Profiles, SubpopulationModel
+from gpuhet.analysis.subpopulations.mixtures import Floats
+from gpuhet.analysis.subpopulations.model import MarkerFit, Profiles, SubpopulationModel
 from gpuhet.analysis.table import require_choice, require_whole
 from gpuhet.backend.device import resolve_device
 from gpuhet.core.errors import InputError
@@ -44,10 +45,10 @@ def _gather(
         profiles = {marker: fit.profiles for marker, fit in given.fits.items()}
     elif isinstance(given, Mapping):
         profiles = {
-            marker: own
-            if np.ptp(own.fractions, axis=1).max() > UNVARYING
-            else replace(own, informative=False)
-            for marker, own in read_profiles(given).items()
+            marker: profile
+            if np.ptp(profile.fractions, axis=1).max() > UNVARYING
+            else replace(profile, informative=False)
+            for marker, profile in read_profiles(given).items()
         }
     else:
         raise InputError(
@@ -59,12 +60,12 @@ def _gather(
         )
     notes = []
     if few := [
-        marker for marker, own in profiles.items() if len(own.populations) < MIN_POPULATIONS
+        marker for marker, profile in profiles.items() if len(profile.populations) < MIN_POPULATIONS
     ]:
         notes.append(
             f"Too few populations to permute (under {MIN_POPULATIONS}) have {listed(few)}."
         )
-    usable = {marker: own for marker, own in profiles.items() if marker not in few}
+    usable = {marker: profile for marker, profile in profiles.items() if marker not in few}
     if not usable:
         raise InputError(notes[0] if notes else "S3 needs markers, and there are none.")
     return usable, notes
@@ -79,6 +80,10 @@ def _reusable(profiles: Mapping[str, Profiles], earlier: S3Result | None) -> lis
         and (new.populations, new.plates) == (old.populations, old.plates)
         and np.array_equal(new.fractions, old.fractions)
     ]
+
+
+def _cofactors(fit: MarkerFit) -> Floats:
+    return np.full(len(fit.columns), np.nan) if fit.scales is None else np.ravel(fit.scales)
 
 
 def _table(
@@ -101,7 +106,7 @@ def _notes(
         )
 
     notes = []
-    if flat := [marker for marker, own in profiles.items() if own.informative is False]:
+    if flat := [marker for marker, profile in profiles.items() if profile.informative is False]:
         notes.append(
             f"The populations are not shown to differ in {listed(flat)}, so these scores mean "
             "'cannot tell'."
@@ -179,7 +184,7 @@ def s3(
     between_sets = make_pairs(
         sets, list(product(sets, sets)), pooling=pooling, within_plates=within_plates
     )
-    most = max(len(own.populations) for own in profiles.values())
+    most = max(len(profile.populations) for profile in profiles.values())
     permuter = Permuter(most_populations=most, seed=seed, device=device)
     permute(
         [*pairs.values(), *between_sets.values()],
@@ -194,24 +199,24 @@ def s3(
         entries = {key: entry(pair) for key, pair in pairs.items()}
         entries |= {key: getattr(extend, name).at[key] for key in product(old, old)}
         tables[name] = _table(names, entries, missing)
-    k = max(own.fractions.shape[2] for own in profiles.values())
+    k = max(profile.fractions.shape[2] for profile in profiles.values())
     matrices = np.full((len(names), len(names), k, k), np.nan)
-    found = {key: pair.test.matrix for key, pair in pairs.items()}
-    found |= {key: extend.matrix(*key) for key in product(old, old) if extend}
-    for (a, b), matrix in found.items():
+    solved = {key: pair.test.matrix for key, pair in pairs.items()}
+    solved |= {key: extend.matrix(*key) for key in product(old, old) if extend}
+    for (a, b), matrix in solved.items():
         matrices[names.index(a), names.index(b), : len(matrix), : len(matrix.T)] = matrix
-    members = {marker: set(own.populations) for marker, own in profiles.items()}
+    members = {marker: set(profile.populations) for marker, profile in profiles.items()}
     shared = {(a, b): len(members[a] & members[b]) for a, b in product(names, names)}
     set_scores = {key: _TABLES["scores"][0](pair) for key, pair in between_sets.items()}
     bright = {
-        marker: fits[marker].two_state["bright"] if fits else own.table()[1]
-        for marker, own in profiles.items()
-        if fits or own.fractions.shape[2] == 2
+        marker: fits[marker].two_state["bright"] if fits else profile.table()[1]
+        for marker, profile in profiles.items()
+        if fits or profile.fractions.shape[2] == 2
     }
     two_state = pd.DataFrame(
         bright, sorted(set().union(*members.values()), key=natural_key), dtype=float
     )
-    informative = [own.informative for own in profiles.values()]
+    informative = [profile.informative for profile in profiles.values()]
     return S3Result(
         **tables,
         n_populations=_table(names, shared, 0),
@@ -228,4 +233,8 @@ def s3(
         notes=(*notes, *_notes(profiles, pairs, tables["stderr"], max_error)),
         seed=int(seed),
         device=device,
+        columns={marker: fit.columns for marker, fit in fits.items()} or None,
+        cofactors={marker: _cofactors(fit) for marker, fit in fits.items()} or None,
+        population=model.population if isinstance(model, SubpopulationModel) else "population",
+        within_plates=bool(within_plates),
     )

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.strata import stratify
+from gpuhet.analysis.subtypes.permanova import PERMUTATIONS, permanova
 from gpuhet.analysis.subtypes.result import Subtypes
 from gpuhet.analysis.table import code_names, require_whole
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed
 
-PERMUTATIONS = 1999  # resolves p down to 0.0005
 UNKNOWN = frozenset({"unknown", "unclassified", "n/a", "na", "nan", "?"})  # as people type them
 
 
@@ -29,9 +30,16 @@ class ClassAgreement:
     mismatched: tuple[str, ...]  # populations outside their group's commonest class
     left_out: tuple[str, ...]  # populations that only one of the partitions has
     notes: tuple[str, ...]
+    # The share of the squared distances between populations that the classes explain, which needs
+    # no groups; its permutation p-value; and the share that random classes would explain.
+    explained: float | None = None
+    explained_p_value: float | None = None
+    explained_by_chance: float | None = None
 
     def __repr__(self) -> str:
         head = f"Adjusted Rand index {self.adjusted_rand:.2f}, p = {self.p_value:.2g}"
+        if self.explained is not None:
+            head += f"; the classes explain {self.explained:.0%}, p = {self.explained_p_value:.2g}"
         return "\n".join([head, self.table.to_string(), *self.notes])
 
 
@@ -71,7 +79,7 @@ def _compare(
     left_out = tuple(groups.index.symmetric_difference(classes.index, sort=False))
     notes = [f"Left out of the comparison, {why_left_out}: {listed(left_out)}."] * any(left_out)
     if 1 in counts.shape:
-        notes.append("One side has all the populations together, so agreement cannot be tested.")
+        notes.append("One side has all the populations together, so its Rand index says nothing.")
     return ClassAgreement(
         pd.DataFrame(counts, group_names.rename(axes[0]), class_names.rename(axes[1])),
         *rand_test(first, second, seed),
@@ -79,6 +87,53 @@ def _compare(
         left_out=left_out,
         notes=tuple(notes),
     )
+
+
+def _with_explained(
+    agreement: ClassAgreement, subtypes: Subtypes, classes: pd.Series, *, by_plate: bool, seed: int
+) -> ClassAgreement:
+    """Add the PERMANOVA. Its p-value is the larger, with the unusual populations or without."""
+    plates = subtypes.plates if by_plate else None
+
+    def test(known: pd.Series) -> tuple[float, float] | None:
+        codes, names = pd.factorize(known.sort_index(), sort=True)
+        if not 1 < len(names) < len(known):
+            return None
+        order = known.index.sort_values()
+        strata, _ = stratify([""] * len(order) if plates is None else list(plates[order]))
+        distances = 1 - subtypes.consensus.loc[order, order].to_numpy()
+        return permanova(distances, codes, np.array(strata), seed)
+
+    if (everyone := test(classes)) is None:
+        return agreement
+    (explained, p_value), notes = everyone, list(agreement.notes)
+    typical = classes[~classes.index.isin(subtypes.unusual)]
+    if len(typical) < len(classes) and (without := test(typical)):
+        p_value = max(p_value, without[1])
+    if plates is not None:
+        placed = classes.groupby(plates[classes.index])
+        if placed.nunique().max() == 1 < placed.size().max():
+            notes.append("No plate holds two classes, so class and plate cannot be told apart.")
+    return replace(
+        agreement,
+        explained=explained,
+        explained_p_value=p_value,
+        explained_by_chance=(classes.nunique() - 1) / (len(classes) - 1),
+        notes=tuple(notes),
+    )
+
+
+def compare_plates(subtypes: Subtypes, seed: int) -> ClassAgreement | None:
+    """Take the plates for classes. None unless they sort the populations into several sets."""
+    if subtypes.plates is None:
+        return None
+    plates = subtypes.plates[subtypes.plates != ""]
+    if not 1 < plates.nunique() < len(plates):
+        return None
+    agreement = _compare(
+        subtypes.groups, plates, seed, axes=("group", "plate"), why_left_out="being on every plate"
+    )
+    return _with_explained(agreement, subtypes, plates, by_plate=False, seed=seed)
 
 
 def _require_subtypes(name: str, value: object) -> None:
@@ -110,6 +165,8 @@ def compare_classes(
 ) -> ClassAgreement:
     """Compare the groups with known classes, given as a mapping from population to class.
 
+    Also gives the share of the squared distances between populations that the classes explain,
+    groups or none; for its p-value, classes are shuffled among populations on the same plates.
     Populations whose class is absent, blank or "unknown" are left out.
     """
     _require_subtypes("subtypes", subtypes)
@@ -124,9 +181,10 @@ def compare_classes(
             f"classes gives the class of {len(known)} of the populations "
             f"({listed(subtypes.groups.index)}), and at least 2 are needed."
         )
-    return _compare(
+    agreement = _compare(
         subtypes.groups, known, seed, axes=("group", "class"), why_left_out="of unknown class"
     )
+    return _with_explained(agreement, subtypes, known, by_plate=True, seed=seed)
 
 
 def compare_subtypes(before: Subtypes, after: Subtypes, *, seed: int = 0) -> ClassAgreement:

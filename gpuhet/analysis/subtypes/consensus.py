@@ -1,6 +1,6 @@
 """The consensus of Han et al.: draw cells, cluster them, and compare the populations' shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -17,7 +17,7 @@ from gpuhet.analysis.kmeans import (
 )
 from gpuhet.analysis.subtypes.morphometry import Floats, Morphometry
 from gpuhet.backend.programs import program
-from gpuhet.backend.threads import parallel_map
+from gpuhet.backend.threads import parallel_map, thread_count
 
 Distance: TypeAlias = Literal["jensen-shannon", "kolmogorov-smirnov"]
 Counts: TypeAlias = NDArray[np.intp]  # (iterations, n, clusters, populations)
@@ -25,6 +25,7 @@ Counts: TypeAlias = NDArray[np.intp]  # (iterations, n, clusters, populations)
 FITTED_CELLS = 1 << 15  # place a few centres well; any further cells of a draw are only assigned
 GPU_BATCH_VALUES = 1 << 25  # float32 per call: fills a GPU, and leaves other calls to overlap
 GPU_BATCH = 25  # iterations per call
+PROGRESS_STEPS = 5
 
 
 def _padded(size: int) -> int:
@@ -58,6 +59,7 @@ def count_clusters(
     method: KMeansMethod,
     seed: int,
     device: str,
+    progress: Callable[[float], None] | None = None,
 ) -> Counts:
     """Count each population's drawn cells in each cluster, for every iteration and n."""
     n_populations, n_features = len(cells.sizes), cells.points.shape[1]
@@ -96,7 +98,13 @@ def count_clusters(
         seeds = [draw_seeds(draw(first + i, out), 1, ks) for i, out in enumerate(points)]
         return count(_cluster(points, weights, problems, np.concatenate(seeds), device=device))
 
-    return np.concatenate(parallel_map(batched, range(0, iterations, batch)))[:iterations]
+    firsts, counts = range(0, iterations, batch), []
+    step = max(len(firsts) // PROGRESS_STEPS, 4 * thread_count()) if progress else len(firsts)
+    for start in range(0, len(firsts), step):
+        counts += parallel_map(batched, firsts[start : start + step])
+        if progress:
+            progress(len(counts) / len(firsts))
+    return np.concatenate(counts)[:iterations]
 
 
 def mean_distances(counts: Counts, distance: Distance, n_cells: NDArray[np.intp]) -> Floats:

@@ -12,12 +12,14 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from gpuhet.analysis.subtypes.morphometry import Floats, Morphometry
+from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 
 MIN_POPULATIONS = 4  # fewer cannot hold two groups of two
 MAX_GROUPS = 8
-SIGNIFICANCE = 0.01
 CLOUDS = 500
-FEWEST_CLOUDS = 100  # can still reach `SIGNIFICANCE`
+CLOSE_CALL = 2.5  # a p-value within this factor of `SIGNIFICANCE` gets more clouds, ...
+MORE_CLOUDS = 5  # ... this many times as many, so that the seed seldom decides
+FEWEST_CLOUDS = 100  # can still reach a p-value of 0.01
 CLOUD_PAIRS = 1 << 23  # pairs of points over all clouds, beyond which there are fewer clouds
 MAX_AXES = 64  # later axes are sampling noise, which adds the same to every squared distance
 NEGLIGIBLE = 1e-9  # share of the variance that is rounding error
@@ -46,7 +48,8 @@ def embed(distances: Floats) -> Floats:
     return np.asarray(points * np.where(points[0] > 0, -1, 1))
 
 
-def _principal_axes(points: Floats) -> Floats:
+def principal_axes(points: Floats) -> Floats:
+    """The same points, centred and turned onto axes of falling variance."""
     axes, lengths, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
     return np.asarray(axes * lengths)
 
@@ -59,15 +62,15 @@ def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: floa
     `plates` codes each population's plate, or is -1; `variance` is that of such a sample.
     """
     members = [plates == plate for plate in np.unique(plates[plates >= 0])]
-    members = [own for own in members if own.sum() > 2]
+    members = [plate for plate in members if plate.sum() > 2]
     if len(members) < 2:
         return points
-    offsets = np.array([points[own].mean(0) for own in members])
+    offsets = np.array([points[plate].mean(0) for plate in members])
     offsets -= offsets.mean(0)
     if (offsets**2).sum() / (len(members) - 1) > PLATE_ERROR * variance:
         return points
     points = points - np.transpose(members) @ offsets
-    return _principal_axes(points)
+    return principal_axes(points)
 
 
 def _distances(points: Floats, added: float = 0.0) -> Floats:
@@ -94,6 +97,32 @@ def cut(tree: Floats, n_groups: int) -> NDArray[np.intp]:
     return np.asarray(np.argsort(np.lexsort((first, -sizes)))[labels])
 
 
+def graft(tree: Floats, n_groups: int, points: Floats, typical: NDArray[np.bool_]) -> Floats:
+    """Extend the `typical` points' hierarchy to all: each other joins its nearest group last."""
+    n, labels = len(points), cut(tree, n_groups)
+    n_typical, n_within = len(labels), len(labels) - n_groups
+    centres = np.array([points[typical][labels == group].mean(0) for group in range(n_groups)])
+    nodes = np.flatnonzero(typical).tolist()  # by node of `tree`: its number in the new hierarchy
+    roots = dict(zip(labels, range(n_typical), strict=True))  # by group: its top node in `tree`
+    groups, sizes = list(labels), [1] * n
+    merges: list[list[float]] = []
+
+    def merge(first: int, second: int, height: float) -> int:
+        sizes.append(sizes[first] + sizes[second])
+        merges.append([first, second, height, sizes[-1]])
+        return len(sizes) - 1
+
+    for row, (first, second) in enumerate(tree[:, :2].astype(int)):
+        if row == n_within:
+            for other in np.flatnonzero(~typical).tolist():
+                root = roots[((centres - points[other]) ** 2).sum(1).argmin()]
+                nodes[root] = merge(nodes[root], other, tree[row - 1 : row + 1, 2].mean())
+        nodes.append(merge(nodes[first], nodes[second], tree[row, 2]))
+        groups.append(groups[first])
+        roots[groups[first]] = n_typical + row
+    return np.array(merges, float)
+
+
 def _log_within(tree: Floats, most: int) -> Floats:
     """log(W_g / W_1) for g = 2 to `most`. Each merge adds half its squared height to W."""
     within = np.cumsum(tree[:, 2] ** 2)[::-1]
@@ -109,22 +138,26 @@ def _gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> G
     n_points, most = len(points), min(MAX_GROUPS, len(points) // 2)
     if n_points < MIN_POPULATIONS:
         return GapTest(np.empty(0), np.empty(0), None, 1)
-    if points.size == 0:  # the populations are copies of one another
+    if not points.any():  # the populations are copies of one another
         return GapTest(np.empty(0), np.empty(0), 1.0, 1)
     variances = points.var(0, ddof=1)
-    own = max(variances.sum() - noise.mean(), 0) + noise
-    extents = np.sqrt(12 * variances[:MAX_AXES] * (own / own.mean())[:, None])
+    spreads = max(variances.sum() - noise.mean(), 0) + noise
+    extents = np.sqrt(12 * variances[:MAX_AXES] * (spreads / spreads.mean())[:, None])
     added = 2 * variances[MAX_AXES:].sum()
 
     rng = np.random.default_rng([seed, n_points])
-    n_clouds = max(min(CLOUDS, 2 * CLOUD_PAIRS // n_points**2), FEWEST_CLOUDS)
-    clouds = ((rng.random(extents.shape) - 0.5) * extents for _ in range(n_clouds))
-    null = np.array([_log_within(linkage(_distances(c, added), "ward"), most) for c in clouds])
-
-    mean, sd = null.mean(0), null.std(0, ddof=1)
-    gap = mean - _log_within(tree, most)
-    as_large = (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()
-    p_value = float((1 + as_large) / (1 + n_clouds))
+    null = np.empty((0, most - 1))
+    for wanted in (CLOUDS, MORE_CLOUDS * CLOUDS):
+        n_clouds = max(min(wanted, 2 * CLOUD_PAIRS // n_points**2), FEWEST_CLOUDS)
+        clouds = ((rng.random(extents.shape) - 0.5) * extents for _ in range(n_clouds - len(null)))
+        trees = (linkage(_distances(cloud, added), "ward") for cloud in clouds)
+        null = np.vstack([null, *(_log_within(random_tree, most) for random_tree in trees)])
+        mean, sd = null.mean(0), null.std(0, ddof=1)
+        gap = mean - _log_within(tree, most)
+        as_large = (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()
+        p_value = float((1 + as_large) / (1 + n_clouds))
+        if not 1 / CLOSE_CALL < p_value / SIGNIFICANCE < CLOSE_CALL:
+            break
     best = gap.argmax()
     n_groups = 2 + int(np.argmax(gap >= gap[best] - sd[best])) if p_value <= SIGNIFICANCE else 1
     return GapTest(gap, sd, p_value, n_groups)
@@ -148,6 +181,6 @@ def choose_groups(
     weights = members / members.sum(1, keepdims=True)
     if (_distances(weights @ means) < _distances(weights @ points)).any():
         return test  # two groups differ in more than their means
-    flat = _principal_axes(cells.z_means)
+    flat = principal_axes(cells.z_means)
     check = _gap_test(flat, ward(flat), cells.z_variances.mean(0).sum() / cells.sizes, seed)
     return check if check.n_groups < test.n_groups else test

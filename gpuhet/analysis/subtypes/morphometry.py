@@ -1,11 +1,11 @@
-"""From a cell table to the points that the consensus clusters: usable, z-scored and ranked.
+"""From a cell table to the points that the consensus clusters: usable, scaled and ranked.
 
 Every population weighs the same in the z-scores, and cells and populations are ranked by their
 values. So the points do not depend on names, row order, units or the number of cells.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.table import Names, Rows, group_rows, numeric_column, order_by_value
+from gpuhet.analysis.unusual import Cofactor, Transform, choose_cofactor, on_scale
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
@@ -48,6 +49,17 @@ class Morphometry:
     z_variances: Floats
     notes: list[str]
 
+    def select(self, chosen: NDArray[np.bool_]) -> "Morphometry":
+        """The same for some of the populations."""
+        places = np.flatnonzero(chosen)
+        arrays = ("starts", "sizes", "means", "z_means", "z_variances")
+        return replace(
+            self,
+            populations=[self.populations[place] for place in places],
+            rows=[self.rows[place] for place in places],
+            **{name: getattr(self, name)[places] for name in arrays},
+        )
+
 
 @dataclass(frozen=True)
 class PlateFactors:
@@ -67,8 +79,10 @@ def build_morphometry(
     *,
     min_cells: int,
     sample_size: int,
+    transform: Transform,
+    cofactor: Cofactor,
 ) -> Morphometry:
-    """Set aside what cannot be used, saying so in the notes, and z-score the rest.
+    """Set aside what cannot be used, saying so in the notes, and transform and z-score the rest.
 
     `wells` numbers the rows' wells. It is called only if some values are missing.
     """
@@ -112,6 +126,12 @@ def build_morphometry(
             "that of another cell of the same population."
         )
 
+    def rescale(name: str) -> tuple[float, float, float]:
+        chosen = choose_cofactor(name, samples[name], transform, cofactor)
+        centre, sd = _centre_and_sd(on_scale(samples[name], chosen))
+        return (chosen, centre, sd) if sd else (np.nan, *scales[name])
+
+    final_scales = parallel_map(rescale, names)
     most = max(POOL_VALUES // (len(names) * len(rows)), sample_size)
     sizes = np.array([min(len(own), most) for own in rows])
     starts = sizes.cumsum() - sizes
@@ -123,7 +143,8 @@ def build_morphometry(
         for place, name in enumerate(names):
             values = _fill_gaps(read(name, picks)) if name in gappy else read(name, picks)
             means[place] = values.mean(dtype=np.float64)
-            block[place] = _z_scores(values, *scales[name])
+            chosen, centre, sd = final_scales[place]
+            block[place] = _z_scores(on_scale(values, chosen), centre, sd)
         points[starts[index] : starts[index] + len(picks)] = block.T
         return np.array([means, block.mean(1), block.var(1)])
 

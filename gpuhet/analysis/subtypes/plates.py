@@ -17,18 +17,20 @@ class Placement:
     """Where the populations are."""
 
     codes: NDArray[np.intp]  # (populations,): their sets of plates, or -1 for all of the plates
+    names: list[str]  # (populations,): the same in words, which are empty for all of the plates
     bridge_cells: float  # of the populations that are on every plate, per plate; inf with none
 
 
 def place_populations(plates: Names, rows: list[Rows]) -> Placement:
     """Find the plates of each population, given its rows."""
     bins = len(plates.names) + 1
-    counts = np.array([np.bincount(plates.codes[own] + 1, minlength=bins)[1:] for own in rows])
-    counts = counts[:, counts.any(0)]
+    counts = np.array([np.bincount(plates.codes[cells] + 1, minlength=bins)[1:] for cells in rows])
+    used, counts = np.array(plates.names, object)[counts.any(0)], counts[:, counts.any(0)]
     everywhere = counts.all(1)
     codes = np.unique(counts > 0, axis=0, return_inverse=True)[1].ravel()
     bridge = counts[everywhere].sum(0).min() if everywhere.any() and counts.size else np.inf
-    return Placement(np.where(everywhere, -1, codes), float(bridge))
+    names = ["" if row.all() else " + ".join(used[row > 0]) for row in counts]
+    return Placement(np.where(everywhere, -1, codes), names, float(bridge))
 
 
 def plate_notes(placement: Placement, labels: NDArray[np.intp], seed: int) -> list[str]:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
     from gpuhet.analysis.subtypes.agreement import ClassAgreement
 
+SIGNIFICANCE = 0.05  # the p-value up to which groups are reported
+STRONG = 0.01
+
 
 @dataclass(frozen=True, repr=False)
 class Subtypes:
@@ -43,10 +46,36 @@ class Subtypes:
     seed: int
     device: str
     notes: tuple[str, ...]
+    # Populations that are high or low in nearly everything. The test for groups, the best split
+    # and the main axis leave them out; where there are groups, each is in its nearest.
+    unusual: tuple[str, ...] = ()
+    # With one group: the two halves that differ most (population -> 1 or 2; NA if unusual), and
+    # what sets them apart, as in `differences`. They are a description, and no finding.
+    best_split: pd.Series | None = None
+    split_differences: pd.DataFrame | None = None
+    # The direction in which the populations differ most: their places along it, its share of the
+    # squared distances, and by feature, strongest first, the correlation of the populations' means
+    # with it and the effect_size from its lowest tenth to its highest, in SDs between cells.
+    main_axis: pd.Series | None = None
+    axis_share: float | None = None
+    axis_features: pd.DataFrame | None = None
+    plates: pd.Series | None = None  # population -> its plates; "" if it is on all of them
+    plate_agreement: ClassAgreement | None = None  # with the plates, as `agreement` with classes
+    transform: str = "none"
+
+    @property
+    def strength(self) -> str:
+        """Of the evidence for groups: "strong" (p <= 0.01), "moderate", "none" or "untested"."""
+        if self.p_value is None:
+            return "untested"
+        if self.n_groups == 1 or self.p_value > SIGNIFICANCE:
+            return "none"
+        return "strong" if self.p_value <= STRONG else "moderate"
 
     def __repr__(self) -> str:
         sizes = ", ".join(map(str, self.groups.value_counts()))
         found = "no distinct groups" if self.n_groups == 1 else f"{self.n_groups} groups ({sizes})"
+        found += " on moderate evidence" * (self.strength == "moderate")
         evidence = "" if self.p_value is None else f", p = {self.p_value:.2g}"
         head = f"Subtypes of {len(self.groups)} populations: {found}{evidence}"
         return "\n".join([head, *self.notes])

@@ -35,18 +35,18 @@ def differences(cells: Morphometry, labels: NDArray[np.intp]) -> pd.DataFrame:
     """Cohen's d of each feature, for each group against the rest. Populations weigh the same."""
     groups = np.unique(labels) if labels.any() else labels[:0]
     inside = groups[:, None] == labels
-    own, others = (side / side.sum(1, keepdims=True) for side in (inside, ~inside))
+    members, others = (side / side.sum(1, keepdims=True) for side in (inside, ~inside))
 
     def variance(weights: Floats) -> Floats:
         squares = weights @ (cells.z_variances + cells.z_means**2)
         return np.asarray(squares - (weights @ cells.z_means) ** 2)
 
-    sd = np.sqrt(np.maximum((variance(own) + variance(others)) / 2, LEAST_SD**2))
-    effects = (own - others) @ cells.z_means / sd
+    sd = np.sqrt(np.maximum((variance(members) + variance(others)) / 2, LEAST_SD**2))
+    effects = (members - others) @ cells.z_means / sd
     order = np.argsort(-np.abs(effects), axis=1, kind="stable")
     columns = {
         "effect_size": effects,
-        "mean": own @ cells.means,
+        "mean": members @ cells.means,
         "other_mean": others @ cells.means,
     }
     return pd.DataFrame(
@@ -56,6 +56,30 @@ def differences(cells: Morphometry, labels: NDArray[np.intp]) -> pd.DataFrame:
         }
         | {name: np.take_along_axis(values, order, 1).ravel() for name, values in columns.items()}
     )
+
+
+def main_axis(
+    cells: Morphometry, points: Floats, typical: NDArray[np.bool_]
+) -> tuple[Floats, float, pd.DataFrame]:
+    """The typical populations' first principal axis: places on it, its share, and its features.
+
+    It points the way that its strongest feature rises.
+    """
+    centred = points - points[typical].mean(0)
+    _, lengths, axes = np.linalg.svd(centred[typical], full_matrices=False)
+    places = centred @ axes[0]
+    along, means = places[typical], cells.z_means[typical] - cells.z_means[typical].mean(0)
+    slopes = along @ means / (along @ along)
+    sd = np.sqrt(np.maximum(cells.z_variances[typical].mean(0), LEAST_SD**2))
+    effects = slopes * np.ptp(np.quantile(along, [0.1, 0.9])) / sd
+    order = np.argsort(-np.abs(slopes / sd), kind="stable")
+    sign = -1 if slopes[order[0]] < 0 else 1
+    correlations = slopes * along.std() / np.maximum(means.std(0), LEAST_SD)
+    features = pd.DataFrame(
+        {"correlation": sign * correlations, "effect_size": sign * effects},
+        pd.Index(cells.features, name="feature"),
+    )
+    return sign * places, float(lengths[0] ** 2 / (lengths**2).sum()), features.iloc[order]
 
 
 def consensus_cdfs(distances: Mapping[int, Floats]) -> tuple[pd.DataFrame, pd.Series]:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.panel.apart import MAX_Q_VALUE
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.report.charts import colours
 from gpuhet.report.charts.chart import (
@@ -22,7 +23,7 @@ from gpuhet.report.charts.chart import (
     texts,
 )
 from gpuhet.report.charts.marker_charts import subpopulation_names
-from gpuhet.report.redundancy import MAX_Q_VALUE, usable_markers
+from gpuhet.report.redundancy import usable_markers
 
 Shown: TypeAlias = Literal["scores", "stderr", "z"]
 SHOWN: dict[Shown, str] = {

@@ -1,0 +1,133 @@
+"""Check the options of `subtype`, and read the columns that they name."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.normalise.gains import gains_from_cells
+from gpuhet.analysis.subtypes.agreement import known_classes
+from gpuhet.analysis.subtypes.consensus import Distance
+from gpuhet.analysis.subtypes.morphometry import (
+    Morphometry,
+    PlateFactors,
+)
+from gpuhet.analysis.table import Names, code_names, require_columns, require_whole
+from gpuhet.core.columns import measurement_columns
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import listed
+
+MAX_POPULATIONS = 4000  # the result holds five matrices of their pairs: 640 MB at this size
+MAX_FEATURES = 10_000
+MAX_CLUSTERS = 32
+MAX_ITERATIONS = 10_000
+MAX_DRAW = 1 << 29  # values in one iteration's draw: 2 GB
+
+
+def check_options(
+    n_clusters: Any, iterations: int, sample_size: int, min_cells: int, seed: int, distance: str
+) -> list[int]:
+    """Check the options, and return the numbers of clusters in rising order."""
+    ks = list(n_clusters) if isinstance(n_clusters, Iterable) else [n_clusters]
+    for k in ks or [n_clusters]:
+        require_whole("Each of n_clusters", k, 2, MAX_CLUSTERS)
+    require_whole("iterations", iterations, 1, MAX_ITERATIONS)
+    require_whole("sample_size", sample_size, max(ks))
+    require_whole("min_cells", min_cells, 1)
+    require_whole("seed", seed, 0)
+    if distance not in get_args(Distance):
+        choices = " or ".join(map(repr, get_args(Distance)))
+        raise InputError(f"distance must be {choices}, not {distance!r}.")
+    return sorted(set(map(int, ks)))
+
+
+def check_size(column: str, n_populations: int, n_features: int, sample_size: int) -> None:
+    """Refuse a table that is past the limits."""
+    if n_populations > MAX_POPULATIONS:
+        raise InputError(
+            f"Column {column!r} names {n_populations:,} populations, and subtypes take up to "
+            f"{MAX_POPULATIONS:,}. Does it name single cells?"
+        )
+    if n_features > MAX_FEATURES:
+        raise InputError(f"features has {n_features:,} columns; the most is {MAX_FEATURES:,}.")
+    if n_populations * n_features * sample_size > MAX_DRAW:
+        raise InputError(
+            f"A draw of sample_size={sample_size:,} cells from each of {n_populations:,} "
+            f"populations, with {n_features:,} features, is over the limit of {MAX_DRAW:,} values. "
+            "Lower sample_size, or name fewer features."
+        )
+
+
+def feature_columns(
+    cells: pd.DataFrame, features: Iterable[str] | None, labels: Sequence[str | None]
+) -> list[str]:
+    """The columns to cluster. By default none of the `labels` is one."""
+    named: list[Any]
+    if features is None:
+        # pandas keeps attrs when columns are dropped, so some of the index may be gone.
+        index = [name for name in cells.attrs.get("features", ()) if name in cells.columns]
+        named = [name for name in index or measurement_columns(cells) if name not in labels]
+    else:
+        several = isinstance(features, Iterable) and not isinstance(features, str)
+        named = list(features) if several else [features]
+    require_columns(cells, named, "feature")
+    if not named:
+        raise InputError(
+            f"No features to find subtypes in. Name some with features=; the table has the columns "
+            f"{listed(cells.columns)}."
+        )
+    return list(dict.fromkeys(named))
+
+
+def well_codes(plates: Names | None, wells: Names | None) -> NDArray[np.integer[Any]] | None:
+    """Number the wells of all the plates from 0."""
+    if wells is None:
+        return None
+    plate = 0 if plates is None else (plates.codes + 1) * np.int64(len(wells.names) + 1)
+    return np.asarray(pd.factorize(plate + wells.codes)[0])
+
+
+def plate_factors(
+    cells: pd.DataFrame,
+    features: list[str],
+    population: str,
+    plate: str | None,
+    plates: Names | None,
+    controls: Iterable[str] | None,
+) -> PlateFactors | None:
+    """The gains that bring the plates' `controls` together; None without controls."""
+    named = (
+        [controls]
+        if isinstance(controls, str | int)
+        else []
+        if controls is None
+        else list(controls)
+    )
+    if not named:
+        return None
+    if plate is None or plates is None:
+        raise InputError(
+            "controls are for normalising plates, so name the plate column with plate=."
+        )
+    normalised = gains_from_cells(
+        cells, features, plate=plate, population=population, controls=named
+    )
+    # The last factor is for the cells that have no plate.
+    table = normalised.gains.reindex([*plates.names, None], fill_value=1.0)
+    return PlateFactors(
+        plates.codes, {str(n): table[n].to_numpy() for n in features}, normalised.notes
+    )
+
+
+def population_classes(column: pd.Series, index: Morphometry) -> pd.Series:
+    """The known class of each population, from a column of the cells."""
+    coded = code_names(column)
+    seen = [
+        (population, coded.names[code])
+        for population, rows in zip(index.populations, index.rows, strict=True)
+        for code in np.flatnonzero(np.bincount(coded.codes[rows] + 1)[1:])
+    ]
+    pairs = pd.Series([name for _, name in seen], [name for name, _ in seen], dtype=object)
+    return known_classes(pairs, pd.Index(index.populations))
