@@ -1,6 +1,5 @@
-"""Reading tables and folders beside the plain library call, and the report beside Matplotlib."""
+"""Reading tables and folders beside the plain library call."""
 
-import io
 import re
 import tempfile
 from functools import partial
@@ -14,7 +13,6 @@ import pyarrow.parquet
 
 import gpuhet
 from benchmarks.harness import Case
-from gpuhet import figures
 from gpuhet.io.images.listing import find_images
 
 CORES = None
@@ -95,35 +93,7 @@ def listing_case(folder):
     )
 
 
-def report_case(folder):
-    gpuhet.simulate_cells(markers=MARKERS).cells.to_parquet(folder / "cells.parquet")
-    results = gpuhet.run(folder / "cells.parquet", out=folder / "out", progress=False)
-
-    def by_matplotlib():
-        drawn = [figures.s3_matrix(results), figures.consensus(results)]
-        drawn += [
-            f(results, m) for m in MARKERS for f in (figures.mixture, figures.bic, figures.profiles)
-        ]
-        for figure in drawn:
-            figure.savefig(io.BytesIO())
-        return drawn
-
-    def whole(path, drawn):
-        assert path.stat().st_size > 0
-        return f"the reference draws {len(drawn)} of the page's charts"
-
-    return Case(
-        "report",
-        "12 markers, 33 populations",
-        "Matplotlib",
-        partial(gpuhet.write_report, results),
-        by_matplotlib,
-        whole,
-    )
-
-
 def cases(device):
     with tempfile.TemporaryDirectory() as name:
         yield from table_cases(Path(name))
         yield listing_case(Path(name, "images"))
-        yield report_case(Path(name))

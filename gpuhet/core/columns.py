@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpuhet.core.names import bare
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -41,7 +43,8 @@ _BOOKKEEPING = {
     r"|^group (?:number|index|length)\b|^cell count$",
     "an identifier": rf"^(?:{_THINGS})(?: ?(?:{_NUMBER}|position|pos))?$|^core ?(?:{_NUMBER})$"
     rf"|^(?:{_NUMBER}|uid|uuid|n|barcode|(?:unnamed|level|column) \d+)$|\bid$|\bparent\b"
-    r"|\bobject (?:number|no|id|index|label)\b|\b(?:image|table) number\b",
+    r"|\bobject (?:number|no|id|index|label)\b"
+    r"|\b(?:image|table|row|file) (?:number|index)\b",
     "part of the design": r"^(?:population|condition|treatment|compound|drug|genotype|control"
     r"|status|sex|age|moi|cell type|marker set|staining set)$|\bdose\b"
     r"|^(?:(?:compound|drug|treatment) )?conc(?:entration)?(?: (?:[mnuµμ] ?m|[mnuµμ] ?g ml))?$",
@@ -54,11 +57,11 @@ _BOOKKEEPING = {
     "a time": rf"^(?:t|days?|hours?|minutes|date|year)$|\btime ?(?:point|stamp)\b"
     rf"|^(?:(?:event|acquisition|elapsed|absolute|relative) )?time(?: ?(?:{_UNITS_OF_TIME}"
     r"|steps?|frames?|index|[lm]sw|\d))?$",
-    "the cytometer's own record": r"^(?:event|cell) ?length$|^hdr (?:t|ce|se|v)\b|^t[lm]sw$"
+    "the cytometer's own record": r"^event ?length$|^hdr (?:t|ce|se|v)\b|^t[lm]sw$"
     r"|^(?:center|offset|residual|bead ?dist|bc separation dist|mahalanobis dist)$",
     "a flag": r"^(?:on |is |at |touches |touching )?(?:the |image )?(?:edge|border)$|^excluded$"
-    r"|\b(?:touch(?:es|ing)|is|at|on) (?:image )?(?:edge|border)$",
-    "an embedding or a cluster": r"^(?:x )?(?:(?:t|vi|opt|bh|fit) ?sne|umap|phate|pca|tri ?map"
+    r"|\b(?:touch(?:es|ing)?|is|on) (?:image )?(?:edge|border)$",
+    "an embedding or a cluster": r"^(?:x )?(?:(?:t|vi|opt|bh|fit) ?sne|umap|phate|tri ?map"
     r"|pa ?cmap|diffmap|embedding) ?(?:\d+|[xy])\b|\b(?:leiden|louvain|phenograph|flow ?som"
     r"|meta ?cluster|subpopulation|k ?means)\b",
 }
@@ -66,26 +69,36 @@ _RULES = {reason: re.compile(rule) for reason, rule in _BOOKKEEPING.items()}
 _ANY_RULE = re.compile("|".join(_BOOKKEEPING.values()))
 # Names of either kind: a viral protein or a tissue core, calcium or a drug, a lifetime or a clock.
 _EITHER = re.compile(r"^core$|\bconc(?:entration)?\b|^time\b|\btime$")
-# With these beside it, Width is the shape of a mass cytometer's pulse, not of a cell.
-_PULSE = frozenset({"center", "offset", "width", "residual"})
-_NUMBERED_AXIS = re.compile(r"pc ?\d+")  # PC1 alone is polycystin-1, and PC5 a dye
+# Beside a mass cytometer's columns, these are the shape of its pulse and not of a cell.
+_PULSE = frozenset({"width", "celllength"})
+_MASS_CYTOMETER = re.compile(r"eventlength|residual|.*(?:ir19[13]|19[13]ir).*")
+_NUMBERED_AXIS = re.compile(r"(x?pca?)\d+")  # alone, PC1 and PCA3 are proteins, and PC5 a dye
 _CHILDREN = re.compile(r"\bchildren\b")
 # "image" starts per-image figures, but "Image Intensity" style names from other tools do not
 # join their words with an underscore.
 _SPACED_IMAGE = re.compile(r"image (?!number|no\b|id\b|index|name)", re.IGNORECASE)
 
 _METAL = r"(?:[a-z]{1,2} \d{2,3}|\d{2,3} [a-z]{1,2})(?: d[id])?"
+# Isotopes that no antibody carries: intercalators, cisplatin, barcodes, beads and contaminants.
+_ISOTOPES = {
+    "ir|pt": r"19\d",
+    "rh|pd": r"1[01]\d",
+    "i|xe|cs|ba|sn": r"1[1-3]\d",
+    "ce": r"14\d",
+    "pb": r"20\d",
+}
 _NO_ANTIBODY = re.compile(
-    r"^(?:[vbr] ?)?(?:fsc|ssc|bsc)|^(?:fs|ss)(?: (?:lin|log|int|peak|tof|[ahw]))*$|\bscatter\b"
+    r"^(?:[vbr] ?)?(?:fsc|ssc|bsc)(?:[ahw]|\b)|^(?:fs|ss)(?: (?:lin|log|int|peak|tof|[ahw]))*$"
+    r"|\b(?:scatter|autofluorescence)\b"
     r"|\b(?:intercalator|iridium|dapi|hoechst|draq|syto|sytox|propidium|7 aad)\b"
-    r"|\bdna(?! (?:pk|pol|lig|dam))\b|^pi(?: [ahw])?$"
+    r"|\bdna(?! (?:p ?k|pol|lig|dam))\b|^(?:pi|af|l ?d)(?: [ahw])?$"
     r"|\b(?:viability|viable|live|dead|livedead|cisplatin|cis ?pt|zombie|ghost|fvs|fvd)\b"
-    r"|^l ?d(?: [ahw])?$"
-    rf"|\b(?:beads?|barcodes?|bckg|background)\b"
-    rf"|^(?:{_METAL} )?(?:m ?c?b|bc|eq) ?\d*(?: {_METAL})?$"
-    # Channels that are named only for an element that no antibody carries.
-    r"|^(?:\d+ )?(?:ir|pt|rh|pd(?= 1\d\d)|(?<=1\d\d )pd|xe|cs|ba|pb|sn|ce|i)"
-    r" ?(?:\d{3})?(?: d[id])?$"
+    r"|\b(?:beads?|barcodes?|bckg|background)\b"
+    rf"|^(?:{_METAL} )?(?:mcb|bc|eq)(?: \d+)?(?: {_METAL})?$|"
+    + "|".join(
+        rf"^(?:(?:{element}) {mass}|{mass} (?:{element}))(?: d[id])?$"
+        for element, mass in _ISOTOPES.items()
+    )
 )
 
 
@@ -115,7 +128,9 @@ def is_measurement(name: object) -> bool:
 
 def may_be_design(name: object) -> bool:
     """Whether only its values tell if a column is measured: ``Core``, ``Ca concentration``."""
-    return _fits(_EITHER, name)
+    return any(word in str(name).lower() for word in ("core", "conc", "time")) and _fits(
+        _EITHER, name
+    )
 
 
 def is_panel_candidate(name: object) -> bool:
@@ -158,19 +173,23 @@ def _numeric_columns(cells: pd.DataFrame) -> list[str]:
 def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
     reasons = {name: reason for name in numeric if (reason := _reason_by_name(str(name)))}
     remaining = [name for name in numeric if name not in reasons]
-    lowered = {str(name).lower() for name in numeric}
+    plain = {name: bare(str(name)) for name in numeric}
+    mass_cytometer = any(map(_MASS_CYTOMETER.fullmatch, plain.values()))
+    axes = {name: match[1] for name in numeric if (match := _NUMBERED_AXIS.fullmatch(plain[name]))}
     first_rows = cells.head(FIRST_ROWS)[remaining].to_numpy(float, na_value=np.nan)
     steps = np.diff(first_rows, axis=0)
     counting = (steps == 1).sum(axis=0) > COUNTING * max(len(steps), MIN_STEPS)
     for name, counts in zip(remaining, counting, strict=False):
         if counts:
             reasons[name] = "a count of the rows"
-        elif str(name).lower() == "width" and lowered >= _PULSE:
+        elif mass_cytometer and plain[name] in _PULSE:
             reasons[name] = "the cytometer's own record"
-        elif {"pc1", "pc2"} <= lowered and _NUMBERED_AXIS.fullmatch(str(name).lower()):
+        elif name in axes and {f"{axes[name]}1", f"{axes[name]}2"} <= {*plain.values()}:
             reasons[name] = "an embedding or a cluster"
         elif may_be_design(name) and has_levels(cells[name]):
             reasons[name] = "part of the design"
+        elif may_be_design(name) and cells[name].iloc[:FIRST_ROWS].is_monotonic_increasing:
+            reasons[name] = "a time" if "time" in plain[name] else "part of the design"
         elif _fits(_CHILDREN, name) and _is_constant(cells[name]):
             reasons[name] = "a link between objects"  # each cell has its one cytoplasm
     return reasons

@@ -40,7 +40,7 @@ _LISTED_NAMES = 8  # more than this in a message hides the point
 
 def tidy(text: str) -> str:
     """Drop outer spaces, and write accents one way: macOS stores them apart from their letter."""
-    return unicodedata.normalize("NFC", text).strip().strip("\ufeff\u200b")
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().strip("\ufeff\u200b")
 
 
 def fold(name: object) -> str:
@@ -61,7 +61,7 @@ def as_typed(text: str) -> str:
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
 
 
-@lru_cache(maxsize=1 << 14)  # many files have the same thousands of columns
+@lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
 def bare(name: str) -> str:
     """Return a column's name as `ROLES` spells it."""
     return re.sub(r"^(?:image)?metadata", "", re.sub(r"[\W_]", "", name.casefold()))
@@ -138,9 +138,13 @@ def doubts_about(names: Iterable[str], where: str) -> list[str]:
             f"In {where}, Excel may have turned names into dates or numbers, as it turns OCT4 "
             f"into 4-Oct: {listed(changed)}. They were kept as they stand."
         )
-    uses = Counter(map(str.casefold, names))
-    if twins := sorted((name for name in names if uses[name.casefold()] > 1), key=str.casefold):
-        notes.append(f"In {where}, {listed(twins)} differ only in case, and were kept apart.")
+    plain = {name: fold(unicodedata.normalize("NFKC", name)).removesuffix(".") for name in names}
+    uses = Counter(plain.values())
+    if twins := sorted((name for name in names if uses[plain[name]] > 1), key=plain.__getitem__):
+        notes.append(
+            f"In {where}, {listed(twins)} differ only in case, spacing or a full stop, and were "
+            "kept apart."
+        )
     return notes
 
 

@@ -7,6 +7,8 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import bare, find_roles, fold, listed
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
+from gpuhet.io.tables.numbers import is_number
+from gpuhet.io.tables.rows import SUMMARY
 from gpuhet.io.tables.table import header_name
 
 _FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path")
@@ -79,21 +81,25 @@ def _header_row(rows: Rows, is_header: Callable[[list[str]], bool]) -> int | Non
 
 
 def _records(rows: Rows, start: int) -> Iterator[tuple[int, Entry]]:
-    """Yield the rows below a header, with their line numbers, and without remarks."""
+    """Yield the rows below a header, with their line numbers, and without remarks or totals."""
     header = [header_name(cell) for cell in rows[start]]
     names = list(filter(None, header))
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
     for line, row in enumerate(rows[start + 1 :], start + 2):
         texts = set(filter(None, row))
-        if not texts or list(map(header_name, row)) == header:
+        if not any(map(str.isalnum, "".join(texts))) or list(map(header_name, row)) == header:
             continue
         if any(row[len(header) :]):
             raise InputError(
                 f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
                 "there a comma inside a value that has no quotes round it?"
             )
-        if len(texts) == 1 < len(names) and _is_remark(*texts):
+        label, *figures = filter(None, row)
+        totals = SUMMARY.fullmatch(fold(label)) and figures and all(map(is_number, figures))
+        if totals and not any(map(any, rows[line:])):
+            return
+        if len(texts) == 1 < len(names) and _is_remark(label):
             continue
         cells = {name: cell for name, cell in zip(header, row, strict=False) if name}
         yield line, dict.fromkeys(names, "") | cells

@@ -31,11 +31,12 @@ from gpuhet.experiment.lists import barcode_entries, names_a_map, sheet_entries
 from gpuhet.io import sources
 from gpuhet.io.images.fields import channel_id
 from gpuhet.io.tables import text
-from gpuhet.io.tables.numbers import Style, decimal_mark, is_number, numbers_or_names
+from gpuhet.io.tables.numbers import MISSING, Style, decimal_mark, is_number, numbers_or_names
 from gpuhet.io.tables.table import Reading, is_text
 
 CHANNEL = "channel_"
 _CHANNEL = re.compile(r"ch(?:annel)?[-_ ]*(\d+)|channel[-_ ]+(.+)", re.IGNORECASE)
+_DOSE = re.compile(r"dose|conc", re.IGNORECASE)
 _YES = frozenset({"yes", "y", "true", "t", "1", "x", "control", "ctrl", "✓", "ja", "oui", "wahr"})
 _NO = frozenset({"", "no", "n", "false", "f", "0", "-", "na", "n/a", "nein", "non", "falsch"})
 _MAX_BYTES = 1 << 26  # hundreds of 1,536-well plates
@@ -164,6 +165,8 @@ def _typed(name: str, values: list[str], style: Style) -> Any:
     """Return a column as numbers only if no name is lost by it."""
     if name == "control":
         return control_flags(pd.Series(values))
+    if _DOSE.search(name):
+        values = ["" if value in MISSING else value for value in values]
     written = set(values) - {""}
     numeric = written and all(is_number(value) and "%" not in value for value in written)
     if numeric and not holds_names(name) and not name.startswith(CHANNEL):

@@ -27,8 +27,6 @@ def test_values_are_flowios(tmp_path, version, types, order):
     keywords = {"$P1R": "256", "$P2R": "100", "$P2G": "2.5", "$P1S": "CD4 | gated"}
     if types[0][0] == "u":
         keywords["$P1E"] = "4,0"
-    if types == ("u2", "u2") and order == ">":
-        keywords["$P2R"] = "65536"
     cells = read(tmp_path, fcs_bytes(columns, keywords, version=version))
     expected = flowio.FlowData(tmp_path / "tube.fcs").as_array()
     np.testing.assert_allclose(cells[["CD4 | gated", "FL2"]], expected, rtol=1e-6)
@@ -112,6 +110,7 @@ def test_a_refusal_names_the_cause(tmp_path, content, cause):
 
 def test_a_plate_in_one_file(tmp_path):
     first = fcs_bytes(TRUE[:20].T, {"GTI$WELL": "A1"}, more=True)
+    first += fcs_bytes(TRUE[:0].T, {"WELL ID": "A2"}, more=True)
     cells = read(tmp_path, first + fcs_bytes(TRUE[20:].T, {"$WELLID": "B02"}))
     assert cells["well"].tolist() == cells["population"].tolist() == ["A01"] * 20 + ["B02"] * 30
     np.testing.assert_array_equal(cells[["FL1", "FL2"]], TRUE)

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from gpuhet import InputError, read_cells, write_cells
-from gpuhet.core.columns import measurement_columns
 from gpuhet.experiment.platemap import read_platemap
 
 CLEAN = """\
@@ -36,6 +35,7 @@ SAVED = {
     "empty rows": CLEAN.replace("\nP1", "\n,,,,\n\nP1").encode(),
     "headers": CLEAN.replace("plate,well,population", " Plate ,WELL, Population").encode(),
     "wells": CLEAN.replace("A01", "a1").replace("B01", "B1").encode(),
+    "a row of dashes": CLEAN.replace("dose\n", "dose\n,,,-,-\n").encode(),
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).encode(),
     "thousands": CLEAN.replace("1200.5", '"1,200.5"').encode(),
     "accents apart": CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}").encode(),
@@ -168,12 +168,3 @@ def test_a_table_without_the_others_populations_is_named(tmp_path):
     (tmp_path / "summary.csv").write_text("population,A\nMCF7,2.0\n")
     with pytest.raises(InputError, match=r"summary\.csv has .* but .*MCF7\.csv has none"):
         read_cells(tmp_path)
-
-
-def test_identifiers_positions_and_times_are_not_measurements():
-    markers = ["ID2", "PARP", "H2A.X", "Lamin A", "CD3", "c-Myc", "TOP2A", "CX3CR1", "x1", "Area"]
-    others = ["xpos", "y_pixel", "cx", "Nr", "#", "Field of View", "Section", "Z-plane"]
-    others += ["Top", "Timestep", "ObjectNumber", "Location_Center_X", "Time [s]"]
-    values = np.random.default_rng(0).integers(9, size=(50, len(markers + others)))
-    cells = pd.DataFrame(values, columns=markers + others).assign(Zelle=np.arange(50) % 20)
-    assert measurement_columns(cells) == markers

@@ -27,7 +27,7 @@ from gpuhet.io.tables.table import (
 
 Row = Sequence[str]
 
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"(?:grand |sub)?totals?|sum|mean|average|median|s\.?d\.?|std ?dev|min(?:imum)?|max(?:imum)?"
 )
 _FOOTER_ROWS = 10  # how many of the last rows may be summaries or remarks
@@ -139,11 +139,11 @@ def _holds(column: Column, *texts: str) -> NDArray[np.bool_]:
 
 def _not_cells(columns: Columns, anchor: str, reading: Reading) -> NDArray[np.bool_]:
     """Mark empty rows, the header where it is repeated, and summaries or remarks at the end."""
-    unwanted = _holds(columns[anchor], "", anchor, f"\ufeff{anchor}")
+    unwanted = _holds(columns[anchor], "", "-", anchor, f"\ufeff{anchor}")
     for name, column in columns.items():
         if not unwanted.any():
             break
-        unwanted &= _holds(column, "", name, f"\ufeff{name}")
+        unwanted &= _holds(column, "", "-", name, f"\ufeff{name}")
     if not is_text(columns[anchor]):
         return unwanted
     rows = length(columns)
@@ -153,7 +153,7 @@ def _not_cells(columns: Columns, anchor: str, reading: Reading) -> NDArray[np.bo
         label = (columns[anchor][row].as_py() or "").strip()
         others = (column[row].as_py() for name, column in columns.items() if name != anchor)
         remark = " " in label and len(columns) > 1 and all(v in (None, "") for v in others)
-        summary = _SUMMARY.fullmatch(fold(label).removesuffix(":"))
+        summary = SUMMARY.fullmatch(fold(label).removesuffix(":"))
         if not (remark or summary) or (_holds(columns[anchor], label) & ~unwanted).sum() > 1:
             break
         unwanted[row] = True

@@ -87,7 +87,15 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
         if mixed and set(mixed.channels).isdisjoint(chosen.values()):
             mixed = None
         needed = sorted({*chosen.values(), *(mixed.channels if mixed else ())})
-        gains = {c: _amplifier(keywords, c, detectors[c - 1]) for c in needed}
+        amplifiers = {c: _amplifier(keywords, c, detectors[c - 1]) for c in needed}
+        if any(
+            amplifiers[c].decades_per_step and data_set.record[c - 1].kind == "f" for c in needed
+        ):
+            reading.note(
+                "In {}, floating-point values are marked as logarithmic ($PnE), which the standard "
+                "forbids. They were made linear: check their range.",
+                path.name,
+            )
         values: dict[int, NDArray[Any]] = {
             c: np.empty(data_set.events, _exact_type(data_set, c)) for c in needed
         }
@@ -95,7 +103,7 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
         for records in read_events(path, data_set):
             rows = slice(start, start := start + len(records))
             for channel in needed:
-                values[channel][rows] = gains[channel].linear(
+                values[channel][rows] = amplifiers[channel].linear(
                     stored_values(records, channel, keywords)
                 )
             if mixed:

@@ -145,8 +145,11 @@ def _record(keywords: Keywords) -> np.dtype[np.void]:
     if keywords.get("$MODE", "L").upper() != "L":
         raise InputError("it holds histograms and not single events. Export it in list mode.")
     order = _byte_order(keywords)
+    channels = int(number(keywords, "$PAR"))
+    if not 0 < channels < len(keywords):
+        raise InputError(f"its keywords do not describe the {channels:,} channels that it states.")
     fields: list[Any] = []
-    for channel in range(1, int(number(keywords, "$PAR")) + 1):
+    for channel in range(1, channels + 1):
         kind = (keywords.get(f"$P{channel}DATATYPE") or keywords.get("$DATATYPE", "")).upper()
         if kind not in ("I", *_FLOAT_BITS):
             raise InputError(
@@ -161,8 +164,6 @@ def _record(keywords: Keywords) -> np.dtype[np.void]:
             )
         stored = "3u1" if bits == 24 else f"{order}{'u' if kind == 'I' else 'f'}{bits // 8}"
         fields.append((str(channel), stored))
-    if not fields:
-        raise InputError("it has no channels.")
     return np.dtype(fields)
 
 

@@ -14,10 +14,11 @@ from gpuhet.io.tables.files import Part
 from gpuhet.io.tables.guess.side_tables import cell_number
 
 COMPARED_COLUMNS = 4
-COMPARED_ROWS = 200_000  # beyond this, rows are sampled by their value, alike in every table
+COMPARED_ROWS = 50_000  # beyond this, rows are sampled by their value, alike in every table
 MIN_ROWS = 20  # fewer could agree by chance
 RANKED_ROWS = 40
 MOST = 0.9
+_SCRAMBLE = 2_654_435_761  # multiplying by 2^32 over the golden ratio spreads any bits evenly
 
 
 class _Stack(NamedTuple):
@@ -71,12 +72,12 @@ def _same_values(stack: _Stack) -> _Repeat | None:
     if not stack.measured:
         return None
     stride = 1 + len(stack.cells) // COMPARED_ROWS
-    hashed = pd.util.hash_array(stack.cells[stack.measured[0]].to_numpy())
-    sampled = hashed <= np.uint64(2**64 - 1) // stride
+    bits = stack.cells[stack.measured[0]].to_numpy(np.float32).view(np.uint32)
+    sampled = np.flatnonzero(bits * np.uint32(_SCRAMBLE) <= (2**32 - 1) // stride)
     # People paste rows under the wrong name. A program's names are believed.
     typed = stack.parts[0].format in ("delimited", "excel")
     stated = [] if typed else list(find_roles(stack.parts[0].table.columns))
-    values = stack.cells.filter([*stack.measured, *stated])[sampled]
+    values = stack.cells.take(sampled).filter([*stack.measured, *stated])
     keys = pd.DataFrame({"table": stack.table[sampled], "row": _hashes(values)})
     sizes = np.bincount(keys["table"], minlength=len(stack.parts))
     keys = keys.drop_duplicates()

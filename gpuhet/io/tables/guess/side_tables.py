@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 from gpuhet.core.columns import is_measurement
@@ -42,8 +43,9 @@ def find_parts(source: Source, reading: Reading) -> list[Part]:
     kinds: dict[tuple[str, ...], list[Part]] = {}
     for part in parts:
         kinds.setdefault(tuple(part.table.columns), []).append(part)
-    uses = Counter(name for part in parts for name in measurements(part))
-    for members in kinds.values() if len(kinds) > 1 else ():
+    judged = list(kinds.values()) if len(kinds) > 1 else []
+    uses = Counter(name for members in judged for part in members for name in measurements(part))
+    for members in judged:
         # A well with a single cell looks like a plate map, so the largest file speaks for its kind.
         largest = max(members, key=size)
         alone = all(uses[name] == 1 for name in measurements(largest))
@@ -59,7 +61,12 @@ def find_parts(source: Source, reading: Reading) -> list[Part]:
 
 def measurements(part: Part) -> frozenset[str]:
     """Return the names of a table's measurements, without their case and spacing."""
-    return frozenset(squash(name) for name in part.table.numeric if is_measurement(name))
+    return _measured(part.table.numeric)
+
+
+@lru_cache(maxsize=16)  # thousands of files have the same columns
+def _measured(numeric: frozenset[str]) -> frozenset[str]:
+    return frozenset(squash(name) for name in numeric if is_measurement(name))
 
 
 def size(part: Part) -> int:
