@@ -6,7 +6,7 @@ import tifffile
 
 import gpuhet
 from gpuhet.core.columns import measurement_columns
-from gpuhet.experiment.platemap import join_platemap, read_platemap
+from gpuhet.experiment.platemap import read_platemap
 from gpuhet.io.images.listing import find_images
 from gpuhet.io.images.read import read_field
 
@@ -117,7 +117,7 @@ def test_populations_come_from_files_cell_types_or_a_plate_map(data):
     assert gpuhet.read_cells(exports / "fcs")["population"].value_counts().tolist() == [900, 900]
     assert "CIOV1" in set(gpuhet.read_cells(exports / "harmony")["population"])
     platemap = read_platemap(exports / "cellprofiler_sqlite/platemap_NF1_CP.csv")
-    cells, _ = join_platemap(gpuhet.read_cells(exports / "cellprofiler_sqlite"), platemap)
+    cells = gpuhet.read_cells(exports / "cellprofiler_sqlite", columns=["well"]).merge(platemap)
     assert set(zip(cells["well"], cells["genotype"], strict=True)) == {
         ("C06", "WT"),
         ("C07", "Null"),
