@@ -1,9 +1,11 @@
 """What is known about a column of the cell table."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 LENGTH, AREA = "pixels", "square pixels"
 SIGNAL = "pixel value"
+# The labels that a table was measured from, innermost first: either of these, or both.
+Outlines = tuple[Literal["nucleus", "cell"], ...]
 
 
 class Column(NamedTuple):
@@ -16,3 +18,4 @@ class Column(NamedTuple):
     marker: str | None = None
     gain_power: int = 0  # multiplying the marker's pixels by g multiplies this by g ** gain_power
     clustered: bool = True  # whether it belongs in the morphometric index
+    partner: str | None = None  # the second marker, in a column about a pair

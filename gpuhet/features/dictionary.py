@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from types import ModuleType
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
 from gpuhet.core.errors import InputError
-from gpuhet.features import intensity, radial, shape, texture
-from gpuhet.features.columns import AREA, LENGTH, Column
+from gpuhet.features import correlation, crowding, intensity, radial, shape, texture
+from gpuhet.features.columns import AREA, LENGTH, Column, Outlines
 from gpuhet.features.intensity import mean_column, nucleus_over_cytoplasm, ratio_column
 from gpuhet.features.texture import texture_columns
 
@@ -21,6 +22,7 @@ __all__ = [
     "layout",
     "mean_column",
     "nucleus_over_cytoplasm",
+    "outlines_of",
     "ratio_column",
     "texture_columns",
     "with_micrometres",
@@ -33,25 +35,29 @@ _IDENTIFIERS = tuple(
     Column(name, meaning, "", "identifier", clustered=False)
     for name, meaning in (
         ("field", "Place of the field in a batch, from 0"),
-        ("label", "The nucleus's value in the label image"),
+        ("label", "The value in the label image of the nuclei, or else of the cells"),
         ("on_edge", "Whether the nucleus or the cell body touches the edge of the image"),
     )
-)
-# Measured whatever the families, in the order of the first three moments.
-ALWAYS = (
-    Column("nucleus_area", "Area of the nucleus", AREA, "shape"),
-    Column("centroid_y", "Row of the nucleus's centre", LENGTH, "position", clustered=False),
-    Column("centroid_x", "Column of the nucleus's centre", LENGTH, "position", clustered=False),
 )
 _MICROMETRES = {LENGTH: ("_um", "micrometres", 1), AREA: ("_um2", "square micrometres", 2)}
 
 
 class Layout(NamedTuple):
-    """The measured columns, and where each family starts for each marker (None for shape)."""
+    """The measured columns, and where each block of them starts.
+
+    A block is named by the module that measures it, and by its marker if it has just one.
+    """
 
     columns: tuple[Column, ...]
     names: tuple[str, ...]
-    starts: dict[tuple[Family, str | None], int]
+    starts: dict[tuple[ModuleType, str], int]
+
+
+def outlines_of(*, nuclei: bool, bodies: bool) -> Outlines:
+    """Name the kinds of label that are given."""
+    if not nuclei and not bodies:
+        raise InputError("There is nothing to measure without nuclei or bodies. Give either.")
+    return ("nucleus", "cell") if nuclei and bodies else ("nucleus",) if nuclei else ("cell",)
 
 
 def check_families(features: str | Iterable[str]) -> tuple[Family, ...]:
@@ -64,19 +70,26 @@ def check_families(features: str | Iterable[str]) -> tuple[Family, ...]:
 
 
 @lru_cache(maxsize=64)
-def layout(markers: tuple[str, ...], families: tuple[Family, ...], bodies: bool) -> Layout:
-    """Lay out the matrix of measurements."""
-    blocks: dict[tuple[Family, str | None], list[Column]] = {
-        ("shape", None): shape.columns(bodies=bodies)
-    }
+def layout(markers: tuple[str, ...], families: tuple[Family, ...], outlines: Outlines) -> Layout:
+    """Lay out the matrix of measurements: area and centre first, and texture last."""
+    core, whole = outlines[0], outlines[-1]
+    blocks: dict[tuple[ModuleType, str], list[Column]] = {(shape, ""): shape.columns(outlines)}
+    if whole == "cell":
+        blocks[crowding, ""] = list(crowding.COLUMNS)
     for marker in markers:
-        blocks["intensity", marker] = intensity.columns(marker, bodies=bodies)
-        blocks["radial", marker] = radial.columns(marker)
+        blocks[intensity, marker] = intensity.columns(marker, outlines)
+        blocks[radial, marker] = radial.columns(marker, core)
+    blocks[correlation, ""] = correlation.columns(markers, whole)
     for marker in markers:
-        blocks["texture", marker] = texture.columns(marker)
-    columns, starts = list(ALWAYS), {}
+        blocks[texture, marker] = texture.columns(marker, core)
+    columns = [  # whatever the families, in the order of the first three moments
+        shape.area_column(core),
+        Column("centroid_y", f"Row of the {core}'s centre", LENGTH, "position", clustered=False),
+        Column("centroid_x", f"Column of the {core}'s centre", LENGTH, "position", clustered=False),
+    ]
+    starts = {}
     for key, block in blocks.items():
-        if key[0] in families:
+        if block and block[0].family in families:
             starts[key] = len(columns)
             columns += block
     return Layout(tuple(columns), tuple(column.name for column in columns), starts)
@@ -91,31 +104,36 @@ def feature_dictionary(
     markers: Iterable[str],
     *,
     features: Iterable[str] = FAMILIES,
+    nuclei: bool = True,
     bodies: bool = True,
     pixel_size: float | None = None,
 ) -> pd.DataFrame:
     """Describe each column that `measure` gives for these markers and options.
 
     The result is indexed by column, and has its `meaning`, `unit`, `family` and `marker` (None
-    where it has none). Multiplying the marker's pixels by g multiplies the column by
-    g ** `gain_power`. `clustered` says whether it belongs in the morphometric index; texture enters
-    that through its principal components.
+    where it has none). A column about two markers names the second in `partner`. Multiplying the
+    marker's pixels by g multiplies the column by g ** `gain_power`. `clustered` says whether it
+    belongs in the morphometric index; texture enters that through its principal components.
     """
     names = (markers,) if isinstance(markers, str) else tuple(dict.fromkeys(markers))
-    columns = [*_IDENTIFIERS, *layout(names, check_families(features), bodies).columns]
+    outlines = outlines_of(nuclei=nuclei, bodies=bodies)
+    columns = [*_IDENTIFIERS, *layout(names, check_families(features), outlines).columns]
     if pixel_size is not None:
         columns += [_in_micrometres(column) for column in columns if column.unit in _MICROMETRES]
     frame = pd.DataFrame(columns)
-    frame["marker"] = pd.Series([column.marker for column in columns], dtype=object)
+    for field in ("marker", "partner"):
+        frame[field] = pd.Series([getattr(column, field) for column in columns], dtype=object)
     return frame.set_index("name").rename_axis("column")
 
 
-def with_micrometres(cells: pd.DataFrame, pixel_size: float) -> pd.DataFrame:
+def with_micrometres(
+    cells: pd.DataFrame, columns: Iterable[Column], pixel_size: float
+) -> pd.DataFrame:
     """Return a cell table with its lengths and areas repeated in micrometres, at the end."""
     added = {
         _in_micrometres(column).name: cells[column.name].to_numpy()
         * np.float32(pixel_size ** _MICROMETRES[column.unit][2])
-        for column in (*ALWAYS, *shape.columns(bodies=True))
-        if column.unit in _MICROMETRES and column.name in cells
+        for column in columns
+        if column.unit in _MICROMETRES
     }
     return cells.assign(**added)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import SIGNAL, Column
+from gpuhet.features.columns import SIGNAL, Column, Outlines
 from gpuhet.features.located import Cells
 from gpuhet_kernels.features.intensity import measure_intensity
 
@@ -39,11 +39,12 @@ def nucleus_over_cytoplasm(nucleus: Array, cytoplasm: Array) -> Array:
         return signal / np.maximum(cytoplasm, signal / MAX_RATIO)
 
 
-def columns(marker: str, *, bodies: bool) -> list[Column]:
+def columns(marker: str, outlines: Outlines) -> list[Column]:
     """Extremes rest on one pixel, and the cell and the ratio restate the two parts.
 
     None of those is clustered.
     """
+    both = len(outlines) == 2
     statistics = [
         Column(
             f"{marker}_{compartment}_{statistic}",
@@ -52,12 +53,12 @@ def columns(marker: str, *, bodies: bool) -> list[Column]:
             "intensity",
             marker,
             gain_power=1,
-            clustered=compartment != "cell" and statistic not in ("min", "max"),
+            clustered=not (both and compartment == "cell") and statistic not in ("min", "max"),
         )
-        for compartment in (("nucleus", "cytoplasm", "cell") if bodies else ("nucleus",))
+        for compartment in (("nucleus", "cytoplasm", "cell") if both else outlines)
         for statistic, meaning in STATISTICS.items()
     ]
-    if not bodies:
+    if not both:
         return statistics
     meaning = f"Mean of {marker} in the nucleus over that in the cytoplasm; at most {MAX_RATIO}"
     ratio = Column(ratio_column(marker), meaning, "ratio", "intensity", marker, clustered=False)
@@ -66,22 +67,22 @@ def columns(marker: str, *, bodies: bool) -> list[Column]:
 
 def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
-    nuclei, bodies = cells.nuclei, cells.bodies or cells.nuclei
-    body_areas = bodies.areas if cells.bodies else nuclei.areas[:0]
+    core, whole = cells.core, cells.whole
     cells.backend.launch(
         measure_intensity,
         len(cells),
         image.reshape(-1),
-        nuclei.labels,
-        bodies.labels,
+        core.labels,
+        whole.labels,
         cells.width,
-        nuclei.regions,
-        cells.moments,
-        bodies.regions,
-        body_areas,
+        core.regions,
+        core.moments,
+        whole.regions,
+        whole.moments,
+        whole is not core,
         table,
         start,
     )
-    if cells.bodies:
+    if whole is not core:
         step = len(STATISTICS)
         table[:, start + 3 * step] = nucleus_over_cytoplasm(table[:, start], table[:, start + step])

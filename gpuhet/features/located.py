@@ -1,6 +1,7 @@
 """The cells of a batch, located once for all the feature families."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -16,30 +17,39 @@ MAX_COVER = 200
 
 @dataclass(frozen=True)
 class Compartment:
-    """A batch of labels in the form that the feature kernels take, on the device."""
+    """A batch of labels in the form that the feature kernels take."""
 
+    name: Literal["nucleus", "cell"]
     labels: Array  # the batch, flattened
     regions: Array  # (cells, 6) int64: the field's start in `labels`, the label and its box
-    areas: Array  # (cells,) int32
+    moments: Array  # (cells, 6) float64: area, centre and covariance
+    extents: npt.NDArray[np.int64]  # (cells, 2), on the host: the rows and columns of each box
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Nuclei, and perhaps the bodies that contain them, by field and then by label."""
+    """The cells of a batch, by field and then by label."""
 
     backend: Backend
     height: int
     width: int
-    nuclei: Compartment
-    bodies: Compartment | None
-    moments: Array  # (cells, 6) float64, on the device: each nucleus's area, centre and covariance
+    compartments: tuple[Compartment, ...]  # nuclei, whole cells, or both in that order
     field: npt.NDArray[np.int32]
     label: npt.NDArray[np.int32]
     on_edge: npt.NDArray[np.bool_]
-    extents: npt.NDArray[np.int64]  # (cells, 2): the rows and columns of each nucleus's box
 
     def __len__(self) -> int:
         return len(self.label)
+
+    @property
+    def core(self) -> Compartment:
+        """The nuclei, or the whole cells if there are no nuclei."""
+        return self.compartments[0]
+
+    @property
+    def whole(self) -> Compartment:
+        """The whole cells, or the nuclei if there is nothing else."""
+        return self.compartments[-1]
 
 
 def largest_labels(backend: Backend, labels: Array) -> npt.NDArray[np.int64]:
@@ -60,29 +70,45 @@ def _refuse_scattered(regions: npt.NDArray[np.int64], name: str, pixels: int) ->
         )
 
 
+def _only(backend: Backend, labels: Array, objects: Objects, kept: npt.NDArray[np.bool_]) -> Array:
+    """Erase the objects that are not `kept`."""
+    place = objects.offsets[:-1].reshape(-1, 1, 1) + labels  # one past the object's own
+    return labels * backend.to_device(np.insert(kept, 0, False))[place]
+
+
 def locate_cells(
-    backend: Backend, nuclei: Array, bodies: Array | None, counts: Array | None = None
+    backend: Backend, nuclei: Array | None, bodies: Array | None, counts: Array | None = None
 ) -> Cells:
-    """Locate the labels that have a nucleus. `counts`, on the host, is each field's largest."""
-    counts = largest_labels(backend, nuclei) if counts is None else counts
-    _, height, width = nuclei.shape
-    inner = find_objects(backend, nuclei, counts)
-    present = backend.to_host(inner.areas) > 0
-    field, label = backend.to_host(inner.fields)[present], backend.to_host(inner.labels)[present]
+    """Locate the nuclei and their bodies, or one of the two.
 
-    def compartment(name: str, labels: Array, objects: Objects) -> tuple[Compartment, Array]:
-        regions = np.empty((len(label), 6), np.int64)
-        regions[:, ORIGIN], regions[:, LABEL] = field * np.int64(height * width), label
-        regions[:, TOP:] = backend.to_host(objects.boxes)[present]
-        _refuse_scattered(regions, name, height * width)
-        areas = backend.to_device(backend.to_host(objects.areas)[present])
-        return Compartment(labels.reshape(-1), backend.to_device(regions), areas), regions
+    `counts`, on the host, is each field's largest label.
+    """
+    core = bodies if nuclei is None else nuclei
+    assert core is not None
+    counts = largest_labels(backend, core) if counts is None else counts
+    _, height, width = core.shape
+    cores = find_objects(backend, core, counts)
+    present = backend.to_host(cores.areas) > 0
+    field, label = backend.to_host(cores.fields)[present], backend.to_host(cores.labels)[present]
+    on_edge = np.zeros(len(label), bool)
 
-    located, regions = compartment("nuclei", nuclei, inner)
-    extents, around = _extents(regions), None
-    if bodies is not None:
-        around, regions = compartment("bodies", bodies, find_objects(backend, bodies, counts))
-    on_edge = (regions[:, TOP:] == (0, height, 0, width)).any(axis=1)
-    moments = backend.xp.empty(regions.shape, np.float64)
-    backend.launch(find_moments, len(moments), located.labels, width, located.regions, moments)
-    return Cells(backend, height, width, located, around, moments, field, label, on_edge, extents)
+    def compartment(
+        name: Literal["nucleus", "cell"], labels: Array, objects: Objects
+    ) -> Compartment:
+        boxes = np.empty((len(label), 6), np.int64)
+        boxes[:, ORIGIN], boxes[:, LABEL] = field * np.int64(height * width), label
+        boxes[:, TOP:] = backend.to_host(objects.boxes)[present]
+        _refuse_scattered(boxes, "nuclei" if name == "nucleus" else "bodies", height * width)
+        on_edge[(boxes[:, TOP:] == (0, height, 0, width)).any(axis=1)] = True
+        flat, regions = labels.reshape(-1), backend.to_device(boxes)
+        moments = backend.xp.empty(boxes.shape, np.float64)
+        backend.launch(find_moments, len(label), flat, width, regions, moments)
+        return Compartment(name, flat, regions, moments, _extents(boxes))
+
+    compartments = [compartment("cell" if nuclei is None else "nucleus", core, cores)]
+    if nuclei is not None and bodies is not None:
+        objects = find_objects(backend, bodies, counts)
+        if not present.all() and backend.to_host(objects.areas)[~present].any():
+            bodies = _only(backend, bodies, objects, present)  # or they would count as neighbours
+        compartments.append(compartment("cell", bodies, objects))
+    return Cells(backend, height, width, tuple(compartments), field, label, on_edge)

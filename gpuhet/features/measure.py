@@ -11,12 +11,12 @@ import pandas as pd
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.features import intensity, radial, shape, texture
+from gpuhet.features import correlation, crowding, intensity, radial, shape, texture
 from gpuhet.features.dictionary import (
-    ALWAYS,
     FAMILIES,
     check_families,
     layout,
+    outlines_of,
     with_micrometres,
 )
 from gpuhet.features.located import largest_labels, locate_cells
@@ -41,29 +41,34 @@ class Measurements:
 def measure_batch(
     backend: Backend,
     images: Mapping[str, Array],
-    nuclei: Array,
+    nuclei: Array | None,
     bodies: Array | None,
     *,
     features: Iterable[str] = FAMILIES,
     diameter: float | None = None,
     counts: Array | None = None,
 ) -> Measurements:
-    """Measure device batches. A row depends on no other cell's labels, nor on any other field.
+    """Measure device batches. Crowding apart, a row depends on no other cell's labels.
 
     `nuclei` are int32, and may have gaps; `counts`, on the host, holds each field's largest label
-    if it is known. Each body has its nucleus's label, and contains it.
+    if it is known. Each body has its nucleus's label, and contains it. Either may be None.
     """
+    outlines = outlines_of(nuclei=nuclei is not None, bodies=bodies is not None)
     cells = locate_cells(backend, nuclei, bodies, counts)
-    plan = layout(tuple(images), check_families(features), bodies is not None)
+    plan = layout(tuple(images), check_families(features), outlines)
     table = backend.xp.empty((len(cells), len(plan.names)), np.float32)
-    table[:, : len(ALWAYS)] = cells.moments[:, : len(ALWAYS)]
-    for (family, marker), start in plan.starts.items() if len(cells) else ():
-        if marker is None:
+    table[:, :3] = cells.core.moments[:, :3]  # area and centre
+    for (block, marker), start in plan.starts.items() if len(cells) else ():
+        if block is shape:
             shape.fill(cells, table, start)
-        elif family == "intensity":
+        elif block is crowding:
+            crowding.fill(cells, table, start)
+        elif block is intensity:
             intensity.fill(cells, images[marker], table, start)
-        elif family == "radial":
+        elif block is radial:
             radial.fill(cells, images[marker], table, start)
+        elif block is correlation:
+            correlation.fill(cells, images, table, start, plan.names)
         else:
             texture.fill(cells, images[marker], table, start, diameter)
     identifiers = map(backend.to_device, (cells.field, cells.label, cells.on_edge))
@@ -83,24 +88,25 @@ def _ready(backend: Backend, nuclei: Array, bodies: Array | None, largest: Array
 def _measure_labels(
     backend: Backend,
     images: Mapping[str, Array],
-    nuclei: Array,
-    bodies: Array | None,
+    nuclei: Array | None = None,
+    bodies: Array | None = None,
     **options: Any,
 ) -> tuple[Array, ...]:
     """Measure labels in any numbering. Give cells per field, labels, on_edge and values."""
-    counts, original = largest_labels(backend, nuclei), None
-    if not _ready(backend, nuclei, bodies, counts):
-        numbered = renumber(backend, nuclei)
-        nuclei, counts, original = numbered.labels, numbered.counts, numbered.original
-        bodies = None if bodies is None else match_cells(backend, numbered, bodies)
-    nuclei = nuclei.astype(np.int32, copy=False)
-    bodies = None if bodies is None else bodies.astype(np.int32, copy=False)
-    found = measure_batch(backend, images, nuclei, bodies, counts=counts, **options)
+    core, around = (bodies, None) if nuclei is None else (nuclei, bodies)
+    counts, original = largest_labels(backend, core), None
+    if not _ready(backend, core, around, counts):
+        numbered = renumber(backend, core)
+        core, counts, original = numbered.labels, numbered.counts, numbered.original
+        around = None if around is None else match_cells(backend, numbered, around)
+    core, around = (a if a is None else a.astype(np.int32, copy=False) for a in (core, around))
+    nuclei, bodies = (None, core) if nuclei is None else (core, around)
+    cells = measure_batch(backend, images, nuclei, bodies, counts=counts, **options)
     field, label, on_edge, values = map(
-        backend.to_host, (found.field, found.label, found.on_edge, found.values)
+        backend.to_host, (cells.field, cells.label, cells.on_edge, cells.values)
     )
     label = label.astype(np.int64) if original is None else original
-    return np.bincount(field, minlength=len(nuclei)), label, on_edge, values
+    return np.bincount(field, minlength=len(counts)), label, on_edge, values
 
 
 def _check_length(value: Any, name: str, limit: float = np.inf) -> float | None:
@@ -112,18 +118,18 @@ def _check_length(value: Any, name: str, limit: float = np.inf) -> float | None:
     return float(value)
 
 
-def _check_images(images: Any, nuclei: Any) -> list[Any]:
+def _check_images(images: Any, labels: Any) -> list[Any]:
     if not isinstance(images, Mapping):
         raise InputError('images must map marker names to images, as in {"DNA": image}.')
     for marker in images:
         if not isinstance(marker, str) or not marker:
             raise InputError(f"A marker's name must be text, not {marker!r}.")
-    return [check_image(images[m], f"The image of {m!r}", like=nuclei) for m in images]
+    return [check_image(images[m], f"The image of {m!r}", like=labels) for m in images]
 
 
 def measure(
     images: Mapping[str, Any],
-    nuclei: Any,
+    nuclei: Any = None,
     bodies: Any = None,
     *,
     features: Iterable[str] = FAMILIES,
@@ -134,8 +140,9 @@ def measure(
     """Measure every labelled nucleus, and its cell, on the pixels as given.
 
     Args:
-        images: One image for each marker, shaped (y, x) or (field, y, x) like `nuclei`.
-        nuclei: Labels, with 0 as the background. They need not be consecutive.
+        images: One image for each marker, shaped (y, x) or (field, y, x) like the labels.
+        nuclei: Labels, with 0 as the background. They need not be consecutive. Without them,
+            each of `bodies` is a row, and its rings and texture are those of the whole cell.
         bodies: Labels of whole cells, in any numbering: each goes with the nucleus that it overlaps
             most. Without them, only the nucleus is measured.
         features: Any of "intensity", "shape", "radial" and "texture".
@@ -152,28 +159,29 @@ def measure(
     families = check_families(features)
     pixel_size = _check_length(pixel_size, "pixel_size")
     diameter = _check_length(diameter, "diameter", MAX_DIAMETER)
-    labels = [check_labels(nuclei, "nuclei")]
-    if bodies is not None:
-        labels.append(check_image(check_labels(bodies, "bodies"), "bodies", like=labels[0]))
-    pixels = _check_images(images, labels[0])
+    outlines = outlines_of(nuclei=nuclei is not None, bodies=bodies is not None)
+    labels: dict[str, Any] = {}
+    for name, given in (("nuclei", nuclei), ("bodies", bodies)):
+        if given is not None:
+            labels[name] = check_labels(given, name, like=labels.get("nuclei"))
+    core = next(iter(labels.values()))
+    pixels = _check_images(images, core)
     backend = get_backend(device)
 
     def stage(*batches: Array) -> tuple[Array, ...]:
         channels = dict(zip(images, map(as_pixels, batches[len(labels) :]), strict=True))
-        cells = None if bodies is None else batches[1]
-        return _measure_labels(
-            backend, channels, batches[0], cells, features=families, diameter=diameter
-        )
+        masks = dict(zip(labels, batches, strict=False))
+        return _measure_labels(backend, channels, **masks, features=families, diameter=diameter)
 
-    parts = map_batches(backend, stage, *labels, *pixels)
+    parts = map_batches(backend, stage, *labels.values(), *pixels)
     counts, label, on_edge, values = (
         parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     )
     identifiers = {"label": label, "on_edge": on_edge}
-    if labels[0].ndim == 3:
+    if core.ndim == 3:
         identifiers = {"field": np.repeat(np.arange(len(counts)), counts), **identifiers}
-    names = layout(tuple(images), families, bodies is not None).names
-    table = pd.DataFrame(values, columns=list(names), copy=False)
+    plan = layout(tuple(images), families, outlines)
+    table = pd.DataFrame(values, columns=list(plan.names), copy=False)
     for place, (name, column) in enumerate(identifiers.items()):
         table.insert(place, name, column)
-    return table if pixel_size is None else with_micrometres(table, pixel_size)
+    return table if pixel_size is None else with_micrometres(table, plan.columns, pixel_size)

@@ -6,8 +6,8 @@ from gpuhet.features.located import Cells
 from gpuhet_kernels.features.intensity import RINGS, measure_rings
 
 
-def columns(marker: str) -> list[Column]:
-    """Rings of equal width in the nucleus's fitted ellipse, and one figure for them all.
+def columns(marker: str, compartment: str) -> list[Column]:
+    """Rings of equal width in the compartment's fitted ellipse, and one figure for them all.
 
     Their levels are relative: plain means would give brightness five more votes in a clustering.
     """
@@ -22,20 +22,21 @@ def columns(marker: str) -> list[Column]:
         for ring in range(1, RINGS + 1)
     ]
     meaning = f"Mean radius of the rings, weighted by their {marker}; 0.5 for an even signal"
-    return [*rings, Column(f"{marker}_radial_spread", meaning, "nuclear radii", "radial", marker)]
+    unit = "nuclear radii" if compartment == "nucleus" else "cell radii"
+    return [*rings, Column(f"{marker}_radial_spread", meaning, unit, "radial", marker)]
 
 
 def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
-    nuclei = cells.nuclei
+    core = cells.core
     cells.backend.launch(
         measure_rings,
         len(cells),
         image.reshape(-1),
-        nuclei.labels,
+        core.labels,
         cells.width,
-        nuclei.regions,
-        cells.moments,
+        core.regions,
+        core.moments,
         table,
         start,
     )

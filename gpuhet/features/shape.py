@@ -1,18 +1,19 @@
-"""The size and form of the nucleus, and the size of the cell."""
+"""The size and form of the nucleus and of the cell."""
 
 import numpy as np
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import AREA, LENGTH, Column
-from gpuhet.features.located import Cells
+from gpuhet.features.columns import AREA, LENGTH, Column, Outlines
+from gpuhet.features.located import Cells, Compartment
 from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.features import geometry
 from gpuhet_kernels.features.shape import HARMONICS, mask_size, measure_shape
 
 # The sigmas that smooth the curvature, as fractions of the outline's length. At the finest, the
 # pixels' staircase adds about 2% to a circle 30 pixels across.
 BENDING_SCALES = {"coarse": 12, "medium": 20, "fine": 32}
 
-_NUCLEUS = (
+_FORM = (
     ("perimeter", "Length of the outlines, through the centres of their pixels", LENGTH, True),
     ("major_axis", "Length of the ellipse with the same second moments", LENGTH, True),
     ("minor_axis", "Width of that ellipse", LENGTH, True),
@@ -30,46 +31,60 @@ _NUCLEUS = (
         for scale, share in BENDING_SCALES.items()
     ),
 )
+# Around a nucleus, a cell's size is clustered once, as its area, and its fine edge not at all.
+_CLUSTERED_AROUND_A_NUCLEUS = ("aspect_ratio", "solidity")
 
 
-def columns(*, bodies: bool) -> list[Column]:
+def area_column(compartment: str) -> Column:
+    """The area of the "nucleus" or the "cell"."""
+    return Column(f"{compartment}_area", f"Area of the {compartment}", AREA, "shape")
+
+
+def columns(outlines: Outlines) -> list[Column]:
     """What restates another column, or depends on how the plate lay, is not clustered."""
-    found = [
-        Column(f"nucleus_{name}", meaning, unit, "shape", clustered=clustered)
-        for name, meaning, unit, clustered in _NUCLEUS
+    core = [
+        Column(f"{outlines[0]}_{name}", meaning, unit, "shape", clustered=clustered)
+        for name, meaning, unit, clustered in _FORM
     ]
-    if bodies:
-        found += [
-            Column("cell_area", "Area of the cell", AREA, "shape"),
-            Column("cytoplasm_area", "Cell less nucleus", AREA, "shape", clustered=False),
-        ]
-    return found
+    if len(outlines) == 1:
+        return core
+    cytoplasm = Column("cytoplasm_area", "Cell less nucleus", AREA, "shape", clustered=False)
+    cell = [
+        Column(f"cell_{name}", text, unit, "shape", clustered=name in _CLUSTERED_AROUND_A_NUCLEUS)
+        for name, text, unit, _ in _FORM
+    ]
+    return [*core, area_column("cell"), cytoplasm, *cell]
 
 
 def fill(cells: Cells, table: Array, start: int) -> None:
     """Write the `columns` into `table`, from column `start` on."""
-    backend, nuclei = cells.backend, cells.nuclei
+    _fill_form(cells, cells.core, table, start)
+    if cells.whole is not cells.core:
+        start += len(_FORM)
+        table[:, start] = areas = cells.whole.moments[:, geometry.AREA]
+        table[:, start + 1] = areas - cells.core.moments[:, geometry.AREA]
+        _fill_form(cells, cells.whole, table, start + 2)
+
+
+def _fill_form(cells: Cells, compartment: Compartment, table: Array, start: int) -> None:
+    backend = cells.backend
     # The power of harmonic k that is left after smoothing, shaped (scale, k).
     frequencies = 2 * np.pi * np.arange(1, HARMONICS + 1)
     weights = np.exp(-((frequencies / np.array([*BENDING_SCALES.values()])[:, None]) ** 2))
-    size = int(mask_size(*cells.extents.T).max())
+    size = int(mask_size(*compartment.extents.T).max())
     backend.launch(
         measure_shape,
         len(cells),
-        nuclei.labels,
+        compartment.labels,
         cells.width,
-        nuclei.regions,
-        cells.moments,
+        compartment.regions,
+        compartment.moments,
         backend.to_device(weights),
         Scratch((size,), np.float32),
         Scratch((size,), np.float32),
         Scratch((2 * size,), np.int8),  # a place of the mask has two sides to itself
-        Scratch((2, int(cells.extents[:, 0].max())), np.int64),
+        Scratch((2, int(compartment.extents[:, 0].max())), np.int64),
         Scratch((2, HARMONICS), np.float64),
         table,
         start,
     )
-    if cells.bodies:
-        areas = cells.bodies.areas
-        table[:, start + len(_NUCLEUS)] = areas
-        table[:, start + len(_NUCLEUS) + 1] = areas - nuclei.areas

@@ -32,14 +32,14 @@ def texture_sigmas(diameter: float | None) -> tuple[float, ...]:
     return tuple(zoom * scale for scale in SCALES)
 
 
-def columns(marker: str) -> list[Column]:
+def columns(marker: str, compartment: str) -> list[Column]:
     """Four scales x nine orientations x three orders x three statistics."""
     angles = range(0, 180, 180 // ORIENTATIONS)
     return [
         Column(
             f"{marker}_texture_s{scale}_a{angle:03}_d{order}_{statistic}",
             f"{STATISTICS[statistic]} of the {ORDERS[order]} derivative of {marker} in the "
-            f"nucleus, at scale {scale} of {len(SCALES)} and {angle} degrees to its axis",
+            f"{compartment}, at scale {scale} of {len(SCALES)} and {angle} degrees to its axis",
             SIGNAL,
             "texture",
             marker,
@@ -53,7 +53,7 @@ def columns(marker: str) -> list[Column]:
 
 def texture_columns(marker: str) -> list[str]:
     """The names of a marker's 324 texture columns."""
-    return [column.name for column in columns(marker)]
+    return [column.name for column in columns(marker, "nucleus")]
 
 
 @lru_cache(maxsize=8)
@@ -73,18 +73,18 @@ def _filter_bank(sigmas: tuple[float, ...]) -> tuple[npt.NDArray[np.float32], Ar
 
 def fill(cells: Cells, image: Array, table: Array, start: int, diameter: float | None) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
-    backend, nuclei = cells.backend, cells.nuclei
+    backend, core = cells.backend, cells.core
     taps, radii = _filter_bank(texture_sigmas(diameter))
-    rows = min(int(cells.extents[:, 0].max()), STRIP_ROWS)
+    rows = min(int(core.extents[:, 0].max()), STRIP_ROWS)
     backend.launch(
         measure_texture,
         len(cells),
         image.reshape(-1),
-        nuclei.labels,
+        core.labels,
         cells.height,
         cells.width,
-        nuclei.regions,
-        cells.moments,
+        core.regions,
+        core.moments,
         backend.to_device(taps),
         backend.to_device(radii),
         Scratch((ORIENTATIONS, BASIS), np.float32),

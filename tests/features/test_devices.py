@@ -18,6 +18,9 @@ def test_a_warp_of_lanes_gives_what_one_cpu_thread_does():
     images = {"a": speckle(nuclei.shape)}
     expected = measure_on(get_backend("cpu"), images, nuclei, bodies)
     assert_close(measure_on(WarpBackend(), images, nuclei, bodies), expected, 1e-4)
+    pair = (images | {"b": speckle(nuclei.shape, 1)}, nuclei, bodies)
+    expected = measure_on(get_backend("cpu"), *pair, features=["intensity"])
+    assert_close(measure_on(WarpBackend(), *pair, features=["intensity"]), expected, 1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

@@ -116,18 +116,19 @@ def measure_intensity(
     regions: Array,
     moments: Array,
     body_regions: Array,
-    body_areas: Array,
+    body_moments: Array,
+    has_bodies: bool,
     table: Array,
     column: int,
 ) -> None:
-    """Write the nucleus's statistics and, if there are `body_areas`, the cytoplasm's and cell's."""
+    """Write the nucleus's statistics and, if it `has_bodies`, the cytoplasm's and cell's."""
     out, area = table[item], moments[item, AREA]
     mean, squares, least, most = _summarise(
         pixels, nuclei, nuclei, False, pitch, regions[item], area
     )
     _report(out, column, area, mean, squares, least, most)
-    if body_areas.shape[0] > 0:
-        whole = np.float64(body_areas[item])
+    if has_bodies:
+        whole = body_moments[item, AREA]
         rest = whole - area
         if rest > 0:
             outer, outer_squares, low, high = _summarise(

@@ -1,0 +1,36 @@
+"""A cell's neighbours: those that touch it, and the density of those near it."""
+
+import numpy as np
+
+from gpuhet.backend.base import Array
+from gpuhet.features.columns import Column
+from gpuhet.features.located import Cells
+from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.features.crowding import NEAREST, count_contacts, estimate_density
+from gpuhet_kernels.features.geometry import CENTRE_Y, ORIGIN
+
+# These describe how the well was seeded more than the cell, so none is clustered.
+COLUMNS = tuple(
+    Column(name, meaning, unit, "shape", clustered=False)
+    for name, meaning, unit in (
+        ("neighbours_touching", "Number of cells that touch this one", "cells"),
+        ("outline_touching", "Share of the cell's outline that touches other cells", "ratio"),
+        (
+            "local_density",
+            f"Density of other cells, in the square that reaches the nearest {NEAREST}",
+            "cells per million pixels",
+        ),
+    )
+)
+
+
+def fill(cells: Cells, table: Array, start: int) -> None:
+    """Write the `COLUMNS` into `table`, from column `start` on."""
+    backend, whole, size = cells.backend, cells.whole, (cells.height, cells.width)
+    labels = Scratch((int(cells.label.max()) + 1,), np.int32)
+    contacts = whole.labels, *size, whole.regions, labels, labels
+    backend.launch(count_contacts, len(cells), *contacts, table, start)
+    regions, moments = cells.core.regions, cells.core.moments
+    order = backend.xp.argsort(regions[:, ORIGIN] + moments[:, CENTRE_Y])
+    centres = order, *size, regions, moments, Scratch((NEAREST,), np.float64)
+    backend.launch(estimate_density, len(cells), *centres, table, start + 2)
