@@ -6,7 +6,7 @@ from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.located import Cells
 from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.features.crowding import NEAREST, count_contacts, estimate_density
+from gpuhet_kernels.features.crowding import NEAREST, measure_contacts, estimate_density
 from gpuhet_kernels.features.geometry import CENTRE_Y, ORIGIN
 
 # These describe how the well was seeded more than the cell, so none is clustered.
@@ -29,7 +29,7 @@ def fill(cells: Cells, table: Array, start: int) -> None:
     backend, whole, size = cells.backend, cells.whole, (cells.height, cells.width)
     labels = Scratch((int(cells.label.max()) + 1,), np.int32)
     contacts = whole.labels, *size, whole.regions, labels, labels
-    backend.launch(count_contacts, len(cells), *contacts, table, start)
+    backend.launch(measure_contacts, len(cells), *contacts, table, start)
     regions, moments = cells.core.regions, cells.core.moments
     order = backend.xp.argsort(regions[:, ORIGIN] + moments[:, CENTRE_Y])
     centres = order, *size, regions, moments, Scratch((NEAREST,), np.float64)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, kernel
+from gpuhet_kernels.compiler.dialect import Array, helper, kernel, team_kernel
+from gpuhet_kernels.compiler.packs import keep_rolled
 from gpuhet_kernels.features.geometry import (
     BOTTOM,
     CENTRE_X,
@@ -12,6 +13,8 @@ from gpuhet_kernels.features.geometry import (
     ORIGIN,
     RIGHT,
     TOP,
+    next_run,
+    run_end,
 )
 
 NEAREST = 8  # neighbours that a density rests on: about the ring that surrounds a cell in a sheet
@@ -19,7 +22,10 @@ NEAREST = 8  # neighbours that a density rests on: about the ring that surrounds
 
 @helper
 def _add_once(label: int, members: Array, slots: Array, count: int) -> int:
-    """Add to a set of `count` labels whose arrays were never cleared (Briggs and Torczon 1993)."""
+    """Add to a set of `count` labels whose arrays were never cleared (Briggs and Torczon 1993).
+
+    The lanes of a team may all add the same label: each sees the same set, and writes the same.
+    """
     slot = slots[label]
     if slot >= 0 and slot < count and members[slot] == label:
         return count
@@ -27,8 +33,8 @@ def _add_once(label: int, members: Array, slots: Array, count: int) -> int:
     return count + 1
 
 
-@kernel
-def count_contacts(
+@team_kernel
+def measure_contacts(
     item: int,
     labels: Array,
     height: int,
@@ -44,18 +50,27 @@ def count_contacts(
     label, sides, shared, neighbours = region[LABEL], 0, 0, 0
     for y in range(region[TOP], region[BOTTOM]):
         row = region[ORIGIN] + y * pitch
-        for x in range(region[LEFT], region[RIGHT]):
-            if labels[np.uint64(row + x)] == label:
-                for side in range(4):
-                    dy, dx = int(side == 0) - int(side == 1), int(side == 2) - int(side == 3)
-                    other = 0
-                    if y + dy >= 0 and y + dy < height and x + dx >= 0 and x + dx < pitch:
-                        other = int(labels[np.uint64(row + x + dy * pitch + dx)])
+        start, stop = next_run(labels, label, row + region[LEFT], row + region[RIGHT])
+        while start < stop:
+            for side in range(4):  # the pixels to the run's left and right, above and below it
+                keep_rolled()
+                at, end, inside = start - 1, start, start > row
+                if side == 1:
+                    at, end, inside = stop, stop + 1, stop < row + pitch
+                elif side == 2:
+                    at, end, inside = start - pitch, stop - pitch, y > 0
+                elif side == 3:
+                    at, end, inside = start + pitch, stop + pitch, y < height - 1
+                while at < end:
+                    other = int(labels[at]) if inside else 0
+                    length = (run_end(labels, other, at, end) if inside else end) - at
                     if other != label:
-                        sides += 1
+                        sides += length
                         if other != 0:
-                            shared += 1
+                            shared += length
                             neighbours = _add_once(other, members, slots, neighbours)
+                    at += length
+            start, stop = next_run(labels, label, stop, row + region[RIGHT])
     table[item, column] = neighbours
     table[item, column + 1] = shared / sides
 
