@@ -17,18 +17,12 @@ from gpuhet.backend.device import get_backend
 
 CORES = 1
 PLAIN = ("intensity", "shape")
-NYXUS = {"MEAN": "DNA_nucleus_mean", "MAX": "DNA_nucleus_max", "AREA_PIXELS_COUNT": "nucleus_area"}
-NYXUS_OTHERS = (
-    *("MIN", "STANDARD_DEVIATION", "INTEGRATED_INTENSITY", "CENTROID_X", "CENTROID_Y", "PERIMETER"),
-    *("MAJOR_AXIS_LENGTH", "MINOR_AXIS_LENGTH", "ECCENTRICITY", "ORIENTATION", "SOLIDITY"),
-)
 
 
 def by_nyxus(image, nuclei):
-    from nyxus import Nyxus
-
-    found = Nyxus([*NYXUS, *NYXUS_OTHERS], n_feature_calc_threads=1).featurize(image, nuclei)
-    return found.sort_values("ROI_label")[list(NYXUS)].rename(columns=NYXUS)
+    """Only the columns that it defines as gpuhet does are compared."""
+    table = reference.nyxus_table({"DNA": image}, nuclei, "nucleus", shape=True)
+    return table[["DNA_nucleus_mean", "DNA_nucleus_max", "nucleus_area"]]
 
 
 def by_cp_measure(image, nuclei):
@@ -84,7 +78,7 @@ def field_cases(name, image, nuclei, diameter, device):
     yield case(
         "texture",
         ["texture"],
-        "SciPy",
+        "OpenCV",
         lambda: reference.texture_table({"DNA": image}, reference.Pixels(nuclei), diameter),
     )
 

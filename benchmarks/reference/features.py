@@ -1,7 +1,12 @@
-"""Features as a user would assemble them from scikit-image, SciPy, Nyxus and cp_measure."""
+"""Features as a user would assemble them from Nyxus, OpenCV and NumPy.
 
+The tests take scikit-image's slower regionprops as the definition of shape and intensity.
+"""
+
+from functools import cache
 from math import comb
 
+import cv2
 import numpy as np
 import pandas as pd
 from scipy import ndimage
@@ -24,6 +29,24 @@ INTENSITY = {
     "intensity_min": "min",
     "intensity_max": "max",
 }
+NYXUS_SHAPE = {
+    "AREA_PIXELS_COUNT": "nucleus_area",
+    "CENTROID_Y": "centroid_y",
+    "CENTROID_X": "centroid_x",
+    "PERIMETER": "nucleus_perimeter",
+    "MAJOR_AXIS_LENGTH": "nucleus_major_axis",
+    "MINOR_AXIS_LENGTH": "nucleus_minor_axis",
+    "ECCENTRICITY": "nucleus_eccentricity",
+    "ORIENTATION": "nucleus_orientation",
+    "SOLIDITY": "nucleus_solidity",
+}
+NYXUS_INTENSITY = {
+    "MEAN": "mean",
+    "STANDARD_DEVIATION": "sd",
+    "INTEGRATED_INTENSITY": "total",
+    "MIN": "min",
+    "MAX": "max",
+}
 
 
 def shape_table(nuclei, *, full=True):
@@ -45,6 +68,27 @@ def intensity_table(images, labels, compartment):
             columns[f"{prefix}_{ours}"] = found.get(f"{theirs}-{channel}", found.get(theirs))
         columns[f"{prefix}_total"] = columns[f"{prefix}_mean"] * found["area"]
     return pd.DataFrame(columns, index=pd.Index(found["label"], name="label"))
+
+
+@cache
+def _nyxus(*names):
+    from nyxus import Nyxus
+
+    return Nyxus(list(names), n_feature_calc_threads=1)
+
+
+def nyxus_table(images, labels, compartment, *, shape=False):
+    """Nyxus's intensity features, and with `shape` those of the nuclei. It takes whole numbers."""
+    tables = []
+    for marker, image in images.items():
+        names = {key: f"{marker}_{compartment}_{name}" for key, name in NYXUS_INTENSITY.items()}
+        if not tables:
+            names |= NYXUS_SHAPE if shape else {"AREA_PIXELS_COUNT": f"{compartment}_area"}
+        whole = np.maximum(image + 0.5, 0).astype(np.uint32) if image.dtype.kind == "f" else image
+        table = _nyxus(*names).featurize(whole, labels)
+        table.index = table["ROI_label"].astype(int)
+        tables.append(table[list(names)].rename(columns=names))
+    return pd.concat(tables, axis=1).sort_index()
 
 
 class Pixels:
@@ -89,8 +133,16 @@ def radial_table(images, pixels):
     return pd.DataFrame(columns, index=pixels.labels)
 
 
+def derivative_taps(sigma, order):
+    """SciPy's Gaussian derivative, as OpenCV takes a filter."""
+    impulse = np.pad([1.0], int(4 * sigma + 0.5))
+    return ndimage.gaussian_filter1d(impulse, sigma, order=order, mode="constant")[::-1].astype(
+        "f4"
+    )
+
+
 def texture_table(images, pixels, diameter=None):
-    """SciPy's Gaussian derivatives, with the passes along y shared, steered to each major axis."""
+    """Gaussian derivatives by OpenCV's separable filters, steered to each major axis."""
     axis = 0.5 * np.arctan2(2 * pixels.xy, pixels.xx - pixels.yy)
     directions = [
         [pixels.spread(part(axis + np.radians(angle)).astype("f4")) for part in (np.cos, np.sin)]
@@ -103,10 +155,12 @@ def texture_table(images, pixels, diameter=None):
         # A truncated even filter does not quite sum to zero, so take the typical level off.
         image = image.astype("f4") - np.float32(image.take(flat).mean())
         for scale, sigma in enumerate(zoom * sigma for sigma in SIGMAS):
-            along_y = [ndimage.gaussian_filter1d(image, sigma, 0, order) for order in range(4)]
+            taps = [derivative_taps(sigma, order) for order in range(4)]
             for order in (1, 2, 3):
                 basis = [
-                    ndimage.gaussian_filter1d(along_y[k], sigma, 1, order - k).take(flat)
+                    cv2.sepFilter2D(
+                        image, -1, taps[order - k], taps[k], borderType=cv2.BORDER_REFLECT
+                    ).take(flat)
                     * (comb(order, k) * sigma**order)
                     for k in range(order + 1)
                 ]
@@ -123,17 +177,29 @@ def texture_table(images, pixels, diameter=None):
 
 
 def measure_field(
-    images, nuclei, bodies=None, features=("intensity", "shape", "radial", "texture"), diameter=None
+    images,
+    nuclei,
+    bodies=None,
+    features=("intensity", "shape", "radial", "texture"),
+    diameter=None,
+    *,
+    nyxus=False,
 ):
-    """One field's cell table. It lacks the bending energies, which no peer computes."""
+    """One field's cell table, by Nyxus or by regionprops.
+
+    It lacks bending energies, the cell's shape, correlations and crowding, and so does less work.
+    """
     if not nuclei.any():
         return pd.DataFrame({"label": np.zeros(0, int)})
-    tables = [shape_table(nuclei, full="shape" in features)]
-    if "intensity" in features:
-        tables.append(intensity_table(images, nuclei, "nucleus").drop(columns="nucleus_area"))
-        if bodies is not None:
-            tables.append(intensity_table(images, np.where(nuclei, 0, bodies), "cytoplasm"))
-            tables.append(intensity_table(images, bodies, "cell"))
+    if nyxus:
+        tables, summarise = [nyxus_table(images, nuclei, "nucleus", shape=True)], nyxus_table
+    else:
+        tables, summarise = [shape_table(nuclei, full="shape" in features)], intensity_table
+        if "intensity" in features:
+            tables.append(summarise(images, nuclei, "nucleus").drop(columns="nucleus_area"))
+    if "intensity" in features and bodies is not None:
+        tables.append(summarise(images, np.where(nuclei, 0, bodies), "cytoplasm"))
+        tables.append(summarise(images, bodies, "cell"))
     if "radial" in features or "texture" in features:
         pixels = Pixels(nuclei)
         if "radial" in features:

@@ -5,6 +5,7 @@ field, stores nothing and draws no report.
 """
 
 import time
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,13 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.reference import background, cells, features, nuclei, s3, subtypes
 
 SAMPLED_PERMUTATIONS = 60  # per pair of markers
+HAS_NYXUS = find_spec("nyxus") is not None  # it is faster than regionprops, but only for Linux
+
+
+class Seconds(float):
+    """The whole job's time with S3 scaled up, which also knows the time that was really spent."""
+
+    measured: float
 
 
 def measure_images(raw, diameter):
@@ -23,7 +31,7 @@ def measure_images(raw, diameter):
     dna, *others = flat.values()
     labels = nuclei.segment_nuclei(dna, diameter)
     bodies = cells.segment_cells(labels, sum(others), diameter)
-    return features.measure_field(flat, labels, bodies, diameter=diameter)
+    return features.measure_field(flat, labels, bodies, diameter=diameter, nyxus=HAS_NYXUS)
 
 
 def measure_field(files, names, diameter):
@@ -35,7 +43,7 @@ def run(fields, *, diameter, n_groups, permutations):
     """Analyse a list of ({marker: path}, {plate, population, control}), the nuclear stain first.
 
     Returns the cells, S3, the groups, and the seconds. Those of S3 are scaled up from a sample to
-    `permutations` in all, since SLSQP would take too long.
+    `permutations` in all, since SLSQP would take too long; `seconds.measured` has no such part.
     """
     started = time.perf_counter()
     tables = Parallel(-1)(delayed(measure_field)(*field, diameter) for field in fields)
@@ -75,5 +83,7 @@ def run(fields, *, diameter, n_groups, permutations):
     before_s3 = time.perf_counter()
     scores = s3.s3([profiles for _, _, profiles in fitted], SAMPLED_PERMUTATIONS)
     share = SAMPLED_PERMUTATIONS * len(markers) ** 2 / permutations
-    seconds = before_s3 - started + (time.perf_counter() - before_s3) / share
+    finished = time.perf_counter()
+    seconds = Seconds(before_s3 - started + (finished - before_s3) / share)
+    seconds.measured = finished - started
     return table, pd.DataFrame(scores, markers, markers), groups, seconds
