@@ -31,10 +31,14 @@ def machine_code(kernel: Kernel, args: Sequence[Any]) -> MachineCode:
     return _loaded[key]
 
 
-def _load(kernel: Kernel, types: tuple[ArgumentType, ...]) -> MachineCode:
+def compiler_identity() -> tuple[Any, ...]:
+    """All but its own source and arguments that a kernel's code depends on."""
     # Each release of Numba has its own of llvmlite, which is the quicker to ask.
-    compiler = (COMPILER_DIGEST, llvmlite.__version__, os.environ.get("NUMBA_BOUNDSCHECK"))
-    name = entry_name(kernel.body, kernel.digest, types, compiler, processor())
+    return COMPILER_DIGEST, llvmlite.__version__, os.environ.get("NUMBA_BOUNDSCHECK"), processor()
+
+
+def _load(kernel: Kernel, types: tuple[ArgumentType, ...]) -> MachineCode:
+    name = entry_name(kernel.body, kernel.digest, types, compiler_identity())
     code = read_entry(name)
     if code is None:
         from gpuhet_kernels.compiler.lowering import compile_kernel
