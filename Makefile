@@ -3,15 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The CUDA generation that the driver supports (12 or 13), or nothing without a GPU.
-CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
+# The CUDA generation to install (12 or 13), or nothing without a GPU. Drivers from 610 say "UMD".
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA \(UMD \)*Version: *\([0-9]*\).*/\2/p')
+# CUDA 13 dropped the cards before Turing (compute capability 7.5), though their drivers report it.
+OLD_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | grep -E '^([0-6]\.|7\.[0-4])')
+CUDA ?= $(if $(filter-out 10 11,$(DRIVER_CUDA)),$(if $(filter 12,$(DRIVER_CUDA))$(OLD_CARDS),12,13))
 # With a GPU, cuML's own bounds choose the versions.
 PINS := $(if $(CUDA),,--constraints constraints.txt)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PINS)
 GPU := $(if $(CUDA),--editable '.[cuda$(CUDA)]',--editable .)
-FORMATS := --editable '.[anndata,dask,nd2,zarr]'
+EXTRAS := anndata,czi,dask,lif,nd2,zarr
+FORMATS := --editable '.[$(EXTRAS)]'
+QUICK_TESTS := tests/backend tests/image/test_background.py tests/io/test_hdf5.py
 
-.PHONY: demo test test-gpu lint bench
+.PHONY: demo test test-gpu test-newest test-lowest lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/gpuhet demo
@@ -22,6 +27,18 @@ test: $(VENV)/.test
 test-gpu: $(VENV)/.test
 	$(BIN)/gpuhet info --check
 	$(BIN)/pytest -m gpu $(PYTEST_ARGS)
+
+# A quick job on what `pip install .` brings today, and on the floors in pyproject.toml.
+test-newest: RESOLUTION := highest
+test-lowest: RESOLUTION := lowest-direct
+test-newest test-lowest: test-%: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/$*
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra $(EXTRAS) --python $(BIN)/python \
+		--resolution $(RESOLUTION) --output-file $(VENV)/$*/versions.txt
+	$(BIN)/uv pip install --quiet --python $(VENV)/$*/bin/python \
+		--constraints $(VENV)/$*/versions.txt $(FORMATS) pytest scikit-image
+	$(VENV)/$*/bin/pytest $(QUICK_TESTS) $(PYTEST_ARGS)
+	cd $(VENV)/$* && bin/gpuhet demo
 
 lint: $(VENV)/.test
 	$(INSTALL) --group lint
