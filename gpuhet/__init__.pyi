@@ -1,5 +1,7 @@
 # The public names. lazy_loader reads this file at run time, as type checkers do.
 from . import figures as figures
+from .analysis.effects.compare import compare_to_controls as compare_to_controls
+from .analysis.effects.result import Effects as Effects
 from .analysis.panel.advice import Panel as Panel
 from .analysis.panel.advice import suggest_panel as suggest_panel
 from .analysis.s3.information import mutual_information as mutual_information
@@ -7,6 +9,8 @@ from .analysis.s3.result import S3Result as S3Result
 from .analysis.s3.score import s3 as s3
 from .analysis.s3.transfer import Transfer as Transfer
 from .analysis.s3.transfer import solve_transfer as solve_transfer
+from .analysis.states.find import find_states as find_states
+from .analysis.states.result import States as States
 from .analysis.subpopulations.fit import fit_subpopulations as fit_subpopulations
 from .analysis.subpopulations.model import SubpopulationModel as SubpopulationModel
 from .analysis.subtypes.agreement import ClassAgreement as ClassAgreement
@@ -14,13 +18,15 @@ from .analysis.subtypes.agreement import compare_classes as compare_classes
 from .analysis.subtypes.agreement import compare_subtypes as compare_subtypes
 from .analysis.subtypes.find import subtype as subtype
 from .analysis.subtypes.result import Subtypes as Subtypes
-from .commands.cells import export_cells as export_cells
-from .commands.cells import read_cells as read_cells
+from .analysis.unusual import find_unusual as find_unusual
 from .commands.demo import demo as demo
+from .commands.export import export_cells as export_cells
 from .commands.info import check_gpu as check_gpu
 from .commands.info import info as info
 from .commands.init import init as init
 from .commands.preview import preview as preview
+from .commands.read_cells import read_cells as read_cells
+from .commands.report import write_report as write_report
 from .commands.run import run as run
 from .core.errors import InputError as InputError
 from .features.dictionary import feature_dictionary as feature_dictionary
@@ -29,7 +35,6 @@ from .image.background import subtract_background as subtract_background
 from .image.cells import segment_cells as segment_cells
 from .image.nuclei.find import segment_nuclei as segment_nuclei
 from .io.export import write_cells as write_cells
-from .pipeline.outputs import write_report as write_report
 from .results import Results as Results
 from .results import load_model as load_model
 from .results import open_results as open_results

@@ -13,8 +13,7 @@ from gpuhet.settings import IMAGE_OPTIONS, OPTIONS, Settings
 
 DONE, FAILED, BAD_INPUT, SOME_FIELDS_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
-SOURCE_HELP = "a folder of images, one or more cell tables, or an experiment.toml"
-EXPERIMENT_OPTIONS = ("platemap", "population", "controls", "classes")
+SOURCE_HELP = "a folder of images, a file list, cell tables, an experiment.toml or results"
 RESUMING = "What was finished is kept: the same command resumes from there."
 
 
@@ -55,7 +54,7 @@ def _add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gpuhet",
-        description="Subpopulations, S3 scores and consensus subtypes, from images or cell tables.",
+        description="Cell states, effects, S3 scores and subtypes, from images or cell tables.",
         epilog="Exit status: 0 done, 2 bad input or usage, 3 done but some fields were unreadable.",
     )
     parser.add_argument("--version", action="version", version=f"gpuhet {gpuhet.__version__}")
@@ -71,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     init = command("init", "show what was found, and write an experiment.toml to edit")
     init.add_argument("source", nargs="+", metavar="SOURCE", help="images or cell tables")
     init.add_argument("--out", default="experiment.toml", help="the file or folder to write in")
-    _add_options(init, [*EXPERIMENT_OPTIONS, "pattern", "channels", "nuclei", "markers"])
+    _add_options(init, [name for name in OPTIONS if name != "out"])
 
     preview = command("preview", "draw outlines on a few fields, before a long run")
     preview.add_argument("source", metavar="SOURCE", help="images, or an experiment.toml")
@@ -83,11 +82,13 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "analyse images or a cell table; run it again to resume or update")
     run.add_argument("source", nargs="+", metavar="SOURCE", help=SOURCE_HELP)
     _add_options(run, OPTIONS)
+    unset = "put a saved setting back to its default; may be repeated"
+    run.add_argument("--unset", action="append", default=[], metavar="SETTING", help=unset)
 
     report = command("report", "draw the report again")
     report.add_argument("results", metavar="DIR", help="a results folder")
 
-    export = command("export", "save the cells with their subpopulations as one table")
+    export = command("export", "save the cells with their states and subpopulations as one table")
     export.add_argument("results", metavar="DIR", help="a results folder")
     export.add_argument("path", metavar="FILE", help="a .parquet, .csv or .h5ad file to write")
     export.add_argument("--raw", action="store_true", help="the values before normalisation")
@@ -132,6 +133,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = vars(_parser().parse_args(argv))
     command = arguments.pop("command")
+    unset = (name.lstrip("-").replace("-", "_") for name in arguments.pop("unset", ()))
+    arguments = dict.fromkeys(unset) | arguments
     resuming = f" {RESUMING}" if command == "run" else ""
     if argv is None:  # a scheduler's request to stop ends the job as cleanly as Ctrl-C
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -27,24 +27,55 @@ def _option(default: Any, kind: Kind, help: str, **more: Any) -> Any:
 class Settings:
     """A run's checked settings. None leaves the choice to the run."""
 
-    source: Path | tuple[Path, ...]
+    source: tuple[Path, ...] = ()  # none for a DataFrame
     out: Path | None = _option(None, "path", "the results folder")
 
     # The experiment
-    platemap: Path | None = _option(None, "path", "a CSV or Excel file that describes the wells")
+    platemap: Path | None = _option(
+        None, "path", "a CSV or Excel file with a row for each well, or for each file"
+    )
     population: str | None = _option(
         None, "text", "the column that names the populations; 'well' makes each well one"
     )
     controls: tuple[str, ...] = _option(
-        (), "texts", "a population that plates are normalised to", singular="control"
+        (),
+        "texts",
+        "a population to normalise to and compare with, or COLUMN=VALUE",
+        singular="control",
+    )
+    positives: tuple[str, ...] = _option(
+        (), "texts", "a positive control, for the Z' factor", singular="positive"
     )
     classes: str | None = _option(None, "text", "a column of known classes to compare groups with")
+    replicate: str | None = _option(
+        None, "text", "the column that names the replicates (default: the well, else the file)"
+    )
+    block: str | None = _option(
+        None, "text", "the column that pairs replicates, such as a donor (default: the plate)"
+    )
+    dose: str | None = _option(None, "text", "the column of doses (default: told from the names)")
+    series: str | None = _option(
+        None, "text", "the column that names each series of doses (default: told from the names)"
+    )
+    exclude_populations: tuple[str, ...] = _option(
+        (), "texts", "a population to leave out", singular="exclude_population"
+    )
+    where: tuple[str, ...] = _option(
+        (), "texts", "a gate that cells must pass, such as 'GFP_cell_mean > 200'"
+    )
+    reference: Path | None = _option(
+        None, "path", "a results folder whose model, states and control levels are applied"
+    )
+
+    # Cell tables
+    compensate: bool = _option(True, "flag", "apply the spillover matrix of FCS files")
 
     # Images
     pattern: str | None = _option(
         None,
         "text",
-        "image paths, with * and {plate} {well} {row} {column} {site} {channel} {z} {time}",
+        "image paths, with * and {plate} {well} {row} {column} {site} {channel} {z} {time}; "
+        "{well96} for numbered wells; #{z} at the end if a TIFF's pages are z",
     )
     channels: dict[str, str] | None = _option(
         None, "pairs", "the marker in a channel, as 1=DNA", singular="channel"
@@ -66,6 +97,7 @@ class Settings:
     cytoplasm: tuple[str, ...] | None = _option(
         None, "texts", "a marker that cells grow on (default: all but the nuclear one)"
     )
+    membrane: str | None = _option(None, "text", "a marker that stains the borders between cells")
     cell_distance: float | None = _option(
         None, "float", "grow cells by this many pixels, not on a stain", least=1
     )
@@ -98,15 +130,33 @@ class Settings:
     markers: dict[str, tuple[str, ...]] | None = _option(
         None,
         "markers",
-        "a marker to model, as NAME or NAME=COLUMN,COLUMN (default: all)",
+        "a marker to model, as NAME or NAME=COLUMN,COLUMN, where * is any text (default: all)",
         singular="marker",
     )
     n_subpopulations: int | None = _option(
         None, "int", "subpopulations per marker (default: by BIC)", least=2
     )
     transform: str = _option("asinh", "text", "applied before fitting", choices=("asinh", "none"))
+    cofactor: float | None = _option(
+        None, "float", "c in asinh(x / c) (default: from each column's noise)", least=1e-12
+    )
+    normalisation: str = _option(
+        "auto",
+        "text",
+        "bring plates' controls together by a gain, or not; auto aligns a table's quantiles",
+        choices=("auto", "gain", "none"),
+    )
+    state_markers: tuple[str, ...] | None = _option(
+        None, "texts", "a marker or column that cell states are found in", singular="state_marker"
+    )
+    keep_markers: tuple[str, ...] = _option(
+        (), "texts", "a marker that the suggested panel must keep", singular="keep_marker"
+    )
     panel_size: int | None = _option(
-        None, "int", "markers in the suggested panel (default: as few as cover the rest)", least=1
+        None,
+        "int",
+        "markers in the suggested panel (default: all that cannot be replaced)",
+        least=1,
     )
     subtype_features: tuple[str, ...] | None = _option(
         None, "texts", "a column to find subtypes in", singular="subtype_feature"
@@ -117,13 +167,31 @@ class Settings:
     kmeans: str = _option("batched", "text", "whose k-means to use", choices=("batched", "cuml"))
     seed: int = _option(0, "int", "the seed of every random draw")
 
+    # The papers' own methods
+    bic_rule: str = _option(
+        "range", "text", "what BIC's tolerance is 5 per cent of", choices=("range", "paper")
+    )
+    permutations: int | None = _option(
+        None, "int", "for each pair of markers (default: until the error is small)", least=2
+    )
+    pooling: str = _option(
+        "pooled", "text", "one spread of S3's null, or one per pair", choices=("pooled", "paper")
+    )
+    within_plates: bool = _option(True, "flag", "shuffle populations within their plates")
+    distance: str = _option(
+        "jensen-shannon",
+        "text",
+        "between populations",
+        choices=("jensen-shannon", "kolmogorov-smirnov"),
+    )
+
     # This run only
     device: str = _option("auto", "text", "where to compute", choices=("auto", "cpu", "cuda"))
     workers: int | None = _option(None, "int", "threads (default: the job's cores)", least=1)
     scheduler: str | None = _option(None, "text", "the address of a Dask scheduler")
     report: bool = _option(True, "flag", "write report.html")
     progress: bool = _option(True, "flag", "show progress")
-    drop_missing: bool = _option(False, "flag", "forget the cells whose images have gone")
+    drop_missing: bool = _option(False, "flag", "forget the cells whose source has gone")
     reestimate: bool = _option(False, "flag", "estimate the diameter and illumination afresh")
 
 
@@ -136,3 +204,21 @@ _NAMES = list(OPTIONS)
 IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("markers")]
 # Not saved with the results: repeating them unasked could fail, or discard cells.
 TRANSIENT_OPTIONS = ("out", *_NAMES[_NAMES.index("workers") :])
+
+
+def saved_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that repeat a run, in plain types."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
+        return str(value) if isinstance(value, Path) else value
+
+    source = settings.source[0] if len(settings.source) == 1 else settings.source or None
+    return {
+        name: plain(value)
+        for name, value in (vars(settings) | {"source": source}).items()
+        if value is not None and name not in TRANSIENT_OPTIONS
+    }

@@ -13,9 +13,12 @@ from sklearn.metrics import adjusted_rand_score
 import gpuhet
 from benchmarks.harness import Case, shared_data
 from benchmarks.reference import job as reference
-from gpuhet.experiment.design import design_experiment
+from gpuhet.commands.resolve import make_request
+from gpuhet.core.notes import Notes
 from gpuhet.experiment.platemap import read_platemap
-from gpuhet.io.images.listing import find_images
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.images.source import ImageSource
+from gpuhet.pipeline.plan import make_plan
 from gpuhet.simulation.presets import S3_STUDY, breast_study
 
 CORES = None
@@ -32,15 +35,13 @@ def command(source, **keywords):
 
 
 def reference_fields(source, keywords):
-    listing = find_images(source, pattern=keywords["pattern"])
-    named = {name: keywords.get(name) for name in ("nuclei", "channels")}
-    wells = design_experiment(listing, read_platemap(keywords["platemap"]), **named).wells
-    for field in listing.fields:
-        well, planes = wells[field.plate, field.well], dict(field.planes)
-        files = {
-            marker: source / planes[channel][0].path for channel, marker in well.channels.items()
-        }
-        yield files, {"plate": field.plate, "population": well.population, "control": well.control}
+    settings = make_request(source, keywords).settings()
+    images = ImageSource(settings, Earlier(), Notes())
+    design = make_plan(images, read_platemap(settings.platemap), settings, Notes()).design
+    names = design.samples[["plate", "population", "control"]].to_dict("records")
+    for field, named in zip(images.listing.fields, names, strict=True):
+        stains, planes = images.staining.wells[field.plate, field.well], dict(field.planes)
+        yield {marker: source / planes[c][0].path for c, marker in stains.items()}, named
 
 
 def agree(ours, theirs):

@@ -6,14 +6,18 @@ from typing import Any
 
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import limit_threads
-from gpuhet.commands.resolve import resolve_settings
+from gpuhet.commands.resolve import make_request
 from gpuhet.core.errors import InputError
+from gpuhet.core.notes import Notes
+from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images import snapshots
-from gpuhet.pipeline.images.archive import recall
-from gpuhet.pipeline.images.estimates import complete_estimates, diameter_of, spread
+from gpuhet.pipeline.images.estimates import Estimator, spread
 from gpuhet.pipeline.images.recipe import make_recipes
+from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.images.stages import load_field, segment
-from gpuhet.pipeline.survey import design_of, field_name, load_platemap
+from gpuhet.pipeline.images.survey import field_name
+from gpuhet.pipeline.plan import holds_images, load_platemap, make_plan
+from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.workers import open_workers
 from gpuhet.report.preview import write_preview
 from gpuhet.store.findings import Picture
@@ -37,35 +41,39 @@ def preview(
         raise InputError(f"fields must be a whole number from 1 to {MAX_FIELDS}, not {fields!r}.")
     path = Path(out).expanduser()
     path = path if path.suffix.lower() == ".png" else path / "preview.png"
-    settings = resolve_settings(source, options)
-    backend, found = get_backend(settings.device), recall(settings, None, {})
-    design = design_of(found.listing, load_platemap(settings), settings)
-    mapped = [field for field in found.listing.fields if (field.plate, field.well) in design.wells]
-    if any(found.listing.root / file == path.resolve() for f in mapped for file in f.files):
+    settings, notes = make_request(source, options).settings(), Notes()
+    if not holds_images(settings, Earlier()):
+        raise InputError("preview draws outlines on images, and the source is a cell table.")
+    backend, images = get_backend(settings.device), ImageSource(settings, Earlier(), notes)
+    plan = make_plan(images, load_platemap(settings, Earlier(), notes), settings, notes)
+    listing, staining = images.listing, images.staining
+    populations = dict(zip(listing.fields, plan.design.samples["population"], strict=True))
+    mapped = [field for field in listing.fields if (field.plate, field.well) in staining.wells]
+    if any(listing.root / file == path.resolve() for f in listing.fields for file in f.files):
         raise InputError(f"{path} is one of the images. Name another file for the preview.")
     with limit_threads(settings.workers), open_workers(settings.device, None, None) as workers:
-        record = complete_estimates(settings, design, found.record, mapped, workers)
-    diameter = diameter_of(settings, design, record)
-    recipes = make_recipes(settings, design, diameter, record.flat_fields)
+        estimator = Estimator(settings, images.recalled, staining, lambda: workers, Progress(False))
+        estimates = estimator.estimates()
+    diameter = estimates.diameter
+    recipes = make_recipes(images.settings, staining, diameter, estimates.flat_fields)
 
     pictures, failures = [], []
     for field in spread(mapped, len(mapped)):
         recipe = recipes[field.plate, field.well]
         try:
-            images = load_field(found.listing.root, field, recipe.channels)
+            pixels = load_field(listing.root, field, recipe.channels)
         except InputError as error:
             failures.append(error)
             continue
-        cells = segment(backend, recipe, [images])
+        cells = segment(backend, recipe, [pixels])
         flat, nuclei = [batch[0] for batch in cells.flat.values()], cells.nuclei[0]
         view = snapshots.view(backend, flat, nuclei, cells.bodies[0], diameter, PREVIEW_PIXELS)
-        population = design.wells[field.plate, field.well].population
-        title = f"{field_name(field)}, {population}: {int(nuclei.max()):,} cells"
+        title = f"{field_name(field)}, {populations[field]}: {int(nuclei.max()):,} cells"
         pictures.append(Picture(title, tuple(cells.flat), *view))
         if len(pictures) == fields:
             break
     if not pictures:
         raise InputError(f"None of the fields can be read. The first: {failures[0]}")
-    heading = f"Nuclei in {design.nuclei}, typically {diameter:g} pixels across"
+    heading = f"Nuclei in {staining.nuclei}, typically {diameter:g} pixels across"
     write_preview(sorted(pictures, key=lambda picture: picture.title), heading, path)
     return path

@@ -3,14 +3,21 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import pandas as pd
 
 from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.io.outputs import RESULTS_FILE
 from gpuhet.io.toml import read_toml
-from gpuhet.settings import OPTIONS, TRANSIENT_OPTIONS, Option, Settings
+from gpuhet.settings import OPTIONS, Option, Settings
+from gpuhet.store.codec import UnreadableError
 from gpuhet.store.folder import Store
+
+Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
 _ALIASES = {option.singular: name for name, option in OPTIONS.items() if option.singular}
 
@@ -86,66 +93,80 @@ def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
 
 
 def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
-    """Check settings by name. Relative paths start from `base`."""
+    """Check settings by name. Relative paths start from `base`, and None unsets."""
     checked: dict[str, Any] = {}
     for key, value in values.items():
         name = _ALIASES.get(key, key)
         if name == "source":
-            paths = tuple(_path(name, item, base) for item in _items(value))
-            checked[name] = paths[0] if len(paths) == 1 else paths
+            checked[name] = tuple(_path(name, item, base) for item in _items(value))
         elif name not in OPTIONS:
             raise InputError(
                 f"There is no setting {key!r}.{did_you_mean(key, ['source', *OPTIONS])}"
             )
         elif name in checked:
             raise InputError(f"{name} is given twice, also as {OPTIONS[name].singular}.")
-        elif value is not None:
-            checked[name] = _convert(name, OPTIONS[name], value, base)
+        else:
+            checked[name] = None if value is None else _convert(name, OPTIONS[name], value, base)
     return checked
 
 
-def resolve_settings(source: Any, options: Mapping[str, Any]) -> Settings:
-    """Settings from `options`, over those that `source` holds if it is a TOML file or results."""
-    if hasattr(source, "columns"):
-        raise InputError(
-            "source must be a path. For a table in memory, call fit_subpopulations, s3 and subtype."
-        )
+@dataclass(frozen=True)
+class Request:
+    """What a command was asked to work on."""
+
+    values: dict[str, Any]  # the checked settings that were given or saved
+    frame: pd.DataFrame | None = None  # a table in memory
+    origin: Path | None = None  # a results folder whose cells are analysed again
+
+    def settings(self, defaults: Mapping[str, Any] | None = None) -> Settings:
+        """`defaults`, in plain types, stand in for the usual ones."""
+        values = _checked(defaults or {}, Path.cwd()) | self.values
+        settings = Settings(**{name: value for name, value in values.items() if value is not None})
+        if "intensity" not in settings.features:
+            raise InputError("features must include intensity, which subpopulations are found in.")
+        return settings
+
+
+def make_request(source: Source, options: Mapping[str, Any]) -> Request:
+    """Take `options` over the settings that `source` holds, if it is a TOML file or results."""
+    if isinstance(source, pd.DataFrame):
+        return Request(_checked(options, Path.cwd()), frame=source)
     given = _checked({"source": source, **options}, Path.cwd())
-    path = given["source"]
-    if not path:
+    if not given["source"]:
         raise InputError("source names no file.")
-    saved: dict[str, Any] = {}
-    if isinstance(path, Path) and path.suffix.lower() == ".toml":
-        values = read_toml(path)
+    path, *others = given["source"]
+    overrides = {name: value for name, value in given.items() if name != "source"}
+    if not others and path.suffix.lower() == ".toml":
+        saved = _read_settings(path)
+        if "source" in saved or not Store(path.parent).exists():
+            return Request({"source": (path.parent,)} | saved | overrides)
+        return Request(saved | overrides, origin=path.parent)  # of a table that was in memory
+    if not others and _is_results_to_analyse(path, given):
         try:
-            saved = _checked({"source": ".", **values}, path.parent)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-    elif isinstance(path, Path) and Store(path).exists() and "pattern" not in given:
-        if given.setdefault("out", path) != path:
-            raise InputError(f"{path} is analysed again in place. Copy it to keep both results.")
+            saved = _checked(Store(path).finished()[1].settings, path)
+        except UnreadableError:
+            if not (path / "settings.toml").is_file():
+                raise
+            saved = _read_settings(path / "settings.toml")
         # The device is this machine's affair.
-        saved = _checked(Store(path).finished().settings | {"device": None}, path)
-    if saved:
-        del given["source"]
-    settings = Settings(**saved | given)
-    if "intensity" not in settings.features:
-        raise InputError("features must include intensity, which subpopulations are found in.")
-    return settings
+        values = saved | {"device": None} | overrides | {"out": given.get("out") or path}
+        return Request(values, origin=path)
+    return Request(given)
 
 
-def saved_settings(settings: Settings) -> dict[str, Any]:
-    """The settings that repeat a run, in plain types."""
+def _is_results_to_analyse(path: Path, given: Mapping[str, Any]) -> bool:
+    """A folder that holds both a source and its results is the source until a run has finished."""
+    unfinished = given.get("out") == path and not (path / RESULTS_FILE).is_file()
+    return (
+        Store(path).exists()
+        and not unfinished
+        and not (given.get("pattern") and given.get("out") == path)
+    )
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, tuple):
-            return [plain(item) for item in value]
-        return str(value) if isinstance(value, Path) else value
 
-    return {
-        name: plain(value)
-        for name, value in vars(settings).items()
-        if value is not None and name not in TRANSIENT_OPTIONS
-    }
+def _read_settings(path: Path) -> dict[str, Any]:
+    values = read_toml(path)
+    try:
+        return _checked(values, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,188 +1,227 @@
-"""What each well of an experiment holds, from its images' listing and its plate map."""
+"""Say which population each sample belongs to, and which are controls.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+A *sample* is a field of images, or the rows of a table that share their file, well and time point.
+The rules here serve both.
+"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 import pandas as pd
 
 from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.core.names import as_name, find_column, find_roles, listed, match_column, tidy
-from gpuhet.experiment.platemap import CHANNEL, entry_rows, list_wells, match_plates
-from gpuhet.experiment.staining import Well, nuclear_marker, well_stains
-from gpuhet.io.images.fields import Listing
-from gpuhet.io.images.layouts import stem
-from gpuhet.io.sources import IMAGE_SUFFIXES
+from gpuhet.core.names import as_name, bare, find_column, find_roles, listed, match_column, tidy
+from gpuhet.core.notes import Notes
+from gpuhet.experiment.joining import Aliases, find_entries, list_samples, sample_names, texts
+from gpuhet.experiment.platemap import CHANNEL, control_flags
+from gpuhet.settings import Settings
 
-_Entry = dict[str, Any]  # a row of the plate map, with None for blanks
+BLANK = "blank"  # names the samples that the plate map lists, but gives no population
+ON_REQUEST = "on request"  # the reason for leaving out what a setting excludes
+PLACES = ("plate", "well", "site", "time", "file", "path")  # the columns that say where a sample is
+TREATMENTS = ("treatment", "condition", "compound", "drug", "perturbation", "genotype")
+DOSES = ("dose", "concentration", "conc")
 
 
 @dataclass(frozen=True)
-class WellDesign:
-    """What one well holds."""
+class Samples:
+    """What a source itself says of its samples."""
 
-    population: str
-    control: bool  # whether its plate is normalised to it
-    channels: dict[str, str]  # the marker by channel id; nuclear first, and none that is unstained
-    metadata: dict[str, Any]  # the plate map's other columns: text, a number, or None if blank
+    table: pd.DataFrame  # a row for each: some of `PLACES`, and whatever else its cells share
+    described: tuple[str, ...] = ()  # columns that count as a plate map's, as a file list's do
+    plate_aliases: Aliases = field(default_factory=dict)
+    named_for_files: bool = False  # whether `population` is no more than the files' names
+    may_be_batches: bool = False  # whether a column `batch` can stand in for the plates
+    text_columns: tuple[str, ...] = ()  # of a cell table, to suggest in a message
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Design:
-    """An experiment's wells, each given by its plate and its name."""
+    """The samples of an experiment. All of its tables have a row for each."""
 
-    nuclei: str
-    markers: tuple[str, ...]  # nuclear first
-    wells: dict[Well, WellDesign]
-    unmapped: dict[Well, str]  # wells that have images but are not analysed, and why
-    notes: tuple[str, ...] = ()
-
-    def __repr__(self) -> str:
-        populations = {well.population for well in self.wells.values()}
-        return (
-            f"Design({len(self.wells)} wells, {len(populations)} populations, "
-            f"markers {', '.join(self.markers)})"
-        )
+    # The samples' own columns and the plate map's, with `population` and `control`.
+    samples: pd.DataFrame
+    population_column: str  # where the populations' names come from
+    unmapped: pd.Series  # why a sample has no population; "" if it has one
+    excluded: pd.Series  # whether its population is left out on request
+    positive: pd.Series  # whether it is a positive control
+    channels: pd.DataFrame  # the plate map's marker, by channel
+    control_column: str | None  # the one that the controls were named in, if not the populations'
 
 
 def design_experiment(
-    listing: Listing,
-    platemap: pd.DataFrame | None,
-    *,
-    population: str | None = None,
-    channels: Mapping[str, str] | None = None,
-    nuclei: str | None = None,
-    controls: Iterable[str] = (),
+    source: Samples, platemap: pd.DataFrame | None, settings: Settings, notes: Notes
 ) -> Design:
-    """Say what each well holds. No file is read.
+    """Join the plate map to the samples, and apply the settings that name populations."""
+    samples, described = source.table.copy(), list(source.described)
+    mapped = np.ones(len(samples), bool)
+    if platemap is not None:
+        rows = find_entries(samples, platemap, source.plate_aliases, notes)
+        mapped, entries = rows >= 0, platemap.reset_index(drop=True).reindex(rows)
+        for name, values in entries.items():
+            if name in PLACES and name in samples:
+                continue
+            if name in samples and not (name == "population" and source.named_for_files):
+                notes.add(f"The plate map's {name!r} replaces the table's own.")
+            samples[name] = values.to_numpy()
+            described.append(name)
+    channels = samples[[name for name in described if name.startswith(CHANNEL)]]
+    samples = samples.drop(columns=[*channels, "path"], errors="ignore")
+    if source.may_be_batches:
+        _take_batches_for_plates(samples, notes)
 
-    `population` names a column of the plate map, or is "well" or "plate". `channels` gives markers
-    by channel for every well. `controls` names the control populations, in place of the plate map's
-    control column.
-    """
-    notes: list[str] = []
-    several = len(listing.plates) > 1
-    if platemap is None:
-        columns, entries = [], {well: dict[str, Any]() for well in listing.wells}
-    else:
-        notes += platemap.attrs.get("notes", ())
-        columns, entries = list(platemap.columns), _entries(listing, platemap, notes)
-    others = [c for c in columns if c not in ("plate", "well", "control") and not _is_channel(c)]
-    source = _population_column(population, others, columns, notes)
+    described = [name for name in samples if name in described]
+    column = _population_column(samples, described, source, settings, notes)
+    names = _population_names(samples, column, settings)
+    flagged = control_flags(samples.get("control", pd.Series("", samples.index)))
+    if column in described:
+        wants_blanks = BLANK in map(str.casefold, (*settings.controls, *settings.positives))
+        blank = mapped & names.isna() & (flagged | wants_blanks)
+        names = names.mask(blank, BLANK)
 
-    unmapped = {well: "not in the plate map" for well in listing.wells if well not in entries}
-    populations = {}
-    for (plate, well), entry in entries.items():
-        own = {"plate": plate, "well": f"{plate}/{well}" if several else well}
-        if (name := own.get(source, entry.get(source))) is None:
-            unmapped[plate, well] = f"the plate map gives no {source}"
-        else:
-            populations[plate, well] = as_name(name)
-    if not populations:
-        raise InputError(f"The plate map gives no {source} for any well that has images.")
+    unmapped = pd.Series("", samples.index).mask(names.isna(), f"no {column} is given")
+    if column in described or column in PLACES:
+        unmapped = unmapped.mask(~mapped, "not in the plate map")
+    names = names.where(unmapped == "")
+    _note_unmapped(samples, unmapped, column, column in described, notes)
 
-    mapped = {
-        well: {c.removeprefix(CHANNEL): entries[well][c] or "" for c in columns if _is_channel(c)}
-        for well in populations
-    }
-    given = {str(channel): str(marker) for channel, marker in (channels or {}).items()}
-    stains = well_stains(listing, mapped, given, nuclei, notes)
-    nuclear = nuclear_marker(nuclei, stains, listing)
-    for key in [key for key in populations if nuclear not in stains[key].values()]:
-        unmapped[key] = f"not stained for {nuclear}"
-        del populations[key]
-    for reason in dict.fromkeys(unmapped.values()):
-        left = list_wells([well for well in unmapped if unmapped[well] == reason], plates=several)
-        notes.append(f"The images of {left} were left out: {reason}.")
-
-    marked = _control_wells(controls, populations, entries, notes)
-    wells = {
-        well: WellDesign(
-            name,
-            well in marked,
-            dict(sorted(stains[well].items(), key=lambda item: item[1] != nuclear)),
-            # A column called population gives way to the one that the populations come from.
-            {column: entries[well][column] for column in others if column != "population"},
-        )
-        for well, name in populations.items()
-    }
-    markers = dict.fromkeys(marker for well in wells.values() for marker in well.channels.values())
-    return Design(nuclear, tuple(markers), wells, unmapped, tuple(notes))
-
-
-def _is_channel(column: str) -> bool:
-    return column.startswith(CHANNEL)
+    populations = _with_time_points(names, samples, notes)
+    choose = _Chooser(samples, names, populations)
+    control, control_column = choose("controls", settings.controls)
+    if not settings.controls:
+        control = names.notna() & flagged
+        if partly := sorted(set(names[control]) & set(names[~control])):
+            notes.add(f"Only some samples of {listed(partly)} are marked as controls, and used so.")
+    positive, excluded = (
+        choose(setting, getattr(settings, setting))[0]
+        for setting in ("positives", "exclude_populations")
+    )
+    if (control & positive).any():
+        both = listed(populations[control & positive].unique())
+        raise InputError(f"{both} cannot be both a control and a positive control.")
+    if excluded.any():
+        notes.add(f"Left out on request: {listed(populations[excluded].unique())}.")
+    if populations[~excluded].isna().all():
+        raise InputError("exclude_populations leaves no population to analyse.")
+    samples = samples.assign(population=populations, control=control)
+    channels = channels.rename(columns=lambda name: name.removeprefix(CHANNEL))
+    return Design(samples, column, unmapped, excluded, positive, channels, control_column)
 
 
-def _entries(listing: Listing, platemap: pd.DataFrame, notes: list[str]) -> dict[Well, _Entry]:
-    """Return the plate map's entry for each well that has images and an entry."""
-    aliases = {plate: listing.plate_aliases.get(plate, ()) for plate in listing.plates}
-    matched = match_plates(aliases, platemap, notes)
-    # Images that are not on a plate go by their file's name, with or without its suffix.
-    rows = {
-        (plate, stem(well) if well.lower().endswith(IMAGE_SUFFIXES) else well): row
-        for (plate, well), row in entry_rows(platemap).items()
-    }
-    found = {
-        (plate, well): rows[matched[plate], well]
-        for plate, well in listing.wells
-        if (matched.get(plate), well) in rows
-    }
-    if not found:
-        raise InputError(
-            f"The plate map has none of the wells that have images. It has "
-            f"{listed(platemap['well'], 4)}; the images are of "
-            f"{listed((well for _, well in listing.wells), 4)}."
-        )
-    used = set(found.values())
-    if unused := [well for well, row in rows.items() if row not in used]:
-        wells = list_wells(unused, plates=len({plate for plate, _ in rows}) > 1)
-        notes.append(f"There are no images for the plate map's {wells}.")
-    records = platemap.astype(object).where(platemap.notna(), None).to_dict("records")
-    return {well: records[row] for well, row in found.items()}
+def _take_batches_for_plates(samples: pd.DataFrame, notes: Notes) -> None:
+    batch = next((name for name in samples if bare(name) in ("batch", "batchid")), None)
+    if batch and samples[batch].nunique() > 1 == len(set(texts(samples, "plate"))):
+        samples["plate"] = samples[batch].astype(object).map(as_name, na_action="ignore")
+        notes.add(f"Each {batch!r} is treated as a plate: the unit that controls normalise.")
 
 
 def _population_column(
-    population: str | None, others: list[str], columns: list[str], notes: list[str]
+    samples: pd.DataFrame, described: list[str], source: Samples, settings: Settings, notes: Notes
 ) -> str:
-    if population is not None:
-        choices = list(dict.fromkeys([*columns, "well", "plate"]))
-        if not columns and find_column(population, choices) is None:
-            raise InputError(
-                f"Without a plate map, population must be 'well' or 'plate', not {population!r}."
-            )
-        return match_column(population, choices, where="the plate map")
-    if not others:
-        notes.append("No populations were given, so each well was taken for one.")
-        return "well"
-    found = find_roles(others).get("population") or (others[0] if len(others) == 1 else None)
-    if found is None:
-        raise InputError(
-            f"Which column of the plate map names the populations: {listed(others)}? Give it as "
-            "--population NAME, or call that column population."
-        )
-    if found != "population":
-        notes.append(f"Populations were taken from the plate map's {found!r}.")
-    return found
+    """The column that is named, else the likeliest of the plate map's, else the well or file."""
+    if settings.population is not None:
+        where = "the plate map" if described else "the table"
+        choices = dict.fromkeys([*samples, *source.text_columns])
+        return match_column(settings.population, choices, where=where)
+    roles = (settings.classes, settings.replicate, settings.block, settings.dose)
+    spoken_for = {"control", "batch", "replicate", *DOSES, *(bare(r) for r in roles if r)}
+    free = [name for name in described if name not in PLACES and bare(name) not in spoken_for]
+    treatments = [name for name in free if bare(name) in TREATMENTS]
+    column = find_roles(described).get("population")
+    own = "population" in samples
+    if not column and (not own or source.named_for_files) and 1 in (len(free), len(treatments)):
+        column = (treatments or free)[0]
+    if column not in (None, "population"):
+        notes.add(f"Populations were taken from the plate map's {column!r}.")
+    if column or own:
+        return column or "population"
+    others = [name for name in samples if name not in (*PLACES, "control")]
+    hint = f" --population can name one of {listed(others)}." if others else ""
+    if unit := next((name for name in ("well", "file") if name in samples), None):
+        notes.add(f"No populations were named, so each {unit} was taken for one.{hint}")
+        return unit
+    raise InputError(
+        f"Say which column names the populations, with --population. The table's columns of text "
+        f"are {listed(source.text_columns) or 'none'}."
+    )
 
 
-def _control_wells(
-    controls: Iterable[str],
-    populations: dict[Well, str],
-    entries: dict[Well, _Entry],
-    notes: list[str],
-) -> set[Well]:
-    names = list(dict.fromkeys(populations.values()))
-    chosen = set()
-    for control in [controls] if isinstance(controls, str) else controls:
-        if (found := find_column(tidy(str(control)), names)) is None:
-            hint = did_you_mean(control, names) or f" The populations are {listed(names)}."
-            raise InputError(f"The control {control!r} is not a population.{hint}")
-        chosen.add(found)
-    if chosen:
-        return {well for well, name in populations.items() if name in chosen}
-    marked = {well for well in populations if entries[well].get("control")}
-    unmarked = {name for well, name in populations.items() if well not in marked}
-    if partly := sorted(unmarked & {populations[well] for well in marked}):
-        notes.append(f"Only some wells of {listed(partly)} are marked as controls, and used so.")
-    return marked
+def _population_names(samples: pd.DataFrame, column: str, settings: Settings) -> pd.Series:
+    values = sample_names(samples) if column == "well" else samples[column]
+    names = pd.Series(values, samples.index, object).map(as_name, na_action="ignore")
+    names = names.astype(object).where(names != "")
+    dose = next((name for name in samples if bare(name) in DOSES), None)
+    if dose and settings.population is None and bare(column) in TREATMENTS:
+        # A treatment that was taken for the population unasked must not pool its doses.
+        doses = samples[dose].astype(object).map(as_name, na_action="ignore").astype(object)
+        series = doses.groupby(names).transform("nunique") > 1
+        names = names.mask(series & doses.notna(), names + " " + doses)
+    return names
+
+
+def _note_unmapped(
+    samples: pd.DataFrame, unmapped: pd.Series, column: str, in_platemap: bool, notes: Notes
+) -> None:
+    if (unmapped != "").all():
+        raise InputError(f"No {column} is given for any of the cells.")
+    for reason in unmapped[unmapped != ""].unique():
+        left = samples[unmapped == reason]
+        what = f"The cells of {list_samples(left)}" if any(sample_names(left)) else "Some cells"
+        blank = in_platemap and reason.endswith("is given")
+        advice = f" If those are the controls, say so with --control {BLANK}." * blank
+        notes.add(f"{what} were left out: {reason}.{advice}")
+
+
+def _with_time_points(names: pd.Series, samples: pd.DataFrame, notes: Notes) -> pd.Series:
+    if "time" not in samples or samples["time"].nunique() < 2:
+        return names
+    notes.add("Each time point of a population is analysed as a population of its own.")
+    times = samples["time"].astype(object).map(as_name, na_action="ignore").astype(object)
+    return names + (" t" + times).fillna("")
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    """Finds the samples that a setting names, in any letter case."""
+
+    samples: pd.DataFrame
+    names: pd.Series  # the populations, whatever their time point
+    populations: pd.Series
+
+    def __call__(self, setting: str, given: Sequence[str]) -> tuple[pd.Series, str | None]:
+        """Which samples are among `given`, and the other column that all were found in, if any."""
+        chosen, columns = pd.Series(False, self.samples.index), set()
+        for text in given:
+            among, column = self._find(setting, tidy(text))
+            chosen |= among & self.names.notna()
+            columns.add(column)
+        return chosen, columns.pop() if len(columns) == 1 else None
+
+    def _find(self, setting: str, text: str) -> tuple[pd.Series, str | None]:
+        """A population, or COLUMN=VALUE, or a value that only one of the other columns has."""
+        for names in (self.names, self.populations):
+            if (among := _equal(names, text)) is not None:
+                return among, None
+        left, _, value = text.partition("=")
+        column = find_column(left, [*self.samples]) if value else None
+        columns = [column] if column else [name for name in self.samples if name not in PLACES]
+        holders = {
+            name: among
+            for name in columns
+            if (among := _equal(self.samples[name], value if column else text)) is not None
+        }
+        if len({tuple(among) for among in holders.values()}) == 1:
+            name = next(iter(holders))
+            return holders[name], name
+        known = self.names.dropna().unique()
+        hint = did_you_mean(text, known) or f" The populations are {listed(known)}."
+        if holders:
+            hint = f" It stands in {listed(holders)}: say which, as COLUMN={text}."
+        raise InputError(f"{setting} names {text!r}, which is no population.{hint}")
+
+
+def _equal(values: pd.Series, text: str) -> pd.Series | None:
+    names = values.astype(object).map(as_name, na_action="ignore")
+    spelling = find_column(text, list(names.dropna().unique()))
+    return None if spelling is None else names == spelling

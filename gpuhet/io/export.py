@@ -93,21 +93,27 @@ def _arrow(values: pd.Series) -> Any:
     return pa.array(values.astype("string") if values.dtype == object else values)
 
 
-def _for_pycytominer(cells: pd.DataFrame, features: list[str]) -> Any:
-    measured = set(features)
-    columns: dict[str, Any] = {}
+def pycytominer_names(columns: Iterable[str], features: Iterable[str]) -> dict[str, str]:
+    """The column for each of pycytominer's names: the metadata, and then `features`."""
+    measured = dict.fromkeys(features)
+    names: dict[str, str] = {}
     # A table that was read has plate and well beside the columns that they came from.
-    for column in (column for column in cells.columns if column not in measured):
+    for column in (column for column in columns if column not in measured):
         name = str(column)
         name = _METADATA.get(name, name if name.startswith("Metadata_") else f"Metadata_{name}")
-        columns.setdefault(name, _arrow(cells[column]))
-    for column in features:
+        names.setdefault(name, column)
+    for column in measured:
         name = str(column)
         if not _HAS_COMPARTMENT.match(name):
             compartment = next(c for c, words in _COMPARTMENTS.items() if re.search(words, name))
             name = f"{compartment}_{EXPORTED_GROUP}_{name}"
-        columns[name] = _arrow(cells[column])
-    return pa.table(columns)
+        names[name] = column
+    return names
+
+
+def _for_pycytominer(cells: pd.DataFrame, features: list[str]) -> Any:
+    names = pycytominer_names(cells.columns, features)
+    return pa.table({name: _arrow(cells[column]) for name, column in names.items()})
 
 
 def _write_parquet(table: Any, path: Path) -> None:

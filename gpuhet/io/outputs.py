@@ -15,6 +15,10 @@ OUTPUTS = (
     "mutual_information.csv",
     "panel.csv",
     "subtypes.csv",
+    "wells.csv",
+    "states.csv",
+    "effects.csv",
+    "dose_response.csv",
 )
 # Tells our store from any other folder of that name, and lists the outputs that are ours.
 MARK_FILE = "gpuhet-store"

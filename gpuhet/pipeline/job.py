@@ -1,29 +1,105 @@
-"""What a run on images and a run on a cell table have in common."""
+"""The one road from a source to a results folder: plan, measure, normalise, analyse, commit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Literal
 
 import pandas as pd
 
-from gpuhet.settings import Settings
-from gpuhet.store.folder import Contents
+from gpuhet.core.errors import InputError
+from gpuhet.core.keys import make_key
+from gpuhet.core.notes import Notes
+from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.normalise import normalise
+from gpuhet.pipeline.analyses.order import analyse
+from gpuhet.pipeline.analyses.questions import Questions, ask
+from gpuhet.pipeline.analyses.reference import Reference
+from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.analyses.wells import lost_populations
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.outputs import outputs
+from gpuhet.pipeline.plan import load_platemap, make_plan, open_source
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.provenance import provenance
+from gpuhet.pipeline.workers import Workers
+from gpuhet.settings import Settings, saved_settings
+from gpuhet.store.findings import Findings
+from gpuhet.store.folder import Store
+
+MAIN_ANALYSES = ("model", "subtypes", "states", "effects")
 
 
-@dataclass(frozen=True)
-class Findings:
-    cells: pd.DataFrame  # as analysed
-    parts: dict[str, Any]  # of `Results`, by name
-    notes: list[str]
-    contents: Contents
-    inputs: dict[str, Any]  # for the provenance
+def run_job(
+    settings: Settings,
+    frame: pd.DataFrame | None,
+    store: Store,
+    earlier: Earlier,
+    reference: Reference,
+    workers: Callable[[], Workers],
+    device: Literal["cpu", "cuda"],
+    notes: Notes,
+) -> Findings:
+    """Do whatever `earlier` lacks. `frame` is a table in memory, and `device` the analyses'."""
+    progress, memory = Progress(settings.progress), Memory(earlier, notes)
+    source = open_source(settings, frame, earlier, notes)
+    platemap = load_platemap(settings, earlier, notes)
+    plan = make_plan(source, platemap, settings, notes, reference.settings.get("controls", ()))
+    notes.announce_with(progress.say)  # from here on, since a refusal is best alone
+
+    measured = source.measure(plan.design, store, workers, progress)
+    asked = plan.questions.measured
+    cells, key = normalise(measured, asked, reference, memory, notes, progress, device)
+
+    offer = source.offer(plan.design, cells.features)
+    questions = ask(settings, plan.design, offer, notes)
+    study = Study(
+        cells, plan.design, measured.left_out, questions, settings, reference, device, memory.parts
+    )
+    analyse(study, key, memory, progress)
+    if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
+        raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))
+    lost = lost_populations(study, notes)
+    del study  # and with it the cells, which the report does not need
+
+    used = replace(measured.settings, device="cuda" if settings.device == "cuda" else device)
+    findings = Findings(
+        settings=saved_settings(used),
+        provenance=provenance(settings.seed, device, measured.inputs, reference.key),
+        notes=tuple(notes),
+        fields=measured.fields,
+        features=_used_features(cells.features, questions),
+        lost_populations=lost,
+        set_aside={c: why for c, why in offer.set_aside.items() if c not in questions.measured},
+        skipped=source.skipped,
+        **memory.parts,
+    )
+    given = saved_settings(settings)
+    contents = replace(
+        measured.contents, settings=given, platemap=platemap, analyses=memory.entries
+    )
+    state = (memory.entries, findings.notes, findings.skipped, findings.fields, contents.inventory)
+    contents = replace(contents, fingerprint=make_key(given, findings.settings, *state))
+    files = outputs(findings, report=settings.report)
+    if (
+        earlier.findings
+        and earlier.contents
+        and earlier.contents.fingerprint == contents.fingerprint
+        and store.has_outputs(earlier.contents, files)
+    ):
+        return earlier.findings
+    if settings.report:
+        progress.say("Drawing the report")
+    store.commit(findings, contents, files, keep_earlier=earlier.damaged)
+    return findings
 
 
-@dataclass(frozen=True)
-class Job:
-    """An analysis that is ready to start, and need not if an earlier run did the same."""
-
-    settings: Settings  # as resolved
-    notes: list[str]
-    inputs: str  # all but the settings that its results depend on
-    finish: Callable[[str], Findings]  # given the device
+def _used_features(features: pd.DataFrame, questions: Questions) -> pd.DataFrame:
+    """Of a table's columns, the dictionary has those that were analysed, and says how."""
+    if not (features["family"] == "table").all():
+        return features
+    marker_of = {c: name for name, columns in questions.markers.items() for c in columns}
+    features = features.loc[questions.measured]
+    return features.assign(
+        marker=[marker_of.get(column) for column in features.index],
+        clustered=features.index.isin(questions.subtype_features),
+    )

@@ -1,17 +1,19 @@
 """The files of a results folder that people open: its tables, its settings and its report."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
-from gpuhet.core.files import replacing
-from gpuhet.io.export import write_csv
+from gpuhet.io.export import pycytominer_names, write_csv
 from gpuhet.io.toml import write_toml
-from gpuhet.results import Results, open_results
 from gpuhet.store.findings import Findings
-from gpuhet.store.folder import Store
+
+if TYPE_CHECKING:
+    from gpuhet.analysis.effects.result import Effects
+    from gpuhet.analysis.states.result import States
 
 REPORT_FILE = "report.html"
 
@@ -34,6 +36,15 @@ def outputs(results: Findings, *, report: bool) -> dict[str, Callable[[Path], No
     if (subtypes := results.subtypes) is not None:
         groups = {"group": subtypes.groups, "firmness": subtypes.firmness}
         tables["subtypes.csv"] = pd.DataFrame(groups).rename_axis("population").reset_index
+    if (wells := results.well_profiles) is not None:
+        tables["wells.csv"] = lambda: _wells(wells)
+    if (states := results.states) is not None:
+        tables["states.csv"] = lambda: _states(states)
+    if (effects := results.effects) is not None:
+        if len(effects.shifts):
+            tables["effects.csv"] = lambda: _effects(effects)
+        if len(effects.curves):
+            tables["dose_response.csv"] = lambda: effects.curves
 
     def csv(table: Callable[[], pd.DataFrame]) -> Callable[[Path], None]:
         return lambda path: write_csv(table(), path)
@@ -49,16 +60,37 @@ def _matrix(matrix: pd.DataFrame, corner: str) -> pd.DataFrame:
     return matrix.rename_axis(corner).reset_index(allow_duplicates=True)
 
 
+def _wells(wells: pd.DataFrame) -> pd.DataFrame:
+    features = wells.columns[wells.columns.get_loc("cells") + 1 :]
+    names = pycytominer_names(wells.columns, features)
+    return wells[list(names.values())].set_axis(list(names), axis=1)
+
+
+def _states(states: "States") -> pd.DataFrame:
+    """A row for each state in each population, with the state's marker levels."""
+    shares = pd.DataFrame({"share": states.profiles.stack(), "cells": states.counts.stack()})
+    rows = shares.reset_index()
+    rows.insert(2, "name", np.array(states.names, object)[rows["state"]])
+    levels = states.levels.iloc[rows["state"]].add_prefix("median_").reset_index(drop=True)
+    return pd.concat([rows, levels], axis=1)
+
+
+def _effects(effects: "Effects") -> pd.DataFrame:
+    """The shifts, and under them the changes in the number of cells and in the states' shares."""
+    numbers = effects.abundances.rename(columns={"log2_ratio": "effect"})
+    of_all = numbers["state"].astype(str) == "all"
+    numbers = numbers.assign(
+        feature=np.where(of_all, "cell_count", "state_share"),
+        unit=np.where(of_all, "log2 ratio", "log2 odds ratio"),
+    )
+    parts = [effects.shifts.assign(unit="control SD"), numbers]
+    rows = pd.concat([part.astype({"state": str}) for part in parts if len(part)])
+    names = {str(number): name for number, name in enumerate(effects.state_names)}
+    rows.insert(3, "state_name", rows["state"].map(names))
+    return rows.drop(columns=["share", "control_share"], errors="ignore")
+
+
 def _draw(results: Findings, path: Path) -> None:
     from gpuhet.report.page import write_page
 
     write_page(results, path)
-
-
-def write_report(results: Results | str | os.PathLike[str]) -> Path:
-    """Draw the report of a results folder again, and return its path. No image is needed."""
-    results = results if isinstance(results, Results) else open_results(results)
-    Store(results.path).claim([REPORT_FILE])
-    with replacing(results.path / REPORT_FILE) as draft:
-        _draw(results, draft)
-    return results.path / REPORT_FILE

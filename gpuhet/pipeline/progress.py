@@ -2,47 +2,44 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+QUIET_SECONDS = 2  # a stage that is quicker gets no estimate
 LOG_SECONDS = 15  # between lines in a log
+BAR = "{percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} left"
+
+Report = Callable[[float], None]  # takes the share of a stage that is done
 
 
 @dataclass(frozen=True)
 class Progress:
     shown: bool
-    noted: set[str] = field(default_factory=set)
-
-    def note(self, notes: Iterable[str]) -> None:
-        """Say each note that has not been said."""
-        for note in notes:
-            if note not in self.noted:
-                self.noted.add(note)
-                self.say(f"Note: {note}")
 
     def say(self, message: str) -> None:
         if self.shown:
             print(message, file=sys.stderr, flush=True)
 
     @contextmanager
-    def fields(self, total: int) -> Iterator[Callable[[int, int], None]]:
-        """Yield `advance(fields, cells)`."""
+    def stage(self, title: str) -> Iterator[Report]:
+        """Name a stage, and estimate the time that is left from what it reports."""
         from tqdm import tqdm
 
+        if title:
+            self.say(title)
         live = self.shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        done = cells = 0
-        started = logged = time.monotonic()
+        started = time.monotonic()
+        due = started + QUIET_SECONDS
 
-        def advance(more_fields: int, more_cells: int) -> None:
-            nonlocal done, cells, logged
-            done, cells, now = done + more_fields, cells + more_cells, time.monotonic()
-            bar.set_postfix_str(f"{cells:,} cells", refresh=False)
-            bar.update(more_fields)
-            if not live and (done == total or now - logged > LOG_SECONDS):
-                left = tqdm.format_interval((now - started) * (total - done) / done)
-                self.say(f"Measured {done:,} of {total:,} fields, {cells:,} cells, {left} left")
-                logged = now
+        def report(share: float) -> None:
+            nonlocal due
+            bar.update(min(share, 1) - bar.n)
+            if not live and 0 < share < 1 and (now := time.monotonic()) >= due:
+                left = tqdm.format_interval((now - started) * (1 - share) / share)
+                self.say(f"  {share:.0%} done, {left} left")
+                due = now + LOG_SECONDS
 
-        with tqdm(total=total, desc="Measuring", unit=" fields", disable=not live) as bar:
-            yield advance
+        style = {"bar_format": BAR, "leave": False, "delay": QUIET_SECONDS, "smoothing": 0}
+        with tqdm(total=1, disable=not live, **style) as bar:
+            yield report

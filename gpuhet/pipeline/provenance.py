@@ -28,7 +28,7 @@ def gpu_name() -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
 
 
-def provenance(seed: int, device: str, inputs: dict[str, Any]) -> dict[str, Any]:
+def provenance(seed: int, device: str, inputs: dict[str, Any], reference: str) -> dict[str, Any]:
     loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
     return {
         "version": __version__,
@@ -38,4 +38,4 @@ def provenance(seed: int, device: str, inputs: dict[str, Any]) -> dict[str, Any]
         "seed": seed,
         "libraries": {"python": platform.python_version()} | loaded,
         "inputs": inputs,
-    }
+    } | ({"reference": reference} if reference else {})

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from hashlib import sha256
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from gpuhet.report.charts.embedding import Embedding
 from gpuhet.report.methods import CITATIONS, methods
 from gpuhet.report.summary import FIRM, answers, group_members, overview
 from gpuhet.report.wording import chance
+from gpuhet.settings import OPTIONS
 from gpuhet.store.findings import Findings
 
 ASSETS = Path(__file__).with_name("assets")
@@ -110,6 +111,17 @@ def _quality(results: Findings) -> dict[str, Any]:
     }
 
 
+def _without_folders(entries: dict[str, Any]) -> dict[str, Any]:
+    """A report is mailed, so it names files but not where they are."""
+    paths = {"source", *(name for name, option in OPTIONS.items() if option.kind == "path")}
+
+    def names(value: Any) -> list[str]:
+        listed = value.split(", ") if isinstance(value, str) else value
+        return [PureWindowsPath(path).name for path in listed]  # which takes either slash
+
+    return {name: names(value) if name in paths else value for name, value in entries.items()}
+
+
 def write_page(results: Findings, path: Path) -> None:
     """Write the report of `results`."""
     environment = Environment(
@@ -123,6 +135,8 @@ def write_page(results: Findings, path: Path) -> None:
     embedding = Embedding()
     page = environment.get_template("page.html").render(
         results=results,
+        settings=_without_folders(results.settings),
+        provenance=results.provenance | {"inputs": _without_folders(results.provenance["inputs"])},
         overview=overview(results),
         answers=answers(results),
         comparison=results.s3 and _comparison(results, results.s3),

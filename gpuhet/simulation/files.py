@@ -1,5 +1,7 @@
 """Write a simulated panel's files."""
 
+import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +9,40 @@ import pandas as pd
 import tifffile
 from numpy.typing import NDArray
 
+from gpuhet.core.errors import InputError
+from gpuhet.core.keys import content_key
+
 PATTERN = "{plate}/{well}_s{site}_ch{channel}.tif"
+MARK_FILE = ".gpuhet-simulated"
+KEY_BLOCKS = 4
+
+
+def claim_folder(folder: Path) -> None:
+    """Make a folder ready for a panel, by removing an earlier one but no other file."""
+    mark = folder / MARK_FILE
+    ours = json.loads(mark.read_text()) if mark.is_file() else {}
+    files = [
+        *folder.glob("platemap.csv"),
+        *folder.glob(PATTERN.format_map(defaultdict(lambda: "*"))),
+    ]
+    for path in files:
+        if ours.get(path.relative_to(folder).as_posix(), "") not in (
+            None,
+            content_key(path, KEY_BLOCKS),
+        ):
+            raise InputError(
+                f"{path} is not from an earlier simulation, and could be overwritten. Name another "
+                "folder."
+            )
+    for path in files:
+        path.unlink()
+
+
+def mark_files(folder: Path, names: list[str], *, written: bool) -> None:
+    """Record the panel's files as simulated: by name before they are written, then by content."""
+    folder.mkdir(parents=True, exist_ok=True)
+    keys = {name: content_key(folder / name, KEY_BLOCKS) if written else None for name in names}
+    (folder / MARK_FILE).write_text(json.dumps(keys))
 
 
 def write_image(folder: Path, image: NDArray[Any], **place: object) -> None:

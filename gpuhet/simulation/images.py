@@ -17,7 +17,7 @@ from gpuhet.simulation.fields import (
     render_field,
     simulate_field,
 )
-from gpuhet.simulation.files import PATTERN, write_image, write_platemap
+from gpuhet.simulation.files import PATTERN, claim_folder, mark_files, write_image, write_platemap
 from gpuhet.simulation.presets import DEMO, PanelDesign
 from gpuhet.simulation.truth import Truth, lay_out_wells, place_populations, plant_truth
 
@@ -94,7 +94,8 @@ def simulate_panel(
 ) -> SimulatedPanel:
     """Write a panel into `folder`, as 16-bit TIFFs and a plate map, on all the cores.
 
-    With several groups, the plate map's column `class` holds the planted ones.
+    With several groups, the plate map's column `class` holds the planted ones. An earlier
+    simulated panel in the folder is replaced, and a folder with other such files is refused.
     """
     rng = np.random.default_rng([seed, 0])
     truth = plant_truth(
@@ -118,6 +119,11 @@ def simulate_panel(
     fields["blurred"] = fields.index.isin(one_per_well.index[: design.n_blurred])
 
     platemap = _platemap(design, truth, fields.drop_duplicates(["plate", "well"]))
+    places = fields[["plate", "well", "site"]].to_dict("records")
+    channels = range(1, _channel_count(design) + 1)
+    names = ["platemap.csv", *(PATTERN.format(channel=c, **p) for p in places for c in channels)]
+    claim_folder(Path(folder))
+    mark_files(Path(folder), names, written=False)
     path = write_platemap(Path(folder), platemap)
     panel = SimulatedPanel(
         folder=Path(folder),
@@ -130,4 +136,5 @@ def simulate_panel(
         seed=seed,
     )
     parallel_map(panel._write, range(len(fields)))
+    mark_files(Path(folder), names, written=True)
     return panel

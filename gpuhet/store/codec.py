@@ -19,10 +19,12 @@ import pandas as pd
 
 from gpuhet.core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # The dataclasses that a file may hold. Their names and fields are the format, not their modules.
 RECORD_CLASSES = {
+    "gpuhet.analysis.effects.result": ("Effects",),
+    "gpuhet.analysis.states.result": ("States",),
     "gpuhet.analysis.subtypes.agreement": ("ClassAgreement",),
     "gpuhet.analysis.subpopulations.mixtures": ("Mixtures",),
     "gpuhet.analysis.subpopulations.model": ("SubpopulationModel", "MarkerFit", "Profiles"),
@@ -34,7 +36,7 @@ RECORD_CLASSES = {
     "gpuhet.io.images.fields": ("Field", "Plane"),
     "gpuhet.store.findings": ("Findings", "Pictures", "Picture"),
     "gpuhet.store.shards": ("StoredField",),
-    "gpuhet.store.folder": ("Contents", "SourceRecord"),
+    "gpuhet.store.records": ("Contents", "SourceRecord", "TableRecord"),
 }
 _MODULES = {name: module for module, names in RECORD_CLASSES.items() for name in names}
 _RENAMED = {"Results": "Findings"}  # since format 1
@@ -168,24 +170,27 @@ class Record:
         return self.file[name]
 
 
+class UnreadableError(InputError):
+    """A file is missing, damaged or forbidden, or holds something else."""
+
+
 @contextmanager
-def open_record(path: Path, kind: str) -> Iterator[Record]:
-    """Open a file that `record_bytes(kind, ...)` made."""
+def open_record(path: Path, kind: str | None) -> Iterator[Record]:
+    """Open a file that `record_bytes` made, of that `kind` unless it is None."""
     try:
-        file = h5py.File(path, "r", locking=False)  # files are replaced, never changed
-    except OSError as error:
-        why = "is not a whole HDF5 file" if path.is_file() else "does not exist"
-        raise InputError(f"{path} {why}.") from error
-    with file:
-        if file.attrs.get("gpuhet") != kind:
-            raise InputError(f"{path} does not hold a gpuhet {kind}.")
-        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-            raise NewerFormatError(
-                f"{path} has format version {version}, and this gpuhet reads up to "
-                f"{FORMAT_VERSION}. Upgrade gpuhet."
-            )
-        yield Record(file)
-
-
-class NewerFormatError(InputError):
-    """A file is whole, but was written by a later gpuhet."""
+        with h5py.File(path, "r", locking=False) as file:  # files are replaced, never changed
+            if file.attrs.get("gpuhet") != (kind or file.attrs["gpuhet"]):
+                raise UnreadableError(f"{path} does not hold a gpuhet {kind}.")
+            if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this gpuhet reads up to "
+                    f"{FORMAT_VERSION}. Upgrade gpuhet."
+                )
+            yield Record(file)
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise UnreadableError(f"{path} cannot be read: permission denied.") from error
+    except (OSError, KeyError, RuntimeError, ValueError) as error:  # h5py's, on damaged bytes
+        why = "is damaged, or not a whole HDF5 file" if path.is_file() else "does not exist"
+        raise UnreadableError(f"{path} {why}.") from error

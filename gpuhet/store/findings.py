@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy.typing as npt
 import pandas as pd
 
 if TYPE_CHECKING:
+    from gpuhet.analysis.effects.result import Effects
     from gpuhet.analysis.normalise.gains import PlateGains
     from gpuhet.analysis.panel.advice import Panel
     from gpuhet.analysis.pca import Pca
     from gpuhet.analysis.s3.result import S3Result
+    from gpuhet.analysis.states.result import States
     from gpuhet.analysis.subpopulations.model import SubpopulationModel
     from gpuhet.analysis.subtypes.result import Subtypes
 
@@ -52,7 +54,9 @@ class Findings:
     wells: pd.DataFrame
     # Each marker's median in the rows of `wells`, before normalisation.
     well_medians: pd.DataFrame
-    populations: pd.DataFrame  # indexed by population: cells (as analysed), control
+    populations: (
+        pd.DataFrame
+    )  # indexed by population: cells (as analysed), control, positive, unusual
     features: pd.DataFrame  # indexed by column: meaning, unit, family, marker, gain_power ...
     gains: PlateGains | None  # None where no controls are named
     texture: dict[str, Pca]
@@ -62,3 +66,11 @@ class Findings:
     panel: Panel | None
     subtypes: Subtypes | None
     pictures: Pictures | None
+    states: States | None = None
+    effects: Effects | None = None
+    # A row for each well, or each sample where there are none: its design, its number of `cells`,
+    # then its mean features and its shares of the states, as `state_<number>_share`.
+    well_profiles: pd.DataFrame | None = None
+    lost_populations: dict[str, str] = field(default_factory=dict)  # with no analysed cell, and why
+    set_aside: dict[str, str] = field(default_factory=dict)  # columns that are no markers, and why
+    skipped: tuple[tuple[str, str], ...] = ()  # files that were not read, and why

@@ -5,54 +5,43 @@ replaced, the earlier results stay whole, whatever a new run has added beside th
 """
 
 import os
+import re
+import shutil
 import uuid
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import filelock
-import pandas as pd
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import DRAFT_PREFIX, replacing
+from gpuhet.core.keys import content_key
 from gpuhet.io.outputs import MARK_FILE, OUTPUTS, RESULTS_FILE, own_outputs
-from gpuhet.store.codec import NewerFormatError, open_record, record_bytes
+from gpuhet.store.codec import UnreadableError, open_record, record_bytes
 from gpuhet.store.findings import Findings
-from gpuhet.store.shards import Stamps, StoredField, read_shard
+from gpuhet.store.records import Contents, Place, SourceRecord, TableRecord
+from gpuhet.store.shards import StoredField, read_shard
 
 LOCK_FILE = "running.lock"
 SOURCE_FILE = "source.h5"
 
-Place = tuple[str, int]  # a shard's name, and a field's position in it
+SHARD_NAME = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{8})?")
+OUTPUT_BLOCKS = 1 << 12  # 64 MB: all of any report or table of results
 
 
 @dataclass(frozen=True)
-class SourceRecord:
-    """What is known of the images, kept so that later runs need not see them all again."""
+class Inspection:
+    """What a store's shards were found to hold."""
 
-    source: str
-    listing: dict[str, Any]  # the Listing but for its fields
-    diameters: dict[str, float] = field(default_factory=dict)  # by what they were estimated from
-    flat_fields: dict[str, Any] = field(default_factory=dict)  # by channel id; None: leave as is
-
-
-@dataclass(frozen=True)
-class Contents:
-    """Where a run's cells are."""
-
-    # For every shard that the run saw, its fields that are still of use.
-    inventory: dict[str, tuple[int, ...]]
-    settings: dict[str, Any]  # as given; the results have them as resolved
-    platemap: pd.DataFrame | None
-    # Of images, in the rows of `Results.fields`: shard ("" if none), index, start, cells,
-    # edge_cells, staining_set and control; and the plate map's other columns.
-    placement: pd.DataFrame | None = None
-    metadata: pd.DataFrame | None = None
-    table_shards: tuple[str, ...] = ()
-    table_stamps: Stamps = ()
-    fingerprint: str = ""  # of all that the analyses depend on
+    fields: dict[
+        Place, StoredField
+    ]  # of the last run and of any unfinished one since, oldest first
+    readable: tuple[str, ...]  # the shards of images that are whole
+    unreadable: tuple[str, ...]  # those that the last run used, and that are damaged or gone
 
 
 class Store:
@@ -89,79 +78,114 @@ class Store:
     def shard_path(self, name: str) -> Path:
         return self.directory / "shards" / f"{name}.h5"
 
-    def _shard_names(self) -> list[str]:
+    def shard_names(self) -> list[str]:
         """Oldest first."""
-        paths = (self.directory / "shards").glob("[0-9a-f]" * 32 + ".h5")
+        paths = (p for p in self.directory.glob("shards/*.h5") if SHARD_NAME.fullmatch(p.stem))
         return [path.stem for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)]
 
-    def contents(self) -> Contents | None:
-        """The contents of the last finished run."""
-        return self.finished() if (self.folder / RESULTS_FILE).is_file() else None
-
-    def finished(self) -> Contents:
-        """The contents of the last finished run, which there must be."""
+    def finished(self) -> tuple[Findings, Contents]:
+        """The last finished run, which there must be."""
         with open_record(results_file(self.folder), "results") as record:
-            contents: Contents = record.read("contents")
-        return contents
+            return record.read("results"), record.read("contents")
 
-    def source(self) -> SourceRecord | None:
-        if not (self.directory / SOURCE_FILE).is_file():
-            return None
-        with open_record(self.directory / SOURCE_FILE, "source") as record:
-            found: SourceRecord = record.read("source")
-        return found
+    def source(self) -> SourceRecord | TableRecord | None:
+        """What is known of the source; None if that is nothing, or cannot be read."""
+        with suppress(UnreadableError), open_record(self.directory / SOURCE_FILE, "source") as file:
+            source: SourceRecord | TableRecord = file.read("source")
+            return source
+        return None
 
-    def save_source(self, source: SourceRecord) -> None:
+    def save_source(self, source: SourceRecord | TableRecord) -> None:
         _write_durably(self.directory / SOURCE_FILE, record_bytes("source", source=source))
 
     def add_shard(self, content: bytes) -> str:
-        """Save a shard, and return its name."""
-        name = uuid.uuid4().hex
+        """Save a shard, and return its name, which ends in its checksum."""
+        name = f"{uuid.uuid4().hex}-{zlib.crc32(content):08x}"
         with replacing(self.shard_path(name)) as draft:
             draft.write_bytes(content)
         return name
 
-    def stored_fields(self, contents: Contents | None) -> dict[Place, StoredField]:
-        """The fields of the last run and of any unfinished run since, oldest first."""
-        inventory = contents.inventory if contents else {}
-        found = {}
-        for name in self._shard_names():
-            try:
-                (fields,) = read_shard(self.shard_path(name), "fields")
-            except NewerFormatError:
-                raise
-            except (InputError, OSError, KeyError):
-                continue  # a table's, or cut short by a power failure and so to be made again
-            found.update({(name, i): fields[i] for i in inventory.get(name, range(len(fields)))})
-        return found
+    def copy_cells_of(self, other: "Store") -> None:
+        """Take another store's shards and source, to analyse them in another way."""
+        for name in set(other.shard_names()).difference(self.shard_names()):
+            with replacing(self.shard_path(name)) as draft:
+                shutil.copy2(other.shard_path(name), draft)
+        if source := other.source():
+            self.save_source(source)
 
-    def inventory(self, places: list[Place]) -> dict[str, tuple[int, ...]]:
-        """An inventory that keeps `places`, and gives up every other field now in the store."""
-        kept: dict[str, tuple[int, ...]] = dict.fromkeys(self._shard_names(), ())
-        for name, index in places:
-            kept[name] += (index,)
-        return kept
+    def is_whole(self, name: str) -> bool:
+        """Whether a shard opens, and has its checksum if it was written since the last run."""
+        path, results = self.shard_path(name), self.folder / RESULTS_FILE
+        checksum = name.partition("-")[2]
+        with suppress(OSError, UnreadableError), open_record(path, None):
+            vouched = results.exists() and path.stat().st_mtime_ns < results.stat().st_mtime_ns
+            return vouched or not checksum or zlib.crc32(path.read_bytes()) == int(checksum, 16)
+        return False
+
+    def inspect(self, contents: Contents | None) -> Inspection:
+        """Read which fields the shards of images hold."""
+        inventory = contents.inventory if contents else {}
+        found: dict[Place, StoredField] = {}
+        readable = []
+        for name in filter(self.is_whole, self.shard_names()):
+            with suppress(UnreadableError):  # a table's shard, for one
+                (fields,) = read_shard(self.shard_path(name), "fields")
+                found |= {(name, i): fields[i] for i in inventory.get(name, range(len(fields)))}
+                readable.append(name)
+        used = {name for name, kept in inventory.items() if kept}
+        lost = used.difference(readable, contents.table_shards if contents else ())
+        return Inspection(found, tuple(readable), tuple(sorted(lost)))
+
+    def has_outputs(self, contents: Contents, names: Iterable[str]) -> bool:
+        """Whether these files are as the last run wrote them."""
+        return all(
+            content_key(self.folder / name, OUTPUT_BLOCKS) == contents.outputs.get(name)
+            for name in names
+        )
 
     def commit(
-        self, results: Findings, contents: Contents, outputs: Mapping[str, Callable[[Path], Any]]
+        self,
+        results: Findings,
+        contents: Contents,
+        outputs: Mapping[str, Callable[[Path], Any]],
+        *,
+        keep_earlier: bool,
     ) -> None:
-        """Replace the results and `outputs` together, then delete what they no longer need."""
+        """Replace the results and `outputs` together, then delete the shards that they give up.
+
+        Earlier results that could not be read are kept under another name, if `keep_earlier`.
+        """
         with ExitStack() as drafts:
+            written = {}
             for name, write in outputs.items():
-                write(drafts.enter_context(replacing(self.folder / name)))
+                write(draft := drafts.enter_context(replacing(self.folder / name)))
+                written[name] = content_key(draft, OUTPUT_BLOCKS)
+            contents = replace(contents, outputs=written, folder=str(self.folder))
             # The drafts are complete. A run that dies from here on leaves outputs missing, which
             # the next run writes, rather than outputs of two runs side by side.
             self.claim(outputs)
             with replacing(self.folder / RESULTS_FILE) as draft:
                 _write_durably(draft, record_bytes("results", results=results, contents=contents))
+                if keep_earlier:
+                    kept_as = self.directory / f"damaged-results-{uuid.uuid4().hex[:8]}.h5"
+                    (self.folder / RESULTS_FILE).rename(kept_as)
                 for name in self.own_outputs():
                     (self.folder / name).unlink(missing_ok=True)
         self._own(outputs)
         for name, kept in contents.inventory.items():
             if not kept:
                 self.shard_path(name).unlink(missing_ok=True)
-        if contents.table_shards:
-            (self.directory / SOURCE_FILE).unlink(missing_ok=True)
+
+
+def make_inventory(known: Iterable[str], kept: Iterable[Place]) -> dict[str, tuple[int, ...]]:
+    """An inventory that gives up all but the `kept` fields of the `known` shards.
+
+    A shard that is in neither is left alone: what could not be read is never deleted.
+    """
+    inventory: dict[str, tuple[int, ...]] = dict.fromkeys(known, ())
+    for name, index in kept:
+        inventory[name] = (*inventory.get(name, ()), index)
+    return inventory
 
 
 def _write_durably(path: Path, content: bytes) -> None:

@@ -28,6 +28,7 @@ class StoredField:
     edge_cells: int
     quality: dict[str, float]
     pixel_types: dict[str, str]  # by marker
+    content_keys: tuple[str, ...] = ()  # of the files in `stamps`; format 1 has none
 
 
 @dataclass(frozen=True)
@@ -80,4 +81,13 @@ def read_table_shards(paths: Sequence[Path], columns: Sequence[str] | None = Non
         with open_record(path, "table shard") as record:
             if columns is None or set(columns) & set(record.read("columns")):
                 found.update(record.read("table").items())
-    return pd.DataFrame(found, copy=False)
+    return pd.DataFrame({n: found[n] for n in columns or found if n in found}, copy=False)
+
+
+def table_shard_columns(paths: Sequence[Path]) -> list[str]:
+    """The names of a stored table's columns."""
+    names: list[str] = []
+    for path in paths:
+        with open_record(path, "table shard") as record:
+            names += record.read("columns")
+    return names

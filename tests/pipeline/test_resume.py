@@ -68,7 +68,7 @@ def test_a_setting_redoes_only_the_wells_that_depend_on_it(experiment, panel, re
     experiment.run(cytoplasm=["A", "C"])
     wells = panel.platemap.query("channel_3 == 'B'")[["plate", "well"]]
     assert {read[:2] for read in reads} == set(wells.itertuples(index=False, name=None))
-    stored = Store(experiment.out).stored_fields(Store(experiment.out).contents())
+    stored = Store(experiment.out).inspect(Store(experiment.out).finished()[1]).fields
     assert len(stored) == len(panel.fields)
 
 

@@ -6,8 +6,7 @@ import pytest
 
 import gpuhet
 from gpuhet.cli import main
-
-QUIET = {"report": False, "progress": False, "device": "cpu", "n_subpopulations": 3}
+from tests.support.panels import QUIET
 
 
 @pytest.fixture(scope="module")

@@ -23,6 +23,15 @@ TINY = gpuhet.PanelDesign(
 )
 
 
+QUIET = {"report": False, "progress": False, "device": "cpu", "n_subpopulations": 3}
+
+
+def small_table(n_cells=150, seed=0):
+    """Six populations, line01 to line06, and the markers A, B and C."""
+    made = gpuhet.simulate_cells(6, n_cells, markers={"A": "x", "B": "x", "C": "y"}, seed=seed)
+    return made.cells[["population", "A", "B", "C"]].astype({"population": str})
+
+
 @dataclass
 class Experiment:
     """Images in `folder`/images, and results in `folder`/results."""

@@ -1,17 +1,47 @@
 """Remember the fields whose images have been moved or archived since they were measured."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gpuhet.core.errors import InputError
+from gpuhet.core.keys import content_key
 from gpuhet.io.images.fields import Field, Listing, file_stamp
-from gpuhet.pipeline.survey import list_fields
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.images.survey import Key, list_fields
 from gpuhet.settings import Settings
-from gpuhet.store.folder import Place, SourceRecord
+from gpuhet.store.folder import Inspection
+from gpuhet.store.records import Place, SourceRecord
 from gpuhet.store.shards import Stamps, StoredField
 
-Key = tuple[str, str, int, int]
+KEY_BLOCKS = 4  # of an image, whose noise differs everywhere from any other's
+
+
+class Files:
+    """The size, time and content key of the files below a folder, each looked up once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._stamps: dict[str, tuple[int, int]] = {}
+        self._keys: dict[str, str] = {}
+
+    def stamp(self, path: str) -> tuple[int, int]:
+        if path not in self._stamps:
+            self._stamps[path] = file_stamp(self.root / path)
+        return self._stamps[path]
+
+    def key(self, path: str) -> str:
+        if path not in self._keys:
+            self._keys[path] = content_key(self.root / path, KEY_BLOCKS)
+        return self._keys[path]
+
+    def stamps(self, field: Field) -> Stamps:
+        return tuple((path, *self.stamp(path)) for path in field.files)
+
+    def have_content_of(self, entry: StoredField) -> bool:
+        """Whether no file is known to hold something else than was measured."""
+        pairs = zip(entry.stamps, entry.content_keys, strict=False)
+        return all(not key or self.key(stamp[0]) in ("", key) for stamp, key in pairs)
 
 
 @dataclass(frozen=True)
@@ -19,106 +49,98 @@ class Recalled:
     """The fields that are there now, together with those that only the store still has."""
 
     listing: Listing
+    files: Files
     archived: dict[Key, Place]
-    record: SourceRecord  # with the estimates that still hold
+    record: SourceRecord  # with the estimates of earlier runs
+    store: Inspection
+
+    @property
+    def latest(self) -> dict[Key, Place]:
+        """Where each stored field's newest cells are."""
+        return {entry.field.key: place for place, entry in self.store.fields.items()}
 
 
-def is_remembered(settings: Settings, record: SourceRecord | None) -> bool:
-    """Whether the source is where the stored images were, or where they were before a move."""
-    source = settings.source
-    if record is None or not isinstance(source, Path):
-        return False
-    return str(source) == record.source or (
-        source.name == Path(record.source).name and not any(source.rglob("*.*"))
-    )
-
-
-def recall(
-    settings: Settings, record: SourceRecord | None, stored: Mapping[Place, StoredField]
-) -> Recalled:
+def recall(settings: Settings, earlier: Earlier) -> Recalled:
     """List the source, and add the stored fields that have lost their images."""
-    latest = {entry.field.key: place for place, entry in stored.items()}
-    if record is None or not latest:
-        listing = list_fields(settings)
-        return Recalled(listing, {}, _record(settings, listing))
-    earlier = replace(Listing(**record.listing), root=Path(record.listing["root"]))
-    remembered = is_remembered(settings, record)
+    inspection = (
+        earlier.store.inspect(earlier.contents) if earlier.store else Inspection({}, (), ())
+    )
+    stored, source = inspection.fields, str(settings.source[0])
+    record = earlier.source if isinstance(earlier.source, SourceRecord) else None
+    before = Listing(settings.source[0], "as stored", ())
+    if record:
+        before = replace(Listing(**record.listing), root=settings.source[0])
+    # With nothing to say where stored cells came from, they are kept as if they were from here.
+    remembered = earlier.is_source(settings.source) or not earlier.source_paths
     try:
         listing = list_fields(settings)
     except InputError:
-        all_gone = all(_gone(earlier.root, stored[place].stamps) for place in latest.values())
-        if settings.drop_missing or not (remembered and all_gone):
+        paths = (path for entry in stored.values() for path, _, _ in entry.stamps)
+        some_left = any((before.root / path).exists() for path in paths)
+        held = stored or inspection.unreadable
+        if settings.drop_missing or not remembered or not held or some_left:
             raise
-        listing = replace(earlier, skipped=())
+        listing = before
 
-    if not remembered and not any(_unchanged(listing.root, e.stamps) for e in stored.values()):
-        if settings.drop_missing:
-            return Recalled(listing, {}, _record(settings, listing))
+    files = Files(listing.root)
+    recalled = Recalled(listing, files, {}, SourceRecord(source, {}), inspection)
+    related = remembered or any(files.stamps(e.field)[0] in e.stamps for e in stored.values())
+    if stored and not related and not settings.drop_missing:
         raise InputError(
-            f"{settings.out} holds the cells of other images, from {record.source}. Name another "
-            "folder for the results, or replace those cells with --drop-missing."
+            f"{settings.out} holds the cells of other images, from {earlier.source_paths[0]}. Name "
+            "another folder for the results, or replace those cells with --drop-missing."
         )
-    archived = {} if settings.drop_missing else _archived(listing, latest, stored)
+    archived = {} if settings.drop_missing else _archived(recalled)
     if archived:
         fields = {field.key: field for field in listing.fields}
         fields |= {key: stored[place].field for key, place in archived.items()}
         listing = replace(
             listing,
             fields=tuple(fields[key] for key in sorted(fields)),
-            channel_names=earlier.channel_names | listing.channel_names,
-            plate_aliases=earlier.plate_aliases | listing.plate_aliases,
-            well_channel_names=earlier.well_channel_names | listing.well_channel_names,
-            pixel_size=listing.pixel_size or earlier.pixel_size,
+            channel_names=before.channel_names | listing.channel_names,
+            plate_aliases=before.plate_aliases | listing.plate_aliases,
+            well_channel_names=before.well_channel_names | listing.well_channel_names,
+            well_metadata=before.well_metadata | listing.well_metadata,
+            transmitted=tuple(dict.fromkeys(before.transmitted + listing.transmitted)),
+            pixel_size=listing.pixel_size or before.pixel_size,
         )
-    now = _record(settings, listing)
-    if not settings.reestimate:
-        now = replace(now, diameters=record.diameters, flat_fields=record.flat_fields)
-    return Recalled(listing, archived, now)
-
-
-def _record(settings: Settings, listing: Listing) -> SourceRecord:
     described = vars(listing) | {"root": str(listing.root), "fields": (), "skipped": ()}
-    return SourceRecord(str(settings.source), described)
+    if record is None or not related or settings.reestimate:
+        record = recalled.record
+    record = replace(record, source=source, listing=described)
+    return Recalled(listing, files, archived, record, inspection)
 
 
-def _gone(root: Path, stamps: Stamps) -> Stamps:
-    return tuple(stamp for stamp in stamps if not (root / stamp[0]).exists())
-
-
-def _unchanged(root: Path, stamps: Stamps) -> bool:
-    path, size, time = stamps[0]
-    return (root / path).exists() and (size, time) == file_stamp(root / path)
-
-
-def _anonymous(stamps: Iterable[tuple[str, int, int]]) -> set[tuple[str, int, int]]:
-    """Stamps that stay the same when a file goes to another folder."""
-    return {(PurePosixPath(path).name, size, time) for path, size, time in stamps}
-
-
-def _archived(
-    listing: Listing, latest: Mapping[Key, Place], stored: Mapping[Place, StoredField]
-) -> dict[Key, Place]:
+def _archived(recalled: Recalled) -> dict[Key, Place]:
     """The stored fields that have lost a file, and that nothing now in the source replaces."""
-    present: dict[Key, Field] = {field.key: field for field in listing.fields}
-    listed = {path for field in listing.fields for path in field.files}
+    files, stored, latest = recalled.files, recalled.store.fields, recalled.latest
+    present = {field.key: field for field in recalled.listing.fields}
+    listed = {path for field in present.values() for path in field.files}
+
+    def identities(entry: StoredField) -> dict[str, object]:
+        """What each file is known by under any name: its content, else its size and time."""
+        keys = entry.content_keys or [""] * len(entry.stamps)
+        return {stamp[0]: key or stamp[1:] for stamp, key in zip(entry.stamps, keys, strict=True)}
+
     lost = {
-        key: gone
-        for key, place in latest.items()
-        if (
-            gone := _gone(
-                listing.root, tuple(s for s in stored[place].stamps if s[0] not in listed)
-            )
+        key: Counter(
+            identity
+            for path, identity in identities(stored[place]).items()
+            if path not in listed and not (files.root / path).exists()
         )
+        for key, place in latest.items()
     }
-    if not lost:
+    if not any(lost.values()):
         return {}
-    known = {path for entry in stored.values() for path in entry.field.files}
-    arrived = _anonymous((path, *file_stamp(listing.root / path)) for path in listed - known)
+    known = {pair for entry in stored.values() for pair in identities(entry).items()}
+    arrived: Counter[object] = Counter()
+    for path in listed:
+        if known.isdisjoint([(path, files.key(path)), (path, files.stamp(path))]):
+            arrived.update([files.key(path), files.stamp(path)])
 
-    def replaced(key: Key) -> bool:
-        entry = stored[latest[key]]
-        if _anonymous(lost[key]) <= arrived:
-            return True
-        return key in present and not set(present[key].files) <= set(entry.field.files)
+    def is_replaced(key: Key) -> bool:
+        if all(identity in arrived for identity in lost[key]):
+            return True  # renamed, and so measured under its new name
+        return key in present and not {*present[key].files} <= {*stored[latest[key]].field.files}
 
-    return {key: latest[key] for key in lost if not replaced(key)}
+    return {key: latest[key] for key in latest if lost[key] and not is_replaced(key)}

@@ -1,33 +1,33 @@
-"""Estimates from a sample of fields: the nuclear diameter, and each channel's lighting."""
+"""Estimates from a sample of fields: the nuclear diameter, and each channel's lighting.
 
-from collections.abc import Sequence
+An estimate is frozen, so that one more image does not have all the others measured again. It
+lapses when what it is of changes, or when half of the images that it was made from have.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuhet.core.errors import InputError
-from gpuhet.experiment.design import Design
 from gpuhet.io.images.fields import Field
-from gpuhet.pipeline.survey import NUCLEI_LABELS
+from gpuhet.pipeline.images.archive import Recalled
+from gpuhet.pipeline.images.survey import NUCLEI_LABELS, Probe, Staining, field_name, only_channels
+from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings
-from gpuhet.store.folder import SourceRecord
+from gpuhet.store.records import SourceRecord
 
 DIAMETER_FIELDS = 12  # the median of a dozen fields is good to a few per cent
 SEARCHED_FIELDS = 96  # where those hold no nuclei, as on a very sparse plate
 
 
 @dataclass(frozen=True)
-class Probe:
-    """One channel of one field, to be looked at by a worker."""
-
-    root: Path
-    field: Field
-    channel: str
-    device: str
-    diameter: float = 0
+class Estimates:
+    diameter: float
+    flat_fields: dict[str, Any]  # by channel id; None where the light is left as it is
+    record: SourceRecord  # with these and the earlier ones
 
 
 def spread(items: Sequence[Any], count: int) -> list[Any]:
@@ -36,75 +36,116 @@ def spread(items: Sequence[Any], count: int) -> list[Any]:
     return [items[place] for place in places[:count]]
 
 
-def diameter_key(settings: Settings, design: Design) -> str:
-    """What the diameter is estimated from: other nuclei need another estimate."""
-    channels = sorted({next(iter(well.channels)) for well in design.wells.values()})
-    return NUCLEI_LABELS if settings.nuclei_labels else ",".join(channels)
+class Estimator:
+    """Gives the frozen estimates that still hold, and makes the others."""
 
+    def __init__(
+        self,
+        settings: Settings,
+        recalled: Recalled,
+        staining: Staining,
+        workers: Callable[[], Workers],
+        progress: Progress,
+    ) -> None:
+        self.settings, self.recalled, self.staining = settings, recalled, staining
+        self.workers, self.progress = workers, progress
+        self.bases = dict(recalled.record.bases)
 
-def diameter_of(settings: Settings, design: Design, record: SourceRecord) -> float:
-    """The diameter that is given, or else the frozen one."""
-    return settings.diameter or record.diameters[diameter_key(settings, design)]
+    def estimates(self) -> Estimates:
+        record, settings, wells = self.recalled.record, self.settings, self.staining.wells
+        stains = {
+            field: wells[field.plate, field.well]
+            for field in self.recalled.listing.fields
+            if (field.plate, field.well) in wells
+        }
+        diameters, flat_fields, diameter = dict(record.diameters), {}, settings.diameter
+        if diameter is None:
+            labels = settings.nuclei_labels and NUCLEI_LABELS
+            nuclear = {field: labels or next(iter(own)) for field, own in stains.items()}
+            key = ",".join(sorted(set(nuclear.values())))
+            if not self._holds(key, diameters, nuclear, DIAMETER_FIELDS):
+                diameters[key] = self._diameter(key, nuclear)
+            diameter = diameters[key]
 
+        frozen = dict(record.flat_fields)
+        channels = {channel for own in stains.values() for channel in own if settings.illumination}
+        for channel in sorted(channels):
+            stained = {field: channel for field, own in stains.items() if channel in own}
+            key = f"light of {channel} at {diameter:g} px"
+            if self.recalled.archived and channel in frozen:
+                key = channel  # format 1's, which its archived cells were corrected with
+            if not self._holds(key, frozen, stained, SEARCHED_FIELDS):
+                frozen[key] = self._flat_field(key, stained, diameter)
+            flat_fields[channel] = frozen[key]
+        if not self.recalled.archived:
+            frozen = {key: flat for key, flat in frozen.items() if key in self.bases}
+        record = replace(record, diameters=diameters, flat_fields=frozen, bases=self.bases)
+        return Estimates(diameter, flat_fields, record)
 
-def lacks_estimates(settings: Settings, design: Design, record: SourceRecord) -> bool:
-    sized = settings.diameter or diameter_key(settings, design) in record.diameters
-    return not sized or bool(_unlit(settings, design, record))
+    def _content(self, field: Field, channel: str) -> str:
+        files, paths = self.recalled.files, only_channels(field, (channel,)).files
+        return ",".join(files.key(path) or str(files.stamp(path)) for path in paths)
 
-
-def _unlit(settings: Settings, design: Design, record: SourceRecord) -> list[str]:
-    stained = {channel for well in design.wells.values() for channel in well.channels}
-    return sorted(stained - record.flat_fields.keys()) if settings.illumination else []
-
-
-def complete_estimates(
-    settings: Settings,
-    design: Design,
-    record: SourceRecord,
-    fields: Sequence[Field],
-    workers: Workers,
-) -> SourceRecord:
-    """Add what `record` lacks, from those of `fields` that can be read."""
-    from gpuhet.image.illumination import SAMPLE_FIELDS, estimate_flat_field
-    from gpuhet.pipeline.images.stages import probe_diameter, probe_lighting
-
-    def look(function: Any, probes: list[Probe]) -> list[Any]:
-        found = dict(workers.unordered(function, probes))
-        return [found[probe] for probe in probes]
-
-    def stains(field: Field) -> dict[str, str]:
-        return design.wells[field.plate, field.well].channels
-
-    root, key = Path(record.listing["root"]), diameter_key(settings, design)
-    if not settings.diameter and key not in record.diameters:
-        probes = [
-            Probe(root, f, key if key == NUCLEI_LABELS else next(iter(stains(f))), workers.device)
-            for f in spread(fields, SEARCHED_FIELDS)
-        ]
-        found = look(probe_diameter, probes[:DIAMETER_FIELDS])
-        if sum(isinstance(size, float) for size in found) < DIAMETER_FIELDS / 4:
-            found += look(probe_diameter, probes[DIAMETER_FIELDS:])
-        record = replace(record, diameters=record.diameters | {key: _median(found, design)})
-
-    diameter, flat_fields = diameter_of(settings, design, record), dict(record.flat_fields)
-    for channel in _unlit(settings, design, record):
-        sample = spread([field for field in fields if channel in stains(field)], SAMPLE_FIELDS)
-        probes = [Probe(root, field, channel, workers.device, diameter) for field in sample]
-        summaries = [s for s in look(probe_lighting, probes) if not isinstance(s, InputError)]
-        flat_fields[channel] = estimate_flat_field(summaries)
-    return replace(record, flat_fields=flat_fields)
-
-
-def _median(found: list[float | InputError | None], design: Design) -> float:
-    if sizes := [size for size in found if isinstance(size, float)]:
-        return round(float(np.median(sizes)), 2)
-    if not found:
-        raise InputError("The nuclear diameter cannot be estimated, since the images have gone.")
-    if None not in found:
-        raise InputError(
-            f"None of the {len(found)} fields tried can be read. The first: {found[0]}"
+    def _holds(
+        self, key: str, frozen: dict[str, Any], channels: dict[Field, str], size: int
+    ) -> bool:
+        """Whether an estimate is there, and most of its sample of `size` fields is as it was."""
+        if key not in frozen:
+            return False
+        archived, basis = self.recalled.archived, self.bases.get(key, {})
+        if archived and not basis:
+            return True  # format 1 kept no sample
+        unchanged = sum(
+            field.key in archived or self._content(field, channel) == basis[field_name(field)]
+            for field, channel in channels.items()
+            if field_name(field) in basis
         )
-    raise InputError(
-        f"No nuclei were found in {design.nuclei!r}, in any of {len(found)} fields. Check that it "
-        "is the nuclear stain, or give the nuclei's diameter."
-    )
+        # A first run that saw only a few of the fields gives way, unless that would strand cells.
+        return 2 * unchanged > max(len(basis), 0 if archived else min(size, len(channels)))
+
+    def _probes(self, channels: dict[Field, str], diameter: float = 0) -> list[Probe]:
+        present = [field for field in channels if field.key not in self.recalled.archived]
+        root, device = self.recalled.listing.root, self.workers().device
+        return [
+            Probe(root, field, channels[field], device, diameter)
+            for field in spread(present, SEARCHED_FIELDS)
+        ]
+
+    def _look(self, key: str, what: str, look: Any, probes: list[Probe]) -> list[Any]:
+        self.bases[key] = {field_name(p.field): self._content(p.field, p.channel) for p in probes}
+        seen = {}
+        with self.progress.stage(f"Looking at {what} in {len(probes)} fields") as report:
+            for probe, answer in self.workers().unordered(look, probes):
+                seen[probe] = answer
+                report(len(seen) / len(probes))
+        return [seen[probe] for probe in probes]
+
+    def _diameter(self, key: str, channels: dict[Field, str]) -> float:
+        from gpuhet.pipeline.images.stages import probe_diameter
+
+        probes = self._probes(channels)
+        for count in (DIAMETER_FIELDS, SEARCHED_FIELDS):
+            answers = self._look(key, "the nuclei", probe_diameter, probes[:count])
+            sizes = [size for size in answers if isinstance(size, float)]
+            if len(sizes) >= DIAMETER_FIELDS / 4 or len(probes) <= count:
+                break
+        if sizes:
+            return round(float(np.median(sizes)), 2)
+        if not answers:
+            raise InputError("The nuclear diameter cannot be estimated: the images have gone.")
+        if None not in answers:
+            raise InputError(
+                f"None of the {len(answers)} fields tried can be read. The first: {answers[0]}"
+            )
+        raise InputError(
+            f"No nuclei were found in {self.staining.nuclei!r}, in any of {len(answers)} fields. "
+            "Check that it is the nuclear stain, or give the nuclei's diameter."
+        )
+
+    def _flat_field(self, key: str, channels: dict[Field, str], diameter: float) -> Any:
+        from gpuhet.image.illumination import estimate_flat_field
+        from gpuhet.pipeline.images.stages import probe_lighting
+
+        what = f"the light of channel {next(iter(channels.values()))}"
+        answers = self._look(key, what, probe_lighting, self._probes(channels, diameter))
+        return estimate_flat_field([a for a in answers if not isinstance(a, InputError)])

@@ -11,6 +11,7 @@ import pandas as pd
 
 PIXEL_TYPE = "_pixel_type"  # after a marker, the column of its images' type
 
+EMPTY = "empty: no cells"
 MIN_PLATE_FIELDS = 5  # a smaller plate is judged against the whole run
 USUAL_QUANTILE = 0.35  # below the median, so that it holds with half of a plate spoilt
 BLUR_RATIO = 1.5  # times the usual edge width; sharp fields differ by far less
@@ -39,6 +40,7 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
         for row in np.flatnonzero(guilty):
             reasons[row].append(message.format(values[row], marker=marker))
 
+    occupied = table["cells"] > 0  # where all cells died, what is left of them is no fault
     blur = figure(nuclei, "blur")
     usual = _on_plate(table, blur)
     own = np.fmax(usual, _in_other_wells(table, blur))
@@ -56,15 +58,15 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
         blame(clipped, share, "saturation: {:.0%} of the cells' {marker} pixels", marker)
         share = figure(marker, "debris")
         dirty = share > DEBRIS_SHARE + UNUSUAL_RATIO * _expected(table, share)
-        blame(dirty, share, "debris: {:.0%} of the field is bright in {marker}", marker)
+        blame(dirty & occupied, share, "debris: {:.0%} of the field is bright in {marker}", marker)
 
     # Debris that was cut up into "nuclei" lies inside cells, but is too solid to be nuclei.
     patch, brightness = figure(nuclei, "patch"), _expected(table, figure(nuclei, "brightness"))
     solid = (patch > PATCH_RATIO * brightness) & (patch > UNUSUAL_RATIO * _expected(table, patch))
     message = "debris: a large patch {:.1f} times as bright as nuclei"
-    blame(solid & (brightness > 0), patch / brightness, message)
+    blame(solid & occupied & (brightness > 0), patch / brightness, message)
 
-    blame(table["cells"] == 0, table["cells"], "empty: no cells")
+    blame(~occupied, table["cells"], EMPTY)
     return pd.Series(["; ".join(found) for found in reasons], fields.index, str, "reason")
 
 

@@ -14,19 +14,19 @@ from gpuhet.features.dictionary import texture_columns
 from gpuhet.features.measure import measure_batch
 from gpuhet.image.histograms import cell_histograms
 from gpuhet.image.quality import measure_quality
-from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images import snapshots
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.stages import Images, load_field, segment, turn_on
-from gpuhet.store.shards import Shard, Stamps, StoredField
+from gpuhet.pipeline.images.survey import Pending
+from gpuhet.store.shards import Shard, StoredField
 
-Loaded = tuple[Field, Stamps, Images]
+Loaded = tuple[Pending, Images]
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     root: Path
-    fields: tuple[tuple[Field, Stamps], ...]
+    fields: tuple[Pending, ...]
     recipe: Recipe
     device: str
 
@@ -43,11 +43,11 @@ def measure_task(task: Task) -> Outcome:
     backend, failures = get_backend(task.device), {}
 
     def loaded() -> Iterator[Loaded]:
-        for field, stamps in task.fields:
+        for entry in task.fields:
             try:
-                yield field, stamps, load_field(task.root, field, task.recipe.channels)
+                yield entry, load_field(task.root, entry.field, task.recipe.channels)
             except InputError as error:
-                failures[field.key] = str(error)
+                failures[entry.field.key] = str(error)
 
     parts: list[Shard] = []
     for batch in _batches(backend, loaded()):
@@ -63,7 +63,7 @@ def _batches(backend: Backend, fields: Iterator[Loaded]) -> Iterator[list[Loaded
     """Gather runs of fields that are alike in size and type, as many as suit the device."""
 
     def form(entry: Loaded) -> list[Any]:
-        return [(image.shape, image.dtype) for image in entry[2].values()]
+        return [(image.shape, image.dtype) for image in entry[1].values()]
 
     batch: list[Loaded] = []
     size = 0
@@ -73,7 +73,7 @@ def _batches(backend: Backend, fields: Iterator[Loaded]) -> Iterator[list[Loaded
             batch = []
         if not batch:
             with turn_on(backend):
-                size = backend.batch_size(sum(image.size for image in entry[2].values()))
+                size = backend.batch_size(sum(image.size for image in entry[1].values()))
         batch.append(entry)
         if len(batch) == size:
             yield batch
@@ -95,7 +95,7 @@ def _measure_within_memory(backend: Backend, recipe: Recipe, batch: list[Loaded]
 
 def _measure(backend: Backend, recipe: Recipe, batch: list[Loaded]) -> Shard:
     host, diameter = backend.to_host, recipe.diameter
-    found = segment(backend, recipe, [images for _, _, images in batch])
+    found = segment(backend, recipe, [images for _, images in batch])
     markers, flat = tuple(found.flat), list(found.flat.values())
     cells = measure_batch(
         backend, found.flat, found.nuclei, found.bodies, features=recipe.features, diameter=diameter
@@ -113,8 +113,9 @@ def _measure(backend: Backend, recipe: Recipe, batch: list[Loaded]) -> Shard:
     edge_counts = np.bincount(field[on_edge], minlength=len(batch))
     stored = tuple(
         StoredField(
-            field=entry,
-            stamps=stamps,
+            field=entry.field,
+            stamps=entry.stamps,
+            content_keys=entry.content_keys,
             recipe=recipe.digest,
             start=int(counts[:i].sum()),
             cells=int(counts[i]),
@@ -122,7 +123,7 @@ def _measure(backend: Backend, recipe: Recipe, batch: list[Loaded]) -> Shard:
             quality={name: float(numbers[i]) for name, numbers in quality.items()},
             pixel_types={marker: raw.dtype.name for marker, raw in found.raw.items()},
         )
-        for i, (entry, stamps, _) in enumerate(batch)
+        for i, (entry, _) in enumerate(batch)
     )
 
     chosen = snapshots.choose_crops(field, on_edge)

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.experiment.design import Design
 from gpuhet.image.background import RADIUS_IN_DIAMETERS
-from gpuhet.pipeline.survey import label_channels
+from gpuhet.pipeline.images.survey import Staining, label_channels
 from gpuhet.settings import Settings
 
-METHOD = 1  # raised when a stage's results change, so that old and new cells never mix
+METHOD = 2  # raised when a stage's results change, so that old and new cells never mix
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +27,8 @@ class Recipe:
     cytoplasm: tuple[str, ...]  # the markers that cells grow on
     cell_distance: float | None
     features: tuple[str, ...]
+    method: int = METHOD
+    membrane: str | None = None  # the marker that cells stop at
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -37,9 +37,15 @@ class Recipe:
 
     @cached_property
     def digest(self) -> str:
+        """A stored field's key. It is format 1's for the same recipe, so it takes no other form."""
         lighting = {c: np.asarray(flat).tobytes() for c, flat in self.flat_fields.items()}
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        parts |= {"method": METHOD, "flat_fields": lighting, "features": sorted(self.features)}
+        unset = {field.name for field in fields(self) if field.default is None}
+        parts = {
+            field.name: value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) is not None or field.name not in unset
+        }
+        parts |= {"flat_fields": lighting, "features": sorted(self.features)}
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
@@ -50,17 +56,19 @@ def background_radius(settings: Settings, diameter: float) -> float:
 
 
 def make_recipes(
-    settings: Settings, design: Design, diameter: float, flat_fields: dict[str, Any]
+    settings: Settings,
+    staining: Staining,
+    diameter: float,
+    flat_fields: dict[str, Any],
+    method: int = METHOD,
 ) -> dict[tuple[str, str], Recipe]:
     """The recipe of each plate and well. Wells that are stained alike share one."""
-    for marker in settings.cytoplasm or ():
-        if marker not in design.markers:
-            hint = did_you_mean(marker, design.markers)
-            raise InputError(f"cytoplasm names {marker!r}, which no channel holds.{hint}")
-    guides = set(design.markers[1:] if settings.cytoplasm is None else settings.cytoplasm)
+    guides = {*staining.markers[1:]} - {settings.membrane}
+    if settings.cytoplasm is not None:
+        guides = set(settings.cytoplasm)
     if settings.cell_distance or settings.cell_labels:
         guides = set()
-    corrected = {c for c, flat in flat_fields.items() if flat is not None and settings.illumination}
+    corrected = {c for c, flat in flat_fields.items() if flat is not None}
     shared = {
         stains: Recipe(
             stains=dict(stains),
@@ -72,7 +80,9 @@ def make_recipes(
             cytoplasm=tuple(marker for _, marker in stains if marker in guides),
             cell_distance=settings.cell_distance,
             features=settings.features,
+            method=method,
+            membrane=next((marker for _, marker in stains if marker == settings.membrane), None),
         )
-        for stains in {tuple(well.channels.items()) for well in design.wells.values()}
+        for stains in {tuple(well.items()) for well in staining.wells.values()}
     }
-    return {key: shared[tuple(well.channels.items())] for key, well in design.wells.items()}
+    return {key: shared[tuple(well.items())] for key, well in staining.wells.items()}

@@ -6,95 +6,141 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gpuhet.core.errors import InputError
-from gpuhet.experiment.design import Design
-from gpuhet.io.images.fields import Field, file_stamps
-from gpuhet.pipeline.images.archive import Key, Recalled
-from gpuhet.pipeline.images.estimates import complete_estimates, diameter_of, lacks_estimates
-from gpuhet.pipeline.images.recipe import Recipe, make_recipes
+from gpuhet.core.names import listed
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.images.archive import Recalled
+from gpuhet.pipeline.images.estimates import Estimates, Estimator
+from gpuhet.pipeline.images.recipe import METHOD, Recipe, make_recipes
+from gpuhet.pipeline.images.survey import Key, Pending, Staining, field_name, only_channels
 from gpuhet.pipeline.progress import Progress
-from gpuhet.pipeline.survey import field_name, only_channels
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings
-from gpuhet.store.folder import Place, SourceRecord, Store
-from gpuhet.store.shards import Stamps, StoredField
+from gpuhet.store.folder import Store
+from gpuhet.store.records import Place
+from gpuhet.store.shards import StoredField
 
 # The most fields, and bytes of their files, in a task: what a kill loses, and a worker holds.
 TASK_LIMITS = {"cpu": (16, 1 << 25), "cuda": (64, 1 << 27)}
 TASKS_PER_THREAD = 4  # on a CPU, so that a small job ends on all cores at about the same time
 
-Pending = list[tuple[Field, Stamps]]
+FORGET = "or forget those cells with --drop-missing."
 
 
 @dataclass(frozen=True)
-class Measured:
+class Ledger:
     """Where each field's cells are, or why it has none."""
 
     places: dict[Key, Place]
     stored: dict[Place, StoredField]
     failures: dict[Key, str]
-    record: SourceRecord
+    estimates: Estimates
+    method: int  # that all the cells were measured by
 
 
 def measure_missing(
     settings: Settings,
     store: Store,
-    stored: Mapping[Place, StoredField],
+    earlier: Earlier,
     recalled: Recalled,
-    design: Design,
+    staining: Staining,
     workers: Callable[[], Workers],
     progress: Progress,
-) -> Measured:
+) -> Ledger:
     """Make the estimates and shards that the store lacks. Workers start only if there are any."""
-    root, archived, record = recalled.listing.root, recalled.archived, recalled.record
-    fields = [f for f in recalled.listing.fields if (f.plate, f.well) in design.wells]
-    if lacks_estimates(settings, design, record):
-        progress.say(f"Looking at a sample of the {len(fields):,} fields")
-        present = [field for field in fields if field.key not in archived]
-        record = complete_estimates(settings, design, record, present, workers())
-    diameter = diameter_of(settings, design, record)
-    recipes = make_recipes(settings, design, diameter, record.flat_fields)
-
-    done = {(e.field.key, e.recipe, e.stamps): place for place, e in stored.items()}
-    places: dict[Key, Place] = {}
-    pending: dict[Recipe, Pending] = defaultdict(list)
-    stale = []
-    for field in fields:
-        recipe = recipes[field.plate, field.well]
-        if field.key in archived:
-            stamps = stored[archived[field.key]].stamps
-        else:
-            stamps = file_stamps(root, only_channels(field, recipe.channels))
-        if place := done.get((field.key, recipe.digest, stamps)):
-            places[field.key] = place
-        elif field.key in archived:
-            stale.append(field)
-        else:
-            pending[recipe].append((field, stamps))
-    if stale:
-        raise InputError(
-            f"These settings need the images again, and those of {len(stale):,} fields have gone "
-            f"(the first is {field_name(stale[0])}). Restore the images or the earlier settings, "
-            "or forget those fields' cells with --drop-missing."
+    estimates = Estimator(settings, recalled, staining, workers, progress).estimates()
+    method, recipes = _choose_method(settings, recalled, staining, estimates)
+    stored, files = recalled.store.fields, recalled.files
+    ledger = Ledger({}, dict(stored), {}, estimates, method)
+    done = defaultdict(list)
+    for place, entry in reversed(stored.items()):
+        done[entry.field.key, entry.recipe, entry.stamps].append(place)
+    pending: dict[Recipe, list[Pending]] = defaultdict(list)
+    for field in recalled.listing.fields:
+        if (recipe := recipes.get((field.plate, field.well))) is None:
+            continue
+        if field.key in recalled.archived:
+            stamps = stored[recalled.archived[field.key]].stamps
+            ledger.places[field.key] = done[field.key, recipe.digest, stamps][0]
+            continue
+        stamps = files.stamps(only_channels(field, recipe.channels))
+        same = (
+            p for p in done[field.key, recipe.digest, stamps] if files.have_content_of(stored[p])
         )
-    store.save_source(record)
-    measured = Measured(places, dict(stored), {}, record)
-    if pending:
-        _measure(pending, measured, store, recalled, workers(), progress)
-    if not places:
-        reason = measured.failures[min(measured.failures)]
-        raise InputError(f"None of the {len(fields):,} fields can be read. The first: {reason}")
-    return measured
+        if measured := next(same, None):
+            ledger.places[field.key] = measured
+        else:
+            keys = tuple(files.key(path) for path, _, _ in stamps)
+            pending[recipe].append(Pending(field, stamps, keys))
+    if method != METHOD:
+        _keep_methods_apart(pending, ledger, earlier)
+    store.save_source(estimates.record)
+    if pending and method == METHOD:
+        _measure(pending, ledger, store, recalled, workers(), progress)
+    if not ledger.places:
+        reason = ledger.failures[min(ledger.failures)]
+        raise InputError(
+            f"None of the {len(ledger.failures):,} fields can be read. The first: {reason}"
+        )
+    return ledger
+
+
+def _choose_method(
+    settings: Settings, recalled: Recalled, staining: Staining, estimates: Estimates
+) -> tuple[int, dict[tuple[str, str], Recipe]]:
+    """The newest method that the cells whose images have gone were all measured by."""
+    stored = recalled.store.fields
+    done = {(entry.field.key, entry.recipe, entry.stamps) for entry in stored.values()}
+    archived = [
+        stored[place] for key, place in recalled.archived.items() if key[:2] in staining.wells
+    ]
+    stale = []
+    for method in range(METHOD, 0, -1):
+        recipes = make_recipes(
+            settings, staining, estimates.diameter, estimates.flat_fields, method
+        )
+        stale.append(
+            [
+                field_name(entry.field)
+                for entry in archived
+                if (entry.field.key, recipes[entry.field.key[:2]].digest, entry.stamps) not in done
+            ]
+        )
+        if not stale[-1]:
+            return method, recipes
+    names = min(stale, key=len)
+    raise InputError(
+        f"These settings need the images again, and those of {len(names):,} fields have gone "
+        f"({listed(names, 3)}). Restore the images or the earlier settings, {FORGET}"
+    )
+
+
+def _keep_methods_apart(
+    pending: Mapping[Recipe, list[Pending]], ledger: Ledger, earlier: Earlier
+) -> None:
+    """Cells of an earlier method cannot be compared with new ones, so no field may be measured."""
+    failed = {}
+    if earlier.findings is not None:
+        rows = earlier.findings.fields.query("status == 'failed'")
+        failed = rows.set_index(["plate", "well", "site", "time"])["reason"].to_dict()
+    fields = [entry.field for entries in pending.values() for entry in entries]
+    if new := [field_name(field) for field in fields if field.key not in failed]:
+        raise InputError(
+            f"Some stored cells were measured by an earlier gpuhet and their images have gone, so "
+            f"{listed(new, 3)} cannot be measured alike. Restore those images, name another folder "
+            f"for the new ones' results, {FORGET}"
+        )
+    ledger.failures.update({field.key: failed[field.key] for field in fields})
 
 
 def _measure(
-    pending: Mapping[Recipe, Pending],
-    measured: Measured,
+    pending: Mapping[Recipe, list[Pending]],
+    ledger: Ledger,
     store: Store,
     recalled: Recalled,
     workers: Workers,
     progress: Progress,
 ) -> None:
-    """Save each task's shard as it arrives, and enter its fields in `measured`."""
+    """Save each task's shard as it arrives, and enter its fields in `ledger`."""
     from gpuhet.pipeline.images.measuring import Task, measure_task
 
     total = sum(map(len, pending.values()))
@@ -106,26 +152,28 @@ def _measure(
         for recipe, fields in pending.items()
         for part in _split(fields, most, most_bytes)
     )
-    with progress.fields(total) as advance:
+    done = 0
+    with progress.stage(f"Measuring {total:,} fields") as report:
         for task, outcome in workers.unordered(measure_task, tasks):
             name = store.add_shard(outcome.shard) if outcome.fields else ""
             for index, entry in enumerate(outcome.fields):
-                measured.places[entry.field.key] = (name, index)
-                measured.stored[name, index] = entry
-            measured.failures.update(outcome.failures)
-            advance(len(task.fields), sum(entry.cells for entry in outcome.fields))
+                ledger.places[entry.field.key] = (name, index)
+                ledger.stored[name, index] = entry
+            ledger.failures.update(outcome.failures)
+            done += len(task.fields)
+            report(done / total)
 
 
-def _split(fields: Pending, most: int, most_bytes: int) -> Iterator[Pending]:
+def _split(fields: list[Pending], most: int, most_bytes: int) -> Iterator[list[Pending]]:
     """Cut fields into tasks. A well stays whole where it fits into one."""
     sharing: dict[str, int] = defaultdict(int)  # one file may hold many fields
-    for _, stamps in fields:
-        for path, _, _ in stamps:
+    for entry in fields:
+        for path, _, _ in entry.stamps:
             sharing[path] += 1
-    task: Pending = []
-    for _, group in groupby(fields, lambda entry: entry[0].key[:2]):
+    task: list[Pending] = []
+    for _, group in groupby(fields, lambda entry: entry.field.key[:2]):
         well = list(group)
-        size = sum(size // sharing[path] for path, size, _ in well[0][1])
+        size = sum(size // sharing[path] for path, size, _ in well[0].stamps)
         room = max(min(most, most_bytes // max(size, 1)), 1)
         for start in range(0, len(well), room):
             part = well[start : start + room]

@@ -21,9 +21,8 @@ from gpuhet.image.labels import check_labels, match_cells, renumber
 from gpuhet.image.nuclei.find import estimate_diameter, find_nuclei
 from gpuhet.io.images.fields import Field
 from gpuhet.io.images.read import read_field
-from gpuhet.pipeline.images.estimates import Probe
 from gpuhet.pipeline.images.recipe import Recipe
-from gpuhet.pipeline.survey import CELL_LABELS, NUCLEI_LABELS
+from gpuhet.pipeline.images.survey import CELL_LABELS, NUCLEI_LABELS, Probe
 
 Images = dict[str, npt.NDArray[Any]]  # one field's, by channel id
 

@@ -1,18 +1,19 @@
-"""What there is to measure: the images, users' own labels, and the experiment's design."""
+"""What there is to measure: the images, users' own labels, and each well's stains."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pandas as pd
-
 from gpuhet.core.errors import InputError
-from gpuhet.experiment.design import Design, design_experiment
-from gpuhet.experiment.platemap import read_platemap
+from gpuhet.core.notes import Notes
+from gpuhet.experiment.design import Design
+from gpuhet.experiment.joining import list_samples
+from gpuhet.experiment.staining import Stains, Well, nuclear_marker, well_stains
 from gpuhet.io.images.fields import Field, Listing, Plane
 from gpuhet.io.images.listing import find_images
 from gpuhet.settings import Settings
-from gpuhet.store.folder import Contents
+from gpuhet.store.shards import Stamps
 
+Key = tuple[str, str, int, int]  # a field's plate, well, site and time
 # Users' label images travel with a field as two more channels.
 NUCLEI_LABELS, CELL_LABELS = "nuclei_labels", "cell_labels"
 
@@ -24,9 +25,9 @@ def label_channels(settings: Settings) -> tuple[str, ...]:
 
 def list_fields(settings: Settings) -> Listing:
     """List the source's fields, each with its label images."""
-    if not isinstance(settings.source, Path):
+    if len(settings.source) > 1:
         raise InputError("Images are read from one folder. Name the folder that holds them all.")
-    listing = find_images(settings.source, pattern=settings.pattern)
+    listing = find_images(settings.source[0], pattern=settings.pattern)
     if settings.labels and not label_channels(settings):
         raise InputError("labels needs nuclei_labels or cell_labels, the pattern of its files.")
     for channel in label_channels(settings):
@@ -74,30 +75,54 @@ def field_name(field: Field) -> str:
     return f"{field.plate}/{field.well}/{field.site}"
 
 
-def has_gone(path: Path, earlier: object) -> bool:
-    """Whether `path` is missing, but is named like the input that an earlier run had there."""
-    return isinstance(earlier, str) and Path(earlier).name == path.name and not path.exists()
+@dataclass(frozen=True)
+class Staining:
+    """The markers in the wells that are to be measured."""
+
+    nuclei: str
+    markers: tuple[str, ...]  # the nuclear one first
+    wells: dict[Well, Stains]  # likewise
 
 
-def load_platemap(settings: Settings, contents: Contents | None = None) -> pd.DataFrame | None:
-    """Read the plate map, or take the stored one if its file has left with the images."""
-    if settings.platemap is None:
-        return None
-    if contents and has_gone(settings.platemap, contents.settings.get("platemap")):
-        return contents.platemap
-    return read_platemap(settings.platemap)
-
-
-def design_of(listing: Listing, platemap: pd.DataFrame | None, settings: Settings) -> Design:
-    """Say which population and markers each well holds."""
+def find_staining(listing: Listing, design: Design, settings: Settings, notes: Notes) -> Staining:
+    """Say which marker each channel holds. A well without the nuclear one cannot be measured."""
     stains = tuple(c for c in listing.channel_ids if c not in (NUCLEI_LABELS, CELL_LABELS))
     if stains != listing.channel_ids:
         listing = replace(listing, fields=tuple(only_channels(f, stains) for f in listing.fields))
-    return design_experiment(
-        listing,
-        platemap,
-        population=settings.population,
-        channels=settings.channels,
-        nuclei=settings.nuclei,
-        controls=settings.controls,
-    )
+    entries = design.channels.fillna("").to_dict("records") or [{}] * len(listing.fields)
+    rows = zip(listing.fields, entries, design.unmapped, strict=True)
+    mapped = {(field.plate, field.well): entry for field, entry, why in rows if not why}
+    remarks: list[str] = []
+    wells = well_stains(listing, mapped, settings.channels or {}, settings.nuclei, remarks)
+    notes.add(*remarks)
+    nuclei = nuclear_marker(settings.nuclei, wells, listing)
+    wells = {
+        well: dict(sorted(own.items(), key=lambda item: item[1] != nuclei))
+        for well, own in wells.items()
+        if nuclei in own.values()
+    }
+    skipped = mapped.keys() - wells.keys()
+    if len(left := design.samples[[field.key[:2] in skipped for field in listing.fields]]):
+        notes.add(f"The images of {list_samples(left)} were left out: not stained for {nuclei}.")
+    markers = dict.fromkeys(marker for own in wells.values() for marker in own.values())
+    return Staining(nuclei, tuple(markers), wells)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One channel of one field, to be looked at by a worker."""
+
+    root: Path
+    field: Field
+    channel: str
+    device: str
+    diameter: float = 0
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A field that is to be measured, and what its files were when that was decided."""
+
+    field: Field
+    stamps: Stamps
+    content_keys: tuple[str, ...]

@@ -8,8 +8,11 @@ import numpy.typing as npt
 import pandas as pd
 
 from gpuhet.analysis.subpopulations.model import SubpopulationModel
-from gpuhet.pipeline.image_cells import ImageCells, Rows
+from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.cells.base import SAMPLE
+from gpuhet.pipeline.cells.images import CROP, ImageCells
 from gpuhet.pipeline.images.estimates import spread
+from gpuhet.pipeline.progress import Report
 from gpuhet.store.findings import Picture, Pictures
 from gpuhet.store.shards import read_shard
 
@@ -19,15 +22,15 @@ GALLERY_CELLS = 10  # per subpopulation
 CANDIDATES = 20_000  # cells with a crop that are assigned, enough to meet rare subpopulations
 
 
-def choose_pictures(
-    cells: ImageCells,
-    rows: Rows,
-    table: pd.DataFrame,
-    model: SubpopulationModel | None,
-    stains: Mapping[str, str],
-) -> Pictures:
-    """`table` holds the analysed `rows`, and `stains` says which stain shows each marker."""
-    placement, fields = cells.placement, cells.fields
+def choose_pictures(study: Study, options: dict[str, Any], report: Report) -> Pictures | None:
+    """`Findings.pictures`."""
+    if not isinstance(cells := study.cells, ImageCells):
+        return None
+    placement, fields, model = cells.placement, cells.samples, study.answers["model"]
+    stains = {  # which stain shows each marker
+        name: cells.features["marker"].get(columns[0]) or cells.features["marker"].dropna().iloc[0]
+        for name, columns in study.questions.markers.items()
+    }
 
     def shard(row: int) -> Any:
         return cells.store.shard_path(placement["shard"][row])
@@ -47,28 +50,28 @@ def choose_pictures(
         )
         for row in excluded[:THUMBNAILS].tolist()
     }
-    galleries = _galleries(cells, rows, table, model, stains) if model is not None else {}
+    galleries = _galleries(cells, study.table, model, stains) if model is not None else {}
     return Pictures(outlines, thumbnails, galleries)
 
 
 def _galleries(
     cells: ImageCells,
-    rows: Rows,
     table: pd.DataFrame,
     model: SubpopulationModel,
     stains: Mapping[str, str],
 ) -> dict[str, tuple[npt.NDArray[np.uint8], ...]]:
-    candidates = np.random.default_rng(0).permutation(np.flatnonzero(rows.crop >= 0))[:CANDIDATES]
+    crop, field = table[CROP].to_numpy(), table[SAMPLE].to_numpy()
+    candidates = np.random.default_rng(0).permutation(np.flatnonzero(crop >= 0))[:CANDIDATES]
     if not len(candidates):
         return {}
-    assigned = model.assign(table.iloc[candidates])
+    assigned = model.assign(table.iloc[candidates], check=False)
     chosen = {
         (marker, k): candidates[assigned[marker].eq(k).fillna(False).to_numpy(bool)][:GALLERY_CELLS]
         for marker in assigned.columns.intersection(list(stains))
         for k in range(model.n_subpopulations[marker])
     }
     wanted = np.unique(np.concatenate([candidates[:0], *chosen.values()]))
-    shards = cells.placement["shard"].to_numpy()[rows.field[wanted]]
+    shards = cells.placement["shard"].to_numpy()[field[wanted]]
     gains = {stain: cells.gain(stain) for stain in stains.values()}
     crops = {}
     for name in set(shards):
@@ -77,10 +80,8 @@ def _galleries(
         )
         for cell in wanted[shards == name]:
             for i, stain in enumerate(markers):
-                gain = gains[stain][rows.field[cell]] if stain in gains else 1
-                crops[cell, stain] = pixels[rows.crop[cell], i] * (
-                    scales[rows.crop[cell], i] * gain
-                )
+                gain = gains[stain][field[cell]] if stain in gains else 1
+                crops[cell, stain] = pixels[crop[cell], i] * (scales[crop[cell], i] * gain)
 
     galleries = {}
     side = next(iter(crops.values())).shape if crops else (0, 0)

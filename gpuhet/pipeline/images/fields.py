@@ -9,10 +9,12 @@ import pandas as pd
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.wells import normalise_well
-from gpuhet.experiment.design import Design
+from gpuhet.experiment.design import ON_REQUEST, Design
+from gpuhet.experiment.joining import list_samples
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.faults import PIXEL_TYPE, judge_fields
-from gpuhet.pipeline.images.resume import Measured
+from gpuhet.pipeline.images.resume import Ledger
+from gpuhet.pipeline.images.survey import Staining
 from gpuhet.settings import Settings
 
 
@@ -42,53 +44,53 @@ def named_fields(
 
 
 def describe_fields(
-    settings: Settings, fields: Sequence[Field], design: Design, measured: Measured
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Return `Results.fields`, `Contents.placement` and `Contents.metadata`."""
-    timed = len({field.time for field in fields}) > 1
-    rows, placement, metadata = [], [], []
-    for field in fields:
-        well = design.wells.get((field.plate, field.well))
-        place = measured.places.get(field.key)
-        entry = measured.stored[place] if place else None
-        if well is None:
-            status, reason = "excluded", design.unmapped[field.plate, field.well]
+    settings: Settings, fields: Sequence[Field], design: Design, staining: Staining, ledger: Ledger
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return `Findings.fields` and `Contents.placement`."""
+    rows, placement = [], []
+    for field, unmapped in zip(fields, design.unmapped, strict=True):
+        stains = staining.wells.get((field.plate, field.well))
+        place = ledger.places.get(field.key)
+        entry = ledger.stored[place] if place else None
+        if stains is None:
+            status, reason = "excluded", unmapped or f"not stained for {staining.nuclei}"
         else:
-            status, reason = ("ok", "") if entry else ("failed", measured.failures[field.key])
-        population = well.population + f" t{field.time}" * timed if well else ""
+            status, reason = ("ok", "") if entry else ("failed", ledger.failures[field.key])
         rows.append(
             dict(zip(("plate", "well", "site", "time"), field.key, strict=True))
-            | {"population": population, "status": status, "reason": reason}
+            | {"population": "", "status": status, "reason": reason}
             | ({"cells": entry.cells, **entry.quality} if entry else {"cells": 0})
             | {marker + PIXEL_TYPE: t for marker, t in (entry.pixel_types if entry else {}).items()}
         )
         span = (entry.start, entry.cells, entry.edge_cells) if entry else (0, 0, 0)
-        stains = " + ".join([design.nuclei, *sorted([*well.channels.values()][1:])]) if well else ""
-        placement.append((*(place or ("", 0)), *span, stains, bool(well and well.control)))
-        metadata.append(well.metadata if well else {})
-    table = pd.DataFrame(rows)
-    _exclude(table, settings, fields, design)
-    columns = ["shard", "index", "start", "cells", "edge_cells", "staining_set", "control"]
-    return table, pd.DataFrame(placement, columns=columns), pd.DataFrame(metadata)
+        markers = [staining.nuclei, *sorted([*stains.values()][1:])] if stains else []
+        placement.append((*(place or ("", 0)), *span, " + ".join(markers)))
+    table = pd.DataFrame(rows).assign(population=design.samples["population"].fillna(""))
+    _exclude(table, settings, fields, design, staining)
+    columns = ["shard", "index", "start", "cells", "edge_cells", "staining_set"]
+    return table, pd.DataFrame(placement, columns=columns).assign(control=design.samples["control"])
 
 
 def _exclude(
-    table: pd.DataFrame, settings: Settings, fields: Sequence[Field], design: Design
+    table: pd.DataFrame,
+    settings: Settings,
+    fields: Sequence[Field],
+    design: Design,
+    staining: Staining,
 ) -> None:
     """Exclude the measured fields of poor quality, as far as the user lets that stand."""
     measured = (table["status"] == "ok").to_numpy()
     reasons = np.full(len(table), "", object)
     if settings.quality:
-        judged = judge_fields(table[measured], markers=design.markers, nuclei=design.nuclei)
+        judged = judge_fields(table[measured], markers=staining.markers, nuclei=staining.nuclei)
         reasons[measured] = judged.to_numpy()
-    reasons[measured & named_fields(fields, settings.exclude_fields, "exclude_fields")] = (
-        "on request"
-    )
+    reasons[measured & named_fields(fields, settings.exclude_fields, "exclude_fields")] = ON_REQUEST
     doubted = reasons != ""
     kept = doubted & named_fields(fields, settings.keep_fields, "keep_fields")
     reasons[kept] = [f"kept on request ({reason})" for reason in reasons[kept]]
     table.loc[doubted, "reason"] = reasons[doubted]
     table.loc[doubted & ~kept, "status"] = "excluded"
+    table.loc[measured & design.excluded, ["status", "reason"]] = "excluded", ON_REQUEST
 
 
 def field_notes(fields: pd.DataFrame, placement: pd.DataFrame) -> list[str]:
@@ -96,13 +98,15 @@ def field_notes(fields: pd.DataFrame, placement: pd.DataFrame) -> list[str]:
     notes = []
     if len(failed := fields[fields["status"] == "failed"]):
         notes.append(
-            f"{len(failed):,} of {len(fields):,} fields could not be read; fields.csv gives each "
-            f"reason. The first: {failed['reason'].iloc[0]}"
+            f"{len(failed):,} of {len(fields):,} fields could not be read, in "
+            f"{list_samples(failed)}; fields.csv gives each reason. The first: "
+            f"{failed['reason'].iloc[0]}"
         )
-    if excluded := int(((fields["status"] == "excluded") & (placement["shard"] != "")).sum()):
+    judged = (placement["shard"] != "") & (fields["reason"] != ON_REQUEST)
+    if len(excluded := fields[judged & (fields["status"] == "excluded")]):
         notes.append(
-            f"{excluded:,} of {len(fields):,} fields were excluded; fields.csv gives each reason, "
-            "and --keep-field overrules it."
+            f"{len(excluded):,} of {len(fields):,} fields were excluded, in "
+            f"{list_samples(excluded)}; fields.csv says why, and --keep-field overrules it."
         )
     types = fields[fields["status"] == "ok"].filter(regex=f"{PIXEL_TYPE}$")
     if mixed := [name.removesuffix(PIXEL_TYPE) for name in types if types[name].nunique() > 1]:
@@ -110,6 +114,4 @@ def field_notes(fields: pd.DataFrame, placement: pd.DataFrame) -> list[str]:
             f"The images of {', '.join(mixed)} differ in bit depth (see fields.csv). Their levels "
             "can be compared only if controls normalise the plates."
         )
-    if fields["time"].nunique() > 1:
-        notes.append("Each time point of a population is analysed as a population of its own.")
     return notes

@@ -1,7 +1,7 @@
 """The cell table of an image run, put together from its shards."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,51 +9,40 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from gpuhet.analysis.normalise.gains import PlateGains
-from gpuhet.analysis.pca import Pca, project
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
-from gpuhet.store.folder import Store
+from gpuhet.pipeline.cells.base import EXCLUDED, Cells, Mask, Rows
+from gpuhet.store.records import Contents
 from gpuhet.store.shards import read_shard
 
-Mask = npt.NDArray[np.bool_]
-
+COMPONENT = "texture component"  # a family of the dictionary
+CROP = "_crop"  # a column on request: the cell's place in its shard's crops, or -1
+RATIO = "_nucleus_over_cytoplasm"
 LENGTH_POWERS = {"micrometres": 1, "square micrometres": 2}
 
 
-def component_columns(marker: str, pca: Pca) -> list[str]:
-    return [f"{marker}_texture_pc{number:02}" for number in range(1, len(pca.components) + 1)]
+def field_samples(fields: pd.DataFrame, contents: Contents, features: pd.DataFrame) -> pd.DataFrame:
+    """The columns that each field gives to its cells."""
+    assert contents.placement is not None and contents.metadata is not None  # as images have
+    names = fields[["plate", "well", "site", "time", "population"]].join(
+        contents.placement[["control", "staining_set"]]
+    )
+    taken = [*names, *features.index, EXCLUDED]
+    return names.join(contents.metadata.drop(columns=taken, errors="ignore"))
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Some of a run's cells, in order of field and label."""
-
-    values: pd.DataFrame
-    field: npt.NDArray[np.int32]  # the row of `Results.fields`
-    label: npt.NDArray[np.int64]
-    on_edge: Mask
-    crop: npt.NDArray[np.int32]  # the place in its shard's crops, or -1
-
-
-@dataclass(frozen=True)
-class ImageCells:
-    """The stored cells, and the gains and components that turn them into those analysed."""
-
-    store: Store
-    fields: pd.DataFrame
+@dataclass(frozen=True, kw_only=True)
+class ImageCells(Cells):
     placement: pd.DataFrame
-    metadata: pd.DataFrame
-    features: pd.DataFrame  # the dictionary
     edge_cells: bool
     pixel_size: float | None
-    gains: PlateGains | None = None
-    texture: dict[str, Pca] = field(default_factory=dict)
 
-    @property
-    def analysed(self) -> Mask:
-        """The fields whose cells are analysed."""
-        return np.asarray(self.fields["status"] == "ok")
+    def columns(self, *, raw: bool = False) -> list[str]:
+        hidden = ["identifier", COMPONENT if raw else "texture"]
+        names = list(self.samples)
+        after = names.index("population") + 1
+        measured = self.features.index[~self.features["family"].isin(hidden)]
+        return [*names[:after], "label", "on_edge", *names[after:], *measured]
 
     def by_shard(self, fields: Mask) -> Iterator[tuple[Path, list[tuple[int, int, slice]]]]:
         """Each shard's share of `fields`: their row, their index in it, and their cells there."""
@@ -66,20 +55,33 @@ class ImageCells:
     def gain(self, marker: str) -> npt.NDArray[np.float32]:
         """What a marker's pixels are multiplied by, in each field."""
         if self.gains is None or marker not in self.gains.gains:
-            return np.ones(len(self.fields), np.float32)
-        by_plate = self.gains.gains[marker].reindex(self.fields["plate"])
+            return np.ones(len(self.samples), np.float32)
+        by_plate = self.gains.gains[marker].reindex(self.samples["plate"])
         return np.asarray(by_plate.fillna(1.0), np.float32)
 
-    def rows(
-        self,
-        columns: Sequence[str],
-        *,
-        raw: bool = False,
-        excluded: bool = False,
-    ) -> Rows:
-        """Read measured `columns` and texture components. What was not stained for is NaN."""
+    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> Rows:
+        """A ratio is worked out here, so that cells from before it was measured have it too."""
+        from gpuhet.features.intensity import nucleus_over_cytoplasm
+
+        ratios = {
+            name: [name.removesuffix(RATIO) + f"_{part}_mean" for part in ("nucleus", "cytoplasm")]
+            for name in columns
+            if name.endswith(RATIO)
+        }
+        wanted = dict.fromkeys(part for name in columns for part in ratios.get(name, [name]))
+        rows = self._stored(
+            [c for c in wanted if c not in ("label", "on_edge", CROP)], raw, excluded
+        )
+        for name, means in ratios.items():
+            rows.columns[name] = nucleus_over_cytoplasm(*(rows.columns[mean] for mean in means))
+        return rows
+
+    def _stored(self, columns: Sequence[str], raw: bool, excluded: bool) -> Rows:
+        """Read measured columns and texture components. What was not stained for is NaN."""
+        from gpuhet.analysis.pca import project
+
         every_cell = excluded or self.edge_cells
-        fields = np.ones(len(self.fields), bool) if excluded else self.analysed
+        fields = np.ones(len(self.samples), bool) if excluded else self.analysed
         counts = self.placement["cells"] - (0 if every_cell else self.placement["edge_cells"])
         counts = np.where(fields, counts, 0)
         ends = np.cumsum(counts)
@@ -123,37 +125,18 @@ class ImageCells:
                     values[targets, into] = block[:, picks].T
 
         parallel_map(fill, self.by_shard(fields))
-        table = pd.DataFrame(values.T, columns=list(columns), copy=False)
-        return Rows(
-            table, np.repeat(np.arange(len(ends), dtype=np.int32), counts), label, on_edge, crop
-        )
+        sample = np.repeat(np.arange(len(ends), dtype=np.int32), counts)
+        named = dict(zip(columns, values, strict=True))
+        left_out = ~self.analysed[sample] | (on_edge & (not self.edge_cells)) if excluded else None
+        return Rows(named | {"label": label, "on_edge": on_edge, CROP: crop}, sample, left_out)
 
     def _texture_sources(
         self, marker: str, place: dict[str, int]
     ) -> tuple[list[int], list[int], bool]:
         """Where a marker's wanted texture goes, which statistics or components it is, and which."""
         own = self.features[self.features["marker"] == marker]
-        for family in ("texture component", "texture"):
+        for family in (COMPONENT, "texture"):
             names = own.index[own["family"] == family]
             if picks := [i for i, name in enumerate(names) if name in place]:
                 return [place[names[i]] for i in picks], picks, family != "texture"
         return [], [], False
-
-    def names(self) -> dict[str, pd.Series]:
-        """The columns that say which field a cell is in, with a row for each field."""
-        names = {
-            name: self.fields[name] for name in ("plate", "well", "site", "time", "population")
-        }
-        names |= {name: self.placement[name] for name in ("control", "staining_set")}
-        taken = {*names, *self.features.index, "excluded"}
-        return names | {name: column for name, column in self.metadata.items() if name not in taken}
-
-    def table(self, rows: Rows) -> pd.DataFrame:
-        """The cells of `rows` after their names, of which the text is categorical."""
-        front: dict[str, Any] = {}
-        for name, column in self.names().items():
-            coded = column if column.dtype.kind in "biuf" else column.astype("category")
-            front[name] = coded.array.take(rows.field)
-            if name == "population":
-                front |= {"label": rows.label, "on_edge": rows.on_edge}
-        return pd.DataFrame(front | dict(rows.values.items()), copy=False)

@@ -1,0 +1,90 @@
+"""A table of cells, from a file or from a results folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import match_column
+from gpuhet.io.tables.read import read_table
+from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
+from gpuhet.pipeline.cells.stored import open_cells
+from gpuhet.store.folder import Store
+
+STATE_COLUMNS = ("state", "state_name")
+
+
+def read_cells(
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    columns: Sequence[str] | None = None,
+    *,
+    raw: bool = False,
+    excluded: bool = False,
+    subpopulations: bool = False,
+) -> pd.DataFrame:
+    """Read a cell table, several of them, or the cells of a results folder.
+
+    A results folder gives the cells as they were analysed: normalised, with texture as its
+    components, and without edge cells and excluded fields. Each cell has its `state` and
+    `state_name`. Names are always text.
+
+    Args:
+        path: A file, a folder or a glob of cell tables, a list of these, or a results folder.
+        columns: Read only these, in this order.
+        raw: From a results folder, the values before normalisation, with all texture statistics.
+        excluded: From a results folder, the cells that were left out too, flagged in `excluded`.
+        subpopulations: From a results folder, add `<marker>_subpopulation` for each marker.
+    """
+    columns = [columns] if isinstance(columns, str) else columns
+    folder = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
+    if folder is None or not Store(folder).exists():
+        if raw or excluded or subpopulations:
+            raise InputError(
+                f"raw, excluded and subpopulations need a results folder, and {path} is none."
+            )
+        return _with_plain_text(read_table(path, columns))
+
+    findings, contents = Store(folder).finished()
+    stored = open_cells(Store(folder), findings, contents)
+    model, states = findings.model if subpopulations else None, findings.states
+    available = stored.columns(raw=raw)
+    state_columns = [] if states is None else [_unused(name, available) for name in STATE_COLUMNS]
+    extra = [*state_columns, *[EXCLUDED] * excluded]
+    wanted = [*available, *extra]
+    if columns is not None:
+        wanted = [match_column(name, wanted, where=str(folder)) for name in columns]
+
+    labelled = states is not None and any(name in wanted for name in state_columns)
+    needed = [str(c) for fit in (model.fits.values() if model else ()) for c in fit.columns]
+    needed += map(str, states.markers) if states and labelled else ()
+    names = [name for name in wanted if name not in extra]
+    table = stored.read([SAMPLE, *names, *(() if raw else needed)], raw=raw, excluded=excluded)
+    analysed = stored.read(needed, excluded=excluded) if raw and needed else table
+    parts = dict(table.items())
+    if states is not None and labelled:
+        numbers = states.assign(analysed)
+        named = pd.Categorical.from_codes(numbers.fillna(-1).astype(int), states.names)
+        parts |= dict(zip(state_columns, (numbers, named), strict=True))
+    parts = {name: parts[name] for name in wanted}
+    if model is not None:
+        parts |= dict(model.assign(analysed, check=False).add_suffix("_subpopulation").items())
+    cells = _with_plain_text(pd.DataFrame(parts, copy=False))
+    clustered = findings.features.index[findings.features["clustered"]]
+    cells.attrs = {"features": [name for name in clustered if name in cells]}
+    return cells
+
+
+def _unused(name: str, columns: Sequence[str]) -> str:
+    """A table's own column keeps its name."""
+    return _unused(f"cell_{name}", columns) if name in columns else name
+
+
+def _with_plain_text(cells: pd.DataFrame) -> pd.DataFrame:
+    """Categories save memory, but would surprise in `groupby`, `concat` and assignments."""
+    cells = cells.copy(deep=False)
+    for name, dtype in cells.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            cells[name] = cells[name].astype(dtype.categories.dtype)
+    return cells

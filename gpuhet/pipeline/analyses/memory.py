@@ -1,0 +1,44 @@
+"""Do each analysis only if its own inputs or settings have changed."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpuhet import __version__
+from gpuhet.core.errors import InputError
+from gpuhet.core.keys import make_key
+from gpuhet.core.notes import Notes
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.store.codec import UnreadableError
+
+
+class Memory:
+    """The parts of `Findings` so far, each with the key of what it was made from."""
+
+    def __init__(self, earlier: Earlier, notes: Notes) -> None:
+        self.earlier, self.notes = earlier, notes
+        self.parts: dict[str, Any] = {}
+        self.entries: dict[str, tuple[str, str]] = {}  # the key, and why there is no answer
+
+    def key(self, name: str) -> str:
+        return self.entries[name][0]
+
+    def answer(self, name: str, inputs: Any, compute: Callable[[], Any], what: str = "") -> Any:
+        """The last run's part of that name if it had these `inputs`, and else a new one.
+
+        An analysis that says `what` it gives may refuse: it is then None, and a note says why.
+        """
+        key, findings = make_key(__version__, inputs), self.earlier.findings
+        stored = self.earlier.contents.analyses if self.earlier.contents else {}
+        if name in stored and stored[name][0] == key:
+            answer, refusal = getattr(findings, name), stored[name][1]
+        else:
+            try:
+                answer, refusal = compute(), ""
+            except InputError as error:
+                if not what or isinstance(error, UnreadableError):
+                    raise
+                answer, refusal = None, f"There are no {what}: {error}"
+        self.parts[name], self.entries[name] = answer, (key, refusal)
+        remarks = vars(answer).get("notes", ()) if hasattr(answer, "__dataclass_fields__") else ()
+        self.notes.add(*filter(None, (refusal, *remarks)))
+        return answer

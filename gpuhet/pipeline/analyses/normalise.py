@@ -1,0 +1,112 @@
+"""Put the cells on one scale: plates by their controls, and texture by its components."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.core.keys import make_key
+from gpuhet.core.names import find_column
+from gpuhet.core.notes import Notes
+from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.reference import Reference
+from gpuhet.pipeline.cells.base import SAMPLE, Cells
+from gpuhet.pipeline.cells.images import ImageCells
+from gpuhet.pipeline.cells.tables import TableCells
+from gpuhet.pipeline.cells.texture import fit_texture, with_components
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.source import Measured
+from gpuhet.settings import Settings
+from gpuhet.store.shards import read_shard
+
+if TYPE_CHECKING:
+    from gpuhet.analysis.normalise.gains import PlateGains
+
+
+def normalise(
+    measured: Measured,
+    columns: list[str],
+    reference: Reference,
+    memory: Memory,
+    notes: Notes,
+    progress: Progress,
+    device: str,
+) -> tuple[Cells, str]:
+    """Return the cells as they are analysed, and the key of their names and values.
+
+    Of a table, only `columns` are normalised.
+    """
+    cells, settings = measured.cells, measured.settings
+    names = cells.samples.filter(["plate", "well", "population", "control"])
+    inputs = (measured.key, names, cells.analysed, settings.normalisation, reference.key)
+    plates = cells.samples.get("plate", cells.samples["control"].iloc[:0]).nunique()
+    controlled = (cells.samples["control"] & cells.analysed).any()
+    if settings.normalisation != "none" and not controlled and (plates > 1 or reference.gains):
+        which = f"the {plates} plates are" if plates > 1 else "the plate is"
+        notes.add(f"No control cells are named and analysed, so {which} not normalised.")
+
+    def gains() -> PlateGains | None:
+        if settings.normalisation == "none" or not controlled:
+            return None
+        if isinstance(cells, ImageCells):
+            return _gains_from_pixels(cells, reference.gains)
+        assert isinstance(cells, TableCells)
+        progress.say("Comparing the controls")
+        return _gains_from_cells(cells, columns, settings, reference.gains)
+
+    def texture() -> dict[str, Any]:
+        return reference.texture or (
+            fit_texture(cells, device) if isinstance(cells, ImageCells) else {}
+        )
+
+    of_table = () if isinstance(cells, ImageCells) else columns
+    cells = replace(cells, gains=memory.answer("gains", (inputs, of_table), gains))
+    components = memory.answer("texture", inputs, texture)
+    features = with_components(cells.features, components)
+    cells = replace(cells, texture=components, features=features, where=settings.where)
+    return cells, make_key(inputs, settings.where)
+
+
+def _gains_from_pixels(cells: ImageCells, reference: PlateGains | None) -> PlateGains:
+    """The gains that equalise the pixels inside the control cells."""
+    from gpuhet.analysis.normalise.gains import gains_from_histograms
+
+    plates, populations, controls = (
+        cells.samples[name].to_numpy() for name in ("plate", "population", "control")
+    )
+    pooled: dict[tuple[str, str], dict[str, Any]] = defaultdict(lambda: defaultdict(int))
+    counted: dict[tuple[str, str], dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    stained: set[tuple[str, str]] = set()
+    for path, members in cells.by_shard(cells.analysed):
+        markers, histograms = read_shard(path, "markers", "histograms")
+        for row, index, span in members:
+            stained.update((plates[row], marker) for marker in markers)
+            for marker, counts in zip(markers, histograms[index], strict=True):
+                if controls[row]:
+                    pooled[plates[row], marker][populations[row]] += counts.astype(np.int64)
+                    counted[plates[row], marker][populations[row]] += span.stop - span.start
+    return gains_from_histograms(pooled, sorted(stained), cells=counted, reference=reference)
+
+
+def _gains_from_cells(
+    cells: TableCells, columns: list[str], settings: Settings, reference: PlateGains | None
+) -> PlateGains:
+    """What makes the control cells of a table's plates alike."""
+    from gpuhet.analysis.normalise.tables import normalise_to_controls
+
+    units = filter(None, ["well", settings.replicate, "file", "sample"])
+    unit = next(filter(None, (find_column(name, cells.columns()) for name in units)), None)
+    table = cells.read([SAMPLE, "population", "control", *filter(None, [unit]), *columns], raw=True)
+    plates = cells.plates(table[SAMPLE].to_numpy())
+    named = {"plate": pd.Categorical.from_codes(plates.codes, plates.names)}
+    return normalise_to_controls(
+        pd.DataFrame(dict(table.items()) | named, copy=False),
+        columns,
+        well=unit,
+        method="gain" if settings.normalisation == "gain" else "quantiles",
+        reference=reference,
+    )

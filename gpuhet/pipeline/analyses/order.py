@@ -1,0 +1,219 @@
+"""The analyses of a run, in their order, each with what it depends on.
+
+Each imports its own module, so that a run with nothing to do loads no numerical library.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gpuhet.core.columns import is_panel_candidate
+from gpuhet.pipeline.analyses import treatments, wells
+from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.pictures import choose_pictures
+from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.progress import Progress, Report
+from gpuhet.settings import Settings
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """It is done again when the cells change, or any of its settings, questions or `after`."""
+
+    name: str  # its field in `Findings`
+    function: Callable[[Study, dict[str, Any], Report], Any]  # is given its settings as keywords
+    doing: str = ""  # for the progress
+    gives: str = ""  # for the note that says why it could not be done; "" if it must be
+    settings: tuple[str, ...] = ()
+    questions: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    # Whatever else it reads, such as columns of the design.
+    inputs: Callable[[Study], Any] = lambda study: None
+
+
+def _subpopulations(study: Study, options: dict[str, Any], report: Report) -> Any:
+    from gpuhet.analysis.subpopulations.fit import fit_subpopulations
+    from gpuhet.analysis.subpopulations.profiling import apply_model
+
+    markers, nuclei = study.questions.markers, study.questions.nuclei
+    if not markers:
+        return None
+    staining_set = "staining_set" if nuclei else None
+    if (model := study.reference.model) is not None:
+        return apply_model(model, study.table, markers=list(markers), staining_set=staining_set)
+    return fit_subpopulations(
+        study.table,
+        markers=markers,
+        control_marker=nuclei,
+        staining_set=staining_set,
+        device=study.device,
+        **options,
+    )
+
+
+def _s3(study: Study, options: dict[str, Any], report: Report) -> Any:
+    from gpuhet.analysis.s3.score import s3
+
+    model = study.answers["model"]
+    if model is None or len(model.markers) < 2:
+        return None
+    return s3(model, device=study.device, progress=report, **options)
+
+
+def _information(study: Study, options: dict[str, Any], report: Report) -> Any:
+    from gpuhet.analysis.s3.information import mutual_information
+
+    model = study.answers["model"]
+    if model is None or len(model.markers) < 2:
+        return None
+    return mutual_information(model, study.table, **options)
+
+
+def _panel(study: Study, options: dict[str, Any], report: Report) -> Any:
+    from gpuhet.analysis.panel.advice import suggest_panel
+
+    if (scores := study.answers["s3"]) is None:
+        return None
+    return suggest_panel(
+        scores,
+        cells=study.table,
+        size=options["panel_size"],
+        keep=[marker for marker in study.questions.keep_markers if marker in scores.markers],
+        not_antibodies=[marker for marker in scores.markers if not is_panel_candidate(marker)],
+        unusual=study.answers["populations"]["unusual"],
+    )
+
+
+def _subtypes(study: Study, options: dict[str, Any], report: Report) -> Any:
+    from gpuhet.analysis.subtypes.find import subtype
+
+    return subtype(
+        study.table,
+        features=study.questions.subtype_features,
+        classes=study.questions.roles.get("classes"),
+        unusual=study.answers["populations"]["unusual"],
+        device=study.device,
+        progress=report,
+        **options,
+    )
+
+
+def _classes(study: Study) -> Any:
+    classes = study.questions.roles.get("classes")
+    return classes, study.design.samples.filter([classes])
+
+
+def _whole_design(study: Study) -> Any:
+    return study.design.samples, study.design.positive.to_numpy(), study.left_out.tolist()
+
+
+SCALE = ("transform", "cofactor")
+ANALYSES = (
+    Analysis(
+        "populations",
+        wells.describe_populations,
+        questions=("markers",),
+        settings=SCALE,
+        inputs=lambda study: study.design.positive.to_numpy(),
+    ),
+    Analysis("wells", wells.count_wells),
+    Analysis("well_medians", wells.raw_medians, questions=("markers",)),
+    Analysis(
+        "model",
+        _subpopulations,
+        "Finding subpopulations",
+        "subpopulations",
+        settings=(*SCALE, "n_subpopulations", "bic_rule", "kmeans", "seed"),
+        questions=("markers", "nuclei"),
+    ),
+    Analysis(
+        "s3",
+        _s3,
+        "Comparing the markers",
+        "S3 scores",
+        settings=("permutations", "pooling", "within_plates", "seed"),
+        after=("model",),
+    ),
+    Analysis(
+        "mutual_information",
+        _information,
+        gives="mutual informations",
+        settings=("seed",),
+        after=("model",),
+    ),
+    Analysis(
+        "panel",
+        _panel,
+        "Choosing a panel",
+        "suggested markers",
+        settings=("panel_size",),
+        questions=("keep_markers",),
+        after=("s3",),
+    ),
+    Analysis(
+        "subtypes",
+        _subtypes,
+        "Grouping the populations",
+        "subtypes",
+        settings=(*SCALE, "n_groups", "distance", "kmeans", "seed"),
+        questions=("subtype_features", "markers"),
+        inputs=_classes,
+    ),
+    Analysis(
+        "states",
+        treatments.find_states,
+        "Finding cell states",
+        "cell states",
+        settings=(*SCALE, "seed"),
+        questions=("state_columns",),
+        inputs=lambda study: (study.settings.state_markers, study.compared_by),
+    ),
+    Analysis(
+        "effects",
+        treatments.find_effects,
+        "Comparing the treatments",
+        "effects",
+        settings=(*SCALE, "seed"),
+        questions=("effect_features", "roles"),
+        after=("states",),
+        inputs=_whole_design,
+    ),
+    Analysis(
+        "well_profiles",
+        wells.profile_wells,
+        questions=("measured",),
+        after=("states",),
+        inputs=_whole_design,
+    ),
+    Analysis("pictures", choose_pictures, after=("model", "effects")),
+)
+
+
+def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) -> None:
+    """Enter each analysis in `memory`, whose parts are the study's answers."""
+
+    def perform(analysis: Analysis, options: dict[str, Any]) -> Any:
+        with progress.stage(analysis.doing) as report:
+            return analysis.function(study, options, report)
+
+    for analysis in ANALYSES:
+        options = study.options(*analysis.settings)
+        # The order of the markers is part of a question, so a mapping is keyed as its items.
+        asked = [getattr(study.questions, name) for name in analysis.questions]
+        asked = [list(one.items()) if isinstance(one, dict) else one for one in asked]
+        before = [memory.key(name) for name in analysis.after]
+        inputs = (cells_key, study.device, options, asked, before, analysis.inputs(study))
+        memory.answer(analysis.name, inputs, partial(perform, analysis, options), analysis.gives)
+
+
+def check_libraries(settings: Settings, device: str) -> None:
+    """Refuse at the start what would otherwise fail after hours of measuring."""
+    if settings.kmeans != "batched":
+        from gpuhet.analysis.kmeans import check_kmeans_method
+
+        check_kmeans_method(settings.kmeans)
+    if device == "cuda":
+        from gpuhet.backend.programs import jax_device
+
+        jax_device(device)

@@ -1,0 +1,55 @@
+"""All that an analysis of a run may draw on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import pandas as pd
+
+from gpuhet.analysis.effects.columns import usual_columns
+from gpuhet.experiment.design import Design
+from gpuhet.pipeline.analyses.questions import Questions
+from gpuhet.pipeline.analyses.reference import Reference
+from gpuhet.pipeline.cells.base import SAMPLE, Cells
+from gpuhet.pipeline.cells.images import CROP, ImageCells
+from gpuhet.settings import Settings
+
+
+@dataclass(frozen=True)
+class Study:
+    cells: Cells
+    design: Design
+    left_out: pd.Series  # by sample, why its cells are not analysed; "" if they are
+    questions: Questions
+    settings: Settings
+    reference: Reference
+    device: Literal["cpu", "cuda"]
+    answers: dict[str, Any]  # of the analyses so far, by their names in `Findings`
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The analysed cells, with their design. They are read only if some analysis is to do."""
+        available, measured = self.cells.columns(), self.questions.measured
+        designed = usual_columns(pd.DataFrame(columns=available), measured).values()
+        names = {*self.design.samples, "staining_set", *self.questions.roles.values(), *designed}
+        extra = [SAMPLE, CROP] if isinstance(self.cells, ImageCells) else [SAMPLE]
+        return self.cells.read([*(c for c in available if c in names), *measured, *extra])
+
+    @cached_property
+    def state_labels(self) -> pd.Series | None:
+        states = self.answers["states"]
+        return None if states is None else states.assign(self.table)
+
+    def options(self, *names: str) -> dict[str, Any]:
+        """Some settings, as keywords."""
+        return {name: getattr(self.settings, name) for name in names}
+
+    @property
+    def compared_by(self) -> str:
+        """The column whose values are compared with the controls: the classes, if those are one."""
+        classes = self.questions.roles.get("classes")
+        return classes if classes and classes == self.design.control_column else "population"
+
+    def names(self, samples: pd.Series) -> list[str]:
+        """What some samples are called in the column `compared_by`."""
+        return list(self.design.samples[self.compared_by][samples].dropna().unique())

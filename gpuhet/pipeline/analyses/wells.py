@@ -1,0 +1,124 @@
+"""Summaries of the analysed cells, by population and by well."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.table import numeric_column
+from gpuhet.backend.threads import parallel_map
+from gpuhet.core.columns import is_panel_candidate
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import listed
+from gpuhet.core.notes import Notes
+from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.cells.base import SAMPLE
+from gpuhet.pipeline.progress import Report
+
+MEDIAN_CELLS = 1 << 20  # a larger table is thinned for the wells' medians, which are only drawn
+WELL_COLUMNS = ["plate", "well", "population", "control", "cells"]
+
+
+def _samples_with_cells(study: Study) -> pd.DataFrame:
+    samples = study.design.samples.assign(positive=study.design.positive)
+    return samples.assign(cells=np.bincount(study.table[SAMPLE], minlength=len(samples)))
+
+
+def describe_populations(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+    """`Findings.populations`."""
+    from gpuhet.analysis.unusual import find_unusual
+
+    if not len(study.table):
+        reasons = study.left_out[study.left_out != ""].str.replace(":.*", "", regex=True).unique()
+        if study.cells.analysed.any() and study.settings.where:
+            raise InputError("No cell is left to analyse: none passes the gate.")
+        raise InputError(
+            f"No cell is left to analyse: every field is left out ({listed(reasons, 3)}). "
+            "--no-quality or --keep-field overrules that, and measures nothing again."
+        )
+    samples = _samples_with_cells(study).query("cells > 0")
+    table = samples.groupby("population").agg({"cells": "sum", "control": "any", "positive": "any"})
+    names = study.table["population"].cat.categories
+    table = table.reindex(pd.Index(names[names.isin(table.index)], name="population"))
+    antibodies = {m: own for m, own in study.questions.markers.items() if is_panel_candidate(m)}
+    unusual = (
+        find_unusual(study.table, antibodies, **options) if antibodies else pd.Series(dtype=bool)
+    )
+    return table.assign(unusual=unusual.reindex(table.index, fill_value=False))
+
+
+def lost_populations(study: Study, notes: Notes) -> dict[str, str]:
+    """The populations of the design that have no analysed cell, and why."""
+    names = study.design.samples["population"][~study.design.excluded].dropna()
+    lost = {}
+    for name, rows in names[~names.isin(study.answers["populations"].index)].groupby(names):
+        reasons = study.left_out[rows.index].str.replace(":.*", "", regex=True)
+        nothing = "no cell passes the gate" if study.settings.where else "no whole cells"
+        lost[str(name)] = ", ".join(reasons.replace("", nothing).unique())
+    for reason in dict.fromkeys(lost.values()):
+        notes.add(
+            f"No cell of {listed(name for name in lost if lost[name] == reason)} could be analysed "
+            f"({reason}). That may itself be the strongest response, so look at those samples."
+        )
+    return lost
+
+
+def _well_keys(study: Study) -> list[str]:
+    return [name for name in ("plate", "well") if name in study.design.samples]
+
+
+def count_wells(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+    """`Findings.wells`."""
+    if not (keys := _well_keys(study)):
+        return pd.DataFrame(columns=WELL_COLUMNS)
+    how = {"population": "first", "control": "any", "cells": "sum"}
+    wells = _samples_with_cells(study).query("cells > 0").groupby(keys).agg(how).reset_index()
+    wells = wells.reindex(columns=WELL_COLUMNS, fill_value="")
+    return wells.astype(dict.fromkeys(WELL_COLUMNS[:3], str))
+
+
+def raw_medians(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+    """`Findings.well_medians`: each marker's first column, before normalisation."""
+    if not (keys := _well_keys(study)):
+        return pd.DataFrame()
+    columns = {name: own[0] for name, own in study.questions.markers.items()}
+    cells = study.table
+    if study.cells.gains is not None:
+        cells = study.cells.read([*keys, *columns.values()], raw=True)
+    wells = cells.iloc[:: math.ceil(len(cells) / MEDIAN_CELLS)].groupby(keys, observed=True)
+    medians = pd.DataFrame({name: wells[c].median() for name, c in columns.items()}, dtype=float)
+    order = study.answers["wells"].set_index(keys).index
+    return medians.reindex(order).reset_index(drop=True)
+
+
+def profile_wells(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+    """`Findings.well_profiles`. Where there are no wells, the rows are the samples."""
+    samples = _samples_with_cells(study)
+    keys = samples.filter(["plate", "well", "time", "population"])
+    well = keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
+    if "well" not in samples:
+        well = np.arange(len(samples))
+    count, of_cell = well.max() + 1, well[study.table[SAMPLE]]
+
+    def mean(column: str) -> Any:
+        values = numeric_column(study.table, column)
+        finite = np.isfinite(values)
+        rows = slice(None) if finite.all() else finite
+        with np.errstate(invalid="ignore"):
+            sums = np.bincount(of_cell[rows], values[rows], count)
+            return (sums / np.bincount(of_cell[rows], minlength=count)).astype(np.float32)
+
+    columns = study.questions.measured
+    means = dict(zip(columns, parallel_map(mean, columns), strict=True))
+    if (labels := study.state_labels) is not None:
+        n = study.answers["states"].n_states + 1  # the first is for cells with no state
+        pairs = of_cell * n + labels.to_numpy(np.int16, na_value=-1) + 1
+        counts = np.bincount(pairs, minlength=count * n).reshape(count, n)[:, 1:]
+        with np.errstate(invalid="ignore"):
+            shares = counts / counts.sum(axis=1, keepdims=True)
+        means |= {f"state_{state}_share": share for state, share in enumerate(shares.T)}
+    groups = samples.drop(columns=["site", *columns], errors="ignore").groupby(well)
+    design = groups.first().assign(cells=groups["cells"].sum())
+    wanted = (design["population"].notna() & ~study.design.excluded.groupby(well).all()).to_numpy()
+    return pd.concat([design, pd.DataFrame(means)], axis=1)[wanted].reset_index(drop=True)

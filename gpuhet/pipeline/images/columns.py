@@ -1,0 +1,71 @@
+"""The columns of an image run's cells, and which of them each analysis takes unasked."""
+
+from collections.abc import Collection
+
+import pandas as pd
+
+from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.cells.images import COMPONENT, LENGTH_POWERS, RATIO
+from gpuhet.pipeline.images.survey import Staining
+from gpuhet.settings import Settings
+
+# Tested for effects, besides each marker's means and their ratio.
+SHAPES = ("nucleus_area", "nucleus_aspect_ratio", "nucleus_solidity", "cell_area")
+
+
+def image_dictionary(
+    settings: Settings, staining: Staining, stored: Collection[str] | None = None
+) -> pd.DataFrame:
+    """Describe the columns, with a component for each texture statistic until those are fitted.
+
+    `stored` names the columns of cells that an earlier method measured.
+    """
+    from gpuhet.features.dictionary import feature_dictionary
+
+    features = feature_dictionary(
+        staining.markers, features=settings.features, pixel_size=settings.pixel_size
+    ).drop(index="field")
+    names, texture = features.index.to_series(), features["family"] == "texture"
+    # Outside the nucleus, the nuclear stain shows only the neighbours and the haze.
+    outside = names.str.startswith((f"{staining.nuclei}_cytoplasm_", staining.nuclei + RATIO))
+    features["clustered"] &= ~outside & ~texture
+    if stored is not None:
+        in_pixels = names.mask(features["unit"].isin(LENGTH_POWERS), names.str.rpartition("_")[0])
+        derived = texture | names.str.endswith(RATIO) | (features["family"] == "identifier")
+        features = features[in_pixels.isin(stored) | derived]
+    components = {
+        f"{marker}_texture_pc{number:02}": {
+            "meaning": f"Principal component {number} of the texture of {marker} in the nucleus",
+            "unit": "",
+            "family": COMPONENT,
+            "marker": marker,
+            "gain_power": 0,
+            "clustered": True,
+        }
+        for marker, count in features.query("family == 'texture'")["marker"]
+        .value_counts(sort=False)
+        .items()
+        for number in range(1, count + 1)
+    }
+    added = [pd.DataFrame.from_dict(components, orient="index")] if components else []
+    return pd.concat([features, *added]).rename_axis("column")
+
+
+def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, ...]) -> Offer:
+    from gpuhet.features.dictionary import mean_column
+
+    nuclei, stains = staining.nuclei, staining.markers[1:]
+    # Level and localisation both count, but the nuclear stain has only a level.
+    markers = {nuclei: [mean_column(nuclei, "nucleus")]}
+    markers |= {m: [mean_column(m, "nucleus"), mean_column(m, "cytoplasm")] for m in stains}
+    everywhere = set.intersection(*({*own.values()} for own in staining.wells.values()))
+    shared = features["marker"].isna() | features["marker"].isin(everywhere)
+    responses = [*(marker + RATIO for marker in stains), f"{nuclei}_nucleus_total", *SHAPES]
+    return Offer(
+        features=features,
+        markers=markers,
+        labels=labels,
+        morphometry=list(features.index[shared & features["clustered"]]),
+        responses=[name for name in responses if name in features.index],
+        nuclei=nuclei,
+    )

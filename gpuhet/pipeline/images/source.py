@@ -1,0 +1,182 @@
+"""A folder of images as a source: its fields are the samples, and their cells are measured."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.keys import make_key
+from gpuhet.core.names import listed, match_column
+from gpuhet.core.notes import Notes
+from gpuhet.experiment.design import Design, Samples
+from gpuhet.experiment.joining import list_samples
+from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.cells.images import ImageCells, field_samples
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.images.archive import recall
+from gpuhet.pipeline.images.columns import image_dictionary, image_offer
+from gpuhet.pipeline.images.fields import describe_fields, field_notes, named_fields
+from gpuhet.pipeline.images.recipe import METHOD, background_radius
+from gpuhet.pipeline.images.resume import FORGET, Ledger, measure_missing
+from gpuhet.pipeline.images.survey import Key, Staining, find_staining
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.source import Measured, Source, counted
+from gpuhet.pipeline.workers import Workers
+from gpuhet.settings import Settings
+from gpuhet.store.folder import Store, make_inventory
+from gpuhet.store.records import Contents, TableRecord
+from gpuhet.store.shards import read_shard
+
+KEY_COLUMNS = ["plate", "well", "site", "time"]
+
+
+class ImageSource(Source):
+    staining: Staining  # once `offer` has been given the design
+
+    def __init__(self, settings: Settings, earlier: Earlier, notes: Notes) -> None:
+        self.earlier, self.notes, self.recalled = earlier, notes, recall(settings, earlier)
+        self.listing = listing = self.recalled.listing
+        self.settings, self.skipped = settings, listing.skipped
+        self._refuse_to_lose(field.key for field in listing.fields)
+        notes.add(*listing.notes)
+        table = pd.DataFrame([field.key for field in listing.fields], columns=KEY_COLUMNS)
+        if len(gone := table[[field.key in self.recalled.archived for field in listing.fields]]):
+            notes.add(
+                f"The images of {len(gone):,} fields have gone, in {list_samples(gone)}. Their "
+                "cells are kept; --drop-missing forgets them."
+            )
+        listed_with = pd.DataFrame(
+            [listing.well_metadata.get(f.key[:2], {}) for f in listing.fields]
+        )
+        listed_with = listed_with.drop(columns=KEY_COLUMNS, errors="ignore").replace("", None)
+        self.samples = Samples(
+            table.join(listed_with), tuple(listed_with.columns), listing.plate_aliases
+        )
+
+    def _refuse_to_lose(self, recoverable: Iterable[Key]) -> None:
+        """Stop if a shard that cannot be read may hold the only cells of some field."""
+        findings, contents = self.earlier.findings, self.earlier.contents
+        unreadable = self.recalled.store.unreadable
+        if self.settings.drop_missing or not unreadable or findings is None or contents is None:
+            return
+        assert contents.placement is not None  # shards of images have one
+        fields = findings.fields.assign(shard=contents.placement["shard"])
+        safe = pd.MultiIndex.from_frame(fields[KEY_COLUMNS]).isin(set(recoverable))
+        if len(lost := fields[fields["shard"].isin(unreadable) & ~safe]):
+            raise InputError(
+                f"The stored cells of {list_samples(lost)} cannot be read, and nor can their "
+                f"images. Check store/shards/{lost['shard'].iloc[0]}.h5 and its permissions, "
+                f"restore it or the images, {FORGET}"
+            )
+
+    def describe(self) -> list[str]:
+        listing, fields = self.listing, self.samples.table
+        names = (
+            f"{c} ({listing.channel_names[c]})" if c in listing.channel_names else c
+            for c in listing.channel_ids
+        )
+        sites = Counter((field.plate, field.well, field.time) for field in listing.fields)
+        lines = [
+            f"Layout: {listing.layout}",
+            counted("Plates", listing.plates),
+            f"Wells: {len(listing.wells):,} ({listed(fields['well'].unique())})",
+            f"Sites per well: up to {max(sites.values())}",
+            f"Fields: {len(fields):,}",
+            f"Channels: {', '.join(names)}",
+        ]
+        if (times := fields["time"].nunique()) > 1:
+            lines.append(f"Time points: {times}")
+        if listing.pixel_size:
+            lines.append(f"Pixel size: {listing.pixel_size:.4g} micrometres")
+        return lines
+
+    def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
+        if features is None:
+            self._find_staining(design)
+            features = image_dictionary(self.settings, self.staining)
+        labels = (*design.samples, "staining_set", "label", "on_edge")
+        return image_offer(features, self.staining, labels)
+
+    def _find_staining(self, design: Design) -> None:
+        settings = self.settings
+        self.staining = staining = find_staining(self.listing, design, settings, self.notes)
+
+        def stain(name: str) -> str:
+            return match_column(name, staining.markers, where="the stains")
+
+        self.settings = settings = replace(
+            settings,
+            nuclei=staining.nuclei,
+            pixel_size=settings.pixel_size or self.listing.pixel_size,
+            cytoplasm=settings.cytoplasm and tuple(map(stain, settings.cytoplasm)),
+            membrane=settings.membrane and stain(settings.membrane),
+        )
+        for setting in ("keep_fields", "exclude_fields"):
+            named_fields(self.listing.fields, getattr(settings, setting), setting)
+
+    def measure(
+        self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
+    ) -> Measured:
+        settings, recalled, staining = self.settings, self.recalled, self.staining
+        ledger = measure_missing(
+            settings, store, self.earlier, recalled, staining, workers, progress
+        )
+        self._refuse_to_lose(ledger.places)
+        diameter = ledger.estimates.diameter
+        settings = replace(
+            settings, diameter=diameter, background_radius=background_radius(settings, diameter)
+        )
+        fields, placement = describe_fields(settings, self.listing.fields, design, staining, ledger)
+        self.notes.add(*field_notes(fields, placement))
+        contents = Contents(
+            inventory=self._inventory(ledger),
+            settings={},
+            platemap=None,
+            placement=placement,
+            metadata=design.samples.drop(columns=[*KEY_COLUMNS, "population", "control"]),
+        )
+        features = image_dictionary(settings, staining, self._stored_columns(store, ledger))
+        cells = ImageCells(
+            store=store,
+            samples=field_samples(fields, contents, features),
+            analysed=np.asarray(fields["status"] == "ok"),
+            features=features,
+            placement=placement,
+            edge_cells=settings.edge_cells,
+            pixel_size=settings.pixel_size,
+        )
+        files = {stamp for place in ledger.places.values() for stamp in ledger.stored[place].stamps}
+        lit = (c for c, flat in ledger.estimates.flat_fields.items() if flat is not None)
+        inputs = {
+            "source": settings.source[0].name,
+            "layout": self.listing.layout,
+            "files": len(files),
+            "bytes": sum(size for _, size, _ in files),
+            "channels corrected for illumination": tuple(lit),
+        }
+        key = make_key(placement, settings.edge_cells, settings.pixel_size)
+        left_out = fields["reason"].where(~cells.analysed, "")
+        return Measured(cells, key, contents, settings, fields, left_out, inputs)
+
+    def _inventory(self, ledger: Ledger) -> dict[str, tuple[int, ...]]:
+        """A field that is out of the plate map for now, or unreadable for now, keeps its cells."""
+        latest, before = self.recalled.latest, self.earlier
+        places = {f.key: latest[f.key] for f in self.listing.fields if f.key in latest}
+        known = [*self.recalled.store.readable]
+        known += before.source.shards if isinstance(before.source, TableRecord) else ()
+        return make_inventory(known, (places | ledger.places).values())
+
+    def _stored_columns(self, store: Store, ledger: Ledger) -> set[str] | None:
+        """What an earlier method measured; None for today's."""
+        if ledger.method == METHOD:
+            return None
+        self.notes.add(
+            "The cells were measured by an earlier gpuhet, and some of their images have gone. "
+            "They are analysed as they are, without the features that have been added since."
+        )
+        shards = {ledger.stored[place].recipe: place[0] for place in ledger.places.values()}
+        columns = (read_shard(store.shard_path(name), "columns")[0] for name in shards.values())
+        return {column for own in columns for column in own}

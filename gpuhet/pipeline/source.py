@@ -1,0 +1,58 @@
+"""What the pipeline asks of a source. Images and cell tables each answer in their own way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from gpuhet.core.names import listed
+from gpuhet.experiment.design import Design, Samples
+from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.cells.base import Cells
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.workers import Workers
+from gpuhet.settings import Settings
+from gpuhet.store.folder import Store
+from gpuhet.store.records import Contents
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A source's cells, once the store has them all."""
+
+    cells: Cells  # not yet normalised
+    key: str  # of their values
+    contents: Contents  # where they are
+    settings: Settings  # with what was estimated filled in
+    fields: pd.DataFrame  # `Findings.fields`
+    left_out: pd.Series  # by sample, why its cells are not analysed; "" if they are
+    inputs: dict[str, Any]  # for the provenance
+
+
+class Source(ABC):
+    """A source that has been listed."""
+
+    samples: Samples
+    skipped: tuple[tuple[str, str], ...]  # the files that are not read, and why
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Say what was found, for `gpuhet init`."""
+
+    @abstractmethod
+    def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
+        """Say which columns the cells will have; or, given their final dictionary, do have."""
+
+    @abstractmethod
+    def measure(
+        self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
+    ) -> Measured:
+        """Bring the store up to date. `workers` starts them, so it is called only if need be."""
+
+
+def counted(title: str, names: Iterable[object]) -> str:
+    """A line of `Source.describe`."""
+    distinct = list(dict.fromkeys(names))
+    return f"{title}: {len(distinct):,} ({listed(distinct)})" if distinct else f"{title}: none"

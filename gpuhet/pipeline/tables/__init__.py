@@ -1,0 +1,1 @@
+"""From a cell table to the copy of it that the store keeps."""

@@ -1,0 +1,144 @@
+"""Choose between a table and the store's copy of it, which may be the only one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.core.errors import InputError
+from gpuhet.core.keys import content_key, make_key
+from gpuhet.core.names import listed
+from gpuhet.core.notes import Notes
+from gpuhet.io.images.fields import file_stamp
+from gpuhet.io.tables.read import read_table, table_files, tidy_table
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.settings import Settings
+from gpuhet.store.records import TableRecord
+from gpuhet.store.shards import read_table_shards
+
+KEY_BLOCKS = 1 << 11  # all of a file of up to 32 MB, and an even sample of a larger one
+COMPARED_CELLS = 1000  # of a table in memory, to tell an edited one from an unrelated one
+REPLACE = "Name another folder for the results, or forget those cells with --drop-missing."
+
+
+def load_table(
+    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
+) -> tuple[pd.DataFrame, TableRecord]:
+    """Return the table and its record, which names shards if the store has it already."""
+    stored = earlier.source if isinstance(earlier.source, TableRecord) else None
+    roles = (settings.population, settings.classes, settings.replicate, settings.block)
+    text = sorted({name for name in (*roles, settings.series) if name})
+    if frame is not None:
+        table = tidy_table(frame, text)
+        keys = tuple(make_key(table[[name]]) for name in table)
+        record = TableRecord((), (), (), keys, attrs=dict(table.attrs))
+        if stored and stored.content_keys == keys and _is_whole(stored, earlier):
+            return table, stored
+        if stored and not settings.drop_missing and _lost(stored, record):
+            _refuse_unless_edited(table, stored, earlier, settings)
+        return table, record
+    if not settings.source:
+        return _stored_copy(stored, earlier)
+
+    remembered = stored is not None and earlier.is_source(settings.source)
+    files = _list_files(settings, may_have_gone=remembered and not settings.drop_missing)
+    measured = _named_columns(settings)
+    record = TableRecord(
+        source=tuple(map(str, settings.source)),
+        shards=(),
+        stamps=tuple((str(path), *file_stamp(path)) for path in files),
+        content_keys=tuple(content_key(path, KEY_BLOCKS) for path in files),
+        reading=make_key(text, measured, settings.compensate),
+    )
+    if stored and not settings.drop_missing and (lost := _lost(stored, record)):
+        if not remembered or not _identities(record, stored) <= _identities(stored, record):
+            raise InputError(
+                f"{settings.out} holds the only copy of the cells of {listed(lost, 3)}. {REPLACE}"
+            )
+        notes.add(f"The table {listed(lost, 3)} has gone, so its stored copy is used.")
+        return _stored_copy(stored, earlier)
+    if stored and replace(stored, shards=(), attrs={}) == record and _is_whole(stored, earlier):
+        return _stored_copy(stored, earlier)
+    # A sample sheet that lies among the tables is not one of them.
+    beside = settings.platemap and any(map(settings.platemap.is_relative_to, settings.source))
+    source = files if beside and settings.platemap in table_files(settings.source) else None
+    table = read_table(
+        source or settings.source, text=text, measured=measured, compensate=settings.compensate
+    )
+    return table, replace(record, attrs=dict(table.attrs))
+
+
+def _list_files(settings: Settings, *, may_have_gone: bool) -> list[Path]:
+    def listing(paths: tuple[Path, ...]) -> list[Path]:
+        return [path for path in table_files(paths) if path != settings.platemap]
+
+    try:
+        return listing(settings.source)
+    except InputError:
+        if not may_have_gone:
+            raise
+    # What is left must be read again or be unchanged, which `load_table` checks.
+    left = tuple(path for path in settings.source if path.is_file())
+    return listing(left) if left else []
+
+
+def _named_columns(settings: Settings) -> list[str] | None:
+    """The only columns that must hold numbers; None for all measurements."""
+    markers = (settings.markers or {}).items()
+    named = [column for name, columns in markers for column in (name, *columns)]
+    if not named or any("*" in column for column in named):
+        return None
+    return [*named, *(settings.subtype_features or ()), *(settings.state_markers or ())]
+
+
+def _identities(record: TableRecord, other: TableRecord) -> set[object]:
+    """What tells files apart whatever they are called: their content, if both records have it."""
+    if record.content_keys and other.content_keys:
+        return set(record.content_keys)
+    return {stamp[1:] for stamp in record.stamps}
+
+
+def _lost(stored: TableRecord, new: TableRecord) -> list[str]:
+    """The names of the files whose cells would be nowhere if `new` replaced `stored`."""
+    if not stored.stamps:
+        return ["a table in memory"]
+    kept, reread = _identities(new, stored), {path for path, _, _ in new.stamps}
+    keys = stored.content_keys or [None] * len(stored.stamps)
+    return [
+        Path(path).name
+        for (path, size, time), key in zip(stored.stamps, keys, strict=True)
+        if path not in reread
+        and not kept & {key, (size, time)}
+        and file_stamp(Path(path)) != (size, time)
+    ]
+
+
+def _is_whole(stored: TableRecord, earlier: Earlier) -> bool:
+    return earlier.store is not None and all(map(earlier.store.is_whole, stored.shards))
+
+
+def _stored_copy(stored: TableRecord | None, earlier: Earlier) -> tuple[pd.DataFrame, TableRecord]:
+    if stored is None or earlier.store is None or not _is_whole(stored, earlier):
+        raise InputError(
+            "The table has gone, and the store's copy of it cannot be read. Restore either, or "
+            "check the permissions of store/shards. Nothing was changed."
+        )
+    return read_table_shards(list(map(earlier.store.shard_path, stored.shards))), stored
+
+
+def _refuse_unless_edited(
+    table: pd.DataFrame, stored: TableRecord, earlier: Earlier, settings: Settings
+) -> None:
+    """A table in memory may replace an earlier one that it shares some measured cells with."""
+    if not stored.stamps:
+        if not _is_whole(stored, earlier):
+            return  # a copy that cannot be read is left where it is
+        before, _ = _stored_copy(stored, earlier)
+        fewer, more = sorted((table, before), key=len)
+        for name in fewer.select_dtypes("floating").columns.intersection(more.columns):
+            values = fewer[name].dropna().unique()[:COMPARED_CELLS]
+            values = values[values != np.round(values)]  # counts recur in any table
+            if len(values) and more[name][more[name].isin(values)].nunique() > len(values) / 2:
+                return
+    raise InputError(f"{settings.out} holds the only copy of other cells. {REPLACE}")

@@ -1,0 +1,178 @@
+"""A cell table as a source: its samples, and the copy of it that the store keeps."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.limits import MAX_POPULATIONS
+from gpuhet.core.columns import measurement_columns, set_aside
+from gpuhet.core.errors import InputError
+from gpuhet.core.keys import make_key
+from gpuhet.core.names import bare, find_column
+from gpuhet.core.notes import Notes
+from gpuhet.experiment.design import ON_REQUEST, Design, Samples
+from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.cells.tables import TableCells, first_rows, number_samples
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.source import Measured, Source, counted
+from gpuhet.pipeline.tables.copy import load_table
+from gpuhet.pipeline.workers import Workers
+from gpuhet.settings import IMAGE_OPTIONS, Settings
+from gpuhet.store.folder import Store, make_inventory
+from gpuhet.store.records import Contents, TableRecord
+from gpuhet.store.shards import table_shards
+
+FIRST_LOOK = 1000  # rows: enough to see that most columns vary within a sample
+
+
+class TableSource(Source):
+    def __init__(
+        self, settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
+    ) -> None:
+        if unused := [n for n in IMAGE_OPTIONS if getattr(settings, n) != getattr(Settings, n)]:
+            raise InputError(
+                f"{unused[0]} is a setting for images, and the source is a cell table."
+            )
+        self.settings, self.earlier = settings, earlier
+        self.table, self.record = load_table(settings, frame, earlier, notes)
+        notes.add(*self.record.attrs.get("notes", ()))
+        self.skipped = tuple(self.record.attrs.get("skipped", ()))
+        self.measurements = measurement_columns(self.table)
+        self.set_aside = set_aside(self.table)
+        self.sample_columns = self._sample_columns()
+        self.samples = self._find_samples()
+
+    def _sample_columns(self) -> tuple[str, ...]:
+        """The columns that tell one sample from another."""
+        settings, columns = self.settings, list(self.table)
+        choices = (*settings.controls, *settings.positives, *settings.exclude_populations)
+        named = [settings.population or "population", settings.replicate, settings.block]
+        named += [text.partition("=")[0] for text in choices if "=" in text]
+        units = [
+            name
+            for name in columns
+            if bare(name).removesuffix("id") in ("batch", "sample", "donor", "patient")
+            and self.table[name].nunique() <= MAX_POPULATIONS
+        ]
+        keys = ["file", "plate", "well", "time", "control", *units]
+        keys += [column for name in named if name and (column := find_column(name, columns))]
+        return tuple(name for name in dict.fromkeys(keys) if name in columns)
+
+    def _find_samples(self) -> Samples:
+        """A row for each sample, with the columns that all of its cells agree on."""
+        table, attrs = self.table, self.record.attrs
+        sample = number_samples(table, self.sample_columns)
+        first = first_rows(sample)
+        others = table.columns.difference([*self.sample_columns, *self.measurements], sort=False)
+
+        def is_constant(column: str, rows: slice) -> bool:
+            codes = pd.factorize(table[column].iloc[rows])[0]
+            return bool((codes == codes[first[sample[rows]]]).all())
+
+        columns = [
+            *self.sample_columns,
+            *(
+                c
+                for c in others
+                if is_constant(c, slice(FIRST_LOOK)) and is_constant(c, slice(None))
+            ),
+        ]
+        samples = table.iloc[first][columns].reset_index(drop=True)
+        samples = samples.astype({c: object for c in columns if samples[c].dtype.kind == "O"})
+        if len(files := attrs.get("files", {})) == 1:
+            samples["path"] = next(iter(files.values()))
+        elif "file" in samples:
+            samples["path"] = samples["file"].map(lambda label: files.get(label, label))
+        text_columns = tuple(c for c, dtype in table.dtypes.items() if dtype.kind not in "biuf")
+        from_files = bool(attrs.get("population_from_files"))
+        return Samples(
+            samples, named_for_files=from_files, may_be_batches=True, text_columns=text_columns
+        )
+
+    def describe(self) -> list[str]:
+        table = self.table
+        places = (name for name in ("plate", "well", "site") if name in table)
+        return [
+            counted("Tables", (Path(path).name for path, _, _ in self.record.stamps)),
+            f"Cells: {len(table):,}",
+            *(counted(f"{name.title()}s", table[name].dropna().unique()) for name in places),
+            counted("Measurements", self.measurements),
+            counted("Columns of text", self.samples.text_columns),
+        ]
+
+    def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
+        numeric = [name for name, dtype in self.table.dtypes.items() if dtype.kind in "biuf"]
+        features = pd.DataFrame(
+            {"meaning": "A column of the table", "unit": "", "family": "table", "marker": None},
+            pd.Index(numeric, name="column"),
+        ).assign(gain_power=1, clustered=False)
+        settings = self.settings
+        roles = (settings.classes, settings.replicate, settings.block, settings.dose)
+        designing = {
+            *self.set_aside,
+            *design.samples,
+            *(find_column(name, numeric) for name in roles if name),
+        }
+        return Offer(
+            features=features,
+            markers={name: [name] for name in self.measurements if name not in designing},
+            labels=tuple(dict.fromkeys([*design.samples, *self.table.columns])),
+            set_aside=self.set_aside,
+        )
+
+    def measure(
+        self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
+    ) -> Measured:
+        record, before = self.record, self.earlier
+        if not record.shards:
+            shards = tuple(map(store.add_shard, table_shards(self.table)))
+            store.save_source(record := replace(record, shards=shards))
+        features = self.offer(design).features
+        self.table = self.table.iloc[:0].copy()  # from here on, the cells come from the store
+
+        superseded = (
+            [*store.inspect(before.contents).readable] if self.settings.drop_missing else []
+        )
+        superseded += before.source.shards if isinstance(before.source, TableRecord) else ()
+        superseded += before.contents.table_shards if before.contents else ()
+        own = self.samples.table
+        given = [
+            name
+            for name, values in design.samples.items()
+            if name in ("plate", "population", "control") or not values.equals(own.get(name))
+        ]
+        left_out = design.unmapped.mask(design.excluded, ON_REQUEST)
+        contents = Contents(
+            inventory=make_inventory(superseded, [(name, 0) for name in record.shards]),
+            settings={},
+            platemap=None,
+            metadata=design.samples[given],
+            table_shards=record.shards,
+            table_stamps=record.stamps,
+            sample_columns=self.sample_columns,
+            analysed=np.asarray(left_out == ""),
+        )
+        cells = TableCells(
+            store=store,
+            samples=contents.metadata,
+            analysed=contents.analysed,
+            features=features,
+            shards=record.shards,
+            sample_columns=self.sample_columns,
+            population_column=design.population_column,
+        )
+        names = [Path(path).name for path, _, _ in record.stamps]
+        inputs = {
+            "source": ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "a table in memory",
+            "files": len(names),
+            "bytes": sum(size for _, size, _ in record.stamps),
+            "population column": design.population_column,
+        }
+        sizes_and_times = [stamp[1:] for stamp in record.stamps]
+        key = make_key(names, sizes_and_times, record.content_keys, self.settings.compensate)
+        fields = pd.DataFrame(columns=["plate", "well", "site", "status", "reason"])
+        return Measured(cells, key, contents, self.settings, fields, left_out, inputs)
