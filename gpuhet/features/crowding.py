@@ -6,7 +6,7 @@ from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.located import Cells
 from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.features.crowding import NEAREST, measure_contacts, estimate_density
+from gpuhet_kernels.features.crowding import NEAREST, estimate_density, measure_contacts
 from gpuhet_kernels.features.geometry import CENTRE_Y, ORIGIN
 
 # These describe how the well was seeded more than the cell, so none is clustered.
