@@ -174,7 +174,9 @@ def test_a_plate_of_another_gain_is_refused_or_rescaled_by_its_controls(model):
     rescaled = model.assign(brighter, controls=["line01", "line02"])
     assert ((rescaled == expected).mean() > 0.97).all()
     with pytest.warns(UserWarning, match="outside the range"):
-        model.assign(CELLS[["A"]] * 30, markers=["A"])
+        model.assign(CELLS[["A"]] * 1.7, markers=["A"])
+    with pytest.warns(UserWarning, match="times as bright"):
+        model.assign(brighter[brighter["population"] == "line01"])
     with pytest.raises(InputError, match="'DMSO' was not fitted"):
         model.assign(brighter, controls="DMSO")
     with pytest.raises(InputError, match="too few control cells"):
@@ -185,6 +187,7 @@ def test_a_plate_of_another_gain_is_refused_or_rescaled_by_its_controls(model):
 def test_treated_or_gated_cells_are_assigned_without_complaint(model):
     treated = CELLS.assign(A=CELLS["A"] * np.where(CELLS["population"] == "line03", 5, 1))
     assert model.assign(treated)["A"][treated["population"] == "line03"].min() > 0
+    model.assign(gpuhet.simulate_cells(5, markers={"A": "x"}).cells[["A"]], markers=["A"])
     gated = CELLS[CELLS["A"] > CELLS["A"].median()]
     assert model.assign(gated).equals(model.assign(CELLS).loc[gated.index])
 

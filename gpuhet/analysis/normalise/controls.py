@@ -16,8 +16,8 @@ NO_CONTROLS = "Plates without control cells were left unscaled ({})"
 TOO_FEW = "Plates with too few control cells were left unscaled ({})"
 UNLINKED = "Plates that share no control with the others were not scaled to them ({})"
 NOT_IN_REFERENCE = "Plates that share no control with the reference were not scaled to it ({})"
-AT_ZERO = "The controls' median is about 0 or less on some plate, so {} were left unscaled"
-FEW_VALUES = "The controls have too few distinct values to normalise {}"
+AT_ZERO = "Plates were left unscaled, as the controls' median is about 0 or less ({})"
+FEW_VALUES = "Plates were left unscaled, as the controls have only a few distinct values ({})"
 
 # For one marker: each of the sentences above, and the plates that it is about.
 Troubles = dict[str, list[str]]

@@ -21,7 +21,7 @@ from gpuhet.analysis.subpopulations.labelling import (
 )
 from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures, blocks
 from gpuhet.analysis.subpopulations.naming import name_by_column, name_by_level
-from gpuhet.analysis.subpopulations.shifts import ADVICE, Design, check_scale, rescale
+from gpuhet.analysis.subpopulations.shifts import ADVICE, Design, check_scale, plate_shifts, rescale
 from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
@@ -231,9 +231,8 @@ class SubpopulationModel:
                 )
             elif samples and fitted:
                 additive = fit.projection is not None
-                doubts[marker] = check_scale(
-                    marker, columns, samples, fitted, fit.plate_spread, additive
-                )
+                shifts = plate_shifts(columns, samples, fitted, additive)
+                doubts[marker] = check_scale(marker, shifts, fit.plate_spread, additive)
             labeller = Labeller(fit.mixtures.best(), fit.scales)
             labels, unstained = np.zeros(len(cells), np.int8), np.empty(len(cells), bool)
             for chunk in blocks(len(cells), CHUNK):

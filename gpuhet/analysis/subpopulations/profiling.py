@@ -15,7 +15,6 @@ from gpuhet.analysis.subpopulations.model import MAX_POPULATIONS, MarkerFit, Sub
 from gpuhet.analysis.subpopulations.negatives import has_little_signal
 from gpuhet.analysis.subpopulations.samples import draw_rows, histograms
 from gpuhet.analysis.subpopulations.shifts import (
-    common_shift,
     plate_samples,
     plate_shifts,
     quantiles_of,
@@ -131,7 +130,7 @@ class Profiler:
         little_signal = has_little_signal(transformed.reshape(drawn.first.shape), mixtures.ceiling)
         fitted = dict(zip(profiles.populations, drawn.quantiles, strict=True))
         plates = plate_shifts(columns, self._samples, fitted, additive).values()
-        shifts = [np.zeros(len(columns)), *(common_shift(known) for known, _ in plates)]
+        shifts = [np.zeros(len(columns)), *(plate.sizes for plate in plates)]
         return {
             "histogram_edges": edges,
             "histogram": histogram,

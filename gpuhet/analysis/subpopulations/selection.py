@@ -98,7 +98,7 @@ def _select(
         chosen = next((mixtures for mixtures in larger if mixtures.k == k), None) or _mixtures(
             samples, fits, ks.index(k), k, merge=False
         )
-    two_states = chosen if chosen.k == 2 else _mixtures(samples, fits, 0, 2, merge=False)
+    two_states = chosen if chosen.k == 2 else _mixtures(samples, fits, 0, 2, merge=True)
     return Selection(chosen, two_states.best(), bic)
 
 

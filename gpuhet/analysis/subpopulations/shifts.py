@@ -1,7 +1,8 @@
 """Whether new cells are on the scale of the fitted ones, and how to bring them to it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from gpuhet.analysis.normalise.gains import PlateGains
 from gpuhet.analysis.normalise.quantiles import LEVELS, log_size
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.normalise.wells import WELL_NOISE
+from gpuhet.analysis.subpopulations.labelling import is_stained, stack_rows
 from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.table import (
     Names,
@@ -27,7 +29,8 @@ from gpuhet.core.names import listed
 PlateSamples: TypeAlias = list[tuple[str, str, Rows]]
 
 MAX_SHIFT = np.log(1.2)  # a plate whose populations are all this much brighter has another gain
-MAX_NOVELTY = np.log(1.5)  # beyond the dimmest or the brightest population that was fitted
+SAMPLING_REACH = 4.0  # over the root of the cells: the log ratio that sampling could give
+SPREAD_PER_LOG = 2.0  # standard deviations of a principal component that count as a log ratio of 1
 MIN_CELLS = 50  # of a population on a plate, to know its level
 READ_CELLS = 512  # of a population on a plate
 AGREEING = 0.75  # of a plate's populations must be shifted the same way ...
@@ -37,6 +40,14 @@ ADVICE = (
     "If the gain or the staining has changed, name the control populations in controls=. "
     "If the change is real, pass check=False."
 )
+
+
+class Shift(NamedTuple):
+    """How a plate differs from the fitted cells."""
+
+    sizes: Floats  # (features,): log ratios
+    witnesses: int  # its populations that were also fitted; with none, the ranges are compared
+    cells: int
 
 
 def quantiles_of(values: Floats) -> Floats:
@@ -81,18 +92,35 @@ def plate_samples(populations: Names, groups: Sequence[Rows], plates: Names) -> 
     return samples
 
 
-def log_shifts(new: Floats, fitted: Floats, additive: bool) -> Floats:
-    """How much brighter (..., levels) quantiles are, as a log ratio: (...).
-
-    Principal components are `additive`, and their shift is in standard deviations, halved.
-    A gain moves the brightest cells too. A gate or a change of make-up does not, and counts as 0.
-    """
-    if additive:
-        return np.asarray((new - fitted).mean(-1) / (2 * fitted.std(-1) + 1e-9))
+def _log_ratio(new: Floats, fitted: Floats) -> Floats:
+    """NaN where the two differ in sign, or one is 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        overall = (log_size(new) - log_size(fitted))[..., 0]
-        top = np.log(np.abs(new[..., -1] / fitted[..., -1]))
-        return np.where(top / overall > 0.5, overall, 0)
+        ratios = np.log(new / fitted)
+    return np.where(np.isfinite(ratios), ratios, np.nan)
+
+
+def _shift_of_known(new: Floats, fitted: Floats, additive: bool) -> Floats:
+    """By feature, the shift that most of the (populations, features, levels) quantiles share."""
+    if additive:
+        shifts = (new - fitted).mean(2) / (SPREAD_PER_LOG * fitted.std(2) + 1e-9)
+    else:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shifts = (log_size(new) - log_size(fitted))[..., 0]
+            # A gain moves the brightest cells too. A gate or a change of make-up does not.
+            shifts = np.where(_log_ratio(new[..., -1], fitted[..., -1]) / shifts > 0.5, shifts, 0)
+    middle = np.median(shifts, axis=0)
+    return np.where((shifts * np.sign(middle) > np.abs(middle) / 3).mean(0) >= AGREEING, middle, 0)
+
+
+def _shift_of_range(new: Floats, fitted: Floats, additive: bool) -> Floats:
+    """By feature, how far both ends of the populations' whole range have moved the same way."""
+    ends, before = (np.array([q.min((0, 2)), q.max((0, 2))]) for q in (new, fitted))
+    if additive:
+        low, high = (ends - before) / (SPREAD_PER_LOG * fitted.std((0, 2)) + 1e-9)
+    else:
+        low, high = _log_ratio(ends, before)
+        low = np.where(np.isnan(low), high.clip(0), low)  # from zero, only a rise can be told
+    return np.where(low * high > 0, np.where(np.abs(low) < np.abs(high), low, high), 0)
 
 
 def plate_shifts(
@@ -100,65 +128,46 @@ def plate_shifts(
     samples: PlateSamples,
     fitted: dict[str, Floats],
     additive: bool,
-) -> dict[str, tuple[Floats, Floats]]:
-    """By plate: how its populations compare with those `fitted`, which are (features, levels).
+) -> dict[str, Shift]:
+    """Compare each plate with the `fitted` populations' (features, levels) quantiles.
 
-    The first array has the shifts of the populations that were fitted, (populations, features).
-    The second has how far each population lies outside the range of all the fitted ones.
+    Principal components are `additive`: a gain moves them, and does not multiply them.
     """
-    everyone = np.array(list(fitted.values()))
-    known: dict[str, list[Floats]] = {}
-    outside: dict[str, list[Floats]] = {}
+    quantiles: dict[str, dict[str, Floats]] = defaultdict(dict)
+    cells: dict[tuple[str, str], int] = {}
     for plate, name, rows in samples:
-        values = np.array([column[rows] for column in columns], float)
-        values = values[:, np.isfinite(values).all(0)]
-        if values.shape[1] < MIN_CELLS:
-            continue
-        quantiles = quantiles_of(values)
-        known.setdefault(plate, [])
-        if name in fitted:
-            known[plate].append(log_shifts(quantiles, fitted[name], additive))
-        # A plate is out of range only if all its populations are, so one in range settles it.
-        if plate not in outside or np.abs(outside[plate]).min(0).max() > 0:
-            to_each = log_shifts(quantiles, everyone, additive)
-            nearest = np.abs(to_each).argmin(0)
-            one_sided = (to_each > 0).all(0) | (to_each < 0).all(0)
-            outside.setdefault(plate, []).append(to_each[nearest, range(len(values))] * one_sided)
-    return {p: (np.reshape(known[p], (-1, len(columns))), np.array(outside[p])) for p in known}
-
-
-def common_shift(shifts: Floats) -> Floats:
-    """By feature, the median of (populations, features) shifts that mostly agree, and else 0."""
-    if not len(shifts):
-        return np.zeros(shifts.shape[1])
-    middle = np.median(shifts, axis=0)
-    return np.where((shifts * np.sign(middle) > np.abs(middle) / 3).mean(0) >= AGREEING, middle, 0)
+        values = stack_rows(columns, rows).astype(float)
+        values = values[:, is_stained(values)]
+        if values.shape[1] >= MIN_CELLS:
+            quantiles[plate][name], cells[plate, name] = quantiles_of(values), values.shape[1]
+    shifts = {}
+    for plate, new in quantiles.items():
+        known = [name for name in new if name in fitted]
+        pair = ([new[n] for n in known or new], [fitted[n] for n in known or fitted])
+        compare = _shift_of_known if known else _shift_of_range
+        sizes = compare(np.array(pair[0]), np.array(pair[1]), additive)
+        shifts[plate] = Shift(sizes, len(known), sum(cells[plate, n] for n in known or new))
+    return shifts
 
 
 def check_scale(
-    marker: str,
-    columns: Sequence[NDArray[Any]],
-    samples: PlateSamples,
-    fitted: dict[str, Floats],
-    plate_spread: Floats | None,
-    additive: bool,
+    marker: str, shifts: dict[str, Shift], allowed: Floats | None, additive: bool
 ) -> list[str]:
     """Refuse a plate that plainly has another gain. Return what is doubtful about the others."""
-    doubts, allowed = [], 0 if plate_spread is None else plate_spread
-    for plate, (known, outside) in plate_shifts(columns, samples, fitted, additive).items():
+    doubts = []
+    for plate, shift in shifts.items():
+        excess = np.abs(shift.sizes) - (0 if allowed is None else allowed)
+        if excess.max() <= max(MAX_SHIFT, SAMPLING_REACH / np.sqrt(shift.cells)):
+            continue
         where = f"{marker!r}" if plate == UNNAMED else f"On plate {plate!r}, {marker!r}"
-        shifts = common_shift(known)
-        excess = np.abs(shifts) - allowed
-        if excess.max() > MAX_SHIFT * (1 if len(known) >= MIN_WITNESSES else 2):
-            how = (
-                "shifted" if additive else f"{np.exp(shifts[excess.argmax()]):.2g} times as bright"
-            )
-            doubt = f"{where} is {how} in the populations that were also fitted."
-            if len(known) >= MIN_WITNESSES:
-                raise InputError(f"{doubt} {ADVICE}")
-            doubts.append(doubt)
-        elif not len(known) and (np.abs(outside).min(0) - allowed).max() > MAX_NOVELTY:
-            doubts.append(f"{where} lies outside the range of all the fitted populations.")
+        factor = np.exp(shift.sizes[excess.argmax()])
+        how = "shifted" if additive else f"{factor:.2g} times as bright"
+        if not shift.witnesses:
+            doubts.append(f"{where} lies outside the range that was fitted: it is {how}.")
+            continue
+        doubts.append(f"{where} is {how} in the populations that were also fitted.")
+        if shift.witnesses >= MIN_WITNESSES:
+            raise InputError(f"{doubts[-1]} {ADVICE}")
     return doubts
 
 
