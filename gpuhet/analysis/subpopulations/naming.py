@@ -8,7 +8,9 @@ import numpy as np
 
 from gpuhet.analysis.subpopulations.mixtures import Floats
 
-ENRICHED = 1.15  # times as bright in the nucleus as in the cytoplasm, or the reverse
+# Nucleus over cytoplasm: the line between the two lies midway between the extremes, within these.
+# It is above 1 since a cell is thickest at its nucleus, and most of it is cytoplasm.
+NUCLEAR_RATIOS = (1.1, 1.5)
 LEVELS = {
     1: ("positive",),
     2: ("low", "high"),
@@ -47,14 +49,10 @@ def _places(columns: Sequence[Hashable], centres: Floats) -> list[str] | None:
     measure = _NUCLEUS.sub("", texts[nucleus[0]])
     if measure != _CYTOPLASM.sub("", texts[cytoplasm[0]]) or _TOTAL.search(measure):
         return None
-    return [
-        "nuclear"
-        if inside > ENRICHED * outside
-        else "cytoplasmic"
-        if outside > ENRICHED * inside
-        else "even"
-        for inside, outside in centres[:, nucleus + cytoplasm]
-    ]
+    inside, outside = np.maximum(centres[:, nucleus + cytoplasm], 1e-3 * np.abs(centres).max()).T
+    ratios = inside / outside
+    line = np.clip(np.sqrt(ratios.min() * ratios.max()), *NUCLEAR_RATIOS)
+    return ["nuclear" if ratio > line else "cytoplasmic" for ratio in ratios]
 
 
 def name_by_level(columns: Sequence[Hashable], centres: Floats) -> list[str]:

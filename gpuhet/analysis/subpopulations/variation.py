@@ -12,7 +12,7 @@ from gpuhet.analysis.subpopulations.mixtures import Floats
 MIN_VARIATION = 2  # times the noise
 MAX_P_VALUE = 0.01
 MIN_WELL_CELLS = 5  # fewer say nothing of the noise between wells
-PRIOR_REPLICATES = 4  # what the noise of sampling cells counts for, beside the replicate wells
+PRIOR_REPLICATES = 3  # what the noise of sampling cells counts for, beside the replicate wells
 PLATE_P_VALUE = 0.05
 MIN_PLATE_SHARE = 0.1  # of the populations' variance: a smaller plate effect hardly lowers S3
 _KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
