@@ -100,6 +100,15 @@ def test_columns_of_image_features_keep_their_bounds_and_their_order():
         assert after.loc[order, column].dropna().is_monotonic_increasing, column
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_plate_whose_channel_was_off_does_not_rescale_the_others(method):
+    cells = plates()
+    cells["x0"] *= cells["plate"] == "p1"
+    after, gains = normalised(cells, method=method)
+    assert after.equals(cells) and "p2" in gains.unnormalised["x0"]
+    assert normalised(cells.assign(plate=None), method=method)[0]["x0"].equals(cells["x0"])
+
+
 def test_a_control_well_that_missed_its_stain_is_passed_over():
     cells = plates("gain", wells=6, noise=0.02)
     cells.loc[(cells["plate"] == "p2") & (cells["well"] == "DMSO0"), "x0"] /= 50

@@ -90,7 +90,7 @@ class PlateGains:
         if self.knots is None:
             return np.asarray(normalised)
         knots = self.knots[self.gains.columns.get_loc(column)]
-        curved = np.flatnonzero((places >= 0) & ~np.isnan(knots[places, 0, 0]))
+        curved = np.flatnonzero(np.append(~np.isnan(knots[:, 0, 0]), False)[places])
         for start in range(0, len(values) if len(curved) else 0, CHUNK):
             by_plate = group_rows(Names(plates.names, plates.codes[start : start + CHUNK]))
             for plate in curved:

@@ -13,6 +13,7 @@ from gpuhet.analysis.normalise.medians import Floats
 from gpuhet.analysis.normalise.quantiles import LEVELS, N_KNOTS, align
 from gpuhet.analysis.normalise.shrinkage import Codes, TwoWayLayout
 from gpuhet.analysis.normalise.wells import ControlWells, WellQuantiles
+from gpuhet.analysis.scale import differ
 from gpuhet.analysis.table import (
     Names,
     code_names,
@@ -25,6 +26,7 @@ from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 
 MIN_DISTINCT = 5  # of a well's quantiles: with fewer, the column is a flag, a small count or empty
+MIN_DISTINCT_ON_PLATE = 3  # where other plates have more: with fewer, its channel was off
 MEDIAN = len(LEVELS) // 2
 
 
@@ -153,12 +155,11 @@ def _align_column(
     gains, medians = np.ones(n + 1), np.full(n + 1, np.nan)
     knots = np.full((n + 1, 2, N_KNOTS), np.nan)
     quantiles, weights = np.full((n_controls, len(LEVELS)), np.nan), np.zeros(n_controls)
+    flat = _flat_plates(wells, n)
+    troubles = {controls.FEW_VALUES: [plates[code] for code in flat if code < n]}
+    wells = WellQuantiles._make(part[~np.isin(wells.plates, flat)] for part in wells)
     present, on = np.unique(wells.plates, return_inverse=True)
-    distinct = 1 + (np.diff(wells.quantiles[wells.is_control]) > 0).sum(1)
-    troubles: controls.Troubles = {}
-    if len(present) and distinct.max() < MIN_DISTINCT:
-        troubles[controls.FEW_VALUES] = [plates[code] for code in present if code < n]
-    elif len(present):
+    if len(present):
         kinds = _control_kinds(wells)
         anchor = len(present) - 1 if present[-1] == n else None
         layout = TwoWayLayout(on, kinds, wells.weights, anchor)
@@ -176,6 +177,15 @@ def _align_column(
         quantiles[wells.populations[kept]] = targets[kinds[kept]]
         weights += np.bincount(wells.populations[kept], wells.weights[kept], n_controls)
     return _Column(gains[:n], medians[:n], knots[:n], quantiles, weights, troubles)
+
+
+def _flat_plates(wells: WellQuantiles, n_plates: int) -> Codes:
+    """The plates whose controls have too few distinct values to be aligned."""
+    distinct = np.zeros(n_plates + 1, int)
+    counts = 1 + differ(wells.quantiles[:, :-1], wells.quantiles[:, 1:]).sum(1)
+    np.maximum.at(distinct, wells.plates, counts * wells.is_control)
+    least = MIN_DISTINCT_ON_PLATE if distinct.max() >= MIN_DISTINCT else MIN_DISTINCT
+    return np.flatnonzero((distinct > 0) & (distinct < least))
 
 
 def _control_kinds(wells: WellQuantiles) -> Codes:

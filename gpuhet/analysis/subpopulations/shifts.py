@@ -72,7 +72,8 @@ class Design:
         require_columns(cells, [population] if named else [], "population")
         alike = Names((UNNAMED,), np.zeros(len(cells), np.int32))
         self.populations = code_names(cells[population]) if population in cells else alike
-        self.plates = optional_names(cells, plate, "plate") or alike
+        plates = optional_names(cells, plate, "plate")
+        self.plates = plates if plates and plates.names else alike
         self.wells = optional_names(cells, well, "well") if named else None
 
     def samples(self) -> PlateSamples:
