@@ -177,6 +177,23 @@ def test_tinted_channels_are_not_taken_for_whole_fields(tmp_path):
         find_images(tmp_path)
 
 
+def test_colour_exports_are_neither_channels_nor_plates(tmp_path):
+    planes(tmp_path, "B02_c1.tif", "B02_c2.tif")
+    save(tmp_path / "B02_c1+2.tif", np.dstack([*FIELD, PLANE]), photometric="rgb")
+    for name in ("B02_c1.tif", "B02_c2.tif"):
+        save(
+            tmp_path / "for the talk" / name,
+            np.dstack([PLANE, PLANE, 0 * PLANE]),
+            photometric="rgb",
+        )
+    listing = find_images(tmp_path, pattern="{well}_c{channel}.tif")
+    assert listing.channel_ids == ("1", "2")
+    for file in tmp_path.glob("*.tif"):
+        save(tmp_path / "scan" / file.name, tifffile.imread(file))
+        file.unlink()
+    assert find_images(tmp_path, pattern="{well}_c{channel}.tif").plates == ("scan",)
+
+
 def test_files_of_one_channel_need_no_pattern_where_wells_are_plain(tmp_path):
     planes(tmp_path / "wells", "Exp_B02.TIF", "Exp_B03.TIF")
     assert places(tmp_path / "wells") == ["B02:1", "B03:1"]

@@ -16,6 +16,7 @@ from gpuhet.io.images.fields import (
     Listing,
     Placed,
     Plane,
+    by_plate_and_channel,
     channel_order,
 )
 from gpuhet.io.images.formats.stack import Stack
@@ -29,11 +30,12 @@ _Key = tuple[str, str, int, int]  # plate, well, site and time
 
 def assemble(headers: Headers, layout: str, placed: list[Placed], notes: list[str]) -> Listing:
     """Return the listing of these images, with nothing skipped yet."""
-    plates = _plate_names(placed)
+    groups = by_plate_and_channel(placed)
+    plates = _plate_names(key[:2] for key in groups)
     by_plate: dict[str, dict[str | None, list[Placed]]] = defaultdict(lambda: defaultdict(list))
-    for image in placed:
-        by_plate[plates[image.folder, image.plate]][image.channel].append(image)
-    headers.learn_colour([image.path for image in placed if image.channel is None])
+    for (folder, plate, channel), images in groups.items():
+        by_plate[plates[folder, plate]][channel] += images
+    headers.learn_colour([i.path for group in by_plate.values() for i in group.get(None, ())])
 
     assembly = _Assembly(headers, notes)
     for plate, by_channel in by_plate.items():
@@ -207,11 +209,11 @@ def _check_samples(stacks: list[Stack], path: str) -> None:
             check_axes(min(stacks, key=lambda stack: stack.shape), stacks[0].held)
 
 
-def _plate_names(placed: Iterable[Placed]) -> dict[tuple[str, str], str]:
+def _plate_names(pairs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
     """Name each plate, given as its folder and its name in the files, by the first that it has."""
     in_folder = defaultdict(set)
-    for image in placed:
-        in_folder[image.folder].add(image.plate)
+    for folder, plate in pairs:
+        in_folder[folder].add(plate)
     return {
         (folder, plate): (
             f"{folder}/{plate}"

@@ -1,5 +1,6 @@
 """What a folder of images holds: fields, and where each one's planes are."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -113,6 +114,14 @@ class Listing:
             f"Listing({self.layout}: {len(self.plates)} plates, {len(self.wells)} wells, "
             f"{len(self.fields)} fields, channels {', '.join(self.channel_ids)})"
         )
+
+
+def by_plate_and_channel(placed: list[Placed]) -> dict[tuple[str, str, str | None], list[Placed]]:
+    """Group images by folder, plate and channel. The files of a group are expected to be alike."""
+    groups = defaultdict(list)
+    for image in placed:
+        groups[image.folder, image.plate, image.channel].append(image)
+    return groups
 
 
 def channel_id(text: object) -> str:

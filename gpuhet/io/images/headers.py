@@ -71,19 +71,25 @@ class Headers:
             self._notes.append(f"The instrument's index for {image} could not be read: {error}.")
             return PlateIndex()
 
+    def is_colour(self, path: str) -> bool | None:
+        """Whether a file's red, green and blue are different images. None if it is not RGB."""
+        stacks = self.read(path)
+        if isinstance(stacks, str):
+            return None
+        series = max(stacks, key=lambda series: stacks[series].size("X"))
+        if stacks[series].channel_axis != "S":
+            return None
+        try:
+            with open_image(self.root, path, series) as opened:
+                return not is_grey(opened[series])
+        except InputError:
+            return None  # its own field fails when it is read
+
     def learn_colour(self, paths: list[str]) -> None:
         """Decide from a few files whether RGB holds three channels here, or one grey image."""
         for path in spread(paths):
-            stacks = self.read(path)
-            if isinstance(stacks, str) or path in self.in_colour:
-                continue
-            series = max(stacks, key=lambda series: stacks[series].size("X"))
-            if stacks[series].channel_axis == "S":
-                try:
-                    with open_image(self.root, path, series) as opened:
-                        self.in_colour[path] = not is_grey(opened[series])
-                except InputError:
-                    continue  # its own field fails when it is read
+            if path not in self.in_colour and (is_colour := self.is_colour(path)) is not None:
+                self.in_colour[path] = is_colour
 
     def channels(self, stack: Stack) -> int:
         """How many channels a series holds, if its file's name gives none."""

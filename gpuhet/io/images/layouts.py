@@ -21,7 +21,8 @@ LAYOUTS = {
     r"C(?P<channel>\d+)",
     "ImageXpress": rf"{_PLATE}(?:t(?P<time>\d+)_)?{_WELL}(?:_s(?P<site>\d+))?(?=_w|{GUID})"
     rf"(?:_w(?P<channel>\d))?(?:_z(?P<z>\d+))?(?:_?{GUID})?",
-    "EVOS": rf"(?P<plate>.*_T?[RDM]_p(?P<time>\d+)(?:_z(?P<z>\d+))?_\d+)_{_WELL}f(?P<site>\d+)"
+    # Until several are seen together, EVOS's time point (p00) is part of the plate's name.
+    "EVOS": rf"(?P<plate>.*_T?[RDM]_p\d+(?:_z(?P<z>\d+))?_\d+)_{_WELL}f(?P<site>\d+)"
     r"(?:d(?P<channel>\d+))?",
     "ArrayScan": rf"(?!.*_T?[RDM]_p\d+(?:_z\d+)?_\d+_){_PLATE}(?:.*i\d+t(?P<time>\d+))?{_WELL}"
     r"f(?P<site>\d+)d(?P<channel>\d+)",

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from gpuhet.io.images.formats.stack import micrometres
 
+_SUFFIXES = (".xml", ".mrf", ".mes")
 _TRANSMITTED = re.compile(r"bright ?field|phase ?contrast|dpc", re.IGNORECASE)
 
 
@@ -27,7 +28,7 @@ def read_index(
     """Read the index that lies beside `image`, or in the nearest folder above it."""
     for parent in PurePosixPath(image).parents:
         names = folders.get(f"{parent}/" if parent.name else "") or ()
-        files = {n.lower(): root / parent / n for n in names if n[-4:].lower() != ".tif"}
+        files = {n.lower(): root / parent / n for n in names if n.lower().endswith(_SUFFIXES)}
         for name in ("index.idx.xml", "index.xml", "index.ref.xml"):
             if name in files:
                 return _harmony(files[name], channels)

@@ -1,4 +1,4 @@
-"""Folders that are parts or copies of one plate, and projections saved beside their z-stacks."""
+"""Parts and copies of one plate, colour exports of it, and projections beside their z-stacks."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gpuhet.core.errors import InputError
-from gpuhet.io.images.fields import Placed, Skipped
+from gpuhet.io.images.fields import Placed, Skipped, by_plate_and_channel
+from gpuhet.io.images.headers import Headers
 from gpuhet.io.images.layouts import PLAIN_FOLDER
 
 
@@ -28,11 +29,11 @@ _ENDINGS = {
     Version.PROJECTION: r"(?:max(?:imum)?[-_ ]?|z[-_ ]?)?proj(?:ections?)?|mips?|^max",
     Version.STITCHED: r"montages?|stitched",
     Version.COPY: r"(?:- )?copy(?: \(?\d+\)?)?|backup|(?:illum[-_]?)?corr(?:ected)?|registered"
-    r"|aligned|processed|decon(?:volved)?|denoised|cropped|8-?bit",
+    r"|aligned|processed|decon(?:volved)?|denoised|cropped|8-?bit|export(?:s|ed)?|converted",
 }
 _PART_OF_PLATE = re.compile(rf"timepoint[- ]?(\d+)|field\d+|{PLAIN_FOLDER}", re.IGNORECASE)
 # EVOS names say raw, displayed or merged, with a T if tiled; then time, plane and scan area.
-_EVOS = re.compile(r"(.*)_(T?[RDM])_p\d+(?:_z\d+)?(_\d+)")
+_EVOS = re.compile(r"(.*)_(T?[RDM])_p(\d+)(?:_z\d+)?(_\d+)")
 _EVOS_VERSIONS = {"R": Version.ORDINARY, "D": Version.DISPLAYED, "TR": Version.STITCHED}
 
 _Names = tuple[str, str]  # a folder, and the plate as its files' names have it
@@ -42,6 +43,33 @@ class _Origin(NamedTuple):
     plate: _Names
     version: Version
     time: int | None
+
+
+def without_pictures(
+    placed: list[Placed], headers: Headers, skipped: list[Skipped]
+) -> list[Placed]:
+    """Leave out a "channel" that is a merge of the others, and a plate that is another in RGB."""
+    groups = by_plate_and_channel(placed)
+    pictures = {
+        key
+        for key, images in groups.items()
+        if key[2] and (samples := headers.sample(images))
+        if all(stack.is_picture for stacks in samples for stack in stacks.values())
+    }
+    merges = {
+        key for key in pictures if all(headers.is_colour(groups[key][n].path) for n in (0, -1))
+    }
+    plates_with_channels = {key[:2] for key in groups.keys() - merges}
+    first_names = {key: images[0].path.rpartition("/")[2] for key, images in groups.items()}
+    grey_names = {first_names[key] for key in groups.keys() - pictures}
+    unwanted = {
+        image.path
+        for key in pictures
+        if first_names[key] in grey_names or (key in merges and key[:2] in plates_with_channels)
+        for image in groups[key]
+    }
+    skipped += [(path, "a colour export of other images") for path in unwanted]
+    return [image for image in placed if image.path not in unwanted] if unwanted else placed
 
 
 def without_copies(placed: list[Placed], skipped: list[Skipped]) -> list[Placed]:
@@ -106,7 +134,7 @@ def _origin(folder: str, plate: str) -> _Origin:
     """Take from a plate's names the words that say which part or version of it they hold."""
     versions, parts, time = [], [], None
     if evos := _EVOS.fullmatch(plate):
-        plate = evos[1] + evos[3].removesuffix("_0")
+        plate, time = evos[1] + evos[4].removesuffix("_0"), int(evos[3])
         versions.append(_EVOS_VERSIONS.get(evos[2], Version.STITCHED_AND_DISPLAYED))
     for part in folder.split("/"):
         for version, ending in _ENDINGS.items():

@@ -11,7 +11,7 @@ from gpuhet.io.images import layouts
 from gpuhet.io.images.fields import Placed, Skipped
 from gpuhet.io.images.formats import ome_zarr
 from gpuhet.io.images.guessing import placing
-from gpuhet.io.images.guessing.copies import without_copies
+from gpuhet.io.images.guessing.copies import without_copies, without_pictures
 from gpuhet.io.images.guessing.patterns import Pattern
 from gpuhet.io.images.guessing.side_files import derived_files, instrument_files
 from gpuhet.io.images.headers import Headers, spread
@@ -66,6 +66,7 @@ def guess_folder(headers: Headers, pattern: str | None, notes: list[str], *, alo
     if layout != "OME-Zarr":
         skipped += [(store, "an OME-Zarr store among other images") for store in stores]
 
+    placed = without_pictures(placed, headers, skipped)
     if pattern is None or not re.search(r"\{(?:plate|sample)\}", pattern):
         placed = without_copies(placed, skipped)
     placed = placing.part_actions(placed)

@@ -120,7 +120,7 @@ def name_numbered_wells(
     widths: dict[str, int | None] = {}
     named = []
     for image in placed:
-        if image.on_plate and len(image.well) > 4 and image.well[1:].isdecimal():
+        if len(image.well) > 4 and image.on_plate and image.well[1:].isdecimal():
             folder = image.path.rpartition("/")[0]
             if folder not in widths:
                 widths[folder] = plate_width(image.path)
@@ -141,7 +141,7 @@ def part_actions(placed: list[Placed]) -> list[Placed]:
 
     The first keeps its number, and the others are called 1b, 1c and so on.
     """
-    steps = {(image.channel, image.action) for image in placed}
+    steps = {(image.channel, image.action) for image in placed if image.action}
     if len(steps) == len(dict(steps)):
         return placed
 
@@ -168,17 +168,9 @@ def part_actions(placed: list[Placed]) -> list[Placed]:
 
 def _place(path: str, parts: Parts, *, use_folder: bool, pages: str = "") -> Placed:
     get = parts.get
-    on_plate = True
-    if number := get("well_number"):
-        well = f"W{int(number):04d}"
-    elif (named := _well(*map(get, _WELL_FIELDS))) is None:
-        given = [f"{name} {get(name)}" for name in _WELL_FIELDS if get(name)]
-        raise InputError(
-            f"{path} has {' and '.join(given)}, which is not on the plate. "
-            "Use {sample} in the pattern for names that are not wells."
-        )
-    elif not (well := named):
-        on_plate = False
+    well = _well(get("well"), get("row"), get("column")) or _numbered_well(path, parts)
+    on_plate = bool(well)
+    if not on_plate:
         well = (get("sample") or "") if any(parts.values()) else tidy(layouts.stem(path))
     folder, time, z = read_folder(path.rpartition("/")[0], well) if use_folder else ("", None, None)
     site, channel = get("site"), get("channel")
@@ -199,9 +191,22 @@ def _place(path: str, parts: Parts, *, use_folder: bool, pages: str = "") -> Pla
 
 
 @lru_cache(maxsize=4096)
-def _well(*values: str | None) -> str | None:
-    """The well that the values of `_WELL_FIELDS` give; "" if there are none, None if it is none."""
-    return layouts.well_of(dict(zip(_WELL_FIELDS, values, strict=True))) if any(values) else ""
+def _well(well: str | None, row: str | None, column: str | None) -> str | None:
+    return layouts.well_of({"well": well, "row": row, "column": column})
+
+
+def _numbered_well(path: str, parts: Parts) -> str:
+    """Return the well of a name that does not spell one out; "" if it is not meant to have one."""
+    if number := parts.get("well_number"):
+        return f"W{int(number):04d}"
+    given = [f"{name} {parts[name]}" for name in _WELL_FIELDS if parts.get(name)]
+    well = layouts.well_of(parts)
+    if given and well is None:
+        raise InputError(
+            f"{path} has {' and '.join(given)}, which is not on the plate. "
+            "Use {sample} in the pattern for names that are not wells."
+        )
+    return well or ""
 
 
 @lru_cache(maxsize=4096)

@@ -1,13 +1,14 @@
 """The series inside files: which of them are fields, and of which well and site."""
 
+import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, tidy
 from gpuhet.core.wells import well_name
-from gpuhet.io.images.fields import Placed, Skipped
+from gpuhet.io.images.fields import Placed, Skipped, by_plate_and_channel
 from gpuhet.io.images.formats.stack import Stack
 from gpuhet.io.images.guessing.placing import read_folder
 from gpuhet.io.images.headers import Headers
@@ -35,6 +36,8 @@ _COUNTER = re.compile(
     r"|(?:^|[-_ #:]+|(?<!\d)(?=0))\d+$",
     re.IGNORECASE,
 )
+_PYRAMID_STEP = 1.9  # times narrower, at least: levels halve, and round up
+_THUMBNAIL_STEP = 4  # times narrower, at least, for a series of other proportions
 
 
 class _Position(NamedTuple):
@@ -48,11 +51,8 @@ def open_positions(
     placed: list[Placed], headers: Headers, skipped: list[Skipped], notes: list[str]
 ) -> list[Placed]:
     """Return an entry for each stage position. Files of one plane are told from a sample."""
-    alike = defaultdict(list)
-    for image in placed:
-        alike[image.folder, image.plate, image.channel].append(image)
     opened = []
-    for (_, _, channel), images in alike.items():
+    for (_, _, channel), images in by_plate_and_channel(placed).items():
         samples = headers.sample(images) if channel else []
         if channel and all(_is_one_image(stacks, images[0]) for stacks in samples):
             opened += images
@@ -95,15 +95,16 @@ def _side_series(stacks: dict[int, Stack]) -> dict[int, str]:
 
 
 def _is_shrunk(stack: Stack, full: Stack) -> bool:
-    """Whether a series has the proportions of `full` at half the size or less, as in a pyramid."""
+    """Whether a series is a thumbnail of `full`, or a level of its pyramid."""
     factor = full.size("X") / stack.size("X")
     proportional = abs(full.size("Y") / factor - stack.size("Y")) <= 2
-    if factor < 1.9 or not proportional:
+    if factor < (_PYRAMID_STEP if proportional else _THUMBNAIL_STEP):
         return False
-    # A smaller field has pixels of the same size, or at least does not span the same area.
-    if stack.pixel_size and full.pixel_size:
-        return abs(stack.pixel_size / full.pixel_size / factor - 1) < 0.05
-    return True
+    if not (stack.pixel_size and full.pixel_size):
+        return True
+    # A copy spans the same area, or repeats the pixel size. Another zoom is another field.
+    coarser = stack.pixel_size / full.pixel_size
+    return any(math.isclose(coarser, ratio, rel_tol=0.05) for ratio in (factor, 1))
 
 
 def _positions(

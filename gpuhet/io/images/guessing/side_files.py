@@ -86,11 +86,12 @@ def _exports(paths: list[str]) -> Iterator[Skipped]:
     suffixes = [path.rpartition(".")[2] for path in paths]
     order = {suffix: _EXPORT_ORDER.get(suffix.lower(), 1) for suffix in set(suffixes)}
     if len(set(order.values())) > 1:
+        names = [stem(path.rpartition("/")[2]) for path in paths]
         earliest: dict[str, int] = {}
-        for path, suffix in zip(paths, suffixes, strict=True):
-            earliest[stem(path)] = min(order[suffix], earliest.get(stem(path), order[suffix]))
-        for path, suffix in zip(paths, suffixes, strict=True):
-            if order[suffix] > earliest[stem(path)]:
+        for name, suffix in zip(names, suffixes, strict=True):
+            earliest[name] = min(order[suffix], earliest.get(name, order[suffix]))
+        for path, name, suffix in zip(paths, names, suffixes, strict=True):
+            if order[suffix] > earliest[name]:
                 yield path, "an export of another image"
 
 
