@@ -1,5 +1,6 @@
 """Walk a source folder, and tell images from tables."""
 
+import csv
 import glob
 import gzip
 import os
@@ -43,7 +44,7 @@ MASK_ENDING = (
 )
 PICTURE_FOLDER = (
     r"(?:\w+[-_ ](?=masks))?(?:masks?|labels|segmentations?|outlines|overlays"
-    r"|probabilit(?:ies|y-maps)|previews?|figures|plots|qc)"
+    r"|probabilit(?:ies|y-maps)|previews?|figures|plots)"
 )
 # What CellProfiler, steinbock and MCMICRO write, beside any images that they were given or made.
 _TOOL_OUTPUT = (
@@ -157,24 +158,30 @@ def _size(root: Path, files: list[str]) -> int:
 
 
 def _is_file_list(path: Path) -> bool:
-    """Whether a text file's header names image files and their metadata, and no measurements."""
+    """Whether a text file names image files, and has no numbers that could be measurements."""
     name = path.name.lower()
     if not name.removesuffix(".gz").endswith(TEXT_SUFFIXES):
         return False
     with naming(path), (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
         # Only the ASCII of the names matters, which is the same in every encoding but for zeros.
         start = file.read(_HEADER_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
-    for line in start.splitlines():
-        columns = [name for cell in re.split(r"[,;|\t]", line) if (name := cell.strip("\"' "))]
-        matches = filter(None, map(FILE_LIST_COLUMN.fullmatch, columns))
+    lines = start.splitlines()
+    for number, line in enumerate(lines):
+        delimiter = max(",;|\t", key=line.count)
+        header = [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
+        matches = filter(None, map(FILE_LIST_COLUMN.fullmatch, header))
         if any(bare(matched["kind"]) in ("filename", "url") for matched in matches):
-            roles = find_roles(columns).values()
-            return all(
-                FILE_LIST_COLUMN.fullmatch(column)
-                or re.match(r"(?:image_)?(?:metadata|group)[_ ]|imagenumber|unnamed", column, re.I)
-                or column in roles
-                or holds_names(column)
-                or bare(column) in ("dose", "time", "z", "note", "notes", "comment", "comments")
-                for column in columns
-            )
+            rows = csv.reader(lines[number + 1 :], delimiter=delimiter)
+            cells = (pair for row in rows for pair in zip(header, row, strict=False))
+            numeric = {
+                name for name, cell in cells if re.fullmatch(r"[-+ ]*[\d.,]+[\de+ -]*", cell)
+            }
+            return all(map(_describes_images, numeric - set(find_roles(header).values())))
     return False
+
+
+def _describes_images(column: str) -> bool:
+    """Whether a file list may have numbers in a column of this name."""
+    allowed = r"(?:image_)?(?:metadata|group)[_ ].*|imagenumber|unnamed.*|index|dose|time|z|"
+    is_allowed = FILE_LIST_COLUMN.fullmatch(column) or re.fullmatch(allowed, column, re.IGNORECASE)
+    return bool(is_allowed) or holds_names(column)

@@ -95,6 +95,15 @@ def test_one_time_for_each_well_is_a_condition(listed):
     assert [entry["Time"] for entry in listing.well_metadata.values()] == ["24h", "48h"]
 
 
+def test_numbers_get_a_decimal_point_and_remarks_do_no_harm(listed):
+    listing = listed(
+        "FileName_DNA;Metadata_Well;Metadata_Dose;Remarks",
+        "my images/0.tif;A01;0,5;checked",
+        "my images/1.tif;A02;1.250,5;",
+    )
+    assert list(listing.well_metadata.values()) == [{"Dose": "0.5"}, {"Dose": "1250.5"}]
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [

@@ -169,6 +169,11 @@ def test_masks_are_no_channel_unless_the_pattern_asks_for_them(tmp_path):
     assert field.files == ("B02_nuclei_labels.tif",)
 
 
+def test_samples_keep_their_names_but_not_their_masks(tmp_path):
+    planes(tmp_path, "mutant.png", "mutant_corrected.png", "mutant_masks.png", "masks/mutant.tif")
+    assert places(tmp_path, "**/{sample}.*") == ["mutant:1", "mutant_corrected:1"]
+
+
 def test_tinted_channels_are_not_taken_for_whole_fields(tmp_path):
     for name, tint in {"DAPI": [0, 0, 1], "RFP": [1, 0.6, 0], "both": None}.items():
         colours = np.rint(PLANE[..., None] / 17 * tint) if tint else PIXELS[:3, 0].T // 17

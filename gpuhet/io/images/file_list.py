@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import as_typed, bare, find_roles, fold, listed
+from gpuhet.core.names import as_name, as_typed, bare, find_roles, fold, holds_names, listed
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images.fields import DEFAULT_PLATE, Placed, Plane, Skipped, channel_id
 from gpuhet.io.images.layouts import stem
 from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
 from gpuhet.io.tables import text
+from gpuhet.io.tables.numbers import Style, is_number, numbers_or_names
+from gpuhet.io.tables.table import Reading
 
 _MAX_BYTES = 1 << 28  # about 200,000 fields of eight channels
 _METADATA = re.compile(r"(?:image[_ ])?metadata[_ ]+(.+)", re.IGNORECASE)
@@ -241,8 +245,9 @@ def _well_metadata(
         }
         mixed = [well for well in wells if len(values[well]) > 1]
         if not mixed:
-            for well in wells:
-                metadata[well][matched[1]] = next(iter(values[well]), "")
+            texts = [next(iter(values[well]), "") for well in wells]
+            for well, value in zip(wells, _with_decimal_points(column, texts), strict=True):
+                metadata[well][matched[1]] = value
         elif 2 * len(mixed) > sum(len(rows) > 1 for rows in wells.values()):
             of_fields.append(column)
         else:
@@ -258,3 +263,13 @@ def _well_metadata(
             f"The file list's {listed(unused)} lack the prefix Metadata_, and were not used."
         )
     return dict(metadata)
+
+
+def _with_decimal_points(column: str, texts: list[str]) -> list[str]:
+    """Spell numbers such as 1.250,5 as 1250.5. Any other column stays as it was typed."""
+    written = set(texts) - {""}
+    are_numbers = all(is_number(value) and "%" not in value for value in written)
+    if holds_names(column) or not are_numbers or not re.search(r"[,'\s]", "".join(written)):
+        return texts
+    numbers = numbers_or_names(column, pa.chunked_array([texts]), Style(), Reading())
+    return ["" if number is None else as_name(number) for number in numbers.to_pylist()]

@@ -143,4 +143,6 @@ def _one_channel_plate(images: list[str], headers: Headers) -> list[Placed]:
     # Otherwise folders could be channels, and C01, C02 or F01, F02 could count channels or fields.
     rows = {image.well[0] for image in placed}
     is_clear = len({image.folder for image in placed}) == 1 and rows not in map(set, "CDFP")
+    # So could the series of a file.
+    is_clear &= all(len(stacks) == 1 for stacks in headers.sample(placed))
     return placed if from_imagexpress or is_clear else []

@@ -66,15 +66,17 @@ def _in_thumbnail_folder(path: str) -> bool:
 
 def derived_files(paths: list[str], pattern: str = "") -> list[Skipped]:
     """Find the images that were made from others. What `pattern` spells out is wanted."""
-    skipped = dict(_exports(paths))
     in_picture_folder = cache(lambda folder: _is_picture_folder(folder, pattern))
     pictures = [path for path in paths if in_picture_folder(path.rpartition("/")[0])]
+    skipped = {}
     if len(pictures) < len(paths):
-        skipped |= dict.fromkeys(pictures, "in a folder of masks or pictures")
+        skipped = dict.fromkeys(pictures, "in a folder of masks or pictures")
+    skipped.update(_exports([path for path in paths if path not in skipped]))
     everything = "\n".join(paths).lower()
-    if "{sample}" not in pattern and (clues := [clue for clue in _CLUES if clue in everything]):
+    if clues := [clue for clue in _CLUES if clue in everything]:
         skipped |= _with_additions([path for path in paths if path not in skipped], clues, pattern)
-    return list(skipped.items())
+    # "mutant_corrected" may be a cell line, and a pattern with {sample} says that it is.
+    return [item for item in skipped.items() if item[1] != _COPY or "{sample}" not in pattern]
 
 
 def _is_picture_folder(folder: str, pattern: str) -> bool:
