@@ -3,7 +3,7 @@
 import numpy as np
 import tifffile
 
-from benchmarks.accuracy import annotated, median_diameter
+from benchmarks.accuracy import drawn_cells, drawn_nuclei, median_diameter
 from benchmarks.harness import shared_data
 from gpuhet import segment_nuclei, simulate_field
 
@@ -24,9 +24,16 @@ def real_nuclei():
     if (data := shared_data()) is None:
         return
     for name, count in (("bbbc039", 8), ("nih3t3", 3)):
-        held_out = [(image, truth) for _, image, truth, held in annotated(data, name) if held]
+        held_out = list(drawn_nuclei(data, name))
         images, truths = map(np.stack, zip(*held_out[:count], strict=True))
         yield f"{name.upper()}, {count} fields", images, truths, median_diameter(truths[0])
+
+
+def real_cells():
+    """Yield a name, and a batch each of held-out actin images, their nuclei and the drawn cells."""
+    if (data := shared_data()) is not None:
+        dna, actin, cells = map(np.stack, zip(*drawn_cells(data), strict=True))
+        yield f"CCDB:6843, {len(dna)} fields", actin, segment_nuclei(dna), cells
 
 
 def real_plate_field():

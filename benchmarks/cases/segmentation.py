@@ -4,21 +4,21 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.accuracy import mean_f1
+from benchmarks.accuracy import mean_f1, median_diameter
 from benchmarks.harness import Case
-from benchmarks.inputs import real_nuclei, simulated_fields
+from benchmarks.inputs import real_cells, real_nuclei, simulated_fields
 from benchmarks.reference import background, cells, nuclei
 from gpuhet import segment_cells, segment_nuclei
 
 CORES = 1
 
 
-def accuracies(truths, ours, theirs, *, allowance=0.01):
+def accuracies(truths, ours, theirs):
     scores = [
         np.mean([mean_f1(*pair) for pair in zip(found, truths, strict=True)])
         for found in (ours, theirs)
     ]
-    assert scores[0] >= scores[1] - allowance, scores
+    assert scores[0] >= scores[1] - 0.01, scores
     return "F1 {:.2f}, against {:.2f}".format(*scores)
 
 
@@ -34,24 +34,24 @@ def cases(device):
             work=(images.size / 1e6, "megapixels"),
         )
 
-    def cells_case(name, stain, seeds, bodies, diameter):
+    def cells_case(name, stains, seeds, bodies):
+        diameters = [median_diameter(labels) for labels in seeds]
         return Case(
             "cell bodies",
             name,
             "scikit-image",
-            partial(segment_cells, seeds[None], stain[None], device=device),
+            partial(segment_cells, seeds, stains, device=device),
             lambda: [
-                cells.segment_cells(
-                    seeds, background.subtract_background(stain, 5 * diameter), diameter
-                )
+                cells.segment_cells(labels, background.subtract_background(stain, 5 * size), size)
+                for labels, stain, size in zip(seeds, stains, diameters, strict=True)
             ],
-            # In a confluent layer, gpuhet takes the fringes of the dimmest cells for haze.
-            partial(accuracies, [bodies], allowance=0.1),
-            work=(stain.size / 1e6, "megapixels"),
+            partial(accuracies, bodies),
+            work=(stains.size / 1e6, "megapixels"),
         )
 
+    yield from (cells_case(*real) for real in real_cells())
     for real in real_nuclei():
         yield from (nuclei_case(*real, given) for given in (True, False))
     for name, images, seeds, bodies, diameter in simulated_fields():
         yield nuclei_case(name, images["DNA"][None], [seeds], diameter, given=False)
-        yield cells_case(name, images["marker"], seeds, bodies, diameter)
+        yield cells_case(name, images["marker"][None], seeds[None], [bodies])

@@ -146,7 +146,7 @@ def applies_to(flat_field: Floats, shape: Sequence[int]) -> bool:
     return tuple(flat_field[:2]) == tuple(shape[-2:])
 
 
-def correct_illumination(backend: Backend, raw: Array, flat_field: Floats | None) -> Array:
+def divide_light(backend: Backend, raw: Array, flat_field: Floats | None) -> Array:
     """Divide the light out of a batch, as float32. With no flat field for its size, return it."""
     if flat_field is None or not applies_to(flat_field, raw.shape):
         return raw

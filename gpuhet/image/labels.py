@@ -10,6 +10,7 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import check_image
+from gpuhet.image.objects import Objects
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.image.labels import MAX_REACH, expand_rows, map_labels, mark_labels
 
@@ -72,6 +73,14 @@ def restore_numbers(backend: Backend, labels: Array, numbered: Numbered) -> Arra
     return _map_objects(backend, labels, numbered.counts, table)
 
 
+def relabel(backend: Backend, labels: Array, objects: Objects, numbers: Array) -> Array:
+    """Give each object of an int32 batch its entry in `numbers`, without leaving the device."""
+    xp = backend.xp
+    table = xp.zeros(len(objects) + len(labels), np.int32)  # each field's part starts with a 0
+    table[xp.arange(1, len(objects) + 1) + objects.fields] = numbers
+    return _look_up(backend, labels, objects.offsets[:-1] + xp.arange(len(labels)), table)
+
+
 def match_cells(backend: Backend, nuclei: Numbered, cells: Array) -> Array:
     """Number users' cells as their nuclei, whatever numbers they had.
 
@@ -123,9 +132,7 @@ def _numbers(counts: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
     return np.arange(1, counts.sum() + 1) - np.repeat(_firsts(counts), counts)
 
 
-def _look_up(
-    backend: Backend, labels: Array, starts: npt.NDArray[np.int64], table: npt.NDArray[Any]
-) -> Array:
+def _look_up(backend: Backend, labels: Array, starts: Array, table: Array) -> Array:
     """Replace label l of field f by `table[starts[f] + l]`."""
     out = backend.xp.empty(labels.shape, table.dtype)
     tables = backend.to_device(starts), backend.to_device(table)

@@ -5,7 +5,7 @@ from gpuhet import simulate_field
 from gpuhet.backend.cpu import CpuBackend
 from gpuhet.image.illumination import (
     GRID,
-    correct_illumination,
+    divide_light,
     estimate_flat_field,
     relative_light,
     summarise_lighting,
@@ -35,7 +35,7 @@ def test_the_light_is_recovered(uneven):
 
 
 def test_correction_leaves_even_light_on_every_backend(uneven, backend):
-    corrected = correct_illumination(backend, backend.to_device(uneven), estimate(uneven))
+    corrected = divide_light(backend, backend.to_device(uneven), estimate(uneven))
     assert estimate(backend.to_host(corrected)) is None
 
 

@@ -4,7 +4,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from benchmarks.accuracy import annotated, mean_f1, median_diameter
+from benchmarks.accuracy import drawn_nuclei, mean_f1, median_diameter
 from gpuhet import InputError, segment_nuclei, simulate_field
 from gpuhet.backend.device import get_backend
 from gpuhet.image.nuclei.find import estimate_diameter, find_nuclei
@@ -25,8 +25,8 @@ def discs(places, levels, radius=11, shape=(200, 240), noise=4.0):
 @pytest.mark.parametrize(
     ("name", "least"), [("bbbc039", 0.90), ("dsb2018", 0.76), ("nih3t3", 0.80)]
 )
-def test_accuracy_on_annotated_images(data, name, least):
-    scores = [mean_f1(segment_nuclei(image), truth) for _, image, truth, _ in annotated(data, name)]
+def test_accuracy_on_images_outside_the_fit(data, name, least):
+    scores = [mean_f1(segment_nuclei(image), truth) for image, truth in drawn_nuclei(data, name)]
     assert np.mean(scores) >= least
 
 

@@ -11,7 +11,7 @@ import gpuhet
 import gpuhet_kernels
 from gpuhet.features.dictionary import FAMILIES
 from gpuhet.image.background import remove_background
-from gpuhet.image.illumination import GRID, correct_illumination, summarise_lighting
+from gpuhet.image.illumination import GRID, divide_light, summarise_lighting
 from gpuhet.image.labels import match_cells, renumber
 from gpuhet.image.nuclei.find import estimate_diameter
 from gpuhet.io.images.listing import find_images
@@ -61,7 +61,7 @@ def test_the_stages_use_every_kernel_and_each_compiles_for_the_gpu(panel, monkey
     estimate_diameter(backend, dna.astype(np.float32))
     remove_background(backend, dna, 10, grey_level=1)
     summarise_lighting(backend, dna, 16)
-    correct_illumination(backend, dna, np.r_[dna.shape[1:], 0, np.ones(GRID**2)].astype("f4"))
+    divide_light(backend, dna, np.r_[dna.shape[1:], 0, np.ones(GRID**2)].astype("f4"))
     match_cells(backend, renumber(backend, labels), labels)
 
     names = (

@@ -4,45 +4,18 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.nuclei.outlines import Outlines, WorkingImage
-from gpuhet_kernels.nuclei.outlines import (
-    AREA,
-    BORDER,
-    CONTRAST,
-    FREE,
-    MISFIT,
-    SLOPE,
-    SLOPE_SD,
-    STRETCH,
-)
+from gpuhet.image.parameters import upload
+from gpuhet_kernels.image.parameters import Traits
+from gpuhet_kernels.nuclei import outlines as columns
 
-# Sizes and contrasts are shares of a typical nucleus's. Clarity is contrast over noise, and
-# sharpness is the share of the contrast that an edge falls per sample.
-MIN_SIZE = 0.053
+# Limits that no evidence overrules. Sizes and contrasts are shares of a typical nucleus's.
+MIN_SIZE = 0.04
 MIN_PIXELS = 6.76  # of the raw image; a hot pixel is smaller
 MIN_BRIGHTNESS = 0.05
-MIN_CLARITY = 5.01  # at a typical size
+MIN_CLARITY = 5.0  # contrast over noise, at a typical size
 MAX_FIELD_SHARE = 0.25  # anything larger that touches the image's edge is uneven light
-USUAL_SHARPNESS = 0.28
-HAZY_SHARPNESS = 0.199
-CLEAR = 17.1  # more clarity than this is no more evidence
-
-# The evidence for a nucleus is the log of its size, plus these weights times its traits.
-MIN_EVIDENCE = -2.65
-PER_LOG_BRIGHTNESS = 0.495  # small, so that a dim nucleus with a good outline stays
-PER_LOG_CLARITY = 0.52
-PER_SHARPNESS = 9.09
-PER_BORDER = 1.65  # what the image's edge cuts off is small for a reason
-PER_UNEVENNESS = -3.02  # of the edge's slope, around the outline
-PER_MISFIT = -1.46  # to an ellipse
-PER_STRETCH = -0.103
-PER_CONTACT = -1.75
-PER_HAZE = -69.6  # large and soft together
-
-# An outline's level, as a share of the contrast. Blur widens bright and small objects less.
-EDGE_LEVEL = 0.334
-LEVEL_PER_LOG_BRIGHTNESS = -0.0747
-LEVEL_PER_SIZE = 0.0537
-LEVEL_PER_SHARPNESS = 0.587
+CLEAR = 30.0  # more clarity than this is no more evidence
+HAZY_SHARPNESS = 0.22
 
 
 def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
@@ -55,46 +28,63 @@ def field_medians(backend: Backend, values: Array, weights: Array, fields: Array
     return xp.where(ends[1:] > ends[:-1], values[order[middles]], np.float32(np.nan))
 
 
-def _standing(backend: Backend, image: WorkingImage, found: Outlines) -> tuple[Array, ...]:
-    """Each outline's size, brightness, clarity and sharpness."""
-    traits, xp = found.traits, backend.xp
-    size = xp.clip(traits[:, AREA] / image.typical_area, 1e-6, 1)
-    contrast = xp.maximum(traits[:, CONTRAST], 1e-30)
+def describe(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
+    """The outlines' traits, shaped (traits, outlines), in the order of `Traits`."""
+    xp, raw = backend.xp, found.traits.T.astype(np.float64)
+    size = xp.log(xp.clip(raw[columns.AREA] / image.typical_area, 0.01, 8))
+    contrast = xp.maximum(raw[columns.CONTRAST], 1e-30)
     clarity = contrast / xp.maximum(image.noise[found.fields], contrast * 1e-6)
-    weights = (size * xp.sqrt(clarity) * 64).astype(np.int32) + 1
-    typical = field_medians(backend, contrast, weights, found.fields, len(image.noise))
-    sharpness = xp.clip(traits[:, SLOPE], 0, contrast / 2) / contrast
-    return size, contrast / typical[found.fields], clarity, sharpness
+    weights = (xp.exp(xp.minimum(size, 0)) * xp.sqrt(clarity) * 64).astype(np.int32) + 1
 
+    def typical(values: Array) -> Array:
+        return field_medians(backend, values, weights, found.fields, len(image.noise))[found.fields]
 
-def edge_levels(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
-    """Where each outline belongs, as a share of the way from the outside to the inside."""
-    xp = backend.xp
-    size, brightness, _, sharpness = _standing(backend, image, found)
-    levels = EDGE_LEVEL + LEVEL_PER_LOG_BRIGHTNESS * xp.log(xp.clip(brightness, 0.3, 3))
-    levels += LEVEL_PER_SIZE * (size - 1) + LEVEL_PER_SHARPNESS * (sharpness - USUAL_SHARPNESS)
-    return xp.clip(levels, 0.2, 0.65).astype(np.float32)
+    def share(column: int, low: float = 0) -> Array:
+        return xp.clip(raw[column] / contrast, low, 0.5)
 
-
-def select_nuclei(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
-    """Return which of the outlines are nuclei."""
-    traits, xp = found.traits, backend.xp
-    size, brightness, clarity, sharpness = _standing(backend, image, found)
-    area, border, slope = traits[:, AREA], traits[:, BORDER], xp.maximum(traits[:, SLOPE], 1e-30)
-    excess = xp.log(xp.maximum(area / image.typical_area, 1))
-    evidence = (
-        xp.log(size)
-        + PER_LOG_BRIGHTNESS * xp.log(xp.clip(brightness, MIN_BRIGHTNESS, 1))
-        + PER_LOG_CLARITY * xp.log(xp.clip(clarity / CLEAR, 1e-3, 1))
-        + PER_SHARPNESS * (sharpness - USUAL_SHARPNESS)
-        + PER_BORDER * border
-        + PER_UNEVENNESS * xp.minimum(traits[:, SLOPE_SD], slope) / slope
-        + PER_MISFIT * xp.minimum(traits[:, MISFIT], 0.5)
-        + PER_STRETCH * xp.minimum(traits[:, STRETCH], 2)
-        + PER_CONTACT * (1 - traits[:, FREE] - border)
-        + PER_HAZE * excess * xp.maximum(HAZY_SHARPNESS - sharpness, 0)
+    brightness = xp.log(xp.clip(contrast / typical(contrast), 0.01, 8))
+    sharpness, dome = share(columns.SLOPE), share(columns.DOME, -0.5)
+    texture, halo = share(columns.TEXTURE), share(columns.HALO)
+    usual_sharpness, slope = typical(sharpness), xp.maximum(raw[columns.SLOPE], 1e-30)
+    traits = Traits(
+        base=xp.ones_like(size),
+        small=xp.minimum(size, 0),
+        large=xp.maximum(size, 0),
+        dim=xp.minimum(brightness, 0),
+        bright=xp.maximum(brightness, 0),
+        noisy=xp.log(xp.clip(clarity / CLEAR, 0.01, 1)),
+        sharpness=sharpness,
+        softness=xp.maximum(usual_sharpness - sharpness, 0),
+        haze=xp.maximum(size, 0) * xp.maximum(HAZY_SHARPNESS - sharpness, 0),
+        unevenness=xp.minimum(raw[columns.SLOPE_SD], slope) / slope,
+        gaps=raw[columns.GAPS],
+        misfit=xp.minimum(raw[columns.MISFIT], 0.5),
+        stretch=xp.minimum(raw[columns.STRETCH], 2),
+        contact=1 - raw[columns.FREE] - raw[columns.BORDER],
+        border=raw[columns.BORDER],
+        dome=dome,
+        texture=texture,
+        halo=halo,
+        coarseness=xp.full_like(size, min(image.pixel / image.step, 2)),
+        field_sharpness=usual_sharpness,
+        field_dome=typical(dome),
+        field_texture=typical(texture),
+        field_halo=typical(halo),
     )
-    lighting = (border > 0) & (area > MAX_FIELD_SHARE * image.fine[0].size)
+    return xp.stack(list(traits))
+
+
+def weigh(backend: Backend, weights: Traits, traits: Array) -> Array:
+    """The sum of each outline's traits times their weights."""
+    return (upload(backend, weights)[:, None] * traits).sum(axis=0)
+
+
+def plausible(backend: Backend, image: WorkingImage, found: Outlines, traits: Array) -> Array:
+    """Which of the outlines are within the limits for a nucleus."""
+    named = Traits(*(traits[row] for row in range(len(traits))))
+    area = found.traits[:, columns.AREA]
+    lighting = (named.border > 0) & (area > MAX_FIELD_SHARE * image.fine[0].size)
     large = area > max(MIN_SIZE * image.typical_area, MIN_PIXELS * image.pixel**2)
-    visible = (clarity * xp.sqrt(size) > MIN_CLARITY) & (brightness > MIN_BRIGHTNESS)
-    return (evidence > MIN_EVIDENCE) & large & visible & ~lighting
+    clear = found.traits[:, columns.CONTRAST] * backend.xp.exp(named.small / 2)
+    visible = clear > MIN_CLARITY * image.noise[found.fields]
+    return large & visible & (named.dim > np.log(MIN_BRIGHTNESS)) & ~lighting

@@ -11,16 +11,24 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import as_pixels, check_image, map_images
-from gpuhet.image.nuclei.debris import edge_levels, select_nuclei
+from gpuhet.image.nuclei.debris import describe, plausible, weigh
 from gpuhet.image.nuclei.diameter import guess_diameters
-from gpuhet.image.nuclei.outlines import Outlines, WorkingImage, find_outlines, prepare, refine
+from gpuhet.image.nuclei.outlines import (
+    Outlines,
+    WorkingImage,
+    find_outlines,
+    paint,
+    prepare,
+    refine,
+)
+from gpuhet.image.parameters import Parameters, load_parameters
 from gpuhet_kernels.nuclei.outlines import AREA, BORDER
-from gpuhet_kernels.nuclei.polygons import paint_polygons
 
 MIN_DIAMETER = 3  # pixels
 # Nuclei are sought again unless the assumed size was within these multiples of theirs. Too large a
 # size does less harm than too small a one, which cuts nuclei up.
 SETTLED = 0.9, 1.22
+MAX_OFFSET = 1.2  # steps
 SIZING_ROUNDS = 3
 MAX_BORDER = 0.2  # of its outline: a nucleus with more on the image's edge says little of sizes
 
@@ -77,9 +85,12 @@ def _without_offset(batch: Array) -> Array:
     return as_pixels(batch)
 
 
-def find_nuclei(backend: Backend, batch: Array, diameter: float) -> Array:
+def find_nuclei(
+    backend: Backend, batch: Array, diameter: float, parameters: Parameters | None = None
+) -> Array:
     """`segment_nuclei` of a device batch, with a known diameter."""
-    return _paint(backend, _find(backend, batch, diameter), batch.shape)
+    found = _find(backend, batch, diameter, parameters or load_parameters())
+    return _paint(backend, found, batch.shape)
 
 
 def estimate_diameter(backend: Backend, field: Array) -> float | None:
@@ -87,13 +98,16 @@ def estimate_diameter(backend: Backend, field: Array) -> float | None:
     return _size(backend, field)[1]
 
 
-def _find(backend: Backend, batch: Array, diameter: float) -> _Found:
-    xp, image = backend.xp, prepare(backend, batch, float(diameter))
-    found = find_outlines(backend, image)
+def _find(backend: Backend, batch: Array, diameter: float, fitted: Parameters) -> _Found:
+    xp, image = backend.xp, prepare(backend, batch, float(diameter), fitted.seeds)
+    found = find_outlines(backend, image, fitted)
     if not (count := len(found.fields)):
         return _Found(image, found, xp.arange(0))
-    refine(backend, image, found, edge_levels(backend, image, found))
-    chosen = xp.flatnonzero(select_nuclei(backend, image, found))
+    traits = describe(backend, image, found)
+    kept = plausible(backend, image, found, traits) & (weigh(backend, fitted.evidence, traits) > 0)
+    offsets = xp.clip(weigh(backend, fitted.offsets, traits), -MAX_OFFSET, MAX_OFFSET)
+    refine(backend, image, found, fitted.edges.level, offsets, fitted.edges)
+    chosen = xp.flatnonzero(kept)
     return _Found(
         image, found, chosen[xp.argsort(found.fields[chosen].astype(np.int64) * count + chosen)]
     )
@@ -109,7 +123,7 @@ def _settle(backend: Backend, field: Array, assumed: float) -> tuple[_Found, flo
     """Seek nuclei of an assumed size, then of the size of those found, until the two agree."""
     outcome = None
     for _ in range(SIZING_ROUNDS):
-        attempt = _find(backend, field, assumed)
+        attempt = _find(backend, field, assumed, load_parameters())
         traits = backend.to_host(attempt.outlines.traits[attempt.chosen])
         if not len(traits):
             break
@@ -124,19 +138,9 @@ def _settle(backend: Backend, field: Array, assumed: float) -> tuple[_Found, flo
 
 
 def _paint(backend: Backend, found: _Found, shape: tuple[int, ...]) -> Array:
-    xp, outlines, chosen = backend.xp, found.outlines, found.chosen
-    labels = xp.zeros(shape, np.int32)
-    tall, wide = (shape[axis] / found.image.fine.shape[axis] for axis in (1, 2))
-    while len(chosen):
-        fields = outlines.fields[chosen]
-        numbers = (xp.arange(len(chosen)) - xp.searchsorted(fields, fields) + 1).astype(np.int32)
-        areas = xp.zeros(len(chosen), np.int32)
-        polygons = outlines.fields, outlines.polygons, outlines.counts
-        backend.launch(
-            paint_polygons, len(chosen), chosen, numbers, *polygons, tall, wide, labels, areas
-        )
+    chosen = found.chosen
+    while True:
+        labels, areas = paint(backend, found.image, found.outlines, chosen, shape)
         if areas.all():
-            break
+            return labels
         chosen = chosen[areas > 0]  # painted over, which would leave a gap in the numbers
-        labels.fill(0)
-    return labels

@@ -6,23 +6,21 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.noise import estimate_noise
+from gpuhet.image.parameters import Parameters, upload
 from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.image.parameters import Edges, Links, Seeds
 from gpuhet_kernels.nuclei import clumps, outlines, polygons, seeds
 
 STEPS = 14  # per nuclear diameter: the kernels' unit of length
 WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-SEED_SIGMA = 2.36  # steps
-FINE_SIGMA = 0.346  # steps
 NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
 RAW_NOISE = 1.5  # allows for noise that neighbouring raw pixels share
-SHARPENING = 0.714  # squared seed sigmas
-MIN_LAPLACIAN = 2.88  # its own noise levels
+SMOOTHED_NOISE = 0.346  # the share of the noise that smoothing by one step leaves
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
 MAX_TRAIL = 2048  # pixel sides around a clump
 MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
-FIRST_EDGE = 0.28  # of the contrast: low, so that a clump keeps its notches
 
 
 @dataclass(frozen=True)
@@ -64,36 +62,37 @@ def shrink(backend: Backend, batch: Array, factor: float) -> Array:
     return out
 
 
-def prepare(backend: Backend, batch: Array, diameter: float) -> WorkingImage:
+def prepare(backend: Backend, batch: Array, diameter: float, fitted: Seeds) -> WorkingImage:
     """Shrink and smooth a raw batch for nuclei of `diameter` pixels."""
     factor = max(diameter / WORKING_DIAMETER, 1.0)
     step = diameter / factor / STEPS
     small = shrink(backend, batch, factor)
-    fine = backend.gaussian(small, FINE_SIGMA * step)
+    fine = backend.gaussian(small, fitted.fine_sigma * step)
     noise = estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 2))
     # In a crowded field every such tile holds an edge. Those of the raw image are smaller.
     noise = backend.xp.minimum(noise, RAW_NOISE * estimate_noise(backend, batch, spacing=2))
-    return WorkingImage(fine, backend.gaussian(small, SEED_SIGMA * step), noise, step, 1 / factor)
+    return WorkingImage(fine, backend.gaussian(fine, fitted.sigma * step), noise, step, 1 / factor)
 
 
-def find_outlines(backend: Backend, image: WorkingImage) -> Outlines:
+def find_outlines(backend: Backend, image: WorkingImage, fitted: Parameters) -> Outlines:
     """Outline everything that might be a nucleus, with clumps cut apart."""
-    return _cut(backend, image, _trace(backend, image, *_find_seeds(backend, image)))
+    basins = _find_seeds(backend, image, fitted.seeds)
+    return _cut(backend, image, _trace(backend, image, *basins, fitted.links), fitted)
 
 
-def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Array]:
+def _find_seeds(backend: Backend, image: WorkingImage, fitted: Seeds) -> tuple[Array, Array, Array]:
     """Return the way uphill from each pixel, and the seeds' flat places and levels."""
     xp = backend.xp
     n_fields, height, width = image.smooth.shape
     padded = (n_fields, height + 2, width + 2)
-    sigma = SEED_SIGMA * image.step
-    gain = SHARPENING * sigma**2
+    sigma = fitted.sigma * image.step
+    gain = fitted.sharpening * sigma**2
     relief = xp.empty(padded, np.float32)
     relief[:, :: height + 1] = relief[:, :, :: width + 1] = -np.inf
     backend.launch(seeds.sharpen_rows, n_fields * height, image.smooth, gain, relief)
     # What smoothing leaves of white noise, and of its Laplacian.
-    noise = image.noise * np.float32(FINE_SIGMA / SEED_SIGMA)
-    floor = MIN_LAPLACIAN * np.sqrt(2) / sigma**2
+    noise = image.noise * np.float32(SMOOTHED_NOISE / fitted.sigma)
+    floor = fitted.min_laplacian * np.sqrt(2) / sigma**2
     uphill = xp.full(padded, seeds.PEAK, np.int8)
     backend.launch(
         seeds.point_uphill,
@@ -107,29 +106,59 @@ def _find_seeds(backend: Backend, image: WorkingImage) -> tuple[Array, Array, Ar
     places = xp.flatnonzero(uphill == seeds.SEED)
     levels = xp.empty((len(places), 3), np.float32)
     backend.launch(
-        seeds.rate_seeds, len(places), places, image.smooth, noise, image.step, sigma, levels
+        seeds.rate_seeds,
+        len(places),
+        places,
+        image.smooth,
+        noise,
+        image.step,
+        upload(backend, fitted),
+        levels,
     )
     kept = xp.flatnonzero(xp.isfinite(levels[:, seeds.THRESHOLD]))
     return uphill, places[kept], levels[kept]
 
 
 def _trace(
-    backend: Backend, image: WorkingImage, uphill: Array, places: Array, levels: Array
+    backend: Backend,
+    image: WorkingImage,
+    uphill: Array,
+    places: Array,
+    levels: Array,
+    fitted: Links,
 ) -> Outlines:
     """Grow the seeds into basins, join those with no valley between, and outline each clump."""
-    xp, n, fine = backend.xp, len(places), image.fine
+    xp, n, fine, links = backend.xp, len(places), image.fine, upload(backend, fitted)
     owners, extents = xp.zeros(uphill.shape, np.int32), xp.empty((n, 6), np.int32)
     queue = Scratch((MAX_BASIN, 2), np.int32)
     backend.launch(seeds.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
     neighbours = xp.full((n, seeds.LINKS), -1, np.int32)
     strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 2), np.float64)
     backend.launch(
-        seeds.link_basins, n, places, levels, extents, fine, owners, sums, neighbours, strengths
+        seeds.link_basins,
+        n,
+        places,
+        levels,
+        extents,
+        fine,
+        owners,
+        links,
+        sums,
+        neighbours,
+        strengths,
     )
     clump_of = xp.full(n + 1, -1, np.int32)  # by owner, so the background comes first
     members = Scratch((MAX_MEMBERS,), np.int32)
     backend.launch(
-        seeds.group_basins, n, neighbours, strengths, extents, image.typical_area, members, clump_of
+        seeds.group_basins,
+        n,
+        neighbours,
+        strengths,
+        extents,
+        image.typical_area,
+        links,
+        members,
+        clump_of,
     )
     roots = xp.flatnonzero(clump_of[1:] == xp.arange(n))
     found = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
@@ -160,17 +189,28 @@ def _allocate(backend: Backend, fields: Array) -> Outlines:
     )
 
 
-def refine(backend: Backend, image: WorkingImage, found: Outlines, levels: Array) -> None:
-    """Move each outline to its share, in `levels`, of the way from outside to inside."""
+def refine(
+    backend: Backend,
+    image: WorkingImage,
+    found: Outlines,
+    level: float,
+    offsets: Array,
+    fitted: Edges,
+) -> None:
+    """Move each outline to a `level`, which is a share of the way from outside to inside.
+
+    It goes on outward by its entry in `offsets`, in steps.
+    """
     work = Scratch((MAX_VERTICES, outlines.WORK_COLUMNS), np.float64)
     backend.launch(
         outlines.refine_outlines,
-        len(levels),
-        levels,
+        len(offsets),
+        level,
+        offsets * image.step + fitted.pixel_offset * image.pixel,
         found.fields,
         image.fine,
         image.step,
-        image.pixel,
+        upload(backend, fitted),
         work,
         found.polygons,
         found.counts,
@@ -178,14 +218,14 @@ def refine(backend: Backend, image: WorkingImage, found: Outlines, levels: Array
     )
 
 
-def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
-    xp = backend.xp
+def _cut(backend: Backend, image: WorkingImage, found: Outlines, fitted: Parameters) -> Outlines:
+    xp, weights = backend.xp, upload(backend, fitted.cuts)
     work = Scratch((MAX_VERTICES + 1, clumps.WORK_COLUMNS), np.float64)
     trail = Scratch((MAX_VERTICES, 3), np.float32)
     done = []
     for attempt in range(MAX_CUT_ROUNDS + 1):
         n = len(found.fields)
-        refine(backend, image, found, xp.full(n, FIRST_EDGE, np.float32))
+        refine(backend, image, found, fitted.edges.first_level, xp.zeros(n), fitted.edges)
         cuts = xp.zeros((n, 2), np.int32)
         if attempt < MAX_CUT_ROUNDS:
             backend.launch(
@@ -198,6 +238,7 @@ def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
                 image.fine,
                 image.step,
                 image.typical_area,
+                weights,
                 work,
                 cuts,
             )
@@ -225,3 +266,16 @@ def _cut(backend: Backend, image: WorkingImage, found: Outlines) -> Outlines:
             for name in ("fields", "polygons", "counts", "traits")
         )
     )
+
+
+def paint(
+    backend: Backend, image: WorkingImage, found: Outlines, chosen: Array, shape: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """Label the chosen outlines, which are in order of field, at full size. Also give the areas."""
+    xp, fields = backend.xp, found.fields[chosen]
+    numbers = (xp.arange(len(chosen)) - xp.searchsorted(fields, fields) + 1).astype(np.int32)
+    labels, areas = xp.zeros(shape, np.int32), xp.zeros(len(chosen), np.int32)
+    tall, wide = (shape[axis] / image.fine.shape[axis] for axis in (1, 2))
+    shapes = chosen, numbers, found.fields, found.polygons, found.counts
+    backend.launch(polygons.paint_polygons, len(chosen), *shapes, tall, wide, labels, areas)
+    return labels, areas

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,10 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import get_backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import as_pixels
-from gpuhet.image.background import remove_background
-from gpuhet.image.cells import grow_cells
-from gpuhet.image.illumination import correct_illumination, summarise_lighting
-from gpuhet.image.labels import check_labels, match_cells, renumber
-from gpuhet.image.nuclei.find import estimate_diameter, find_nuclei
+from gpuhet.image.fields import Segmented, segment_fields
+from gpuhet.image.illumination import summarise_lighting
+from gpuhet.image.labels import check_labels
+from gpuhet.image.nuclei.find import estimate_diameter
 from gpuhet.io.images.fields import Field
 from gpuhet.io.images.read import read_field
 from gpuhet.pipeline.images.recipe import Recipe
@@ -71,17 +69,6 @@ def probe_lighting(probe: Probe) -> Any:
         return summarise_lighting(backend, backend.to_device(image[None]), probe.diameter)[0]
 
 
-@dataclass(frozen=True)
-class Segmented:
-    """Device batches, (field, y, x)."""
-
-    raw: dict[str, Array]  # by marker, as read
-    flat: dict[str, Array]  # evenly lit, without background
-    nuclei: Array  # numbered 1..n in each field
-    bodies: Array
-    original: npt.NDArray[np.int64] | None  # users' own number for each nucleus
-
-
 def _upload(backend: Backend, images: Sequence[npt.NDArray[Any]]) -> Array:
     if len(images) == 1:
         return backend.to_device(images[0][None])
@@ -91,26 +78,16 @@ def _upload(backend: Backend, images: Sequence[npt.NDArray[Any]]) -> Array:
 def segment(backend: Backend, recipe: Recipe, fields: Sequence[Mapping[str, Any]]) -> Segmented:
     """Find the nuclei and cells of fields that are alike in size and type."""
     batches = {c: _upload(backend, [images[c] for images in fields]) for c in recipe.channels}
-    raw, lit, flat = {}, {}, {}
-    for channel, marker in recipe.stains.items():
-        raw[marker] = batch = batches[channel]
-        if channel in recipe.flat_fields:
-            batch = correct_illumination(backend, batch, recipe.flat_fields[channel])
-        # One pixel type from here on, so that each kernel is compiled once for all cameras.
-        lit[marker] = flat[marker] = batch = batch.astype(np.float32, copy=False)
-        if recipe.radius:
-            flat[marker] = remove_background(
-                backend, batch, recipe.radius, grey_level=recipe.height
-            )
-
-    if NUCLEI_LABELS in batches:
-        numbered = renumber(backend, batches[NUCLEI_LABELS])
-        nuclei, original = numbered.labels, numbered.original
-    else:
-        nuclei, original = find_nuclei(backend, next(iter(lit.values())), recipe.diameter), None
-    if CELL_LABELS in batches:
-        bodies = match_cells(backend, renumber(backend, nuclei), batches[CELL_LABELS])
-    else:
-        stains = [flat[marker] for marker in recipe.cytoplasm]
-        bodies = grow_cells(backend, nuclei, stains, recipe.diameter, distance=recipe.cell_distance)
-    return Segmented(raw, flat, nuclei, bodies, original)
+    return segment_fields(
+        backend,
+        {marker: batches[channel] for channel, marker in recipe.stains.items()},
+        diameter=recipe.diameter,
+        radius=recipe.radius,
+        height=recipe.height,
+        flat_fields={marker: recipe.flat_fields.get(c) for c, marker in recipe.stains.items()},
+        cytoplasm=recipe.cytoplasm,
+        membrane=getattr(recipe, "membrane", None),
+        cell_distance=recipe.cell_distance,
+        nuclei_labels=batches.get(NUCLEI_LABELS),
+        cell_labels=batches.get(CELL_LABELS),
+    )

@@ -29,7 +29,7 @@ CLIFF = 1 << 30  # the height of empty background, which no way can afford
 CHUNK = 512  # blocks that a team relaxes
 TILE = 8  # pixels a side of a sample of the background: small enough to fit between cells
 SKIRT_REACH = 2  # blocks over which optics and smoothing spread a cell's edge
-SKIRT_SHARE = 0.35  # of the nearby cytoplasm: beside the background, what is dimmer is only blur
+PATCH = 4  # blocks a side that share a fringe level
 
 
 @kernel
@@ -52,15 +52,24 @@ def measure_tiles(item: int, image: Array, side: int, out: Array) -> None:
 
 
 @team_kernel
-def margin_rows(item: int, stain: Array, nuclei: Array, margins: Array, work: Array) -> None:
-    """How far one row of blocks is above the stain that a cell needs there, which is at least 1.
+def margin_rows(
+    item: int,
+    stain: Array,
+    nuclei: Array,
+    fringes: Array,
+    share: float,
+    margins: Array,
+    work: Array,
+) -> None:
+    """How far one row of blocks is above the stain that a cell needs there.
 
+    That is its patch's level in `fringes` or, beside the background, a `share` of the nearby stain.
     `work` is (2, width + 2 SKIRT_REACH): the lowest and highest stain in each column nearby.
     """
     height, width = stain.shape[1], stain.shape[2]
     field, y = item // height, item % height
     for x in range(lane(), work.shape[1], lanes()):
-        work[0, x] = np.float32(1)
+        work[0, x] = np.float32(1e30)
         work[1, x] = np.float32(0)
     sync()
     lows, highs = tail(work[0], SKIRT_REACH), tail(work[1], SKIRT_REACH)
@@ -72,13 +81,16 @@ def margin_rows(item: int, stain: Array, nuclei: Array, margins: Array, work: Ar
             value = values[x]
             highs[x] = greater(highs[x], value if inside[x] == 0 else np.float32(0))
     sync()
-    own, out, all_lows, all_highs = stain[field, y], margins[field, y], work[0], work[1]
+    row, out, all_lows, all_highs = stain[field, y], margins[field, y], work[0], work[1]
+    patches = fringes[field, y // PATCH]
+    for x in range(lane(), width, lanes()):
+        out[x] = patches[np.uint32(x) // np.uint32(PATCH)]
     for x in range(lane(), width, lanes()):
         low, high = all_lows[x], all_highs[x]
         for k in range(1, 2 * SKIRT_REACH + 1):
             low, high = lesser(low, all_lows[x + k]), greater(high, all_highs[x + k])
-        skirt = np.float32(SKIRT_SHARE) * high if low < np.float32(1) else np.float32(0)
-        out[x] = own[x] - greater(skirt, np.float32(1))
+        skirt = np.float32(share) * high if low < out[x] else np.float32(0)
+        out[x] = row[x] - greater(skirt, out[x])
 
 
 @team_kernel
@@ -140,15 +152,21 @@ def relax_chunks(item: int, heights: Array, stride: int, ways: Array, out: Array
         tail(out, middle + 1)[x] = min(cheapest, tail(ways, middle + 1)[x])
 
 
+@helper
+def seed_offset(way: int) -> tuple[int, int]:
+    """The rows and columns from a block to its seed."""
+    return (way >> 6 & 63) - MAX_ROUNDS, (way & 63) - MAX_ROUNDS
+
+
 @team_kernel
 def claim_rows(item: int, ways: Array, seeds: Array, reach: int, owners: Array) -> None:
     """Give each block of a row the label of its seed, if that is within `reach` blocks."""
     field, y = item // seeds.shape[1], item % seeds.shape[1]
-    found, out = tail(ways[field, y + 1], 1), owners[field, y]
+    row, out = tail(ways[field, y + 1], 1), owners[field, y]
     labels = seeds[field]
     for x in range(lane(), seeds.shape[2], lanes()):
-        way = int(found[x])
-        dy, dx = (way >> 6 & 63) - MAX_ROUNDS, (way & 63) - MAX_ROUNDS
+        way = int(row[x])
+        dy, dx = seed_offset(way)
         reached = int((way < NO_WAY) & (dy * dy + dx * dx <= reach * reach))
         out[x] = labels[np.uint32(y + reached * dy), np.uint32(x + reached * dx)] * reached
 
@@ -186,10 +204,10 @@ def paint_rows(
     y0, y1, top = max(row - 1, 0), min(row, rows - 1), (row - 1) * block + block // 2
     first, last = max(top, 0), min(top + block, int(cells.shape[1]))
     pitch = 1.0 / block
-    own, way, level, margin = owners[field], ways[field], relief[field], margins[field]
+    owner, way, level, margin = owners[field], ways[field], relief[field], margins[field]
     for column in range(lane(), columns + 1, lanes()):
         x0, x1 = np.uint32(max(column - 1, 0)), np.uint32(min(column, columns - 1))
-        a, b, c, d = own[y0, x0], own[y0, x1], own[y1, x0], own[y1, x1]
+        a, b, c, d = owner[y0, x0], owner[y0, x1], owner[y1, x0], owner[y1, x1]
         highest = max(max(a, b), max(c, d))
         if highest == 0:
             continue

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel
-from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST
+from gpuhet_kernels.image.parameters import Cuts, positions
+from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST, DOME, SLOPE, TEXTURE
 from gpuhet_kernels.nuclei.polygons import (
     CONTACT,
     X,
@@ -19,26 +20,8 @@ from gpuhet_kernels.nuclei.polygons import (
 NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running moments
 WORK_COLUMNS = 9
 CHORD_SAMPLES = 7
-
-MIN_NOTCH = 0.56  # radians
-MAX_NOTCH = 1.2
-MIN_PIECE = 0.0616  # typical nuclei
-FLANK = 1.05  # steps from a chord to the pixels that it is compared with
-
-# A chord is cut if the evidence for it, these weights times its traits, exceeds the cost.
-CUT_COST = 2.47
-PER_NOTCH = 1.0  # at each end
-PER_LESSER_NOTCH = 0.755
-PER_AIM = 0.306  # of the notches, along the chord
-PER_VALLEY = 4.5
-PER_STEP = 0.91  # in brightness, across the chord
-MAX_PIXEL_EVIDENCE = 1.18  # from those two, since chromatin has valleys too
-PER_LOG_SIZE = 1.71  # of the clump
-PER_BORDER = 0.805  # a clump that the image's edge cuts is larger than it looks
-COST_PER_LENGTH = 1.87
-COST_PER_MISFIT = 3.21  # of the pieces to ellipses, less the clump's
-COST_PER_STRETCH = 0.363
-COST_OF_SMALL_PIECE = 0.205
+MAX_NOTCH = 1.2  # radians
+CUT = positions(Cuts)
 
 
 @helper
@@ -61,7 +44,9 @@ def _describe(polygon: Array, n: int, work: Array) -> None:
 
 
 @helper
-def _shape_score(polygon: Array, n: int, work: Array, i: int, j: int, typical: float) -> float:
+def _shape_score(
+    polygon: Array, n: int, work: Array, i: int, j: int, typical: float, w: Array
+) -> float:
     """How well the chord from vertex i to a later vertex j suits the outline."""
     a, b, whole = work[i], work[j], work[n]
     dy, dx, length = direction(polygon, i, j)
@@ -71,34 +56,41 @@ def _shape_score(polygon: Array, n: int, work: Array, i: int, j: int, typical: f
     m3, m4, m5 = m3 + b[3] - a[3], m4 + b[4] - a[4], m5 + b[5] - a[5]
     smaller = min(m0, whole[0] - m0)
     score = -1e30
-    if min(aim_a, aim_b) > 0.2 and smaller > MIN_PIECE * typical:
+    if min(aim_a, aim_b) > 0.2 and smaller > w[CUT.min_piece] * typical:
         one, stretch_one = fit_ellipse(m0, m1, m2, m3, m4, m5)
         two, stretch_two = fit_ellipse(
             whole[0] - m0, whole[1] - m1, whole[2] - m2, whole[3] - m3, whole[4] - m4, whole[5] - m5
         )
         share = m0 / whole[0]
         notch_a, notch_b = a[NOTCH] * aim_a, b[NOTCH] * aim_b
-        score = PER_NOTCH * (notch_a + notch_b) + PER_LESSER_NOTCH * min(notch_a, notch_b)
-        score += PER_AIM * (aim_a + aim_b - 2) - COST_PER_LENGTH * (length / np.sqrt(smaller) - 1)
-        score -= COST_PER_MISFIT * (share * one + (1 - share) * two)
-        score -= COST_PER_STRETCH * (share * stretch_one + (1 - share) * stretch_two)
-        score -= COST_OF_SMALL_PIECE * max(1 - 2 * smaller / typical, 0.0)
+        score = w[CUT.per_notch] * (notch_a + notch_b) + w[CUT.per_lesser_notch] * min(
+            notch_a, notch_b
+        )
+        score += w[CUT.per_aim] * (aim_a + aim_b - 2) - w[CUT.cost_per_length] * (
+            length / np.sqrt(smaller) - 1
+        )
+        score -= w[CUT.cost_per_misfit] * (share * one + (1 - share) * two)
+        score -= w[CUT.cost_per_stretch] * (share * stretch_one + (1 - share) * stretch_two)
+        score -= w[CUT.cost_of_small_piece] * max(1 - 2 * smaller / typical, 0.0)
     return score
 
 
 @helper
-def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float) -> float:
+def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, w: Array) -> float:
     """The depth of the valley along a chord and the step across it, weighted, in grey levels."""
     dy, dx, length = direction(polygon, i, j)
-    vy, vx = FLANK * step * dx, -FLANK * step * dy
-    valley, rise = 0.0, 0.0
+    vy, vx = w[CUT.flank] * step * dx, -w[CUT.flank] * step * dy
+    valley, trough, rise = 0.0, 0.0, 0.0
     for k in range(CHORD_SAMPLES):
         along = length * (k + 1) / (CHORD_SAMPLES + 1)
         y, x = polygon[i, Y] + along * dy, polygon[i, X] + along * dx
         left, right = sample(image, y + vy, x + vx), sample(image, y - vy, x - vx)
-        valley += (left + right) / 2 - sample(image, y, x)
+        middle = sample(image, y, x)
+        valley += (left + right) / 2 - middle
+        trough += min(min(left, right) - middle, 0.0)
         rise += left - right
-    return (PER_VALLEY * valley + PER_STEP * np.abs(rise)) / CHORD_SAMPLES
+    score = w[CUT.per_valley] * valley + w[CUT.per_trough] * trough + w[CUT.per_step] * np.abs(rise)
+    return score / CHORD_SAMPLES
 
 
 @helper
@@ -129,30 +121,42 @@ def choose_cuts(
     fine: Array,
     step: float,
     typical: float,
+    w: Array,
     work: Array,
     cuts: Array,
 ) -> None:
-    """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do."""
+    """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do.
+
+    `w` holds the weights of `Cuts`.
+    """
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
     cuts[index, 0], cuts[index, 1] = 0, 0
     contrast = float(traits[index, CONTRAST])
-    if traits[index, AREA] > 2 * MIN_PIECE * typical and contrast > 0:
+    if traits[index, AREA] > 2 * w[CUT.min_piece] * typical and contrast > 0:
         _describe(polygon, n, work)
         whole = work[n]
         misfit, stretch = fit_ellipse(whole[0], whole[1], whole[2], whole[3], whole[4], whole[5])
-        best = CUT_COST - COST_PER_MISFIT * misfit - COST_PER_STRETCH * stretch
-        best -= PER_LOG_SIZE * np.log(whole[0] / typical) + PER_BORDER * traits[index, BORDER]
+        best = w[CUT.cost] - w[CUT.cost_per_misfit] * misfit - w[CUT.cost_per_stretch] * stretch
+        best -= (
+            w[CUT.per_log_size] * np.log(whole[0] / typical)
+            + w[CUT.per_border] * traits[index, BORDER]
+        )
+        best += (
+            w[CUT.cost_per_texture] * traits[index, TEXTURE] - w[CUT.per_dome] * traits[index, DOME]
+        ) / contrast
+        best += w[CUT.cost_per_sharpness] * (traits[index, SLOPE] / contrast - 0.28)
         for start in range(n):
             notch = work[start, NOTCH]
             deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])
-            if notch > MIN_NOTCH and deepest:
+            if notch > w[CUT.min_notch] and deepest:
                 for apart in range(3, n - 2):
                     end = wrap(start + apart, n)
                     i, j = min(start, end), max(start, end)
-                    score = _shape_score(polygon, n, work, i, j, typical)
-                    if score + MAX_PIXEL_EVIDENCE > best:
+                    score = _shape_score(polygon, n, work, i, j, typical, w)
+                    if score + w[CUT.max_pixel_evidence] > best:
                         score += min(
-                            _pixel_score(polygon, i, j, image, step) / contrast, MAX_PIXEL_EVIDENCE
+                            _pixel_score(polygon, i, j, image, step, w) / contrast,
+                            w[CUT.max_pixel_evidence],
                         )
                         if score > best and _stays_inside(polygon, n, i, j):
                             best = score

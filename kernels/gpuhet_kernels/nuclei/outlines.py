@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, lane, lanes, sum_lanes, sync, team_kernel
+from gpuhet_kernels.image.parameters import Edges, positions
 from gpuhet_kernels.nuclei.polygons import (
     CONTACT,
     X,
@@ -16,17 +17,17 @@ from gpuhet_kernels.nuclei.polygons import (
 
 DEPTH = 3  # samples on each side of a vertex
 SAMPLES = 2 * DEPTH + 1
-INNER, OUTER, SHIFT, NORMAL_Y, NORMAL_X = range(SAMPLES, SAMPLES + 5)  # more columns of `work`
-WORK_COLUMNS = SAMPLES + 5
-AREA, CONTRAST, SLOPE, MISFIT, STRETCH, FREE, BORDER, SLOPE_SD = range(8)  # columns of `traits`
-TRAITS = 8
+INNER, OUTER, FALL, SHIFT, NORMAL_Y, NORMAL_X = range(SAMPLES, SAMPLES + 6)  # columns of `work`
+WORK_COLUMNS = SAMPLES + 6
+# Columns of `traits`. The second row is in grey levels, and the third in shares of the outline.
+AREA, MISFIT, STRETCH = range(3)
+CONTRAST, SLOPE, SLOPE_SD, DOME, TEXTURE, HALO = range(3, 9)
+FREE, BORDER, GAPS = range(9, 12)
+TRAITS = 12
 
-STRIDE = 0.835  # steps between samples
-LOCAL_INNER = 0.159  # how far the inside level follows the nearby vertices, not the whole outline
-LOCAL_OUTER = 0.628  # and the outside level
-PIXEL_OFFSET = -0.306  # raw pixels outward
 MAX_SHIFT = 2.0  # samples
-SMOOTHING = 0.317  # how far a vertex's shift follows those of its neighbours
+WEAK_EDGE = 0.4  # of the outline's mean slope
+EDGE = positions(Edges)
 
 
 @helper
@@ -47,28 +48,28 @@ def _crossing(profile: Array, threshold: float) -> float:
 
 
 @helper
+def _steepest(profile: Array) -> float:
+    """The middle of a profile's fall, in samples outward, with the steep parts counting most."""
+    total, moment = 1e-60, 0.0
+    for k in range(SAMPLES - 1):
+        fall = max(profile[k] - profile[k + 1], 0.0)
+        total += fall * fall * fall
+        moment += fall * fall * fall * (k + 0.5 - DEPTH)
+    return moment / total
+
+
+@helper
 def _around(work: Array, i: int, n: int, column: int) -> float:
     near = work[wrap(i - 1, n), column] + work[i, column] + work[wrap(i + 1, n), column]
     return (near + work[wrap(i - 2, n), column] + work[wrap(i + 2, n), column]) * 0.2
 
 
-@team_kernel
-def refine_outlines(
-    index: int,
-    levels: Array,
-    fields: Array,
-    fine: Array,
-    step: float,
-    pixel: float,
-    work: Array,
-    polygons: Array,
-    counts: Array,
-    traits: Array,
-) -> None:
-    """Slide each free vertex along its normal to a level between the inside and the outside."""
-    polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
-    stride = STRIDE * step
-    inner, outer, free, border = 0.0, 0.0, 0.0, 0.0
+@helper
+def _sample_edge(
+    polygon: Array, n: int, image: Array, stride: float, work: Array, out: Array
+) -> float:
+    """Fill `work` with the profile across each vertex. Return the mean level inside the edge."""
+    inner, outer, slope, square, free, border = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(lane(), n, lanes()):
         ty, tx, _ = direction(polygon, wrap(i - 2, n), wrap(i + 2, n))
         y, x, row = float(polygon[i, Y]), float(polygon[i, X]), work[i]
@@ -77,49 +78,99 @@ def refine_outlines(
         high, low = row[DEPTH], row[DEPTH]
         for k in range(DEPTH):
             high, low = max(high, row[k]), min(low, row[SAMPLES - 1 - k])
-        row[INNER], row[OUTER], row[NORMAL_Y], row[NORMAL_X] = high, low, -tx, ty
+        fall = max(row[DEPTH - 2] - row[DEPTH], row[DEPTH - 1] - row[DEPTH + 1]) / 2
+        row[INNER], row[OUTER], row[FALL], row[NORMAL_Y], row[NORMAL_X] = high, low, fall, -tx, ty
         weight = 1.001 - polygon[i, CONTACT]
         inner += weight * high
         outer += weight * low
+        slope += weight * fall
+        square += weight * fall * fall
         free += weight
         if min(y, x) < -0.25 or y > image.shape[0] - 0.75 or x > image.shape[1] - 0.75:
             border += 1.0
     free = sum_lanes(free)
-    inner, outer = sum_lanes(inner) / free, sum_lanes(outer) / free
+    inner, outer, slope = sum_lanes(inner) / free, sum_lanes(outer) / free, sum_lanes(slope) / free
+    out[CONTRAST], out[SLOPE], out[FREE] = inner - outer, slope, free / n
+    out[BORDER] = sum_lanes(border) / n
+    out[SLOPE_SD] = np.sqrt(max(sum_lanes(square) / free - slope * slope, 0.0))
     sync()
-    slope, square = 0.0, 0.0
-    for i in range(lane(), n, lanes()):
-        row = work[i]
-        high = inner + LOCAL_INNER * (_around(work, i, n, INNER) - inner)
-        low = outer + LOCAL_OUTER * (_around(work, i, n, OUTER) - outer)
-        shift = _crossing(row, low + levels[index] * (high - low))
-        shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + PIXEL_OFFSET * pixel
-        row[SHIFT] = shift * (1 - polygon[i, CONTACT])
-        fall = max(row[DEPTH - 2] - row[DEPTH], row[DEPTH - 1] - row[DEPTH + 1]) / 2
-        slope += (1.001 - polygon[i, CONTACT]) * fall
-        square += (1.001 - polygon[i, CONTACT]) * fall * fall
-    sync()
-    for i in range(lane(), n, lanes()):
-        row = work[i]
-        shift = row[SHIFT] + SMOOTHING * (_around(work, i, n, SHIFT) - row[SHIFT]) * (
-            1 - polygon[i, CONTACT]
-        )
-        polygon[i, Y] += shift * row[NORMAL_Y]
-        polygon[i, X] += shift * row[NORMAL_X]
-    sync()
+    return inner
+
+
+@helper
+def _describe(
+    polygon: Array, n: int, image: Array, stride: float, inner: float, work: Array, out: Array
+) -> None:
+    """Measure an outline's shape, and the light further in and further out than its edge."""
     area, y, x, yy, xx, xy = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(n):
         m0, m1, m2, m3, m4, m5 = edge_moments(polygon, i, wrap(i + 1, n))
         area, y, x, yy, xx, xy = area + m0, y + m1, x + m2, yy + m3, xx + m4, xy + m5
     misfit, stretch = fit_ellipse(area, y, x, yy, xx, xy)
-    out = traits[index]
-    slope = sum_lanes(slope) / free
-    out[AREA], out[CONTRAST], out[SLOPE] = area, inner - outer, slope
-    out[MISFIT], out[STRETCH], out[FREE], out[BORDER] = (
-        misfit,
-        stretch,
-        free / n,
-        sum_lanes(border) / n,
-    )
-    out[SLOPE_SD] = np.sqrt(max(sum_lanes(square) / free - slope * slope, 0.0))
+    out[AREA], out[MISFIT], out[STRETCH] = area, misfit, stretch
+    depth = 0.35 * np.sqrt(max(area, 0.0))
+    middle, rough, halo, gaps, free = 0.0, 0.0, 0.0, 0.0, 0.0
+    for i in range(lane(), n, lanes()):
+        row, weight = work[i], 1.001 - polygon[i, CONTACT]
+        v, u, ny, nx = float(polygon[i, Y]), float(polygon[i, X]), row[NORMAL_Y], row[NORMAL_X]
+        middle += sample(image, v - depth * ny, u - depth * nx)
+        rough += np.abs(row[0] - (work[wrap(i - 2, n), 0] + work[wrap(i + 2, n), 0]) / 2)
+        far = sample(image, v + 2 * DEPTH * stride * ny, u + 2 * DEPTH * stride * nx)
+        halo += weight * max(row[OUTER] - far, 0.0)
+        gaps += weight * int(row[FALL] < WEAK_EDGE * out[SLOPE])
+        free += weight
+    free = sum_lanes(free)
+    out[DOME], out[TEXTURE] = sum_lanes(middle) / n - inner, sum_lanes(rough) / n
+    out[HALO], out[GAPS] = sum_lanes(halo) / free, sum_lanes(gaps) / free
+
+
+@team_kernel
+def refine_outlines(
+    index: int,
+    level: float,
+    offsets: Array,
+    fields: Array,
+    fine: Array,
+    step: float,
+    fitted: Array,
+    work: Array,
+    polygons: Array,
+    counts: Array,
+    traits: Array,
+) -> None:
+    """Slide each free vertex along its normal to a level between the inside and the outside.
+
+    It then goes on outward by the outline's entry in `offsets`, in working pixels.
+    """
+    polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
+    stride, out = fitted[EDGE.stride] * step, traits[index]
+    inner = _sample_edge(polygon, n, image, stride, work, out)
+    outer, slope = inner - out[CONTRAST], max(float(out[SLOPE]), 1e-30)
+    for i in range(lane(), n, lanes()):
+        row = work[i]
+        high = inner + fitted[EDGE.local_inner] * (_around(work, i, n, INNER) - inner)
+        low = outer + fitted[EDGE.local_outer] * (_around(work, i, n, OUTER) - outer)
+        shift = _crossing(row, low + level * (high - low))
+        shift += fitted[EDGE.steepest] * (_steepest(row) - shift)
+        shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + offsets[index]
+        row[SHIFT] = shift * (1 - polygon[i, CONTACT])
+    sync()
+    for i in range(lane(), n, lanes()):
+        row, free = work[i], 1.0 - polygon[i, CONTACT]
+        shift = row[SHIFT] + fitted[EDGE.smoothing] * free * (
+            _around(work, i, n, SHIFT) - row[SHIFT]
+        )
+        row[Y + 1] = polygon[i, Y] + shift * row[NORMAL_Y]  # the profile's middle is free again
+        row[X + 1] = polygon[i, X] + shift * row[NORMAL_X]
+    sync()
+    for i in range(lane(), n, lanes()):
+        row = work[i]
+        weakness = min(max(1 - row[FALL] / slope, 0.0), 1.0) * (1 - polygon[i, CONTACT])
+        share = min(fitted[EDGE.rounding] * weakness, 1.0)
+        for axis in range(2):
+            polygon[i, axis] = row[axis + 1] + share * (
+                _around(work, i, n, axis + 1) - row[axis + 1]
+            )
+    sync()
+    _describe(polygon, n, image, stride, inner, work, out)
     sync()

@@ -17,6 +17,7 @@ from gpuhet_kernels.compiler.dialect import (
     tail,
     team_kernel,
 )
+from gpuhet_kernels.image.parameters import Links, Seeds, positions
 
 PEAK = 4  # uphill directions are 3 * (dy + 1) + dx + 1, so this one goes nowhere
 SEED = 9  # a peak that is curved enough to be a seed
@@ -24,18 +25,8 @@ LINKS = 10  # neighbours kept per basin
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-RAY_STRIDE = 5.14  # steps between them
-MIN_CONTRAST = 20.9  # smoothed noise levels
-MIN_CURVATURE = 0.0291  # of the contrast, per squared smoothing length
-SADDLE = 0.264  # largest upward curvature, as a share of the downward one
-GROUND_MIX = 0.637  # the ground's place between the second and fourth lowest ray
-CUT_LEVEL = 0.441  # of the contrast
-# A link's strength is the mean height of the pass, as a share of the dimmer seed's contrast.
-MIN_LINK = 0.538
-LINK_RISE = 0.0104  # of that bar, each time that a clump proves too large
-LINK_IMBALANCE = 0.108  # the power of the seeds' ratio that weakens a link
-LINK_NECK = 0.172  # what a narrow contact costs
-MAX_CLUMP = 10.8  # typical nuclei
+LINK_RISE = 0.02  # of the bar for a link, each time that a clump proves too large
+SEEDS, LINK = positions(Seeds), positions(Links)
 
 
 @team_kernel
@@ -132,11 +123,11 @@ def _locate(place: int, image: Array) -> tuple[int, int, int]:
 
 @kernel
 def rate_seeds(
-    i: int, places: Array, smooth: Array, noise: Array, step: float, sigma: float, levels: Array
+    i: int, places: Array, smooth: Array, noise: Array, step: float, fitted: Array, levels: Array
 ) -> None:
     """Find a seed's level, the ground around it, and a threshold between them (inf: no nucleus)."""
     field, y, x = _locate(places[i], smooth)
-    image = smooth[field]
+    image, sigma = smooth[field], fitted[SEEDS.sigma] * step
     level = _at(image, y, x)
     yy = _at(image, y - 1, x) + _at(image, y + 1, x) - 2 * level
     xx = _at(image, y, x - 1) + _at(image, y, x + 1) - 2 * level
@@ -147,7 +138,7 @@ def rate_seeds(
     first, second, third, fourth = level, level, level, level  # the lowest of the rays' lows
     for ray in range(9):
         dy, dx = ray // 3 - 1, ray % 3 - 1
-        stride = RAY_STRIDE * step * (0.70710678 if dy * dx != 0 else 1.0)
+        stride = fitted[SEEDS.ray_stride] * step * (0.70710678 if dy * dx != 0 else 1.0)
         low = level
         if ray != PEAK:
             for k in range(1, RAY_STEPS + 1):
@@ -157,12 +148,15 @@ def rate_seeds(
         third = min(third, max(second, low))
         second = min(second, max(first, low))
         first = min(first, low)
-    ground = second + GROUND_MIX * (fourth - second)
+    ground = second + fitted[SEEDS.ground_mix] * (fourth - second)
     contrast = level - ground
     levels[i, LEVEL], levels[i, GROUND], levels[i, THRESHOLD] = level, ground, np.inf
-    curved = down * sigma * sigma > MIN_CURVATURE * contrast and up < SADDLE * down
-    if curved and contrast > MIN_CONTRAST * noise[field]:
-        levels[i, THRESHOLD] = ground + CUT_LEVEL * contrast
+    curved = (
+        down * sigma * sigma > fitted[SEEDS.min_curvature] * contrast
+        and up < fitted[SEEDS.saddle] * down
+    )
+    if curved and contrast > fitted[SEEDS.min_contrast] * noise[field]:
+        levels[i, THRESHOLD] = ground + fitted[SEEDS.basin_level] * contrast
 
 
 @kernel
@@ -213,6 +207,7 @@ def link_basins(
     extents: Array,
     fine: Array,
     owners: Array,
+    fitted: Array,
     sums: Array,
     neighbours: Array,
     strengths: Array,
@@ -246,9 +241,8 @@ def link_basins(
         high = float(max(levels[i, LEVEL], levels[other, LEVEL])) - ground
         height = sums[k, 1] / sums[k, 0] - ground
         neck = sums[k, 0] / np.sqrt(float(min(box[4], extents[other, 4])))
-        strengths[i, k] = height / low * (low / high) ** LINK_IMBALANCE + LINK_NECK * (
-            min(neck, 1.5) - 1.5
-        )
+        strength = height / low * (low / high) ** fitted[LINK.imbalance]
+        strengths[i, k] = strength + fitted[LINK.neck] * (min(neck, 1.5) - 1.5)
 
 
 @helper
@@ -267,6 +261,7 @@ def group_basins(
     strengths: Array,
     extents: Array,
     typical_area: float,
+    fitted: Array,
     members: Array,
     clumps: Array,
 ) -> None:
@@ -275,7 +270,7 @@ def group_basins(
     A clump is joined by high passes. The bar rises until the clump is small enough to be cut up by
     its outline, and as all members search the same graph, they agree.
     """
-    least, count, settled = MIN_LINK, 1, False
+    least, count, settled = fitted[LINK.min_strength], 1, False
     while not settled:
         members[0] = i
         done, count, area = 0, 1, 0.0
@@ -295,7 +290,7 @@ def group_basins(
                     elif new:
                         members[count] = b
                         count += 1
-            if count > 1 and area > MAX_CLUMP * typical_area:
+            if count > 1 and area > fitted[LINK.max_clump] * typical_area:
                 settled = False
         least += LINK_RISE * (1.0 if least < 1.0 else 10.0 * least)
     first = i

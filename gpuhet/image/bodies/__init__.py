@@ -1,0 +1,1 @@
+"""Grow whole cells from their nuclei."""

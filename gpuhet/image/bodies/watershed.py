@@ -1,0 +1,30 @@
+"""Give each block to the seed that it has the cheapest way to."""
+
+import numpy as np
+
+from gpuhet.backend.base import Array, Backend
+from gpuhet_kernels.image import cells as kernels
+
+
+def flood(
+    backend: Backend, relief: Array, margins: Array, seeds: Array, reach: int, discount: float
+) -> tuple[Array, Array]:
+    """Return each block's label, and its way to that seed with a border of one block.
+
+    A way has at most `reach` steps, all on blocks with a margin above 0. It costs its length plus
+    its changes of `relief`, less the `discount` on descents.
+    """
+    xp = backend.xp
+    n_fields, rows, columns = relief.shape
+    shape = n_fields, rows + 2, columns + 2
+    heights = xp.full(shape, kernels.CLIFF, np.int32)
+    ways, spare = (xp.full(heights.size, kernels.NO_WAY, np.int32) for _ in range(2))
+    start = relief, margins, seeds, discount, heights, ways.reshape(shape)
+    backend.launch(kernels.seed_rows, n_fields * rows, *start)
+    heights, n_chunks = heights.reshape(-1), -(-heights.size // kernels.CHUNK)
+    for _ in range(reach):
+        backend.launch(kernels.relax_chunks, n_chunks, heights, columns + 2, ways, spare)
+        ways, spare = spare, ways
+    ways, owners = ways.reshape(shape), xp.empty_like(seeds)
+    backend.launch(kernels.claim_rows, n_fields * rows, ways, seeds, reach, owners)
+    return owners, ways

@@ -1,0 +1,1 @@
+"""Fit the constants of segmentation: `python -m tools.fit --help`."""
