@@ -11,7 +11,7 @@ from gpuhet.io.tables.numbers import is_number
 from gpuhet.io.tables.rows import SUMMARY
 from gpuhet.io.tables.table import header_name
 
-_FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path")
+_FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path|fil")
 # These stand for the file only where nothing else says what a row is about.
 _SAMPLE = re.compile(r"(?:sample|image|tube)(?:name|id)?")
 _MAP = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")

@@ -138,6 +138,9 @@ def test_a_gated_export_beside_its_tube_is_refused(tmp_path):
         (["P1_A01", "P1_B01", "P2_A01", "P2_B01"], ["P1 A01", "P1 B01", "P2 A01", "P2 B01"]),
         (["x/A1", "x/A2", "y/A1", "y/A2"], ["x A01", "x A02", "y A01", "y A02"]),
         (["Plate1_A01", "Plate2_B01"], ["Plate1 A01", "Plate2 B01"]),
+        (["a01_p01", "b02_p01"], ["A01", "B02"]),
+        (["r01c01", "r02c12"], ["A01", "B12"]),
+        (["A1", "A2", "B1", "unstained"], ["A01", "A02", "B01"]),
         (["D1", "D2", "D3"], []),
         (["ko_D01", "ko_D02", "wt_D01", "wt_D02"], []),
         (["A01_first", "A01_second"], []),
@@ -151,7 +154,15 @@ def test_wells_in_file_names_count_only_where_they_are_plain(tmp_path, names, pl
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.fcs").write_bytes(fcs_bytes(RNG.random((2, 1), "f4")))
     cells = read_table(tmp_path)
-    roles = cells.filter(["plate", "well"]).to_numpy().tolist()
+    roles = cells.filter(["plate", "well"]).dropna().to_numpy().tolist()
     assert list(filter(None, map(" ".join, roles))) == places
     assert cells.attrs["population_from_files"]
     assert list(cells.attrs["files"]) == cells["file"].tolist()
+
+
+def test_plates_that_kept_the_cytometers_default_name_are_told_by_their_folders(tmp_path):
+    keywords = {"PLATE NAME": "96 Well - U bottom", "WELL ID": "A01"}
+    for folder in "xy":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.fcs").write_bytes(fcs_bytes(RNG.random((2, 1), "f4"), keywords))
+    assert read_table(tmp_path)["plate"].tolist() == ["x", "y"]

@@ -127,6 +127,12 @@ def cellprofiler_by_site(cells, folder, rng):
     (folder / "bare site/Cells.csv").write_text("")
 
 
+def cellprofiler_without_images(cells, folder, rng):
+    for well, group in cells.groupby("well"):
+        for name, table in list(cellprofiler_tables(group.reset_index(), rng).items())[1:]:
+            save(table, folder / f"{well}_{name}.csv")
+
+
 def cellprofiler_database(cells, folder, rng):
     with closing(sqlite3.connect(folder / "a #1 100%.db")) as database:
         for name, table in cellprofiler_tables(cells, rng).items():
@@ -176,7 +182,7 @@ LAYOUTS = [
     *map(in_one, [".csv", ".csv.gz", ".txt", ".xlsx", ".parquet", ".sqlite"]),
     *(anndata_file, partitioned_parquet, csv_for_each_well, sheet_for_each_well),
     *(fcs_for_each_well, fcs_plate, cellprofiler, cellprofiler_by_site, cellprofiler_database),
-    *(harmony, steinbock, mcmicro),
+    *(cellprofiler_without_images, harmony, steinbock, mcmicro),
 ]
 SIDE_FILES = {
     "README.txt": "Stained on Monday, imaged on 3 May.\n",
@@ -185,6 +191,8 @@ SIDE_FILES = {
     "design.csv": "well,drug,density\nA01,x,1500\nA02,y,3000\n",
     "tubes.csv": "file,population,volume\na.csv,wt,1.5\nb.csv,ko,2.5\n",
     "means.csv": "population,CD3,ECAD\nwt,1.5,2.5\nko,3.5,4.5\n",
+    "stats.csv": "population,dose,of,mean\n"
+    + "".join(f"x,{d},{m},1.5\n" for d in "12" for m in "AB"),
     "lots.tsv": "supplier\tdilution\nx\t100\nx\t200\n",
     "nothing.csv": "",
 }
@@ -196,7 +204,7 @@ def test_every_layout_reads_back_as_the_same_cells(tmp_path, write, seed):
     rng = np.random.default_rng([seed, LAYOUTS.index(write)])
     cells = make_cells(rng)
     write(cells, tmp_path, rng)
-    side_files = rng.permutation(list(SIDE_FILES))[: 4 * seed]
+    side_files = rng.permutation(list(SIDE_FILES))[: 5 * seed]
     for name in side_files:
         (tmp_path / name).write_text(SIDE_FILES[name])
 
@@ -223,6 +231,12 @@ def selected_population(cells, folder):
     fields = harmony_fields(cells)
     save_harmony(fields.assign(All=cells["CD3"]), folder / "Nuclei.txt")
     save_harmony(fields.assign(Some=cells["CD3"])[::2], folder / "Nuclei Selected.txt")
+
+
+def other_objects(cells, folder):
+    for marker in MARKERS:
+        table = harmony_fields(cells).drop(columns="Object No").assign(**{marker: cells[marker]})
+        save_harmony(table, folder / f"{marker}.txt")
 
 
 def second_evaluation(cells, folder):
@@ -268,6 +282,7 @@ def unrelated_objects(cells, folder):
     ("write", "cause"),
     [
         (selected_population, "Which table"),
+        (other_objects, "same wells are in both"),
         (second_evaluation, "cells of the same fields are in both"),
         (second_segmentation, "Which table"),
         (normalised_copies, "formats or scales"),
@@ -307,3 +322,13 @@ def test_folders_with_the_same_wells_are_plates(tmp_path, cells):
     assert read_table(tmp_path)["plate"].value_counts().to_dict() == dict.fromkeys(
         ["p1", "p2"], len(cells)
     )
+
+
+def test_cellprofilers_cells_of_two_populations_are_stacked(tmp_path, cells):
+    table = cellprofiler_tables(cells, np.random.default_rng(0))["Cells"]
+    save(table[:50], tmp_path / "wt_Cells.csv")
+    save(table[50:], tmp_path / "wt_drug_Cells.csv")
+    assert read_table(tmp_path)["population"].value_counts(sort=False).tolist() == [
+        50,
+        len(cells) - 50,
+    ]

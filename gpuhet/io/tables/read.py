@@ -90,7 +90,9 @@ def _stack(
     """Return the wanted columns of the parts, end to end, and each part's number of rows."""
     present = dict.fromkeys(name for part in parts for name in part.table.columns)
     # Whether the files are of different plates shows only once their wells are read.
-    unnamed_plates = len(parts) > 1 and "well" in present and "plate" not in present
+    # A cytometer gives every plate the same name, unless it is told another.
+    named = "plate" in present and parts[0].format != "fcs"
+    unnamed_plates = len(parts) > 1 and "well" in present and not named
     roles = [role for role in ROLES if role in present or (role == "plate" and unnamed_plates)]
     available = list(dict.fromkeys([*roles, *present]))
     where = parts[0].name if len(parts) == 1 else f"{parts[0].name} or the other tables"

@@ -1,6 +1,5 @@
 """Gather the files of one CellProfiler export: <prefix>Image, <prefix>Nuclei, <prefix>Cells."""
 
-import os
 import re
 from pathlib import Path
 
@@ -38,10 +37,12 @@ def join_exports(parts: list[Part], reading: Reading) -> list[Part]:
             reading.skipped[part.files[0], ""] = "it has a row per image, not per cell"
             joined[part.name] = []
     for (folder, prefix), members in exports.items():
-        if prefix is not None or _related(members):  # or else a file for each population or well
-            joined |= {part.name: [] for part in members}
-            image = None if prefix is None else images[folder][prefix]
-            joined[members[0].name] = _export(members, prefix, image, reading)
+        image = None if prefix is None else images[folder][prefix]
+        for shared, export in (
+            _by_prefix(members) if prefix is None else {prefix: members}
+        ).items():
+            joined |= {part.name: [] for part in export}
+            joined[export[0].name] = _export(export, shared, image, reading)
     return [part for given in parts for part in joined.get(given.name, [given])]
 
 
@@ -56,19 +57,29 @@ def _image_tables(folder: Path) -> dict[str, Path]:
     }
 
 
-def _related(parts: list[Part]) -> bool:
-    """Whether some table is named for the parent of another."""
-    parents = {c[7:] for part in parts for c in part.table.columns if c.startswith("Parent_")}
-    return len(parts) > 1 and any(part.title.endswith(tuple(parents)) for part in parts)
+def _by_prefix(parts: list[Part]) -> dict[str, list[Part]]:
+    """Tell exports without a table of images from files of one population or well each."""
+    exports = {}
+    names = {c[7:] for part in parts for c in part.table.columns if c.startswith("Parent_")}
+    prefixes = {
+        part.title.removesuffix(name)
+        for part in parts
+        for name in (*names, "Cells", "Nuclei")
+        if part.title == name or part.title.endswith(f"_{name}")
+    }
+    for prefix in sorted(prefixes, key=len, reverse=True):
+        members = [part for part in parts if part.title.startswith(prefix)]
+        objects = {part.title.removeprefix(prefix) for part in members}
+        # wt_Cells and wt_drug_Cells are two populations, unless one is the other's parent.
+        endings = {name.rpartition("_")[2] for name in objects}
+        if len(endings) > 1 or (len(objects) > 1 and objects & names):
+            exports[prefix] = members
+            parts = [part for part in parts if not part.title.startswith(prefix)]
+    return exports
 
 
-def _export(
-    parts: list[Part], prefix: str | None, image: Path | None, reading: Reading
-) -> list[Part]:
+def _export(parts: list[Part], prefix: str, image: Path | None, reading: Reading) -> list[Part]:
     files = [part.files[0] for part in parts]
-    if prefix is None:
-        shared = os.path.commonprefix([part.title for part in parts])  # noqa: RUF071 (not paths)
-        prefix = "".join(shared.rpartition("_")[:2])
     objects = {part.title.removeprefix(prefix): part.table for part in parts}
     # CellProfiler leaves a file empty where it found no such objects.
     empty = [

@@ -11,7 +11,10 @@ from gpuhet.io.tables.files import Part, common_folder
 from gpuhet.io.tables.roles import with_roles
 from gpuhet.io.tables.table import Columns, Reading, constant, key_index, length, with_constants
 
-_WELL = re.compile(r"(?:(?<![^\W_])|(?<=[Ww]ell))[A-P](?:0?[1-9]|1\d|2[0-4])(?![^\W_])")
+_WELL = re.compile(
+    r"(?:(?<![^\W_])|(?<=[Ww]ell))(?:[A-P][1-9]|[A-Pa-p][0-2]\d|r\d\dc\d\d)(?![^\W_])"
+)
+_MOST = 0.75  # of the files must name a well; the others are tubes, such as an unstained control
 _PLATE = re.compile(r"plate[-_ ]?\d+", re.IGNORECASE)
 
 
@@ -34,12 +37,12 @@ def describe(parts: list[Part], labels: list[str], reading: Reading) -> tuple[li
     named = [p.name for p, t in zip(parts, tables, strict=True) if "population" in t.columns]
     unplaced = not named and not any("well" in table.columns for table in tables)
     by_sample = len(parts) > 1 or parts[0].format == "fcs"
-    places = _places(parts, labels) if unplaced and by_sample else []
+    places = _places(parts, labels) if unplaced and by_sample else {}
     if places:
         reading.note("Wells were taken from the files' names.")
     described, by_label = [], False
     for number, (part, table, label) in enumerate(zip(parts, tables, labels, strict=True)):
-        constants = places[number] if places else {}
+        constants = places.get(number, {})
         if "population" not in table.columns:
             if part.format == "fcs" or (by_sample and not named and "well" not in table.columns):
                 constants["population"], by_label = label, not named
@@ -52,7 +55,9 @@ def describe(parts: list[Part], labels: list[str], reading: Reading) -> tuple[li
                 )
         if len(parts) > 1 and find_column("file", table.columns) is None:
             constants["file"] = label
-        constants = {role: name for role, name in constants.items() if role not in table.columns}
+        constants = {
+            role: name for role, name in constants.items() if name and role not in table.columns
+        }
         described.append(part._replace(table=with_constants(table, constants)))
     return described, by_label
 
@@ -61,13 +66,15 @@ def add_plates(parts: list[Part], labels: list[str], read: list[Columns], readin
     """Wells that recur from file to file are on other plates: one for each folder or file."""
     fields = []
     for columns in read:
-        keys: list[str] = [role for role in ("well", "site", "time") if role in columns]
+        keys: list[str] = [role for role in ("plate", "well", "site", "time") if role in columns]
         fields.append(set(key_index(columns, keys).unique()) if "well" in keys else set())
     for kind, plates in (("", [""] * len(parts)), ("folder", _folders(parts)), ("file", labels)):
         uses = Counter((p, field) for p, held in zip(plates, fields, strict=True) for field in held)
         if kind == "file" or max(uses.values(), default=1) == 1:
             break
-    if kind:
+    if kind == "file" and any("plate" in columns for columns in read):
+        reading.note("Some wells are in several files, and hold the cells of all of them.")
+    elif kind:
         reading.note(f"The same wells are in several files, so each {kind} was taken for a plate.")
         for columns, plate in zip(read, plates, strict=True):
             columns["plate"] = constant(plate, length(columns))
@@ -85,27 +92,29 @@ def _partitions(part: Part) -> dict[str, str]:
     return {key: value for key, value in pairs if key not in part.table.columns}
 
 
-def _places(parts: list[Part], labels: list[str]) -> list[dict[str, str]]:
-    """Return each part's well and plate, if every name gives one well and no two give the same."""
-    words = [set(_WELL.findall(label)) for label in labels]
-    everywhere = set.intersection(*words) if len(words) > 1 else set()
-    # Of P1_A01 and P1_A02, or P1_A01 and P2_A01, the wells are the words with two digits.
-    words = [{word for word in found if len(word) == 3} or found - everywhere for found in words]
-    wells = [{normalise_well(word) or "" for word in found} for found in words]
-    if any(len(found) != 1 for found in wells):
-        return []
-    rows = {word[0] for found in words for word in found}
-    if len(rows) == 1 and rows.isdisjoint("ABC") and any(len(min(found)) < 3 for found in words):
-        return []  # D1, D2, D3 are as likely donors or days
-    paths = [f"{folder}/{p.title}" for folder, p in zip(_folders(parts), parts, strict=True)]
-    named = [next(reversed(_PLATE.findall(path)), "") for path in paths]
-    before = [
-        label[: label.find(min(w))].strip("-_ ./") for label, w in zip(labels, words, strict=True)
-    ]
-    # Wells that recur are on plates only if each has several, in more than one row.
-    before = before if len(rows) > 1 and 2 * len(set(before)) <= len(parts) else named
-    for plates in (named, [""] * len(parts), _folders(parts), before):
-        places = [(plate, min(found)) for plate, found in zip(plates, wells, strict=True)]
-        if len(set(map(bool, plates))) == 1 and len(set(places)) == len(parts):
-            return [({"plate": plate} if plate else {}) | {"well": well} for plate, well in places]
-    return []
+def _places(parts: list[Part], labels: list[str]) -> dict[int, dict[str, str]]:
+    """Return the well and plate of the parts whose names give one, unless any name is in doubt."""
+    words = {n: found for n, label in enumerate(labels) if (found := set(_WELL.findall(label)))}
+    if len(words) < _MOST * len(parts):
+        return {}
+    everywhere = set.intersection(*words.values()) if len(words) > 1 else set()
+    wells, before = {}, {}
+    for n, found in words.items():
+        # Of P1_A01 and P1_A02, or P1_A01 and P2_A01, the wells are the words with two digits.
+        padded = {word for word in found if len(word) > 2}
+        found = words[n] = padded - everywhere or padded or found - everywhere
+        if len(meant := set(map(normalise_well, found))) != 1 or not (well := meant.pop()):
+            return {}
+        wells[n], before[n] = well, labels[n][: labels[n].find(min(found))].strip("-_ ./")
+    rows = {well[0] for well in wells.values()}
+    if len(rows) == 1 and rows.isdisjoint("ABC") and min(len(min(w)) for w in words.values()) < 3:
+        return {}  # D1, D2, D3 are as likely donors or days
+    folders = dict(enumerate(_folders(parts)))
+    named = {n: ["", *_PLATE.findall(f"{folders[n]}/{parts[n].title}")][-1] for n in wells}
+    # What precedes the wells is a plate only if each has several, in more than one row.
+    before = before if len(rows) > 1 and 2 * len(set(before.values())) <= len(wells) else named
+    for plates in (named, dict.fromkeys(wells, ""), folders, before):
+        places = {(plates[n], well) for n, well in wells.items()}
+        if len({bool(plate) for plate, _ in places}) == 1 and len(places) == len(wells):
+            return {n: {"plate": plates[n], "well": well} for n, well in wells.items()}
+    return {}

@@ -11,7 +11,7 @@ from gpuhet.core.columns import has_levels, is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_roles
 from gpuhet.io.tables.files import Part
-from gpuhet.io.tables.guess.side_tables import cell_number
+from gpuhet.io.tables.guess.side_tables import cell_number, measurements
 
 COMPARED_COLUMNS = 4
 COMPARED_ROWS = 50_000  # beyond this, rows are sampled by their value, alike in every table
@@ -39,7 +39,7 @@ def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int]) -> N
     measured = [c for c, dtype in cells.dtypes.items() if dtype.kind in "fiu" and is_measurement(c)]
     table = np.repeat(np.arange(len(rows), dtype=np.int32), rows)
     stack = _Stack(cells, parts, table, measured[:COMPARED_COLUMNS])
-    if repeat := _same_name(stack, rows) or _same_values(stack) or _same_numbers(stack):
+    if repeat := _same_name(stack, rows) or _same_values(stack) or _same_fields(stack):
         raise InputError(
             f"{repeat.evidence} are in both {parts[repeat.first].name} and "
             f"{parts[repeat.second].name}, and would be counted twice. Name the table or the "
@@ -90,21 +90,27 @@ def _same_values(stack: _Stack) -> _Repeat | None:
     return None
 
 
-def _same_numbers(stack: _Stack) -> _Repeat | None:
-    """Find two tables that give a cell the same number, in the same field of the same plate."""
-    cells, field = stack.cells, ["plate", "well", "site"]
-    number = cell_number(list(cells))
-    if number is None or not set(field) <= set(cells):
+def _same_fields(stack: _Stack) -> _Repeat | None:
+    """Find two tables of one well of one plate that number the same cells, or measure apart."""
+    cells, parts = stack.cells, stack.parts
+    if not {"plate", "well"} <= set(cells):
         return None
-    fields = cells[field].assign(table=stack.table).drop_duplicates()
-    if not fields.duplicated(field).any():
+    field = [role for role in ("plate", "well", "site") if role in cells]
+    if not cells[field].assign(table=stack.table).drop_duplicates().duplicated(field).any():
         return None
     # Any column of the design, such as a day or a replicate, may tell the fields apart.
     others = (c for c in cells if cells[c].dtype.kind not in "fiu" or not is_measurement(c))
-    design = [name for name in others if name != "file" and has_levels(cells[name])]
-    keys = _hashes(cells[list(dict.fromkeys([*field, *design, number]))])
-    pairs = _shared(pd.DataFrame({"table": stack.table, "row": keys}).drop_duplicates())
-    for (first, second), count in pairs.items():
+    field += [name for name in others if name != "file" and has_levels(cells[name])]
+
+    def shared(keys: list[str]) -> Any:
+        rows = _hashes(cells[list(dict.fromkeys(keys))])
+        return _shared(pd.DataFrame({"table": stack.table, "row": rows}).drop_duplicates()).items()
+
+    for (first, second), _ in shared(field):
+        if measurements(parts[first]).isdisjoint(measurements(parts[second])):
+            return _Repeat(first, second, "Cells of the same wells")
+    number = cell_number(list(cells))
+    for (first, second), count in shared([*field, number]) if number and "site" in cells else ():
         return _Repeat(first, second, f"{count:,} cells of the same fields")
     return None
 

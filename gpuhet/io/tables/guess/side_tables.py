@@ -11,21 +11,24 @@ from gpuhet.core.files import naming
 from gpuhet.core.names import bare, find_roles, squash
 from gpuhet.io.tables.files import Part, Source, format_of, list_files, open_parts, stem
 from gpuhet.io.tables.guess.exports import join_exports, of_export
-from gpuhet.io.tables.table import Reading, key_index
+from gpuhet.io.tables.table import Reading, distinct, key_index, length
 
 _BY_NAME = {
     "its name says that it is a note": r"read_?me.*|licen[cs]e|notes?|log",
     "its name says that it is a plate map": r"(?:.*[-_ ])?plate[-_ ]?(?:map|layout).*",
     "it is Harmony's list of images": r"indexfile",
 }
-# As FACSDiva and SpectroFlo name their single stains, or the folder that holds them.
-_CONTROL_TUBE = re.compile(r"comp(?:ensation)?[-_ ]controls?|reference[-_ ]group", re.IGNORECASE)
+# Single stains, as FACSDiva, SpectroFlo and people name them or the folder that holds them.
+_CONTROL_TUBE = re.compile(
+    r"compensation|comps$|comp[-_ ](?:control|bead)s?|single[-_ ]?stains?|reference[-_ ]group", re.I
+)
 _PAIRS = ({"object", "neighbor"}, {"relationship", "firstobjectnumber"})  # steinbock, CellProfiler
 # What a table can have one row for, besides wells, sites and populations.
 _NO_CELL = re.compile(
     r"(?:sample|file|image|channel|marker|antibody|key|condition|treatment|donor|patient)"
     r"(?:name|id|number)?"
 )
+_DOSE = re.compile(r"dose|conc")
 _CELL_NUMBER = re.compile(r"(?:.*object)number|(?:object|cell)(?:no|id|label|index)?|label|id")
 _MAX_SIDE_BYTES = 1 << 26  # dozens of plates, with thousands of figures for each well
 
@@ -114,8 +117,14 @@ def _reason_by_content(part: Part, *, stray: bool) -> str | None:
     if part.format == "fcs" or len(part.files) > 1 or size(part) > _MAX_SIDE_BYTES:
         return None
     if keys := sample_columns(columns):
+        # A summary may also be by dose, by feature or by any other word that recurs in it.
+        words = [c for c in columns if c not in part.table.numeric or _DOSE.match(bare(c))]
         with naming(part.name):
-            index = key_index(part.table.read(keys), keys)
+            read = part.table.read(list(dict.fromkeys([*keys, *words])))
+        words = [
+            c for c in words if c not in keys and 2 * len(distinct(read[c])[1]) <= length(read)
+        ]
+        index = key_index(read, keys if cell_number(columns) else [*keys, *words])
         on_plate = find_roles(keys).keys() & {"well", "row"}
         if index.is_unique and (len(index) > 1 or on_plate or stray):
             return f"it has a row for each {'well' if on_plate else keys[0]}, not for each cell"
