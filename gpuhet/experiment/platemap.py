@@ -19,13 +19,11 @@ from gpuhet.core.names import (
     as_typed,
     bare,
     doubts_about,
-    find_roles,
     fold,
     holds_names,
     listed,
     squash,
 )
-from gpuhet.core.wells import normalise_well
 from gpuhet.experiment.grids import Entry, Rows
 from gpuhet.experiment.lists import barcode_entries, names_a_map, sheet_entries
 from gpuhet.io import sources
@@ -221,78 +219,3 @@ def match_plates(
             "out its plate column if all plates are alike."
         )
     return matched
-
-
-def entry_rows(platemap: pd.DataFrame) -> dict[tuple[str, str], int]:
-    """Return the row of each plate ("" if the map has none) and well."""
-    plates = map(str, platemap["plate"]) if "plate" in platemap else [""] * len(platemap)
-    return {key: row for row, key in enumerate(zip(plates, platemap["well"], strict=True))}
-
-
-def list_wells(wells: Iterable[tuple[str, str]], *, plates: bool) -> str:
-    """Name a few wells for a note."""
-    names = [f"{plate}/{well}" if plates and plate else well for plate, well in wells]
-    return f"{len(names):,} well{'s' * (len(names) > 1)} ({listed(names, 6)})"
-
-
-def join_platemap(
-    cells: pd.DataFrame, platemap: pd.DataFrame
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Return the cells with the plate map's columns, which replace any of the same name, and notes.
-
-    No row is dropped: cells in a well without an entry get missing values.
-    """
-    if "well" not in cells:
-        raise InputError(
-            "A plate map needs the cells' wells, but the table has no column called well, nor row "
-            f"and column. It has {listed(cells.columns)}."
-        )
-    notes = list(platemap.attrs.get("notes", ()))
-    wells = code_names(cells["well"])
-    plates = code_names(cells["plate"]) if "plate" in cells else None
-    plate_names = (*(plates.names if plates else ()), "")  # code -1 picks the last
-    well_names = (*(normalise_well(well) or well for well in wells.names), "")
-    pairs = wells.codes % len(well_names)
-    if plates:
-        pairs = pairs + plates.codes.astype(np.int64) % len(plate_names) * len(well_names)
-    codes, distinct = pd.factorize(pairs)
-    keys = [(plate_names[p // len(well_names)], well_names[p % len(well_names)]) for p in distinct]
-
-    matched = match_plates({plate: () for plate, _ in keys}, platemap, notes)
-    entries = entry_rows(platemap)
-    rows = np.array([entries.get((matched.get(plate, "?"), well), -1) for plate, well in keys])
-    if (rows < 0).all():
-        raise InputError(
-            f"The plate map has none of the cells' wells, which are {listed(wells.names, 6)}."
-        )
-    several = len(matched) > 1 or len(plate_names) > 2
-    if absent := [key for key, row in zip(keys, rows, strict=True) if row < 0]:
-        notes.append(f"The plate map has no entry for {list_wells(absent, plates=several)}.")
-    used = set(rows.tolist())
-    if unused := [key for key, row in entries.items() if row not in used]:
-        notes.append(
-            f"There are no cells for the plate map's {list_wells(unused, plates=several)}."
-        )
-
-    added = {n: n for n in platemap if n not in ("plate", "well") and not n.startswith(CHANNEL)}
-    if (population := find_roles(added).get("population")) is not None:
-        added["population"] = population
-    joined = cells.copy(deep=False)
-    for name, column in added.items():
-        if name in cells:
-            notes.append(f"The plate map's {name!r} replaces the table's own.")
-        joined[name] = _spread(platemap[column], rows, codes)
-    return joined, tuple(notes)
-
-
-def _spread(values: pd.Series, rows: Any, codes: Any) -> Any:
-    """Give each cell the value in its well's row of the plate map; row -1 is for no entry."""
-    if values.dtype == bool:
-        return np.append(values.to_numpy(), False)[rows][codes]
-    names = code_names(values)
-    if values.dtype.kind in "fiu" and (rows >= 0).all():
-        return values.to_numpy()[rows][codes]
-    if values.dtype.kind in "fiu":
-        return np.append(values.to_numpy(), np.nan)[rows][codes]
-    by_well = pd.Categorical.from_codes(np.append(names.codes, -1)[rows], names.names)
-    return by_well.remove_unused_categories().take(codes)
