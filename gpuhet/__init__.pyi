@@ -32,7 +32,11 @@ from .core.errors import InputError as InputError
 from .features.dictionary import feature_dictionary as feature_dictionary
 from .features.measure import measure as measure
 from .image.background import subtract_background as subtract_background
+from .image.cells import match_nuclei as match_nuclei
 from .image.cells import segment_cells as segment_cells
+from .image.flatten import correct_illumination as correct_illumination
+from .image.flatten import estimate_illumination as estimate_illumination
+from .image.flatten import flatten_background as flatten_background
 from .image.nuclei.find import segment_nuclei as segment_nuclei
 from .io.export import write_cells as write_cells
 from .results import Results as Results

@@ -5,6 +5,7 @@ from importlib import metadata
 from typing import TYPE_CHECKING
 
 from gpuhet import __version__
+from gpuhet.backend.cache import cache_folder, why_no_cache
 from gpuhet.backend.device import why_no_gpu
 from gpuhet.backend.threads import available_cores
 from gpuhet.pipeline.provenance import gpu_name
@@ -30,6 +31,9 @@ def info() -> str:
             f"gpuhet {__version__}, Python {platform.python_version()}, {platform.platform()}",
             f"CPU: {available_cores()} cores",
             f"GPU: {gpu}",
+            f"Compiled code: not kept, since {why}"
+            if (why := why_no_cache())
+            else f"Compiled code: kept in {cache_folder()}",
             *(f"  {name} {version}" for name, version in installed.items()),
         ]
     )

@@ -1,8 +1,6 @@
 """Show what a source holds, and start an experiment.toml for it."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from gpuhet.io.toml import write_template
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.plan import Plan, load_platemap, make_plan, open_source
-from gpuhet.pipeline.source import counted
+from gpuhet.pipeline.source import counted, describe_by_reason
 from gpuhet.settings import OPTIONS, Settings, saved_settings
 
 # Kept in the file when they are given, though a results folder does not keep them.
@@ -32,7 +30,7 @@ def init(source: Source, *, out: str | os.PathLike[str] = "experiment.toml", **o
         raise InputError("init describes files. A table in memory goes straight to run.")
     found = open_source(settings, None, Earlier(), notes)
     platemap = load_platemap(settings, Earlier(), notes)
-    lines = [*found.describe(), *_by_reason("Skipped", found.skipped)]
+    lines = [*found.describe(), *describe_by_reason("Skipped", found.skipped)]
     resolved: dict[str, Any] = {}
     examples: dict[str, Any] = {"platemap": "platemap.csv", "population": "cell line"}
     examples["controls"] = ["DMSO"]
@@ -59,20 +57,13 @@ def init(source: Source, *, out: str | os.PathLike[str] = "experiment.toml", **o
     return "\n".join([*lines, f"Wrote {path}. Check it, then: gpuhet run {os.path.relpath(path)}"])
 
 
-def _by_reason(title: str, entries: Iterable[tuple[str, str]]) -> list[str]:
-    groups = defaultdict(list)
-    for name, reason in entries:
-        groups[reason].append(name)
-    return [f"{title}, {why}: {len(names):,} ({listed(names, 4)})" for why, names in groups.items()]
-
-
 def _describe(plan: Plan) -> list[str]:
     samples, questions = plan.design.samples[~plan.design.excluded], plan.questions
     nuclei = f", with the nuclei in {plan.offer.nuclei!r}" if plan.offer.nuclei else ""
     aside = [item for item in plan.offer.set_aside.items() if item[0] not in questions.measured]
     return [
         f"Markers: {listed(questions.markers, 12) or 'none'}{nuclei}",
-        *_by_reason("Set aside (--marker overrules it)", aside),
+        *describe_by_reason("Set aside (--marker overrules it)", aside),
         counted("Populations", samples["population"].dropna()),
         counted("Controls", samples["population"][samples["control"]]),
     ]

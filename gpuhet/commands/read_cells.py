@@ -11,6 +11,7 @@ from gpuhet.core.names import match_column
 from gpuhet.io.tables.read import read_table
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
 from gpuhet.pipeline.cells.stored import open_cells
+from gpuhet.pipeline.source import describe_by_reason
 from gpuhet.store.folder import Store
 
 STATE_COLUMNS = ("state", "state_name")
@@ -23,6 +24,7 @@ def read_cells(
     raw: bool = False,
     excluded: bool = False,
     subpopulations: bool = False,
+    compensate: bool = True,
 ) -> pd.DataFrame:
     """Read a cell table, several of them, or the cells of a results folder.
 
@@ -36,6 +38,7 @@ def read_cells(
         raw: From a results folder, the values before normalisation, with all texture statistics.
         excluded: From a results folder, the cells that were left out too, flagged in `excluded`.
         subpopulations: From a results folder, add `<marker>_subpopulation` for each marker.
+        compensate: From FCS files, apply their spillover matrix.
     """
     columns = [columns] if isinstance(columns, str) else columns
     folder = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
@@ -44,7 +47,9 @@ def read_cells(
             raise InputError(
                 f"raw, excluded and subpopulations need a results folder, and {path} is none."
             )
-        return _with_plain_text(read_table(path, columns))
+        table = read_table(path, columns, compensate=compensate)
+        table.attrs["notes"] += tuple(describe_by_reason("Not read", table.attrs["skipped"]))
+        return _with_plain_text(table)
 
     findings, contents = Store(folder).finished()
     stored = open_cells(Store(folder), findings, contents)

@@ -134,6 +134,8 @@ def _population_column(
         column = (treatments or free)[0]
     if column not in (None, "population"):
         notes.add(f"Populations were taken from the plate map's {column!r}.")
+    elif column is None and own and source.named_for_files:
+        notes.add("No populations were named, so each file or sheet was taken for one.")
     if column or own:
         return column or "population"
     others = [name for name in samples if name not in (*PLACES, "control")]

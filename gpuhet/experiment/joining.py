@@ -49,7 +49,8 @@ def find_entries(
     rows = np.full(len(samples), -1)
     # Images that are not on a plate have their file's name for a well.
     files = texts(samples, "path" if "path" in samples else "well")
-    if "file" in platemap:
+    # One file may hold a whole plate, and is then in many rows.
+    if "file" in platemap and not ("well" in platemap and platemap["file"].duplicated().any()):
         rows = _by_file(files, texts(platemap, "file"))
     if (rows < 0).all() and "well" in platemap and "well" in samples:
         rows = _by_well(samples, platemap, aliases, notes)

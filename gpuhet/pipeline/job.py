@@ -21,6 +21,8 @@ from gpuhet.pipeline.outputs import outputs
 from gpuhet.pipeline.plan import load_platemap, make_plan, open_source
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.provenance import provenance
+from gpuhet.pipeline.source import describe_by_reason
+from gpuhet.pipeline.tables.source import TableSource
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings, saved_settings
 from gpuhet.store.findings import Findings
@@ -44,6 +46,8 @@ def run_job(
     source = open_source(settings, frame, earlier, notes)
     platemap = load_platemap(settings, earlier, notes)
     plan = make_plan(source, platemap, settings, notes, reference.settings.get("controls", ()))
+    if isinstance(source, TableSource):  # beside images, other files are to be expected
+        notes.add(*describe_by_reason("Not read", source.skipped))
     notes.announce_with(progress.say)  # from here on, since a refusal is best alone
 
     measured = source.measure(plan.design, store, workers, progress)

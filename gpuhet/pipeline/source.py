@@ -1,6 +1,7 @@
 """What the pipeline asks of a source. Images and cell tables each answer in their own way."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -56,3 +57,11 @@ def counted(title: str, names: Iterable[object]) -> str:
     """A line of `Source.describe`."""
     distinct = list(dict.fromkeys(names))
     return f"{title}: {len(distinct):,} ({listed(distinct)})" if distinct else f"{title}: none"
+
+
+def describe_by_reason(title: str, entries: Iterable[tuple[str, str]]) -> list[str]:
+    """A line for each reason that some files or columns were left out for."""
+    groups = defaultdict(list)
+    for name, reason in entries:
+        groups[reason].append(name)
+    return [f"{title}, {why}: {len(names):,} ({listed(names, 4)})" for why, names in groups.items()]

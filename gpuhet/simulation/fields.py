@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.backend.device import get_backend
 from gpuhet.simulation import painting
 from gpuhet.simulation.truth import draw_levels
 
@@ -83,7 +84,7 @@ def render_field(
     vignetting: float,
 ) -> SimulatedField:
     """Draw cells of the given (cells, TRAITS) traits and of the given state for each marker."""
-    n_cells = len(traits)
+    n_cells, launch = len(traits), get_backend("cpu").launch
     diameters = diameter * np.exp(0.09 * traits[:, 0])
     aspect = 1 + 0.35 * np.exp(0.3 * traits[:, 1])
     contrast = 0.1 * np.exp(0.2 * traits[:, 2])
@@ -96,9 +97,9 @@ def render_field(
     outlines[:, painting.REACH] = diameters * rng.uniform(0.4, 0.7, n_cells)
     touches = rng.random(n_cells) < touching / 2  # each one that is placed so makes a pair
     spots = rng.random((n_cells, painting.PLACING_TRIES, 2))
-    painting.place_nuclei(outlines, touches, spots, *shape)
+    launch(painting.place_nuclei, 1, outlines, touches, spots, *shape)
     bodies, depth = np.zeros(shape, np.int32), np.ones(shape, np.float32)
-    painting.paint_cells(outlines, bodies, depth)
+    launch(painting.paint_cells, 1, outlines, bodies, depth)
 
     sigma = max(GRAIN * diameter, 0.7)
     grain = np.asarray(cv2.GaussianBlur(_white_noise(shape, rng), (0, 0), sigma))
@@ -121,7 +122,7 @@ def render_field(
             stain = np.c_[share * level, level, np.full(n_cells, 0.08)]
             texture = np.roll(grain, index * shape[0] // 7 + 1, axis=0)
         stain[:, :2] *= gains[marker]
-        painting.shade_cells(bodies, depth, texture, stain, light)
+        launch(painting.shade_cells, 1, bodies, depth, texture, stain, light)
         images[marker] = record(light, rng, blur=blur, vignetting=vignetting)
         cells |= {f"{marker}_state": state, f"{marker}_level": level}
     return SimulatedField(images, bodies * (depth < 0), bodies, pd.DataFrame(cells))

@@ -1,11 +1,10 @@
-"""The pixel loops of the image simulator. They run on the CPU only."""
+"""The pixel loops of the image simulator. Each is launched as one item, on the CPU only."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numba import njit
 
-Array: TypeAlias = Any
+from gpuhet_kernels.compiler.dialect import Array, helper, kernel
 
 # The columns of an `outlines` array. Lengths are in pixels; SKEW makes an ellipse an egg.
 Y, X, MAJOR, MINOR, ANGLE, SKEW, REACH = range(7)
@@ -15,14 +14,16 @@ TOUCHING_OVERLAP = 1.0  # pixels by which touching nuclei press into each other
 FREE_MARGIN = 2.0  # pixels of clearance around the other nuclei
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+@helper
 def _radius_towards(outline: Array, direction: float) -> Any:
     along, across = np.cos(direction - outline[ANGLE]), np.sin(direction - outline[ANGLE])
     return 1 / np.hypot(along / outline[MAJOR], across / outline[MINOR])
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
-def place_nuclei(outlines: Array, touches: Array, uniforms: Array, height: int, width: int) -> None:
+@kernel
+def place_nuclei(
+    _: int, outlines: Array, touches: Array, uniforms: Array, height: int, width: int
+) -> None:
     """Fill in Y and X: against an earlier nucleus where `touches`, and otherwise in the clear.
 
     `uniforms` is shaped (cells, PLACING_TRIES, 2).
@@ -51,8 +52,8 @@ def place_nuclei(outlines: Array, touches: Array, uniforms: Array, height: int, 
                 break
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
-def paint_cells(outlines: Array, bodies: Array, depth: Array) -> None:
+@kernel
+def paint_cells(_: int, outlines: Array, bodies: Array, depth: Array) -> None:
     """Give each pixel within reach to the cell that it lies deepest in.
 
     `depth` runs from -1 at a nucleus's centre through 0 at its edge to 1 at the cell's edge. It
@@ -74,8 +75,10 @@ def paint_cells(outlines: Array, bodies: Array, depth: Array) -> None:
                     depth[y, x], bodies[y, x] = here, i + 1
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
-def shade_cells(bodies: Array, depth: Array, grain: Array, stain: Array, out: Array) -> None:
+@kernel
+def shade_cells(
+    _: int, bodies: Array, depth: Array, grain: Array, stain: Array, out: Array
+) -> None:
     """Paint one marker. `stain` (cells, 3) is the nuclear level, the cytoplasmic, and contrast."""
     for y in range(out.shape[0]):
         for x in range(out.shape[1]):

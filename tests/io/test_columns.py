@@ -111,7 +111,7 @@ def test_a_dataframe_is_tidied_as_its_file_is_without_a_copy(tmp_path):
 def test_only_the_named_measurements_are_read(tmp_path, suffix):
     frame = noise(["CD3", "CD4", "pERK", "dose"]).assign(substrate="glass", stim=1)
     getattr(frame, f"to_{suffix}".replace("xlsx", "excel"))(tmp_path / f"t.{suffix}", index=False)
-    cells = read_table(tmp_path, text=["stim"], measured=["cd3", "pERKK"], only_measured=True)
+    cells = read_table(tmp_path, text=["stim"], measured=["cd3", "pERKK"], spare=0)
     assert list(cells) == ["CD3", "pERK", "dose", "substrate", "stim"]
 
 
@@ -127,7 +127,7 @@ def test_a_sparse_matrix_is_never_made_dense_whole(tmp_path, layout):
     data.obs["CD3"] = True
     data.write_h5ad(tmp_path / "t.h5ad")
     tracemalloc.start()
-    cells = read_table(tmp_path / "t.h5ad", measured=["CD3", "DNA-2"], only_measured=True)
+    cells = read_table(tmp_path / "t.h5ad", measured=["CD3", "DNA-2"], spare=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert list(cells) == ["CD3 (obs)", "DNA-2", "CD3"]

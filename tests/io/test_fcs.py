@@ -63,7 +63,7 @@ def test_integers_of_three_bytes(tmp_path, order, value):
 def test_compensation_wherever_the_matrix_and_the_events_are(tmp_path, options):
     content = fcs_bytes(MIXED.T, **options)
     np.testing.assert_allclose(read(tmp_path, content)[["FL1", "FL2"]], TRUE, atol=1e-3)
-    alone = read(tmp_path, content, measured=["FL2"], only_measured=True)
+    alone = read(tmp_path, content, measured=["FL2"], spare=0)
     assert list(alone) == ["population", "FL2"]
     np.testing.assert_allclose(alone["FL2"], TRUE[:, 1], atol=1e-3)
     np.testing.assert_array_equal(read(tmp_path, content, compensate=False)[["FL1", "FL2"]], MIXED)

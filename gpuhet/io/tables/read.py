@@ -30,7 +30,7 @@ def read_table(
     *,
     text: Iterable[str] = (),
     measured: Iterable[str] | None = None,
-    only_measured: bool = False,
+    spare: int | None = None,
     compensate: bool = True,
 ) -> pd.DataFrame:
     """Read the cells in a file, a folder, a glob or a list of those.
@@ -39,7 +39,7 @@ def read_table(
     are given as ``plate``, ``well``, ``site``, ``time`` and ``population``. Names are categoricals
     of text, as are the columns in `text`. Only `columns` are read, if given; their case and spacing
     need not be exact. Stray text is an error in the `measured` columns: by default, in any
-    measurement. With `only_measured`, the other measurements are not read. `compensate` applies
+    measurement. If there are more than `spare` others, none of them is read. `compensate` applies
     an FCS file's spillover matrix.
 
     In ``attrs``, ``notes`` says what was assumed, ``skipped`` pairs each file that was left out
@@ -56,7 +56,7 @@ def read_table(
     labels = label_parts(parts)
     described, by_label = describe(parts, labels, reading)
     described = _spelled_alike(described)
-    cells, rows = _stack(described, labels, columns, only_measured, reading)
+    cells, rows = _stack(described, labels, columns, spare, reading)
     if len(parts) > 1:
         filled = [set(p.table.columns) for p, count in zip(described, rows, strict=True) if count]
         shared = {name: cells[name] for name in cells if all(name in names for names in filled)}
@@ -64,8 +64,6 @@ def read_table(
     if columns is None:
         settle_time(cells, reading, cytometer=parts[0].format == "fcs")
     skipped = _skipped(parts, reading)
-    for name, reason in skipped:
-        reading.note(f"Not read: {{}} ({reason}).", name)
     files = {label: str(part.files[0]) for label, part in zip(labels, parts, strict=True)}
     return with_account(cells, reading, skipped, files, population_from_files=by_label)
 
@@ -84,7 +82,7 @@ def _stack(
     parts: list[Part],
     labels: list[str],
     columns: Iterable[str] | None,
-    only_measured: bool,
+    spare: int | None,
     reading: Reading,
 ) -> tuple[pd.DataFrame, list[int]]:
     """Return the wanted columns of the parts, end to end, and each part's number of rows."""
@@ -97,7 +95,11 @@ def _stack(
     available = list(dict.fromkeys([*roles, *present]))
     where = parts[0].name if len(parts) == 1 else f"{parts[0].name} or the other tables"
     if columns is None:
-        unneeded = _unneeded(parts, reading) if only_measured else set()
+        unneeded = set() if spare is None else _unneeded(parts, reading)
+        if len(unneeded) > (spare or 0):
+            reading.note(f"The {len(unneeded):,} measurements that were not named were not read.")
+        else:
+            unneeded = set()
         asked = {name: name for name in available if name not in unneeded}
     else:
         asked = {name: match_column(name, available, where=where) for name in _as_list(columns)}

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,10 +34,15 @@ class Comparison:
     sign: str
     value: str
 
+    @property
+    def is_order(self) -> bool:
+        """Whether it takes numbers, and not names."""
+        return self.sign[0] in "<>"
+
     def passes(self, cells: pd.DataFrame) -> NDArray[np.bool_]:
         """A cell with no value in the column fails."""
         compare = COMPARISONS[self.sign]
-        if cells[self.column].dtype.kind in "fiu" or compare not in (operator.eq, operator.ne):
+        if cells[self.column].dtype.kind in "fiu" or self.is_order:
             if not _NUMBER.fullmatch(self.value):
                 raise InputError(f"where compares {self.column!r} with {self.value!r}: no number.")
             values = numeric_column(cells, self.column)
@@ -51,9 +56,12 @@ class Comparison:
         return np.asarray(compare(coded.codes, coded.names.index(name)) & (coded.codes >= 0))
 
 
-def parse_gates(gates: Sequence[str], columns: Iterable[str]) -> tuple[Comparison, ...]:
-    """Read comparisons of a column with a value, or ranges as ``1 < x < 5``, joined by "and"."""
-    columns, comparisons = list(columns), []
+def parse_gates(gates: Sequence[str], columns: Sequence[str] = ()) -> tuple[Comparison, ...]:
+    """Read comparisons of a column with a value, or ranges as ``1 < x < 5``, joined by "and".
+
+    Names are spelled as in `columns`, if those are given.
+    """
+    comparisons = []
     for gate in gates:
         clause: list[str] = []
         for token in [*filter(None, map(str.strip, _SIGN.split(gate))), "and"]:
@@ -67,7 +75,8 @@ def parse_gates(gates: Sequence[str], columns: Iterable[str]) -> tuple[Compariso
                     f"and cannot read {gate!r}."
                 )
             place = int(len(terms) == 3 or bool(_NUMBER.fullmatch(clause[0])))
-            column = match_column(terms[place], columns, where="the cells")
+            column = terms[place]
+            column = match_column(column, columns, where="the cells") if columns else column
             if place:
                 comparisons.append(Comparison(column, signs[0].translate(_MIRRORED), terms[0]))
             if place < len(signs):

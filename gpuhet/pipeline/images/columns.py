@@ -25,6 +25,9 @@ def image_dictionary(
     features = feature_dictionary(
         staining.markers, features=settings.features, pixel_size=settings.pixel_size
     ).drop(index="field")
+    sets = {frozenset([None, *stains.values()]) for stains in staining.wells.values()}
+    pairs = features[["marker", "partner"]].itertuples(index=False)
+    features = features[[any(stains.issuperset(pair) for stains in sets) for pair in pairs]].copy()
     names, texture = features.index.to_series(), features["family"] == "texture"
     # Outside the nucleus, the nuclear stain shows only the neighbours and the haze.
     outside = names.str.startswith((f"{staining.nuclei}_cytoplasm_", staining.nuclei + RATIO))
@@ -39,6 +42,7 @@ def image_dictionary(
             "unit": "",
             "family": COMPONENT,
             "marker": marker,
+            "partner": None,
             "gain_power": 0,
             "clustered": True,
         }

@@ -63,7 +63,7 @@ def make_recipes(
     method: int = METHOD,
 ) -> dict[tuple[str, str], Recipe]:
     """The recipe of each plate and well. Wells that are stained alike share one."""
-    guides = {*staining.markers[1:]} - {settings.membrane}
+    guides = set(staining.markers[1:])
     if settings.cytoplasm is not None:
         guides = set(settings.cytoplasm)
     if settings.cell_distance or settings.cell_labels:

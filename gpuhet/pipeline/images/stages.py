@@ -86,7 +86,7 @@ def segment(backend: Backend, recipe: Recipe, fields: Sequence[Mapping[str, Any]
         height=recipe.height,
         flat_fields={marker: recipe.flat_fields.get(c) for c, marker in recipe.stains.items()},
         cytoplasm=recipe.cytoplasm,
-        membrane=getattr(recipe, "membrane", None),
+        membrane=recipe.membrane,
         cell_distance=recipe.cell_distance,
         nuclei_labels=batches.get(NUCLEI_LABELS),
         cell_labels=batches.get(CELL_LABELS),

@@ -12,6 +12,7 @@ from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
 from gpuhet.io.images.fields import file_stamp
 from gpuhet.io.tables.read import read_table, table_files, tidy_table
+from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.settings import Settings
 from gpuhet.store.records import TableRecord
@@ -19,6 +20,7 @@ from gpuhet.store.shards import read_table_shards
 
 KEY_BLOCKS = 1 << 11  # all of a file of up to 32 MB, and an even sample of a larger one
 COMPARED_CELLS = 1000  # of a table in memory, to tell an edited one from an unrelated one
+SPARE_COLUMNS = 64  # besides the named ones: a panel is copied whole, and a transcriptome is not
 REPLACE = "Name another folder for the results, or forget those cells with --drop-missing."
 
 
@@ -64,7 +66,11 @@ def load_table(
     beside = settings.platemap and any(map(settings.platemap.is_relative_to, settings.source))
     source = files if beside and settings.platemap in table_files(settings.source) else None
     table = read_table(
-        source or settings.source, text=text, measured=measured, compensate=settings.compensate
+        source or settings.source,
+        text=text,
+        measured=measured,
+        spare=SPARE_COLUMNS,
+        compensate=settings.compensate,
     )
     return table, replace(record, attrs=dict(table.attrs))
 
@@ -87,9 +93,14 @@ def _named_columns(settings: Settings) -> list[str] | None:
     """The only columns that must hold numbers; None for all measurements."""
     markers = (settings.markers or {}).items()
     named = [column for name, columns in markers for column in (name, *columns)]
-    if not named or any("*" in column for column in named):
+    others = (*(settings.subtype_features or ()), *(settings.state_markers or ()))
+    if not named or any("*" in column for column in (*named, *others)):
         return None
-    return [*named, *(settings.subtype_features or ()), *(settings.state_markers or ())]
+    return [
+        *named,
+        *others,
+        *(gate.column for gate in parse_gates(settings.where) if gate.is_order),
+    ]
 
 
 def _identities(record: TableRecord, other: TableRecord) -> set[object]:

@@ -46,8 +46,6 @@ def describe(parts: list[Part], labels: list[str], reading: Reading) -> tuple[li
         if "population" not in table.columns:
             if part.format == "fcs" or (by_sample and not named and "well" not in table.columns):
                 constants["population"], by_label = label, not named
-                kind = "sheet" if part.sheet and part.format != "fcs" else "file"
-                reading.note(f"Each {kind} was taken for one population.")
             elif named and "well" not in table.columns:
                 raise InputError(
                     f"{named[0]} has a column of populations, but {part.name} has none. Add it, "
