@@ -24,7 +24,7 @@ def test_the_cofactor_is_five_noise_levels_or_else_the_median():
 
 
 @pytest.mark.parametrize("fixed", [None, 3])
-@pytest.mark.parametrize("centre", [-0.5, 0, 1, 1.8])
+@pytest.mark.parametrize("centre", [-0.5, 0, 1, 2.1])
 def test_a_negative_peak_is_one_subpopulation(centre, fixed, device):
     cells, stained = flow(centre=centre)
     model = fit_subpopulations(cells, n_subpopulations=fixed, device=device)

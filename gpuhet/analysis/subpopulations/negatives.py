@@ -7,9 +7,10 @@ from gpuhet.analysis.scale import MAD_TO_SD, NEGATIVE_SHARE, noise_level
 from gpuhet.analysis.subpopulations.mixtures import Floats
 
 CEILING = 3.0  # noise levels: the top of a peak that is centred on zero
-PEAK_REACH = 2.5  # of its own standard deviations: a peak's top, and the farthest it may be from 0
+PEAK_REACH = 2.5  # of its own standard deviations: the top of a peak
+MAX_OFFSET = 3.5  # of its own standard deviations: the farthest a negative peak lies from zero
 BRIGHT_TAIL = 10.0  # noise levels: only a stain puts the brightest 0.5% of the cells above this
-FAINT_REACH = 1.6  # as `PEAK_REACH`, for the distance from 0 in a column without such a tail
+MAX_FAINT_OFFSET = 1.6  # the same as `MAX_OFFSET`, in a column without such a tail
 MIN_SLIDE = 0.2  # log size of the negatives per probit of their share; a sliding normal has 0.45
 MAX_NEGATIVE_SHARE = 0.95  # noise about zero has positive values too
 MIN_NEGATIVES = 30  # for a population to show its noise
@@ -29,7 +30,8 @@ def negative_ceiling(values: Floats) -> float:
         return np.nan
     centre, width = _lowest_peak(ordered, noise)
     faint = ordered[int(0.995 * len(ordered))] < BRIGHT_TAIL * noise
-    if abs(centre) > (FAINT_REACH if faint else PEAK_REACH) * width or (faint and _slides(values)):
+    farthest = (MAX_FAINT_OFFSET if faint else MAX_OFFSET) * width
+    if abs(centre) > farthest or (faint and _slides(values)):
         return np.nan
     return max(CEILING * noise, centre + PEAK_REACH * width)
 
