@@ -14,19 +14,27 @@ if TYPE_CHECKING:
 
 MAX_PARTS = 20  # more states with no valley between them would be more than anyone reads
 FIRST_CELLS = 16_384  # enough to weed out most components, before all cells are used
-# A component's purity is the mean chance that its cells come from it. It must end as their likely
-# source. The bar rises in stages, so that close calls are made on a settled fit of all the cells.
-STAGES = (
-    (FIRST_CELLS, 0.3, 48),
-    (FIRST_CELLS, 0.42, MAX_PARTS + 4),
-    (None, 0.46, MAX_PARTS + 2),
-    (None, 0.5, MAX_PARTS),
-)
-CONFUSION_MARGIN = 0.15  # by which two components may lose more than that, to each other
+CONFUSION_MARGIN = 0.15  # two components may lose this much more than 1 - purity to each other
 STEPS = 6  # of EM between two weedings
 QUIET_ROUNDS = 2  # without a component lost, which end a stage
 BLOCK = {"cpu": 4096, "cuda": 1 << 17}  # cells: a block stays in cache, or fills a GPU
 SECOND_AXIS = 0.25  # of the first axis's variance: with less, a cloud is cut along one axis only
+
+
+class _Stage(NamedTuple):
+    cells: int | None
+    min_purity: float  # the mean chance that a component's cells come from it
+    max_parts: int
+
+
+# A component must end as the likely source of its own cells. The bar rises in stages, so that close
+# calls are made on a settled fit of all the cells, and go the same way from any start.
+STAGES = (
+    _Stage(FIRST_CELLS, 0.3, 3 * MAX_PARTS),
+    _Stage(FIRST_CELLS, 0.42, MAX_PARTS + 4),
+    _Stage(None, 0.46, MAX_PARTS + 2),
+    _Stage(None, 0.5, MAX_PARTS),
+)
 
 
 class Scores(NamedTuple):
@@ -62,12 +70,7 @@ def _expect(backend: "Backend", points: Any, scores: Scores, overlap: bool) -> F
 
 
 def _weed(
-    means: Floats,
-    shares: Floats,
-    overlap: Floats,
-    min_share: float,
-    min_purity: float,
-    max_parts: int,
+    means: Floats, shares: Floats, overlap: Floats, min_share: float, stage: _Stage
 ) -> tuple[Floats, Floats]:
     """Pool each weak component with its closest rival. No component takes part twice."""
     means, shares = means.copy(), shares.copy()
@@ -78,9 +81,9 @@ def _weed(
     rivals = likeness.argmax(1)
     # Two halves of one cloud each have a purity of a half, however alike they are.
     confusion = (sources + sources.T)[np.arange(len(shares)), rivals]
-    weak = (purity < min_purity) | (confusion > 1 - min_purity + CONFUSION_MARGIN)
+    weak = (purity < stage.min_purity) | (confusion > 1 - stage.min_purity + CONFUSION_MARGIN)
     if not weak.any():
-        weak[np.argsort(purity)[: max(len(shares) - max_parts + 1, 0) // 2]] = True
+        weak[np.argsort(purity)[: max(len(shares) - stage.max_parts + 1, 0) // 2]] = True
     free = np.ones(len(shares), bool)
     for part in np.argsort(purity):
         pair = [part, rivals[part]]
@@ -96,15 +99,15 @@ def fit_mixture(
     """Fit Gaussians that share one covariance to (n, d) points, which are in random order.
 
     There is a component at each of the `starts`. `blur` is added to the covariance, so components
-    that are closer than that drift together and are pooled. What is left hardly depends on the
+    that are closer than that drift together and are pooled. What is left depends little on the
     starts, since with a fixed covariance the likelihood is concave in the mixing distribution.
     """
     min_share = min_cells / len(points)
     means, shares = starts.astype(float), np.full(len(starts), 1 / len(starts))
     scores = _scores(means, shares, np.linalg.inv(2 * blur))
     with_ones = backend.to_device(np.column_stack([points, np.ones(len(points), np.float32)]))
-    for cells, min_purity, max_parts in STAGES:
-        sample = points[:cells].astype(float)
+    for stage in STAGES:
+        sample = points[: stage.cells].astype(float)
         n = len(sample)
         total, quiet = sample.T @ sample / n + blur, 0
         while quiet < QUIET_ROUNDS:
@@ -114,7 +117,7 @@ def fit_mixture(
                 precision = np.linalg.inv(total - (means.T * shares) @ means)
                 scores = _scores(means, shares, precision)
             overlap = _expect(backend, with_ones[:n], scores, overlap=True)
-            means, shares = _weed(means, shares, overlap, min_share, min_purity, max_parts)
+            means, shares = _weed(means, shares, overlap, min_share, stage)
             quiet = quiet + 1 if len(shares) == len(overlap) else 0
             scores = _scores(means, shares, precision)
     return scores

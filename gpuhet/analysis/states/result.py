@@ -39,7 +39,7 @@ def count_cells(labels: pd.Series, populations: Names, n_states: int) -> pd.Data
 
 @dataclass(frozen=True, repr=False)
 class States:
-    """Kinds of cell over many markers, numbered from 0, the commonest first."""
+    """Kinds of cell over many markers, numbered from 0, from common to rare."""
 
     names: tuple[str, ...]
     levels: pd.DataFrame  # state x marker: medians, in the table's units
@@ -60,7 +60,7 @@ class States:
     device: str
 
     def __repr__(self) -> str:
-        shares = self.profiles.mean().fillna(0)
+        shares = self.counts.sum() / max(self.counts.to_numpy().sum(), 1)
         lines = (f"{i:>3}  {shares.iloc[i]:6.1%}  {name}" for i, name in enumerate(self.names))
         title = f"States({self.n_states} states over {len(self.markers)} markers)"
         return "\n".join([title, *lines, *self.notes])

@@ -72,7 +72,7 @@ def _in_continuum(basins: Basins, space: Space) -> NDArray[np.bool_]:
     """Which basins are lumpy, or run into one of about their size, as a rare state does not."""
     sizes, blur = np.bincount(basins.labels), space.blur(space.speckle)
     groups = (space.points[rows[:LUMPY_CELLS]] for rows in members(basins.labels, len(sizes)))
-    lumpy = [_lumpiness(cells, blur) > LUMPY + len(cells) ** -0.5 for cells in groups]
+    lumpy = [_lumpiness(cells, blur) > LUMPY + 1.5 / math.sqrt(len(cells)) for cells in groups]
     peers = np.minimum.outer(sizes, sizes) >= PEER * np.maximum.outer(sizes, sizes)
     contacts = basins.contacts * peers
     core = (contacts >= CONTACT).any(1) | np.array(lumpy)
@@ -83,6 +83,8 @@ def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str
     """Fit the mixture to the cells of the continuum, from its landmarks and then from cells."""
     points = space.points[rows]
     blur = space.blur(np.maximum(MIXTURE_BLUR * space.values[:, rows].std(1), space.speckle))
+    if len(space.axes) > points.shape[1]:  # a principal component is far wider than any one marker
+        blur = blur + np.diag(MIXTURE_BLUR**2 * points.var(0).clip(points.var(0).mean()))
     starts = np.concatenate([landmarks, points[:LANDMARKS]])[:LANDMARKS]
     min_cells = max(MIN_SHARE * len(space.points), MIN_CELLS + 2 * points.shape[1])
     return fit_mixture(get_backend(device), points, starts, blur, min_cells)
@@ -98,8 +100,8 @@ def search(space: Space, seed: int, device: str, progress: Callable[[float], Non
     pooled = _in_continuum(basins, space)
     largest = int(np.bincount(basins.labels).argmax())
     rows = groups[largest]
-    one_cloud = not pooled.any() and len(rows) >= DOMINANT * len(points)
-    if one_cloud:
+    one_cloud = len(rows) >= DOMINANT * len(points) and not np.delete(pooled, largest).any()
+    if one_cloud and not pooled[largest]:
         pooled[largest] = len(groups) == 1 or _populations_differ(
             points[rows], space.populations[rows]
         )
@@ -111,7 +113,7 @@ def search(space: Space, seed: int, device: str, progress: Callable[[float], Non
         if np.bincount(parts.label(points[rows])).max() > LARGEST_PART * len(rows):
             if one_cloud:
                 parts = cut_along_main_axes(points[rows])
-            elif len(parts.slopes) < pooled.sum():
+            elif len(parts.slopes) <= pooled.sum():
                 pooled[:] = False  # the valleys are finer than the mixture can see
 
     # The basins that stand apart come first, and then the parts of the continuum.

@@ -13,6 +13,8 @@ from gpuhet.backend.device import get_backend
 MAX_AXES = 48  # more markers than this are reduced ...
 COMPONENTS = 24  # ... to at most this many principal components
 STRAYS = 10  # cells at each end of a marker that are too few for a state, however far out
+SPIKE_HEIGHT = 1.3  # cells just below zero for each one just above, where zero counts are heaped
+SPIKE_WIDTH = 0.2  # of a marker's highest values, at most
 NOISE_BLUR = 1.5  # in noise levels: finer structure about zero is the counting, not the cells
 SPECKLE_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
 STEP_BLUR = 0.6  # in steps between rounded values: enough to smooth their comb
@@ -47,6 +49,21 @@ def _typical_step(ordered: Floats) -> float:
     return float(np.average(steps[ends], weights=np.minimum(ties[1:], ties[:-1])))
 
 
+def _counting_noise(ordered: Floats) -> Floats:
+    """Each marker's noise level if the table is of counts spread about zero, and otherwise zeros.
+
+    Mass cytometry heaps its zero counts just below zero, in a spike that has a valley beside it
+    and is no kind of cell. The negative peak of flow cytometry, or of centred values, is one.
+    """
+    noise = np.array([noise_level(marker) for marker in ordered])
+    spikes = []
+    for marker, level in zip(ordered[noise > 0], noise[noise > 0], strict=True):
+        below, above = np.diff(np.searchsorted(marker, [-level, 0, level]))
+        top = marker[int(0.995 * len(marker))]
+        spikes.append(below > SPIKE_HEIGHT * above and level < SPIKE_WIDTH * top)
+    return noise if 2 * sum(spikes) >= len(spikes) else np.zeros_like(noise)
+
+
 def find_space(values: Floats, populations: NDArray[np.int32], device: str) -> Space:
     """Standardise (markers, n) transformed values, and reduce them where the markers are many.
 
@@ -60,7 +77,7 @@ def find_space(values: Floats, populations: NDArray[np.int32], device: str) -> S
     if near.mean() > 0.5:
         values, populations = values.compress(near, 1), populations[near]
     origin, spread = values.mean(1, dtype=float), values.std(1, dtype=float)
-    noise = np.array([noise_level(marker) for marker in ordered])
+    noise = _counting_noise(ordered)
     steps = np.array([_typical_step(marker) for marker in ordered])
     resolution = np.max([NOISE_BLUR * noise, STEP_BLUR * steps, LEAST_BLUR * spread], axis=0)
     negative_cells = np.minimum(2 * (values < 0).mean(1), 1)

@@ -1,0 +1,229 @@
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import adjusted_rand_score
+
+from gpuhet.analysis.states import sample
+from gpuhet.analysis.states.find import find_states
+from gpuhet.analysis.states.markers import choose_state_markers
+from gpuhet.analysis.states.names import name_states
+from gpuhet.core.errors import InputError
+
+MARKERS = ["CD3", "CD4", "CD8", "CD19", "CD14", "CD56"]
+KINDS = np.array(
+    [
+        [1, 1, 0, 0, 0, 0],
+        [1, 0, 1, 0, 0, 0],
+        [0, 0, 0, 1, 0, 0],
+        [0, 1, 0, 0, 1, 0],
+        [0, 0, 1, 0, 0, 1],
+    ]
+)
+SHARES = (0.45, 0.3, 0.15, 0.095, 0.005)
+
+
+def simulate(n=12_000, shares=SHARES, seed=0):
+    """Five kinds of cell with skewed noise, in two populations."""
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(len(shares), n, p=shares)
+    values = 100 * np.exp(2 * KINDS[truth] + rng.gamma(4, 0.15, (n, len(MARKERS))))
+    cells = pd.DataFrame(values, columns=MARKERS)
+    return cells.assign(population=rng.choice(["control", "treated"], n)), truth
+
+
+def mean_f1(truth, labels):
+    shared = pd.crosstab(np.asarray(truth), np.asarray(labels, int)).to_numpy()
+    f1 = 2 * shared / (shared.sum(0) + shared.sum(1, keepdims=True))
+    return f1[linear_sum_assignment(f1, maximize=True)].sum() / len(f1)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    cells, truth = simulate()
+    return cells, truth, find_states(cells, device="cpu")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_skewed_states_are_found_whole_with_one_of_half_a_percent(seed, device):
+    cells, truth = simulate(seed=seed)
+    states = find_states(cells, seed=seed, device=device)
+    assert states.n_states == 5 and states.continuum == ()
+    assert mean_f1(truth, states.assign(cells)) >= 0.97
+
+
+def test_levels_profiles_and_names_are_those_of_the_assigned_cells(fitted):
+    cells, _, states = fitted
+    labels = states.assign(cells)
+    np.testing.assert_allclose(states.levels, cells[MARKERS].groupby(labels).median(), rtol=0.01)
+    shares = pd.crosstab(cells["population"], labels, normalize="index")
+    np.testing.assert_allclose(states.profiles, shares)
+    positives = [{term[:-1] for term in name.split() if term[-1] == "+"} for name in states.names]
+    assert positives == [set(np.array(MARKERS)[kind == 1]) for kind in KINDS]
+
+
+@pytest.mark.parametrize("centre", [0, 1.5])
+def test_a_negative_peak_about_zero_or_centred_values_hide_no_state(centre, device):
+    cells, truth = simulate()
+    cells[MARKERS] = np.log(cells[MARKERS] / 100) * 2 - 1.2 - centre
+    assert mean_f1(truth, find_states(cells, device=device).assign(cells)) >= 0.97
+
+
+def test_many_small_states_are_all_found(device):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(30, size=9000)
+    values = rng.normal(0, 3, (30, 14))[truth] + rng.normal(size=(9000, 14))
+    cells = pd.DataFrame(values).assign(population="a")
+    states = find_states(cells, markers=range(14), transform="none", device=device)
+    assert mean_f1(truth, states.assign(cells)) > 0.98
+
+
+def test_neither_row_order_nor_units_matter(monkeypatch, device):
+    monkeypatch.setattr(sample, "SAMPLE_CELLS", 5000)
+    cells, _ = simulate()
+    other = cells.sample(frac=1, random_state=1)
+    other[MARKERS] *= [1e-4, 7, 1e3, 1, 0.3, 1e5]
+    states, other_states = (find_states(table, device=device) for table in (cells, other))
+    assert states.names == other_states.names
+    assert states.assign(cells).equals(other_states.assign(other).sort_index())
+
+
+def test_a_cloud_without_valleys_is_cut_along_its_main_axis(device):
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=3000)
+    cells = pd.DataFrame(
+        {name: 10 + size + rng.normal(0, 0.3, 3000) for name in ("cell_area", "nucleus_area")}
+    ).assign(population="a")
+    states = find_states(cells, device=device)
+    assert states.continuum == (0, 1, 2)
+    assert {name.split()[0] for name in states.names} == {"low", "mid", "high"}
+    assert adjusted_rand_score(pd.qcut(size, 3).codes, states.assign(cells)) > 0.6
+
+
+def test_whole_counts_and_stray_cells_make_no_states(device):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=6000)
+    cells = pd.DataFrame(rng.poisson(1 + 30 * KINDS[truth]).astype(float), columns=MARKERS)
+    cells.iloc[:3, 0] = 1e9
+    for transform in ("asinh", "none"):
+        states = find_states(cells.assign(population="a"), transform=transform, device=device)
+        assert states.n_states == 3 and mean_f1(truth, states.assign(cells)) > 0.99
+
+
+def test_hundreds_of_columns_go_through_principal_components(device):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(3, 2000, p=[0.6, 0.35, 0.05])
+    values = 20 + rng.normal(0, 0.7, (3, 300))[truth] + rng.normal(size=(2000, 300))
+    cells = pd.DataFrame(values).add_prefix("Cells_Texture_").assign(population="a")
+    states = find_states(cells, device=device)
+    assert states.levels.shape == (3, 300) and mean_f1(truth, states.assign(cells)) > 0.99
+
+
+def test_markers_stained_apart_are_left_out_and_cells_without_a_marker_have_no_state(device):
+    cells, _ = simulate(4000)
+    cells = cells.assign(A=cells["CD3"][:2000], B=cells["CD4"][2000:], flat=1.0)
+    cells.loc[:9, "CD8"] = [np.nan] * 9 + [np.inf]
+    states = find_states(cells, device=device)
+    assert list(states.markers) == MARKERS
+    assert all(word in " ".join(states.notes) for word in ("'A', 'B'", "'flat'", "10 cells"))
+    assert list(np.flatnonzero(states.assign(cells).isna())) == list(range(10))
+    assert states.counts.to_numpy().sum() == 3990
+
+
+def test_states_apply_to_new_cells_that_lack_some_of_them(fitted):
+    cells, _ = simulate(2000, shares=(0, 0, 0.8, 0.2, 0), seed=9)
+    applied = fitted[2].apply(cells.assign(line="new"), population="line")
+    assert applied.names == fitted[2].names
+    np.testing.assert_allclose(applied.profiles.loc["new"], [0, 0, 0.8, 0.2, 0], atol=0.03)
+
+
+def test_assigning_takes_little_memory_beside_the_table(fitted):
+    cells, _, states = fitted
+    many = pd.DataFrame(np.tile(cells[MARKERS].to_numpy(), (200, 1)), columns=MARKERS)
+    tracemalloc.start()
+    labels = states.assign(many)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (labels.to_numpy(int).reshape(200, -1) == states.assign(cells).to_numpy(int)).all()
+    assert peak < many.memory_usage().sum() / 2
+
+
+@pytest.mark.parametrize("n", [20, 45, 200])
+@pytest.mark.parametrize("markers", [["CD3"], MARKERS])
+def test_few_cells_or_one_marker_still_give_states(n, markers):
+    cells, shares = simulate(n)[0], []
+    states = find_states(cells, markers=markers, cofactor=150, progress=shares.append)
+    assert len(set(states.names)) == states.n_states > 1 and states.counts.sum().min() > 0
+    assert (states.cofactors == 150).all() and shares == sorted(shares) and shares[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"markers": ["CD33"]}, "no marker column 'CD33'"),
+        ({"markers": []}, "at least one marker"),
+        ({"markers": ["population"]}, "must hold numbers"),
+        ({"markers": ["flat"]}, "values that differ"),
+        ({"population": "line"}, "no population column"),
+        ({"transform": "log"}, "transform must be"),
+        ({"cofactor": 0}, "above zero"),
+        ({"seed": -1}, "seed must be"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(options, message):
+    with pytest.raises(InputError, match=message):
+        find_states(simulate(100)[0].assign(flat=1), **options)
+
+
+def test_names_are_distinct_however_alike_the_states():
+    levels = np.array([[2, 0.1], [2, -0.1], [-1, 0], [-1, 0]])
+    names = name_states(["CD4", "CD8"], levels)
+    assert names[:2] == ("CD4+ (CD8 higher)", "CD4+ (CD8 lower)") and len(set(names)) == 4
+
+
+def test_a_response_is_no_state_marker_but_a_change_of_abundance_is(device):
+    control, _ = simulate(6000)
+    treated, truth = simulate(6000, shares=(0.2, 0.2, 0.4, 0.195, 0.005), seed=1)
+    cells = pd.concat([control.assign(population="c"), treated.assign(population="t")])
+    noise = np.random.default_rng(0).lognormal(0, 0.4, (2, 12_000))
+    cells["CD69"] = noise[0] * np.r_[np.ones(6000), np.where(truth == 2, 10, 1)]
+    cells["pERK"] = noise[1]
+    assert list(choose_state_markers(cells, controls=["c"], device=device)) == MARKERS
+    # In one kind of cell, the response is all there is to see.
+    b_cells = cells[cells["CD19"] > 700]
+    assert "CD69" in choose_state_markers(b_cells, controls=["c"], device=device)
+
+
+def test_the_result_loads_without_jax():
+    code = "import sys, gpuhet.analysis.states.result; sys.exit('jax' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_states_match_the_hipc_gates(seed, data, device):
+    cells = pd.read_parquet(data / "tables/hipc_t_cells_gated.parquet").assign(population="a")
+    assert (
+        mean_f1(cells["gate"], find_states(cells, seed=seed, device=device).assign(cells)) >= 0.65
+    )
+
+
+def test_blood_has_its_main_cell_types_in_both_arms_whatever_the_seed(data, device):
+    cells = pd.read_parquet(data / "tables/bodenmiller2012_bcrxl_cytof.parquet")
+    options = {"population": "condition", "device": device}
+    markers = choose_state_markers(cells, controls=["Reference"], **options)
+    assert len(markers) == 10 and not any(marker.startswith("p") for marker in markers)
+    states, again = (find_states(cells, markers=markers, seed=s, **options) for s in (0, 1))
+    assert adjusted_rand_score(states.assign(cells), again.assign(cells)) >= 0.9
+    shared = states.levels[states.profiles.min() > 0.01]
+    for gate in (
+        "CD20 > 50 and IgM > 10 and CD3 < 10",
+        "CD3 > 40 and CD4 > 40",
+        "CD3 > 40 and CD4 < 5",
+        "CD7 > 40 and CD3 < 10",
+        "CD14 > 3 and CD33 > 3 and `HLA-DR` > 20 and CD20 < 5",
+    ):
+        assert len(shared.query(gate)), gate
