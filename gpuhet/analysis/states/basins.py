@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.states.boundaries import Boundaries, Floats, Labels, members
+from gpuhet.analysis.states.outliers import mark_clumps
 from gpuhet.analysis.states.valleys import BINS, deepest_valleys, histograms
 from gpuhet.analysis.table import Rows
 from gpuhet.backend.threads import parallel_map
@@ -22,6 +23,7 @@ MIN_CELLS = 15  # of a basin
 SPLIT_DEPTH, SPLIT_ERRORS = 0.1, 3.0
 JOIN_DEPTH, JOIN_ERRORS = 0.05, 1.5
 RARE_SHARE, RARE_DEPTH = 0.003, 0.6  # outliers have chance gaps, so a rarer group needs a deep one
+CLUMP_DEPTH = 0.25  # for a clump of outliers to become a group
 PRINCIPAL_AXES = 3  # of a group, which are tried beside the markers and the landmarks
 REFINED, REFINEMENTS = 4, 3  # the best directions, and how often each is turned to its discriminant
 MAX_ROUNDS = 24  # of splitting and settling
@@ -134,6 +136,20 @@ def _settle(points: Floats, labels: Labels, blur: Floats) -> Basins:
         labels = _renumber(moved)
 
 
+def _add_rare(points: Floats, basins: Basins, blur: Floats) -> Basins:
+    """Make a basin of each clump of outliers that has a valley towards every present one."""
+    k = len(basins.contacts)
+    marked = mark_clumps(points, basins.labels, blur)
+    if marked.max() < k or not np.bincount(marked)[:k].all():
+        return basins
+    marked = _renumber(marked)
+    depths = _fit_boundaries(points, marked, blur)[1]
+    apart = depths[:, :k].min(1) >= CLUMP_DEPTH
+    if not apart.any():
+        return basins
+    return _settle(points, _renumber(np.where(apart[marked], marked, basins.labels)), blur)
+
+
 class _Attempt(NamedTuple):
     """A group that was searched, and the cells that were split off it, if any."""
 
@@ -174,4 +190,4 @@ def find_basins(points: Floats, landmarks: Floats, blur: Floats) -> Basins:
         if k == len(basins.contacts):
             break
         basins = _settle(points, labels, blur)
-    return basins
+    return _add_rare(points, basins, blur)

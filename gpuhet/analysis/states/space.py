@@ -13,7 +13,7 @@ from gpuhet.backend.device import get_backend
 MAX_AXES = 48  # more markers than this are reduced ...
 COMPONENTS = 24  # ... to at most this many principal components
 STRAYS = 10  # cells at each end of a marker that are too few for a state, however far out
-SPIKE_HEIGHT = 1.3  # cells just below zero for each one just above, where zero counts are heaped
+SPIKE_HEIGHT = 1.8  # cells just below zero for each one just above, where zero counts are heaped
 SPIKE_WIDTH = 0.2  # of a marker's highest values, at most
 NOISE_BLUR = 1.5  # in noise levels: finer structure about zero is the counting, not the cells
 SPECKLE_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
