@@ -84,3 +84,10 @@ def test_cuda_agrees_with_the_cpu():
     points = blobs()
     on_gpu, on_cpu = fit(points, device="cuda"), fit(points)
     np.testing.assert_allclose(on_gpu[:, :2], on_cpu[:, :2], atol=1e-3)
+
+
+def test_more_centres_than_are_unrolled_find_every_blob(device):
+    means = np.mgrid[-3:3, -3:3].reshape(2, -1).T * 10.0
+    points = np.tile(means, (20, 1)) + np.random.default_rng(0).normal(0, 0.1, (720, 2))
+    centres = fit(points[None], ks=(36,), device=device)[0, 0]
+    assert cdist(means, centres).min(1).max() < 0.1

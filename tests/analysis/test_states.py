@@ -13,6 +13,7 @@ from gpuhet.analysis.states.find import find_states
 from gpuhet.analysis.states.markers import choose_state_markers
 from gpuhet.analysis.states.names import name_states
 from gpuhet.core.errors import InputError
+from gpuhet.store.codec import open_record, record_bytes
 
 MARKERS = ["CD3", "CD4", "CD8", "CD19", "CD14", "CD56"]
 KINDS = np.array(
@@ -71,6 +72,15 @@ def test_a_negative_peak_about_zero_or_centred_values_hide_no_state(centre, devi
     cells, truth = simulate()
     cells[MARKERS] = np.log(cells[MARKERS] / 100) * 2 - 1.2 - centre
     assert mean_f1(truth, find_states(cells, device=device).assign(cells)) >= 0.97
+
+
+def test_a_rare_state_between_common_ones_is_gathered(device):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(7, 12_000, p=[0.995 / 6] * 6 + [0.005])
+    centres = np.r_[6.5 * np.eye(6), np.zeros((1, 6))]
+    values = (centres[truth] + rng.normal(size=(12_000, 6))) @ np.linalg.qr(rng.random((6, 6)))[0]
+    cells = pd.DataFrame(values, columns=MARKERS).assign(population="a")
+    assert mean_f1(truth, find_states(cells, device=device).assign(cells)) > 0.97
 
 
 def test_many_small_states_are_all_found(device):
@@ -196,6 +206,15 @@ def test_a_response_is_no_state_marker_but_a_change_of_abundance_is(device):
     # In one kind of cell, the response is all there is to see.
     b_cells = cells[cells["CD19"] > 700]
     assert "CD69" in choose_state_markers(b_cells, controls=["c"], device=device)
+
+
+def test_stored_states_assign_the_same(fitted, tmp_path):
+    cells, _, states = fitted
+    (tmp_path / "states.h5").write_bytes(record_bytes("test", states=states))
+    with open_record(tmp_path / "states.h5", "test") as record:
+        stored = record.read("states")
+    assert stored.names == states.names and stored.profiles.equals(states.profiles)
+    assert stored.assign(cells).equals(states.assign(cells))
 
 
 def test_the_result_loads_without_jax():
