@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.scale import MAD_TO_SD, find_cofactor
+from gpuhet.analysis.scale import MAD_TO_SD, Cofactor, find_cofactor, given_cofactors
 from gpuhet.analysis.table import (
+    Names,
     code_names,
     group_rows,
     numeric_column,
@@ -19,7 +20,6 @@ from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name
 
-Cofactor: TypeAlias = float | Mapping[str, float] | None
 Transform: TypeAlias = Literal["asinh", "none"]
 Unusual: TypeAlias = pd.Series | Iterable[str]  # booleans by population, or the populations' names
 
@@ -30,15 +30,15 @@ MAX_SHARE = 0.2  # of the populations: more are a group in their own right
 SAMPLE_CELLS = 2000  # per population: gives its mean to 0.02 SDs between cells
 
 
-def choose_cofactor(
-    column: Hashable, values: NDArray[Any], transform: Transform, cofactor: Cofactor
-) -> float:
-    """The c of asinh(x / c) that these options give a column; NaN if it is not transformed."""
+def fixed_cofactors(
+    cells: pd.DataFrame, transform: Transform, cofactor: Cofactor
+) -> dict[Hashable, float]:
+    """The c of asinh(x / c) for the columns whose c these options fix; NaN for no transform."""
     require_choice("transform", transform, ("asinh", "none"))
-    given = cofactor.get(str(column)) if isinstance(cofactor, Mapping) else cofactor
-    if given is not None and not (isinstance(given, int | float | np.number) and given > 0):
-        raise InputError(f"cofactor must be a number above zero, not {given!r}.")
-    return np.nan if transform == "none" else float(given or find_cofactor(values))
+    if transform == "none" and cofactor is not None:
+        raise InputError("A cofactor is for transform='asinh', so it cannot go with 'none'.")
+    given = given_cofactors(cofactor, cells.columns)
+    return dict.fromkeys(cells.columns, np.nan) if transform == "none" else given
 
 
 def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
@@ -94,7 +94,17 @@ def find_unusual(
         columns = [markers] if isinstance(markers, str) else list(markers)
     require_columns(cells, [population], "population")
     require_columns(cells, columns, "marker")
-    populations = code_names(cells[population])
+    cofactors = fixed_cofactors(cells, transform, cofactor)
+    return unusual_populations(cells, columns, code_names(cells[population]), cofactors)
+
+
+def unusual_populations(
+    cells: pd.DataFrame,
+    columns: Sequence[Hashable],
+    populations: Names,
+    cofactors: Mapping[Hashable, float],
+) -> pd.Series:
+    """`find_unusual`, for checked input. A column that is not in `cofactors` gets its own."""
     index = pd.Index(populations.names, name="population")
     if len(columns) < MIN_MARKERS or len(index) < MIN_POPULATIONS:
         return pd.Series(False, index, name="unusual")
@@ -103,7 +113,7 @@ def find_unusual(
 
     def means(column: Hashable) -> pd.Series:
         values = numeric_column(cells, column)[rows]
-        values = on_scale(values, choose_cofactor(column, values, transform, cofactor))
+        values = on_scale(values, cofactors.get(column) or find_cofactor(values))
         return pd.Series(np.where(np.isfinite(values), values, np.nan)).groupby(codes).mean()
 
     unusual = unusual_rows(np.transpose(parallel_map(means, columns)))

@@ -99,7 +99,7 @@ def test_what_is_no_antibody_stays_and_stands_in_for_nothing(mixed):
 def test_r2_is_scikit_learns_and_the_panel_is_the_best_of_its_size():
     cells = linear()
     values = cells.drop(columns="population")
-    result = score(cells, cofactors={marker: [np.nan] for marker in values})
+    result = score(cells, cofactors=dict.fromkeys(values, np.nan))
     panel = advise(result, cells=cells, size=3)
     for marker in values.columns.drop(panel.markers):
         predicted = cross_val_predict(

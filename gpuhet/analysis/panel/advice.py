@@ -13,7 +13,7 @@ from gpuhet.analysis.panel.selection import Evidence
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import require_marker
 from gpuhet.analysis.table import code_names, require_columns, require_whole
-from gpuhet.analysis.unusual import Unusual, find_unusual, named_unusual
+from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_populations
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
 
@@ -100,17 +100,9 @@ def _read_cells(
     if not populations.names:
         raise InputError(f"Column {result.population!r} names no population.")
     if unusual is None:
-        columns = {marker: result.marker_columns(marker) for marker in markers}
-        first = {
-            str(columns[m][0]): c[0] for m, c in (result.cofactors or {}).items() if m in columns
-        }
-        unusual = find_unusual(
-            cells,
-            columns,
-            population=result.population,
-            transform="none" if first and np.isnan(list(first.values())).all() else "asinh",
-            cofactor={column: value for column, value in first.items() if value > 0},
-        )
+        columns = [result.marker_columns(marker)[0] for marker in markers]
+        require_columns(cells, columns, "marker")
+        unusual = unusual_populations(cells, columns, populations, result.cofactors or {})
     marked = named_unusual(unusual, populations.names)
     costained = read_costained(cells, result, markers, populations, marked, plate)
     return costained, list(np.array(populations.names, object)[marked])

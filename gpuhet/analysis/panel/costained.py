@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.s3.result import S3Result
+from gpuhet.analysis.scale import find_cofactor
 from gpuhet.analysis.strata import MIN_POPULATIONS
 from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.table import (
@@ -24,7 +25,7 @@ from gpuhet.analysis.table import (
     optional_names,
     require_columns,
 )
-from gpuhet.analysis.unusual import choose_cofactor, on_scale
+from gpuhet.analysis.unusual import on_scale
 from gpuhet.backend.threads import parallel_map
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -223,18 +224,14 @@ def read_costained(
     )
     width = max(min(max(map(len, columns)), MAX_COMPONENTS, MAX_VARIABLES // len(markers)), 1)
 
-    def read(column: Hashable, cofactor: float | None) -> Floats:
+    def read(column: Hashable) -> Floats:
         values = numeric_column(cells, column)[rows].astype(float)
-        if cofactor is None:
-            cofactor = choose_cofactor(column, values, "asinh", None)
-        return on_scale(values, cofactor)
+        return on_scale(values, (result.cofactors or {}).get(column) or find_cofactor(values))
 
-    def reduce(marker: str) -> tuple[Floats, float]:
-        names = result.marker_columns(marker)
-        cofactors = (result.cofactors or {}).get(marker, [None] * len(names))
-        return _components(np.transpose(list(map(read, names, cofactors))), width)
+    def reduce(names: Sequence[Hashable]) -> tuple[Floats, float]:
+        return _components(np.transpose([read(column) for column in names]), width)
 
-    variables, held = zip(*parallel_map(reduce, markers), strict=True)
+    variables, held = zip(*parallel_map(reduce, columns), strict=True)
     values = np.stack(variables, axis=1)  # (cells, markers, width)
     plates = optional_names(cells, plate, "plate")
     plate_codes = np.zeros(len(rows), np.intp) if plates is None else plates.codes[rows]

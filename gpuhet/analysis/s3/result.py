@@ -34,7 +34,7 @@ class S3Result:
     device: str
     # How the model read the cells, which panel advice reads again. None for profiles alone.
     columns: dict[str, tuple[Hashable, ...]] | None = None
-    cofactors: dict[str, Floats] | None = None  # by marker and column; NaN if not transformed
+    cofactors: dict[Hashable, float] | None = None  # by column; NaN if not transformed
     population: str = "population"
     within_plates: bool = True
 

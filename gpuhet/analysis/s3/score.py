@@ -1,7 +1,7 @@
 """The S3 score: how well one marker's subpopulation profiles predict another's."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from itertools import product
 
@@ -15,7 +15,6 @@ from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.s3.profiles import read_profiles
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.strata import MIN_POPULATIONS
-from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import MarkerFit, Profiles, SubpopulationModel
 from gpuhet.analysis.table import require_choice, require_whole
 from gpuhet.backend.device import resolve_device
@@ -82,8 +81,14 @@ def _reusable(profiles: Mapping[str, Profiles], earlier: S3Result | None) -> lis
     ]
 
 
-def _cofactors(fit: MarkerFit) -> Floats:
-    return np.full(len(fit.columns), np.nan) if fit.scales is None else np.ravel(fit.scales)
+def _cofactors(fits: Iterable[MarkerFit]) -> dict[Hashable, float]:
+    """By column, the c of asinh(x / c) that the model used; NaN for none."""
+    cofactors: dict[Hashable, float] = {}
+    for fit in fits:
+        scales = fit.scales if fit.projection is None else fit.projection_scales
+        values = [math.nan] * len(fit.columns) if scales is None else scales.ravel().tolist()
+        cofactors |= zip(fit.columns, values, strict=True)
+    return cofactors
 
 
 def _table(
@@ -234,7 +239,7 @@ def s3(
         seed=int(seed),
         device=device,
         columns={marker: fit.columns for marker, fit in fits.items()} or None,
-        cofactors={marker: _cofactors(fit) for marker, fit in fits.items()} or None,
+        cofactors=_cofactors(fits.values()) or None,
         population=model.population if isinstance(model, SubpopulationModel) else "population",
         within_plates=bool(within_plates),
     )

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.scale import find_cofactor
 from gpuhet.analysis.table import Names, Rows, group_rows, numeric_column, order_by_value
-from gpuhet.analysis.unusual import Cofactor, Transform, choose_cofactor, on_scale
+from gpuhet.analysis.unusual import on_scale
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
@@ -79,12 +80,12 @@ def build_morphometry(
     *,
     min_cells: int,
     sample_size: int,
-    transform: Transform,
-    cofactor: Cofactor,
+    cofactors: Mapping[Hashable, float],
 ) -> Morphometry:
     """Set aside what cannot be used, saying so in the notes, and transform and z-score the rest.
 
-    `wells` numbers the rows' wells. It is called only if some values are missing.
+    `wells` numbers the rows' wells. It is called only if some values are missing. A feature
+    that is not in `cofactors` gets its own.
     """
     notes = list(gains.notes) if gains else []
     columns = {str(name): numeric_column(cells, name) for name in features}
@@ -126,8 +127,10 @@ def build_morphometry(
             "that of another cell of the same population."
         )
 
+    given = {str(name): cofactor for name, cofactor in cofactors.items()}
+
     def rescale(name: str) -> tuple[float, float, float]:
-        chosen = choose_cofactor(name, samples[name], transform, cofactor)
+        chosen = given.get(name) or find_cofactor(samples[name])
         centre, sd = _centre_and_sd(on_scale(samples[name], chosen))
         return (chosen, centre, sd) if sd else (np.nan, *scales[name])
 
