@@ -1,28 +1,72 @@
-"""S3, mutual information and subtypes beside scikit-learn and SciPy, on all cores."""
+"""S3, mutual information, panel advice and subtypes beside scikit-learn and SciPy, on all cores."""
 
 from functools import partial
 from importlib.util import find_spec
 from itertools import combinations
 
 import numpy as np
-from sklearn.metrics import adjusted_rand_score, mutual_info_score
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import adjusted_rand_score, mutual_info_score, r2_score
 
 import gpuhet
-from benchmarks.harness import Case
+from benchmarks.harness import Case, shared_data
 from benchmarks.reference import s3, subtypes
 
 CORES = None
 SAMPLED_MARKERS, SAMPLED_PERMUTATIONS, SAMPLED_ITERATIONS = 4, 200, 25
 
 
-def s3_cases(n_markers, n_populations, device):
+def simulated_cases(n_markers, n_populations, device):
     markers = {f"m{i}": f"pathway {i // 2}" for i in range(n_markers)}
     cells = gpuhet.simulate_cells(n_populations, 606, markers=markers, n_states=4, seed=1).cells
     model = gpuhet.fit_subpopulations(cells, n_subpopulations=5, device=device)
+    yield from s3_cases(f"{n_markers} markers, {n_populations} populations", cells, model, device)
+
+
+def real_cases(name, path, device):
+    cells = gpuhet.read_cells(path)
+    model = gpuhet.fit_subpopulations(cells, device=device)
+    name = f"{name}, {len(model.markers)} markers"
+    yield next(s3_cases(name, cells, model, device))
+    yield panel_case(name, cells, gpuhet.s3(model, device=device))
+
+
+def panel_case(name, cells, result):
+    """Choose a third of the markers. The reference adds them greedily, refitting at each try."""
+    size, markers = len(result.markers) // 3, list(result.markers)
+    ours = partial(gpuhet.suggest_panel, result, cells=cells, size=size, unusual=())
+    values = np.arcsinh(cells[markers].to_numpy(float) / [result.cofactors[m] for m in markers])
+    weights = 1 / cells.groupby("population", observed=True)["population"].transform("size")
+
+    def variance_kept(kept):
+        fit = LinearRegression().fit(values[:, kept], values, weights)
+        return r2_score(
+            values,
+            fit.predict(values[:, kept]),
+            sample_weight=weights,
+            multioutput="variance_weighted",
+        )
+
+    def greedy():
+        kept = []
+        for _ in range(size):
+            others = [place for place in range(len(markers)) if place not in kept]
+            kept.append(max(others, key=lambda place: variance_kept([*kept, place])))
+        return kept
+
+    def as_good(panel, theirs):
+        ratio = variance_kept([markers.index(m) for m in panel.markers]) / variance_kept(theirs)
+        assert ratio >= 0.98, ratio
+        return f"keeps {ratio:.1%} of the variance that it keeps"
+
+    return Case("panel advice", name, "scikit-learn", ours, greedy, as_good)
+
+
+def s3_cases(name, cells, model, device):
+    n_markers = len(model.markers)
     ours = partial(gpuhet.s3, model, device=device)
     sample = [fit.profiles.fractions for fit in model.fits.values()][:SAMPLED_MARKERS]
     solves = ours().permutations.to_numpy().sum()
-    name = f"{n_markers} markers, {n_populations} populations"
 
     def same_scores(found, theirs):
         error = np.sqrt(
@@ -78,7 +122,7 @@ def subtype_case(n_populations, n_cells, n_features, device, kmeans="batched"):
         assert index > 0.95, index
         return f"adjusted Rand index {index:.2f}"
 
-    given = 2 if n_populations < 10 else None  # so few cannot show groups at p <= 0.01
+    given = 2 if n_populations < 10 else None  # so few seldom show groups
     iterations = 100 if n_populations <= 50 else SAMPLED_ITERATIONS
     return Case(
         "subtypes" + " by cuML" * (kmeans == "cuml"),
@@ -93,7 +137,10 @@ def subtype_case(n_populations, n_cells, n_features, device, kmeans="batched"):
 
 def cases(device):
     for size in ((11, 33), (2, 8), (40, 33), (2, 400)):
-        yield from s3_cases(*size, device)
+        yield from simulated_cases(*size, device)
+    if data := shared_data():
+        yield from real_cases("Sachs", data / "tables/sachs2005_flow.csv.gz", device)
+        yield from real_cases("Leukaemia", data / "tables/ball_good2018_cytof.parquet", device)
     sizes = np.diff(np.linspace(0, 861_906, 42).astype(int))
     yield subtype_case(41, sizes, 34, device)
     if device == "cuda" and find_spec("cuml"):

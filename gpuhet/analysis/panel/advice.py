@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.apart import judge_apart
@@ -151,17 +152,31 @@ def suggest_panel(
     if not isinstance(min_score, int | float) or not 0 < min_score <= 1:
         raise InputError(f"min_score must be above 0 and at most 1, not {min_score!r}.")
 
+    # BLAS threads only wait for each other on matrices this small.
+    with threadpool_limits(1, user_api="blas"):
+        costained, odd = _read_cells(result, list(markers), cells, unusual, plate)
+        return _advise(result, markers, costained, odd, size, requested, min_score)
+
+
+def _advise(
+    result: S3Result,
+    markers: pd.Index,
+    costained: Costained,
+    unusual: list[str],
+    size: int | None,
+    requested: Mask,
+    min_score: float,
+) -> Panel:
     names, nuclear = list(markers), np.asarray(markers == result.control_marker)
     fixed = requested | nuclear
     predictors = np.array([not result.profiles[marker].little_signal for marker in names])
-    costained, odd = _read_cells(result, names, cells, unusual, plate)
     apart = judge_apart(
         result,
         names,
         together=costained.together,
         predictors=predictors,
         kept=fixed,
-        unusual=odd,
+        unusual=unusual,
         min_score=min_score,
     )
     informative = result.informative[markers].to_numpy(bool, na_value=True)
@@ -179,9 +194,9 @@ def suggest_panel(
         markers=list(coverage.index[coverage["verdict"] == verdicts.KEEP]),
         coverage=coverage,
         min_score=float(min_score),
-        notes=_notes(result, coverage, size, odd, with_cells=cells is not None),
-        pairs=verdicts.related_pairs(result, names, evidence, alone, odd),
-        unusual=tuple(odd),
+        notes=_notes(result, coverage, size, unusual, with_cells=bool(costained.sets)),
+        pairs=verdicts.related_pairs(result, names, evidence, alone, unusual),
+        unusual=tuple(unusual),
     )
     if not costained.sets:
         return panel
