@@ -21,9 +21,11 @@ Places: TypeAlias = NDArray[np.intp]
 
 FLAT = 10 * TOLERANCE  # bits: a null that spreads less than this is the solver's rounding
 ROUNDING = 1e-6  # bits per population: more than single precision loses in a rough divergence
-# Exact solves for each shuffle, of shuffled and of observed problems: the latter err less.
-EXACT_SHUFFLES, EXACT_OBSERVED = 1 / 50, 1 / 200
-FEWEST_EXACT = 10
+FEWEST_EXACT = 10  # of the observed problems, and of the shuffles
+LEAST_EXACT_SHARE = 1 / 500  # of the shuffles
+OBSERVED_PER_SHUFFLE = 1 / 100  # exact solves, so that their error shrinks along with the rest
+# The share that reaches a given error soonest is about this times the rough solver's error.
+EXACT_SHARE_PER_ERROR = 0.5
 # In standard deviations of the null. With a larger error, every problem is solved exactly.
 MAX_ROUGH_ERROR = 0.3
 DOUBT = 2  # times the largest bias seen: a shuffle this near the truth may fit as well
@@ -57,6 +59,8 @@ class Null:
         self.exact = np.empty(0)  # NaN where only solved roughly
         self.matrix = np.empty((source.shape[2], target.shape[2]))  # of the first replicates
         self.uncertified = 0
+        self.scored = False  # is its z wanted, or only its p-value?
+        self._n_sampled = FEWEST_EXACT  # the first shuffles, which are solved exactly
 
     def replicates(self, places: Places) -> tuple[Places, Places]:
         """The source's and the target's replicate in each of these problems."""
@@ -68,12 +72,12 @@ class Null:
         """The number of shuffles so far."""
         return len(self.rough) - self.n_pairs
 
-    @property
-    def _n_sampled(self) -> int:
-        return max(FEWEST_EXACT, int(self.count * EXACT_SHUFFLES))
-
     def lengthen(self, count: int) -> range:
         """Make room for at least `count` shuffles, and return where each new batch starts."""
+        error = math.sqrt(self._correction.error) if self.scored and len(self.rough) else 0
+        share = LEAST_EXACT_SHARE + EXACT_SHARE_PER_ERROR * min(error, MAX_ROUGH_ERROR)
+        self._n_sampled = max(self._n_sampled, int(count * share))
+        self.forget()
         step = CHUNK * len(self.source)
         starts = range(len(self.rough), self.n_pairs + max(count, 2 * self.n_pairs), step)
         blank = np.full(len(starts) * step, np.nan)
@@ -88,17 +92,17 @@ class Null:
     def _unsolved(self, places: Places) -> Places:
         return places[np.isnan(self.exact[places])]
 
-    def sample(self, *, scored: bool) -> Places:
+    def sample(self) -> Places:
         """The problems to solve exactly next: observed ones, and shuffles if z is wanted."""
-        observed = max(FEWEST_EXACT, int(self.count * EXACT_OBSERVED))
+        observed = max(FEWEST_EXACT, int(self.count * OBSERVED_PER_SHUFFLE))
         if self.source is self.target:  # the first problems fit perfectly, unlike the rest
             observed = self.n_pairs
-        shuffles = self.n_pairs + np.arange(self._n_sampled * scored)
+        shuffles = self.n_pairs + np.arange(self._n_sampled * self.scored)
         return self._unsolved(np.append(np.arange(min(observed, self.n_pairs)), shuffles))
 
     def untrusted(self) -> Places:
         """Every problem that is left, if the sample shows that the rough solver fails here."""
-        failed = self._correction.error > MAX_ROUGH_ERROR**2
+        failed = self.scored and self._correction.error > MAX_ROUGH_ERROR**2
         return self._unsolved(np.arange(len(self.rough) * failed))
 
     @property

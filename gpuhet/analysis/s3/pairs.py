@@ -143,12 +143,14 @@ def permute(
     progress: Callable[[float], None] | None = None,
 ) -> None:
     """Fill the pairs' nulls: with a fixed number of `permutations`, or to within `max_error`."""
-    scored = {null: None for pair in pairs for null in (*pair.selves, pair.cross)}
+    scored = [null for pair in pairs for null in (*pair.selves, pair.cross)]
+    for null in scored:
+        null.scored = True
     cross_of = {pair.test: pair.cross for pair in pairs if p_values}
     # Scores come first, since their exact solves show how far a test can trust its rough ones.
     counts = dict.fromkeys(scored, permutations or FIRST_PERMUTATIONS)
     counts |= {
-        test: permutations or FIRST_TEST_PERMUTATIONS for test in cross_of if test not in scored
+        test: permutations or FIRST_TEST_PERMUTATIONS for test in cross_of if not test.scored
     }
     others = [pair.test for pair in pairs if p_values and pair.cross is not pair.selves[0]]
     left = 1.0
@@ -157,8 +159,8 @@ def permute(
         for span in blocks(len(nulls), NULLS_AT_ONCE):
             lot = nulls[span]
             permuter.fill({null: counts[null] for null in lot})
-            permuter.certify({null: null.sample(scored=null in scored) for null in lot})
-            permuter.certify({null: null.untrusted() for null in lot if null in scored})
+            permuter.certify({null: null.sample() for null in lot})
+            permuter.certify({null: null.untrusted() for null in lot})
             tests = [null for null in lot if null in cross_of]
             while permuter.certify({t: t.doubtful(cross_of[t].largest_bias) for t in tests}):
                 pass  # an exact solve can show a larger bias, which puts more shuffles in doubt

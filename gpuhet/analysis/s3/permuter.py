@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -12,7 +12,13 @@ from gpuhet.analysis.s3.interior_point import TOLERANCE, Solution
 from gpuhet.analysis.s3.nulls import Null, Places
 from gpuhet.analysis.s3.permutations import Strata
 from gpuhet.analysis.s3.rough import rough_divergences
-from gpuhet.analysis.s3.transfer import CHUNK, UNSHARED_CHUNK, padded_shape, solve_chunks
+from gpuhet.analysis.s3.transfer import (
+    CHUNK,
+    PADDED_SUBPOPULATIONS,
+    UNSHARED_CHUNK,
+    padded_shape,
+    solve_chunks,
+)
 from gpuhet.analysis.strata import shuffle_within
 from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.backend.threads import parallel_map
@@ -22,6 +28,10 @@ Problems: TypeAlias = tuple[Null, Places]
 
 # Per call of the rough solver, at most: chunks, and entries of their targets.
 ROUGH_LIMITS = {"cpu": (32, 1 << 20), "cuda": (2048, 1 << 25)}
+ROUGH_SUBPOPULATIONS = (
+    4,
+    *PADDED_SUBPOPULATIONS,
+)  # it compiles quickly, so it can have more shapes
 PADDED_REPLICATES = 10  # the targets' replicates are padded to a multiple of this
 
 
@@ -47,8 +57,9 @@ class Permuter:
         self.most_populations, self.seed, self.device = most_populations, seed, device
         self._shuffles: dict[Strata, NDArray[np.int16]] = {}
 
-    def _shape(self, null: Null) -> Shape:
-        return padded_shape(self.most_populations, max(null.source.shape[2], null.target.shape[2]))
+    def _shape(self, null: Null, sizes: Sequence[int]) -> Shape:
+        k = max(null.source.shape[2], null.target.shape[2])
+        return padded_shape(self.most_populations, k, sizes)
 
     def _target_rows(self, null: Null, places: Places) -> Places:
         """(problems, populations): rows of the target, with its replicates one below another."""
@@ -62,8 +73,7 @@ class Permuter:
         by_shape: dict[Shape, list[tuple[Null, int]]] = defaultdict(list)
         needed: dict[Strata, int] = defaultdict(int)
         for null, count in counts.items():
-            null.forget()
-            by_shape[self._shape(null)] += [
+            by_shape[self._shape(null, ROUGH_SUBPOPULATIONS)] += [
                 (null, start + replicate)
                 for start in null.lengthen(count)
                 for replicate in range(len(null.source))
@@ -112,7 +122,7 @@ class Permuter:
         for null, places in problems.items():
             if len(places):
                 null.forget()
-                by_shape[self._shape(null)].append((null, places))
+                by_shape[self._shape(null, PADDED_SUBPOPULATIONS)].append((null, places))
         for shape, parts in by_shape.items():
             self._solve_exactly(_pack(parts), shape)
         return bool(by_shape)

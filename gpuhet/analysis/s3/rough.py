@@ -1,6 +1,6 @@
 """A rough solve of the transfer problem, about twenty times cheaper than the certified one.
 
-It takes a fixed number of multiplicative steps in single precision. Every step keeps T
+It takes a few multiplicative steps in single precision. Every step keeps T
 row-stochastic, so the divergence that it reaches is never below the minimum, rounding aside.
 """
 
@@ -13,7 +13,7 @@ from gpuhet.analysis.algebra import total
 from gpuhet.backend.programs import program
 
 # On real profiles these leave an error of about 0.03 standard deviations of a permutation null.
-STEPS = 10
+EXTRA_STEPS, MOST_STEPS = 2, 10  # beyond one step for each subpopulation; and in all
 RELAXATION = 2.3  # the power of the gradient; at 1 and without momentum, a step is one of EM
 MOMENTUM = 0.6
 LONGEST_STEP = 3.0  # in the logits of T: keeps one step from emptying an entry for good
@@ -43,7 +43,9 @@ def _divergences(source: jax.Array, targets: jax.Array) -> jax.Array:
 
     mean = targets.sum(0, keepdims=True)
     start = jnp.broadcast_to(mean * per_row_sum(mean), (k1, *targets.shape[1:]))
-    matrix, _ = jax.lax.fori_loop(0, STEPS, step, (start, jnp.zeros_like(start)))
+    matrix, _ = jax.lax.fori_loop(
+        0, min(k1 + EXTRA_STEPS, MOST_STEPS), step, (start, jnp.zeros_like(start))
+    )
     return (targets * jnp.log(ratios(matrix) + _TINY)).sum((0, 1)) / math.log(2)
 
 

@@ -44,11 +44,13 @@ class Transfer:
         )
 
 
-def padded_shape(n_populations: int, k: int) -> tuple[int, int]:
+def padded_shape(
+    n_populations: int, k: int, sizes: Sequence[int] = PADDED_SUBPOPULATIONS
+) -> tuple[int, int]:
     """The (populations, subpopulations) at which a problem is solved."""
     return (
         min(size for size in PADDED_POPULATIONS if size >= n_populations),
-        min(size for size in PADDED_SUBPOPULATIONS if size >= k),
+        min(size for size in sizes if size >= k),
     )
 
 
