@@ -11,9 +11,11 @@ from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import PIXEL_TYPES, check_image, map_images
 from gpuhet_kernels.compiler.dialect import Scratch
+from gpuhet_kernels.compiler.packs import WIDEST
 from gpuhet_kernels.image.background import (
+    ROWS_AT_ONCE,
     erode_flat_rows,
-    erode_rows,
+    erode_tiles,
     shrink_rows,
     subtract_rows,
     subtract_whole_rows,
@@ -24,7 +26,7 @@ RADIUS_IN_DIAMETERS = 5.0  # of a nucleus; a ball smaller than a cell or a colon
 MAX_RADIUS = 3000.0  # pixels; the work grows with the fourth power of a radius beyond the image
 # ImageJ's table: up to this radius, the side of the blocks and the percentage of the ball cut away.
 SHRINKING = ((10, 1, 24), (30, 2, 24), (100, 4, 32), (math.inf, 8, 40))
-STRIP = 512  # pixels of a row eroded at once, so that the folded rows stay in the first cache
+TILE_ROWS = 128  # at most: enough to spread the cost of the ball's margin above and below
 
 
 def subtract_background(image: Any, *, radius: float = 50, device: Device = "auto") -> Any:
@@ -123,12 +125,14 @@ def _erode(backend: Backend, batch: Array, radius: float, reach: int, grey_level
         return out
     i, j = np.nonzero(np.tri(reach + 1, dtype=bool))  # one octant
     rises = (grey_level * np.sqrt(np.maximum(radius**2 - i**2 - j**2, 0))).astype(np.float32)
-    strip = -(-width // (32 * -(-width // STRIP))) * 32  # whole vectors, and whole warps
-    stride = strip + 2 * reach
-    taps = np.stack([j * stride - i, j * stride + i, i * stride - j, i * stride + j], 1) + reach
-    ball = backend.to_device(taps), backend.to_device(rises)
-    work = Scratch(((reach + 1) * stride,), np.float32), Scratch((strip,), np.float32)
-    backend.launch(erode_rows, n_fields * height * -(-width // strip), batch, *ball, out, *work)
+    down = math.ceil(height / TILE_ROWS)
+    rows = math.ceil(height / down / ROWS_AT_ONCE) * ROWS_AT_ONCE
+    tall = rows + 2 * reach
+    taps = np.stack([j * tall - i, j * tall + i, i * tall - j, i * tall + j], 1) + reach
+    ball = backend.to_device(taps.ravel()), backend.to_device(rises)
+    work = Scratch((WIDEST * (1 + ROWS_AT_ONCE + (reach + 1) * tall),), np.float32)
+    n_tiles = n_fields * math.ceil(height / rows) * math.ceil(width / WIDEST)
+    backend.launch(erode_tiles, n_tiles, batch, *ball, rows, out, work)
     return out
 
 
