@@ -267,10 +267,11 @@ def czi_plate(folder, experiment):
     pytest.importorskip("bioio_czi")
     from pylibCZIrw import czi
 
-    for well, site, stack in experiment.positions():
-        with czi.create_czi(str(folder / f"{well}_s{site}.czi")) as file:
-            for t, c, z in np.ndindex(stack.shape[:3]):
-                file.write(stack[t, c, z][..., None], plane={"T": t, "C": c, "Z": z})
+    for well, tiles in zip(experiment.wells, experiment.pixels, strict=True):
+        with czi.create_czi(str(folder / f"{well}.czi")) as file:
+            for m, t, c, z in np.ndindex(tiles.shape[:4]):
+                plane = {"T": t, "C": c, "Z": z}
+                file.write(tiles[m, t, c, z][..., None], location=(100 * m, 0), plane=plane)
             file.write_metadata(channel_names=dict(enumerate(experiment.markers)), scale_x=5e-7)
 
 

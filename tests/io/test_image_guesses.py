@@ -87,6 +87,39 @@ def test_nd2_positions_keep_their_wells(tmp_path, monkeypatch):
     np.testing.assert_array_equal(image, PIXELS[5:, 1].max(0))
 
 
+def test_czi_scenes_go_to_their_wells_or_are_refused(tmp_path):
+    pytest.importorskip("bioio_czi")
+    from pylibCZIrw import czi
+
+    path = tmp_path / "screen.czi"
+    with czi.create_czi(str(path)) as file:
+        for scene, channel in np.ndindex(2, 2):
+            plane = PIXELS[scene, channel][..., None]
+            file.write(plane, location=(100 * scene, 0), plane={"C": channel}, scene=scene)
+        file.write_metadata(document_name="x" * 300)
+    with pytest.raises(InputError, match="holds 2 scenes, but lists none"):
+        find_images(tmp_path)
+
+    # The writer cannot list scenes as ZEN does, so they take the place of the long title.
+    scenes = "".join(
+        f'<Scene Index="{n}" Name="P1"><Shape Name="B{n + 2}"/></Scene>' for n in (0, 1)
+    )
+    listed = f"<Image><Dimensions><S><Scenes>{scenes}</Scenes></S></Dimensions></Image>".encode()
+    content = path.read_bytes().replace(b"x" * len(listed), b"", 1)
+    path.write_bytes(content.replace(b"<Information>", b"<Information>" + listed))
+    listing = find_images(tmp_path)
+    assert listing.wells == (("screen", "B02"), ("screen", "B03"))
+    np.testing.assert_array_equal(read_field(tmp_path, listing.fields[1], "2")["2"], PIXELS[1, 1])
+
+
+def test_one_file_of_a_channel_has_more_positions_than_the_rest(tmp_path):
+    planes(tmp_path, "B01_DAPI.tif", "B03_DAPI.tif")
+    with tifffile.TiffWriter(tmp_path / "B02_DAPI.tif", ome=True) as tiff:
+        for plane in FIELD:
+            tiff.write(plane)
+    assert places(tmp_path, "{well}_{channel}.tif") == ["B01:1", "B02:1", "B02:2", "B03:1"]
+
+
 def test_a_name_and_positions_that_disagree_are_refused(tmp_path):
     series(tmp_path / "exp_D07.ome.tif", "B2", "B3")
     with pytest.raises(InputError, match="named for well D07, but its positions are in wells"):

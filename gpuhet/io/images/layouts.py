@@ -51,6 +51,11 @@ def stem(path: str) -> str:
     return path.rpartition(".")[0].removesuffix(".ome").removesuffix(".OME") or path
 
 
+def is_microscope_file(path: str) -> bool:
+    """Whether a file is in a microscope's own format, which is made to hold whole experiments."""
+    return path.lower().endswith((".nd2", ".czi", ".lif"))
+
+
 def well_of(parts: Parts) -> str | None:
     """Return the well that a name's parts give, or None."""
     row, column, well = parts.get("row"), parts.get("column"), parts.get("well")

@@ -12,21 +12,18 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
 from gpuhet.io.images.formats.stack import Stack, axis_letters
 
-# bioio would read the first of each, and pass over the rest.
-_UNREAD_CZI_AXES = {"H": "phases", "I": "illuminations", "R": "rotations", "V": "views"}
-
 
 @contextmanager
 def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
-    """Open a file's scenes. The tiles of a CZI scene come stitched, and a LIF's as positions."""
+    """Open a file's scenes. The tiles of a scene are its stage positions."""
     is_czi = path.suffix.lower() == ".czi"
-    if is_czi:
-        reader = require("bioio_czi", "czi").Reader(path)
-        for axis, what in _UNREAD_CZI_AXES.items():
-            if (count := int(reader.metadata.findtext(f".//Image/Size{axis}") or 1)) > 1:
-                raise InputError(f"it holds {count} {what}. Process it in ZEN first")
-    else:
-        reader = require("bioio_lif", "lif").Reader(path, chunk_dims=["Y", "X"])
+    library = require("bioio_czi", "czi") if is_czi else require("bioio_lif", "lif")
+    reader = library.Reader(path, chunk_dims=["Y", "X"])
+    # bioio goes by the list of scenes, and without one would show only the first.
+    if is_czi and reader.metadata.find(".//Scenes/Scene") is None:
+        scenes = int(reader.metadata.findtext(".//Image/SizeS") or 1)
+        if scenes > 1:
+            raise InputError(f"it holds {scenes} scenes, but lists none. Save it again in ZEN")
     numbers = range(len(reader.scenes)) if series is None else [series]
     stacks = {number: _stack(reader, number) for number in numbers}
     yield stacks if is_czi else {n: _with_leica_names(stack) for n, stack in stacks.items()}
@@ -35,6 +32,9 @@ def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
 def _stack(reader: Any, scene: int) -> Stack:
     reader.set_scene(scene)
     planes, order = reader.dask_data, reader.dims.order
+    for axis, size in zip(order, planes.shape, strict=True):
+        if size > 1 and axis not in "MTCZYXS":
+            raise InputError(f"it holds {size} phases, views or the like (axis {axis}). Merge them")
     return Stack(
         axis_letters(order, planes.shape),
         tuple(planes.shape),

@@ -13,11 +13,11 @@ from gpuhet.io.images.formats import ome_zarr
 from gpuhet.io.images.guessing import placing
 from gpuhet.io.images.guessing.copies import without_copies, without_pictures
 from gpuhet.io.images.guessing.patterns import Pattern
+from gpuhet.io.images.guessing.positions import wells_in_names
 from gpuhet.io.images.guessing.side_files import derived_files, instrument_files
 from gpuhet.io.images.headers import Headers, spread
 from gpuhet.io.sources import IMAGE_FORMATS, IMAGE_SUFFIXES
 
-_MICROSCOPE_SUFFIXES = (".nd2", ".czi", ".lif")  # these always hold whole fields
 _ONE_FILE_PER_FIELD = "one file per field"
 
 
@@ -113,14 +113,18 @@ def _whole_fields(images: list[str], headers: Headers, *, alone: bool) -> list[P
         if isinstance(stacks, str):
             return "damaged"
         largest = max(stacks.values(), key=lambda stack: stack.size("X"))
-        if path.lower().endswith(_MICROSCOPE_SUFFIXES) or largest.well or largest.has_siblings:
+        has_wells = largest.well or wells_in_names(list(stacks.values()), in_one_well=True)
+        if layouts.is_microscope_file(path) or has_wells or largest.has_siblings:
             return "field"
         if headers.channels(largest) == 1:
             return "channel"
         return "picture" if largest.is_picture else "field"
 
     if not alone:
-        if {kind(path) for path in spread(images)} <= {"channel", "damaged"}:
+        sampled = {kind(path) for path in spread(images)}
+        if sampled == {"damaged"}:
+            raise InputError(f"The images cannot be read. {headers.read(images[0])}.")
+        if sampled <= {"channel", "damaged"}:
             return _one_channel_plate(images, headers)
         kinds = [kind(path) for path in images]
         # Pictures are fields only where nothing better is there.

@@ -12,6 +12,7 @@ from gpuhet.io.images.fields import Placed, Skipped, by_plate_and_channel
 from gpuhet.io.images.formats.stack import Stack
 from gpuhet.io.images.guessing.placing import read_folder
 from gpuhet.io.images.headers import Headers
+from gpuhet.io.images.layouts import is_microscope_file
 
 _PICTURE = re.compile(r"thumb|\b(?:label|macro|overview|preview|prescan)(?:\b|_)", re.IGNORECASE)
 # What Leica's software adds to the name of a series that it has processed.
@@ -36,6 +37,7 @@ _COUNTER = re.compile(
     r"|(?:^|[-_ #:]+|(?<!\d)(?=0))\d+$",
     re.IGNORECASE,
 )
+_FEW_FILES = 200  # so few headers are all read within a tenth of a second
 _PYRAMID_STEP = 1.9  # times narrower, at least: levels halve, and round up
 _THUMBNAIL_STEP = 4  # times narrower, at least, for a series of other proportions
 
@@ -50,10 +52,13 @@ class _Position(NamedTuple):
 def open_positions(
     placed: list[Placed], headers: Headers, skipped: list[Skipped], notes: list[str]
 ) -> list[Placed]:
-    """Return an entry for each stage position. Files of one plane are told from a sample."""
+    """Return an entry for each stage position. Many files of one plane are told from a sample."""
     opened = []
     for (_, _, channel), images in by_plate_and_channel(placed).items():
         samples = headers.sample(images) if channel else []
+        if channel and (len(placed) <= _FEW_FILES or is_microscope_file(images[0].path)):
+            every = (headers.read(image.path, image.pages) for image in images)
+            samples += [stacks for stacks in every if not isinstance(stacks, str)]
         if channel and all(_is_one_image(stacks, images[0]) for stacks in samples):
             opened += images
             for number, reason in (_side_series(samples[0]) if samples else {}).items():
@@ -150,10 +155,15 @@ def _wells(positions: list[_Position], image: Placed) -> list[tuple[str, int | N
         if not all(stack.well for stack in stacks):
             raise InputError(f"{image.path} puts some of its series in wells, and others in none.")
         return [(stack.well or "", stack.site) for stack in stacks]
+    return wells_in_names(stacks, in_one_well=image.on_plate)
+
+
+def wells_in_names(stacks: list[Stack], *, in_one_well: bool) -> list[tuple[str, int | None]]:
+    """Return the well and site that each series' name gives; none unless they all give one."""
     if len(stacks) == 1 and not stacks[0].has_siblings:
         return []
     # P1, P2 count positions. So do F1, F2 in a file that is named for its well.
-    counting = "PRSTF" if image.on_plate else "PRST"
+    counting = "PRSTF" if in_one_well else "PRST"
     wells: list[tuple[str, int | None]] = []
     are_counts = True
     for stack in stacks:
