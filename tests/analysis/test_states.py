@@ -136,7 +136,7 @@ def test_hundreds_of_columns_go_through_principal_components(device):
 def test_markers_stained_apart_are_left_out_and_cells_without_a_marker_have_no_state(device):
     cells, _ = simulate(4000)
     cells = cells.assign(A=cells["CD3"][:2000], B=cells["CD4"][2000:], flat=1.0)
-    cells.loc[:9, "CD8"] = [np.nan] * 9 + [np.inf]
+    cells.loc[:9, "CD8"] = [np.nan] * 8 + [np.inf, 1e300]
     states = find_states(cells, device=device)
     assert list(states.markers) == MARKERS
     assert all(word in " ".join(states.notes) for word in ("'A', 'B'", "'flat'", "10 cells"))

@@ -17,7 +17,8 @@ CHUNK_VALUES = 1 << 20  # cells x markers labelled at once, which bounds the mem
 
 def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: Floats) -> Floats:
     """Some rows as (markers, n) float32: asinh(x / c), or x itself where c is NaN."""
-    values = np.array([column[rows] for column in columns], np.float32)
+    with np.errstate(over="ignore"):  # such a value counts as missing
+        values = np.array([column[rows] for column in columns], np.float32)
     for marker, cofactor in zip(values, cofactors.astype(np.float32), strict=True):
         if not np.isnan(cofactor):
             np.arcsinh(marker / cofactor, out=marker)

@@ -54,8 +54,13 @@ def marker_columns(
     return list(dict.fromkeys(markers))
 
 
+def _has_value(column: NDArray[Any]) -> NDArray[np.bool_]:
+    """Numbers past the range of float32 are some program's mark for a missing value."""
+    return np.asarray(np.abs(column) <= np.finfo(np.float32).max)
+
+
 def _varies(column: NDArray[Any]) -> bool:
-    finite = np.isfinite(column)
+    finite = _has_value(column)
     values = column if finite.all() else column[finite]
     return len(values) > 0 and bool(differ(values.min(), values.max()))
 
@@ -68,13 +73,13 @@ def _stained_together(
     Columns are added from the most complete on. The choice is where markers x cells² peaks, so a
     marker may cost half the share of the cells that it adds to the markers.
     """
-    present = [np.count_nonzero(np.isfinite(column)) for column in columns]
+    present = [np.count_nonzero(_has_value(column)) for column in columns]
     complete = named
     chosen: list[int] = []
     best_score, best = 0, (chosen.copy(), complete)
     for index in sorted(range(len(columns)), key=lambda index: -present[index]):
         whole = present[index] == len(complete)
-        remaining = complete if whole else complete & np.isfinite(columns[index])
+        remaining = complete if whole else complete & _has_value(columns[index])
         count = int(np.count_nonzero(remaining))
         if count >= MIN_CELLS:
             chosen.append(index)
