@@ -13,6 +13,7 @@ from .analysis.states.find import find_states as find_states
 from .analysis.states.result import States as States
 from .analysis.subpopulations.fit import fit_subpopulations as fit_subpopulations
 from .analysis.subpopulations.model import SubpopulationModel as SubpopulationModel
+from .analysis.subpopulations.profiling import apply_model as apply_model
 from .analysis.subtypes.agreement import ClassAgreement as ClassAgreement
 from .analysis.subtypes.agreement import compare_classes as compare_classes
 from .analysis.subtypes.agreement import compare_subtypes as compare_subtypes
@@ -46,6 +47,8 @@ from .results import save_model as save_model
 from .simulation.fields import simulate_field as simulate_field
 from .simulation.images import simulate_panel as simulate_panel
 from .simulation.presets import PanelDesign as PanelDesign
+from .simulation.studies import simulate_cohort as simulate_cohort
+from .simulation.studies import simulate_screen as simulate_screen
 from .simulation.tables import simulate_cells as simulate_cells
 
 __version__: str

@@ -67,6 +67,11 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", default="gpuhet-demo", help="the folder (default: gpuhet-demo)")
     _add_options(demo, ["seed", "device", "workers", "progress"])
 
+    simulate = command("simulate", "write the files of a simulated study, to practise on")
+    simulate.add_argument("study", choices=("screen", "cohort", "panel"))
+    simulate.add_argument("folder", metavar="DIR", help="the folder to write in")
+    _add_options(simulate, ["seed"])
+
     init = command("init", "show what was found, and write an experiment.toml to edit")
     init.add_argument("source", nargs="+", metavar="SOURCE", help="images or cell tables")
     init.add_argument("--out", default="experiment.toml", help="the file or folder to write in")
@@ -112,6 +117,9 @@ def _execute(command: str, arguments: dict[str, Any]) -> int:
                 table = results.path / "fields.csv"
                 print(f"gpuhet: {failed:,} of the fields failed. See {table}.", file=sys.stderr)
                 return SOME_FIELDS_FAILED
+        case "simulate":
+            getattr(gpuhet, f"simulate_{arguments.pop('study')}")(**arguments)
+            print(f"Simulated: {arguments['folder']}")
         case "init":
             print(gpuhet.init(**arguments))
         case "preview":

@@ -63,7 +63,7 @@ _BOOKKEEPING = {
     r"|\b(?:touch(?:es|ing)?|is|on) (?:image )?(?:edge|border)$",
     "an embedding or a cluster": r"^(?:x )?(?:(?:t|vi|opt|bh|fit) ?sne|umap|phate|tri ?map"
     r"|pa ?cmap|diffmap|embedding) ?(?:\d+|[xy])\b|\b(?:leiden|louvain|phenograph|flow ?som"
-    r"|meta ?cluster|subpopulation|k ?means)\b",
+    r"|meta ?cluster|subpopulation|k ?means)\b|^(?:cell )?state$",
 }
 _RULES = {reason: re.compile(rule) for reason, rule in _BOOKKEEPING.items()}
 _ANY_RULE = re.compile("|".join(_BOOKKEEPING.values()))

@@ -1,11 +1,11 @@
-"""Write a simulated panel's files."""
+"""Write a simulation's files, and never over anyone else's."""
 
 import json
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import tifffile
 from numpy.typing import NDArray
 
@@ -13,48 +13,37 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.keys import content_key
 
 PATTERN = "{plate}/{well}_s{site}_ch{channel}.tif"
-MARK_FILE = ".gpuhet-simulated"
+MARK_FILE = ".gpuhet-simulated"  # each simulated file's content key; null while it is written
 KEY_BLOCKS = 4
 
 
-def claim_folder(folder: Path) -> None:
-    """Make a folder ready for a panel, by removing an earlier one but no other file."""
+@contextmanager
+def simulating(folder: Path, names: Sequence[str]) -> Iterator[None]:
+    """Take a folder, to write the files `names` in. An earlier simulation there is removed."""
     mark = folder / MARK_FILE
-    ours = json.loads(mark.read_text()) if mark.is_file() else {}
-    files = [
-        *folder.glob("platemap.csv"),
-        *folder.glob(PATTERN.format_map(defaultdict(lambda: "*"))),
+    earlier = json.loads(mark.read_text()) if mark.is_file() else {}
+    # Real images under such names would be analysed together with the simulated ones.
+    images = (path.relative_to(folder).as_posix() for path in folder.glob("*/*_s*_ch*.tif"))
+    present = [
+        name for name in dict.fromkeys([*names, *earlier, *images]) if (folder / name).exists()
     ]
-    for path in files:
-        if ours.get(path.relative_to(folder).as_posix(), "") not in (
-            None,
-            content_key(path, KEY_BLOCKS),
-        ):
+    for name in present:
+        path, key = folder / name, earlier.get(name, "unknown")
+        inside = path.resolve().is_relative_to(folder.resolve())
+        if not inside or key not in (None, content_key(path, KEY_BLOCKS)):
             raise InputError(
                 f"{path} is not from an earlier simulation, and could be overwritten. Name another "
                 "folder."
             )
-    for path in files:
-        path.unlink()
-
-
-def mark_files(folder: Path, names: list[str], *, written: bool) -> None:
-    """Record the panel's files as simulated: by name before they are written, then by content."""
-    folder.mkdir(parents=True, exist_ok=True)
-    keys = {name: content_key(folder / name, KEY_BLOCKS) if written else None for name in names}
-    (folder / MARK_FILE).write_text(json.dumps(keys))
+    for name in present:
+        (folder / name).unlink()
+    for parent in {(folder / name).parent for name in names}:
+        parent.mkdir(parents=True, exist_ok=True)
+    mark.write_text(json.dumps(dict.fromkeys(names)))
+    yield
+    mark.write_text(json.dumps({name: content_key(folder / name, KEY_BLOCKS) for name in names}))
 
 
 def write_image(folder: Path, image: NDArray[Any], **place: object) -> None:
     """Write one channel of one field, under the name that `PATTERN` gives its `place`."""
-    path = folder / PATTERN.format(**place)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tifffile.imwrite(path, image, metadata=None)
-
-
-def write_platemap(folder: Path, platemap: pd.DataFrame) -> Path:
-    """Write the plate map beside the plates' folders, and return its path."""
-    path = folder / "platemap.csv"
-    folder.mkdir(parents=True, exist_ok=True)
-    platemap.to_csv(path, index=False)
-    return path
+    tifffile.imwrite(folder / PATTERN.format(**place), image, metadata=None)

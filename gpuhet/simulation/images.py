@@ -17,7 +17,7 @@ from gpuhet.simulation.fields import (
     render_field,
     simulate_field,
 )
-from gpuhet.simulation.files import PATTERN, claim_folder, mark_files, write_image, write_platemap
+from gpuhet.simulation.files import PATTERN, simulating, write_image
 from gpuhet.simulation.presets import DEMO, PanelDesign
 from gpuhet.simulation.truth import Truth, lay_out_wells, place_populations, plant_truth
 
@@ -122,9 +122,7 @@ def simulate_panel(
     places = fields[["plate", "well", "site"]].to_dict("records")
     channels = range(1, _channel_count(design) + 1)
     names = ["platemap.csv", *(PATTERN.format(channel=c, **p) for p in places for c in channels)]
-    claim_folder(Path(folder))
-    mark_files(Path(folder), names, written=False)
-    path = write_platemap(Path(folder), platemap)
+    path = Path(folder, "platemap.csv")
     panel = SimulatedPanel(
         folder=Path(folder),
         keywords={"pattern": PATTERN, "platemap": path, "nuclei": NUCLEAR_STAIN},
@@ -135,6 +133,7 @@ def simulate_panel(
         design=design,
         seed=seed,
     )
-    parallel_map(panel._write, range(len(fields)))
-    mark_files(Path(folder), names, written=True)
+    with simulating(Path(folder), names):
+        platemap.to_csv(path, index=False)
+        parallel_map(panel._write, range(len(fields)))
     return panel
