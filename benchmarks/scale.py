@@ -70,10 +70,7 @@ def rows(folder, device):
         )
 
     def cold(name):
-        return {
-            variable: str(folder / name)
-            for variable in ("GPUHET_CACHE", "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR")
-        }
+        return {variable: str(folder / name) for variable in ("GPUHET_CACHE", "CUPY_CACHE_DIR")}
 
     yield "`import gpuhet`", measure(sys.executable, "-c", "import gpuhet")
     yield "`gpuhet --help`", measure(*GPUHET, "--help")

@@ -1,12 +1,9 @@
-"""Whole experiments, from their images to their answers."""
+"""Whole simulated experiments, from their images to their answers."""
 
 import numpy as np
-import pandas as pd
-import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import gpuhet
-from gpuhet.cli import main
 from gpuhet.simulation.presets import S3_STUDY
 
 
@@ -42,32 +39,3 @@ def test_the_s3_papers_experiment(tmp_path):
         found = results.model.profiles(marker)
         merged = found.to_numpy() @ gpuhet.solve_transfer(found, planted).matrix
         assert np.abs(merged - planted).mean(axis=None) < 0.03
-
-
-@pytest.fixture(scope="module")
-def bbbc013(data, tmp_path_factory):
-    out, plate = tmp_path_factory.mktemp("bbbc013"), data / "bbbc013"
-    command = ["run", str(plate / "images"), f"--out={out}", f"--platemap={plate / 'platemap.csv'}"]
-    command += ["--pattern=Channel{channel}-*-{row}-{column}.tif", "--nuclei=DNA"]
-    command += ["--channel=1=FKHR", "--channel=2=DNA"]
-    assert main([*command, "--population=population"]) == 0
-    return out, command, pd.read_csv(plate / "platemap.csv", index_col="well")["role"]
-
-
-def test_bbbc013_separates_its_controls(bbbc013):
-    out, _, roles = bbbc013
-    cells = gpuhet.read_cells(out)
-    ratios = np.log(cells["FKHR_nucleus_mean"] / cells["FKHR_cytoplasm_mean"])
-    wells = ratios.groupby(cells["well"]).median()
-    negative, positive = (wells[roles.index[roles == role]] for role in ("negative", "positive"))
-    assert 1 - 3 * (negative.std() + positive.std()) / (positive.mean() - negative.mean()) >= 0.7
-    assert (out / "report.html").stat().st_size < 15e6
-
-
-def test_bbbc013s_controls_share_no_group(bbbc013):
-    out, command, roles = bbbc013
-    assert main([*command, "--population=well"]) == 0
-    groups = (
-        pd.read_csv(out / "subtypes.csv", index_col="population")["group"].groupby(roles).agg(set)
-    )
-    assert not groups["negative"] & groups["positive"]

@@ -78,18 +78,24 @@ def job_cases(name, source, keywords, out):
             permutations=first.s3.permutations.to_numpy().sum(),
         )
 
+    # The reference's S3 would take hours, so it does a sample of the permutations.
+    peers = {
+        "the peers, their S3 scaled up from a sample": lambda answer: answer[-1],
+        "the peers, with only that sample of S3": lambda answer: answer[-1].measured,
+    }
     for door, ours in (("API", through_api), ("command line", through_command)):
-        yield Case(
-            f"whole job, {door}",
-            name,
-            "the peers together",
-            ours,
-            theirs,
-            agree,
-            reference_seconds=lambda answer: answer[-1],
-            work=(first.fields["cells"].sum(), "cells"),
-            warm_up=False,
-        )
+        for peer, seconds in peers.items():
+            yield Case(
+                f"whole job, {door}",
+                name,
+                peer,
+                ours,
+                theirs,
+                agree,
+                reference_seconds=seconds,
+                work=(first.fields["cells"].sum(), "cells"),
+                warm_up=False,
+            )
 
 
 def cases(device):

@@ -53,7 +53,7 @@ def read_platemap(path: str | os.PathLike[str]) -> pd.DataFrame:
     with naming(path):
         sheets, semicolons = _sheets(file, notes)
         entries = _follow_barcodes(file, sheets, notes) or sheet_entries(sheets)
-        platemap = _frame(entries, semicolons=semicolons)
+        platemap = make_platemap(entries, semicolons=semicolons)
     for name, values in platemap.items():
         if values.dtype == object and name != "well":
             notes += doubts_about(values.dropna(), f"the column {name!r} of {file.name}")
@@ -135,7 +135,8 @@ def _column_name(name: str) -> str:
     return "population" if bare(name) == "population" else name
 
 
-def _frame(entries: list[Entry], *, semicolons: bool) -> pd.DataFrame:
+def make_platemap(entries: list[Entry], *, semicolons: bool = False) -> pd.DataFrame:
+    """Give entries of text the columns and types that `read_platemap` describes."""
     names = {name: _column_name(name) for name in {n: None for entry in entries for n in entry}}
     rows: dict[tuple[str, ...], Entry] = {}
     for entry in entries:

@@ -10,7 +10,7 @@ from gpuhet.simulation.files import simulating
 
 DOSES = (1, 3, 10, 30, 100, 300, 1000, 3000)  # nM
 EC50 = 50.0  # nM, of both drugs that work
-RESPONSE = 1.2  # the full rise of log pS6, where cells scatter by CELL_SD
+RESPONSE = 2.5  # the full rise of pS6, in multiples of its resting level
 CELL_SD, WELL_SD = 0.3, 0.03  # of log levels
 
 LINEAGE = ("CD3", "CD4", "CD8", "CD19", "CD14", "CD56")
@@ -43,7 +43,7 @@ def simulate_screen(folder: str | os.PathLike[str], *, n_cells: int = 200, seed:
     share = (cells["dose"] / (cells["dose"] + EC50)).to_numpy()
     responding = {"dimmer": share, "switch": rng.random(len(cells)) < share, "insulin": 1.0}
     response = sum((cells["compound"] == name) * level for name, level in responding.items())
-    levels = {"pS6": 100 * np.exp(RESPONSE * response), "pERK": 150.0, "area": 200.0}
+    levels = {"pS6": 100 * (1 + RESPONSE * response), "pERK": 150.0, "area": 200.0}
     table = cells[["well"]].copy()
     for name, level in levels.items():
         of_well = rng.normal(0, WELL_SD, len(platemap))[cells.index]
@@ -78,7 +78,7 @@ def simulate_cohort(folder: str | os.PathLike[str], *, n_cells: int = 1500, seed
                 kinds = positive[rng.choice(len(CELL_TYPES), n_cells, p=shares)]
                 cells = pd.DataFrame(STAINED * kinds, columns=LINEAGE)
                 responding = (cells["CD19"] > 0) & (sample.condition == "stimulated")
-                cells = cells.assign(pS6=20 * np.exp(RESPONSE * responding), pERK=30.0)
+                cells = cells.assign(pS6=20 * (1 + RESPONSE * responding), pERK=30.0)
                 cells *= rng.lognormal(0, WELL_SD, cells.shape[1])
                 cells *= rng.lognormal(0, CELL_SD, cells.shape)
                 cells *= BATCH_GAIN if sample.batch == "day2" else 1

@@ -1,6 +1,6 @@
 """From a cell table to each marker's subpopulations (Steininger et al. 2015)."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -127,6 +127,7 @@ def fit_subpopulations(
     extend: SubpopulationModel | None = None,
     seed: int = 0,
     device: str = "auto",
+    progress: Callable[[float], None] | None = None,
 ) -> SubpopulationModel:
     """Fit Gaussian mixtures to each marker, and profile the populations by their components.
 
@@ -149,6 +150,7 @@ def fit_subpopulations(
             sets. `s3` scores it between them, which shows the experiment's noise.
         kmeans: Whose k-means starts the mixtures: "batched" or "cuml".
         extend: A model whose markers are kept as they are, beside those fitted here.
+        progress: Is called with the share of the markers that have been fitted.
     """
     device = resolve_device(device)
     require_columns(cells, [population], "population")
@@ -188,7 +190,7 @@ def fit_subpopulations(
         raise InputError("No marker can be fitted. " + " ".join(remarks[:5]))
     samples = {marker: ready.samples for marker, ready in prepared.items()}
     selected = select_mixtures(
-        samples, fixed, rule=bic_rule, kmeans=kmeans, seed=seed, device=device
+        samples, fixed, rule=bic_rule, kmeans=kmeans, seed=seed, device=device, progress=progress
     )
 
     def describe(marker: str) -> MarkerFit:

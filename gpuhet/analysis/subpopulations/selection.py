@@ -1,7 +1,7 @@
 """Model selection: replicate mixtures for every k, and the k that BIC asks for."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -110,6 +110,7 @@ def select_mixtures(
     kmeans: KMeansMethod,
     seed: int,
     device: str,
+    progress: Callable[[float], None] | None = None,
 ) -> dict[str, Selection]:
     """Fit every marker. Those with the same number of features and of components go together."""
     batches: dict[tuple[int, tuple[int, ...]], list[str]] = defaultdict(list)
@@ -139,4 +140,6 @@ def select_mixtures(
         for start in range(0, len(markers), MARKERS_AT_ONCE):
             names = markers[start : start + MARKERS_AT_ONCE]
             selected.update(zip(names, select(names, ks), strict=True))
+            if progress:
+                progress(len(selected) / len(samples))
     return selected

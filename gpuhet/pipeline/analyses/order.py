@@ -48,6 +48,7 @@ def _subpopulations(study: Study, options: dict[str, Any], report: Report) -> An
         control_marker=nuclei,
         staining_set=staining_set,
         device=study.device,
+        progress=report,
         **options,
     )
 
