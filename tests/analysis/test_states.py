@@ -12,6 +12,7 @@ from gpuhet.analysis.states import sample
 from gpuhet.analysis.states.find import find_states
 from gpuhet.analysis.states.markers import choose_state_markers
 from gpuhet.analysis.states.names import name_states
+from gpuhet.analysis.states.result import read_values
 from gpuhet.core.errors import InputError
 from gpuhet.store.codec import open_record, record_bytes
 
@@ -187,6 +188,12 @@ def test_few_cells_or_one_marker_still_give_states(n, markers):
 def test_bad_input_is_refused_with_its_cause(options, message):
     with pytest.raises(InputError, match=message):
         find_states(simulate(100)[0].assign(flat=1), **options)
+
+
+def test_the_transform_is_asinh():
+    x = np.array([-3e7, -40, -0.01, 0, 0.3, 5, 1e15, np.nan, np.inf])
+    values = read_values([x, x], slice(None), np.array([5, np.nan]))
+    np.testing.assert_allclose(values, [np.arcsinh(x / 5), x], rtol=1e-6, atol=2e-7)
 
 
 def test_names_are_distinct_however_alike_the_states():

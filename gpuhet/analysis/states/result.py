@@ -13,6 +13,7 @@ from gpuhet.analysis.table import Names, Rows, code_names, numeric_column, requi
 from gpuhet.backend.threads import parallel_map
 
 CHUNK_VALUES = 1 << 20  # cells x markers labelled at once, which bounds the memory
+MAX_SQUARED = 1e19  # the largest number whose square is a float32, roughly
 
 
 def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: Floats) -> Floats:
@@ -21,7 +22,10 @@ def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: 
         values = np.array([column[rows] for column in columns], np.float32)
     for marker, cofactor in zip(values, cofactors.astype(np.float32), strict=True):
         if not np.isnan(cofactor):
-            np.arcsinh(marker / cofactor, out=marker)
+            # np.arcsinh is vectorised on few processors, and would take most of `assign`'s time.
+            size = np.abs(marker) / cofactor
+            root = np.sqrt(np.minimum(size, MAX_SQUARED) ** 2 + 1)
+            np.copysign(np.log(size + root), marker, out=marker)
     return values
 
 
