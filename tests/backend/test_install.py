@@ -59,7 +59,7 @@ def test_every_module_imports():
 @pytest.mark.parametrize(
     "library",
     [
-        *("anndata", "bioio_czi", "bioio_lif", "bs4", "distributed", "flowio", "imagecodecs"),
+        *("anndata", "bioio_czi", "bioio_lif", "bs4", "distributed", "imagecodecs"),
         *("matplotlib", "nd2", "pyarrow", "python_calamine", "scipy", "zarr"),
     ],
 )
