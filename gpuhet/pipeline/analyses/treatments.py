@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.effects.columns import usual_columns
+from gpuhet.core.names import listed
 from gpuhet.experiment.joining import texts
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.cells.base import SAMPLE, spread
@@ -37,9 +39,16 @@ def find_states(study: Study, options: dict[str, Any], report: Report) -> States
             seed=options["seed"],
             device=study.device,
         )
-    return find.find_states(
+    states = find.find_states(
         study.table, markers=columns, device=study.device, progress=report, **options
     )
+    if not (moved := [name for name in study.questions.state_columns if name not in columns]):
+        return states
+    note = (
+        f"States were found without {listed(moved)}, which treatments may move, so that a cell "
+        "keeps its state when it responds. --state-marker overrules that."
+    )
+    return replace(states, notes=(note, *states.notes))
 
 
 def find_effects(study: Study, options: dict[str, Any], report: Report) -> Effects | None:
