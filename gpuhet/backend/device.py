@@ -1,5 +1,7 @@
 """Choose the device, once, at the public boundary."""
 
+import ctypes
+import sys
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
@@ -17,9 +19,13 @@ def why_no_gpu() -> str:
     """Say why CUDA cannot be used, or return "" if it can."""
     if find_spec("cupy") is None:
         return "CuPy is not installed (it comes with gpuhet's cuda12 or cuda13 extra)"
+    try:  # CuPy takes a second to import, which a machine without a driver is spared
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "no CUDA driver was found"
     import cupy
 
-    return "" if cupy.is_available() else "no CUDA device or driver was found"
+    return "" if cupy.is_available() else "no CUDA device was found"
 
 
 def resolve_device(device: str) -> Literal["cpu", "cuda"]:

@@ -19,7 +19,7 @@ from gpuhet_kernels.compiler.sources import source_digest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
-import jax.lib
+import jaxlib.version
 from jax.experimental import serialize_executable
 
 # XLA would leave half of each AVX-512 register unused. Other processors ignore this.
@@ -76,7 +76,7 @@ class Program:
         machine = (
             platform.python_version(),
             jax.__version__,
-            jax.lib.__version__,
+            jaxlib.version.__version__,
             os.environ.get("XLA_FLAGS"),
             COMPILER_OPTIONS[device],
             target.device_kind,
