@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuhet.core.files import replacing
-from gpuhet.report.charts.drawing import draw_gallery
-from gpuhet.report.charts.quality_charts import outlines
+from gpuhet.report.charts.quality import outlines
+from gpuhet.report.drawing.plotting import draw_gallery
 from gpuhet.store.findings import Picture
 
 

@@ -1,6 +1,8 @@
 """Numbers and lists, as they stand in a sentence or on an axis."""
 
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Iterable, Sized
 
 MAX_LISTED = 8
 
@@ -28,3 +30,31 @@ def shortened(text: str, most: int) -> str:
     text = " ".join(text.split())
     half = (most - 1) // 2
     return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
+
+
+def rounded(value: float, digits: int = 2) -> str:
+    """As "8.6", "0.0031" or "1,200"."""
+    short = float(f"{value:.{digits}g}")
+    return f"{short:z,g}" if abs(short) < 1e6 else f"{short:g}"
+
+
+def dosage(amount: float, unit: str, digits: int = 4) -> str:
+    """As "3.6 µM"."""
+    return f"{rounded(amount, digits)} {dose_unit(unit)}".strip()
+
+
+def dose_unit(unit: str) -> str:
+    """The unit, with its micro sign."""
+    return re.sub(r"^u(?=M|g/)", "\N{MICRO SIGN}", unit)
+
+
+def agreeing(items: Sized, singular: str, plural: str) -> str:
+    """The form of a word that goes with a list of `items`."""
+    return singular if len(items) == 1 else plural
+
+
+def tabulated(cell: object) -> str:
+    """A cell of a table in the page."""
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else f"{float(f'{cell:.3g}'):zg}"
+    return "" if cell is None else str(cell)

@@ -32,12 +32,22 @@ class Picture:
 
 @dataclass(frozen=True)
 class Pictures:
-    """What a report shows of the images."""
+    """What a report shows of the images and of the single cells."""
 
     outlines: tuple[Picture, ...]
     thumbnails: dict[int, Picture]  # of excluded fields, by their row in `Results.fields`
     # Per marker and subpopulation: (cells, y, x) crops around nuclei, on one scale per marker.
     galleries: dict[str, tuple[npt.NDArray[np.uint8], ...]]
+    # Per dose series: the stain of its leading curve, and such crops for each dose.
+    dose_crops: dict[str, tuple[str, dict[float, npt.NDArray[np.uint8]]]] = field(
+        default_factory=dict
+    )
+    # A sample of the typical populations' cells x each marker's first column.
+    cells: pd.DataFrame | None = None
+    # (plate, population) x marker: the mean of that column once transformed, as a z-score among
+    # the cells. Where plates were normalised, `raw_levels` has them as measured, on the same scale.
+    levels: pd.DataFrame | None = None
+    raw_levels: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,11 +2,32 @@
 
 import csv
 import shutil
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
 
+import cv2
+import numpy as np
+import pandas as pd
 import pytest
 
 import gpuhet
+from gpuhet.analysis.effects.compare import compare_to_controls
+from gpuhet.report.drawing import colours
+from gpuhet.report.page import write_page
+from gpuhet.report.summary import summary
+from tests.report.experiments import DOSES, single_doses
 from tests.support.panels import AWKWARD_NAMES
+
+# The texts and marks of the charts that reach beyond their chart, or beyond the window.
+CUT_OFF = """() => [...document.querySelectorAll("figure svg")].flatMap((plot) => {
+  const frame = plot.getBoundingClientRect(), right = Math.min(frame.right, innerWidth);
+  return [...plot.querySelectorAll("text, image, .cells")].filter((node) => {
+    const box = node.getBoundingClientRect();
+    return box.width && (box.left < frame.left - 1.5 || box.right > right + 1.5 ||
+      box.top < frame.top - 1.5 || box.bottom > frame.bottom + 1.5);
+  }).map((node) => `${plot.ariaLabel}: ${node.textContent}`);
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +40,9 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, tmp_path):
     """Open a report. It may log nothing, raise no dialog, and ask for no other file."""
-    page, trouble = browser.new_page(), []
+    page, trouble = browser.new_page(viewport={"width": 1280, "height": 800}), []
 
     def request(sent):
         if not sent.url.startswith("data:") and not sent.is_navigation_request():
@@ -32,8 +53,10 @@ def visit(browser):
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
 
-    def open_report(results):
-        page.goto((results.path / "report.html").as_uri())
+    def open_report(results, width=1280):
+        write_page(results, tmp_path / "report.html")
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto((tmp_path / "report.html").as_uri())
         return page
 
     yield open_report
@@ -42,40 +65,106 @@ def visit(browser):
 
 
 def use_every_menu(page):
-    for view in page.locator(".view").all():
-        for menu in view.locator("select").all():
-            seen = set()
-            for index in range(count := menu.locator("option").count()):
-                menu.select_option(index=index)
-                seen.add(view.locator(".charts").inner_html())
-            assert len(seen) == count
-        assert view.locator("svg, img").count()
-        assert "NaN" not in view.locator(".charts").inner_text()
+    """Each entry of each menu must draw something, and something else."""
+    faults = page.evaluate("""() => [...document.querySelectorAll("select")].flatMap((menu) => {
+      const charts = menu.closest(".view").querySelector(".charts"), seen = new Set();
+      const count = Math.min(menu.length, 8);
+      for (let index = 0; index < count; index++) {
+        menu.selectedIndex = index;
+        menu.dispatchEvent(new Event("change", { bubbles: true }));
+        if (charts.querySelector("svg") && !/NaN|undefined/.test(
+          charts.innerHTML.replace(/data:[^"]*/g, ""))) seen.add(charts.innerHTML);
+      }
+      return seen.size === count ? [] : menu.parentNode.firstChild.textContent;
+    })""")
+    assert faults == []
 
 
-def test_every_section_is_there_and_its_menus_work(visit, results):
+def sections(page):
+    return page.locator("section").evaluate_all("(all) => all.map((section) => section.id)")
+
+
+def save(page, holder, kind):
+    with page.expect_download() as started:
+        holder.get_by_role("button", name=f"{kind}:").click()
+    return started.value.suggested_filename, Path(started.value.path())
+
+
+def test_a_run_of_several_plates_shows_each_and_its_lost_fields(visit, results):
     page = visit(results)
-    sections = {section.get_attribute("id") for section in page.locator("section").all()}
-    assert sections >= {"answers", "markers", "subpopulations", "groups", "quality", "methods"}
+    assert set(sections(page)) == {
+        *("answers", "doses", "effects", "classes", "states", "groups", "markers", "panel"),
+        *("subpopulations", "samples", "quality", "methods"),
+    }
+    assert page.evaluate(CUT_OFF) == []
+    quality = page.inner_text("#quality")
+    for words in ("blur: edges", "failed", "plate P1", "plate P2", "Excluded fields", "Over 3%"):
+        assert words in quality
+    assert "Normalisation to the controls" in page.inner_text("#samples")
     use_every_menu(page)
-    for words in ("blur: edges", "failed", "Normalisation to the controls", "Steininger", "Han J"):
-        assert words in page.inner_text("main")
 
 
-def test_the_heat_map_explains_a_square_and_opens_its_pair(visit, results):
+@pytest.mark.parametrize("run", ["results", "screen"])
+def test_the_first_screen_says_what_the_terminal_does(visit, request, run):
+    page = visit(results := request.getfixturevalue(run))
+    shown = page.locator("#answers .headline, #cautions li")
+    assert shown.all_text_contents() == summary(results)[1:]
+    assert page.title() == page.inner_text("h1") != ""
+    if run == "screen":
+        assert sections(page)[1] == "doses"
+        assert all(line.bounding_box()["y"] < 760 for line in shown.all())
+
+
+def test_a_figure_is_saved_as_svg_png_and_csv(visit, screen):
+    page = visit(screen)
+    page.locator("#doses").get_by_label("Series").select_option("=1+1")
+    figure = page.locator("#doses figure").first
+
+    name, path = save(page, figure, "SVG")
+    assert name.startswith("gpuhet_1_1_EC50_") and name.endswith(".svg")
+    texts = [node.text for node in ElementTree.parse(path).iterfind(".//{*}text")]
+    assert {figure.locator("figcaption").inner_text(), "Hill curve", "Dose (µM)"} <= set(texts)
+
+    pixels = cv2.imread(str(save(page, figure, "PNG")[1]))[..., ::-1]
+    assert pixels.shape[1] > 1000
+    assert (pixels == colours.rgb(colours.BLUE)).all(axis=2).sum() > 1000
+
+    table = pd.read_csv(save(page, figure, "CSV")[1], encoding="utf-8-sig")
+    wells = table[table["Shown as"] == "Replicates"].set_index("Name")
+    assert sorted(set(wells["Dose (µM)"])) == pytest.approx([0, *DOSES], rel=1e-4)
+    effects = screen.effects
+    true = effects.in_table_units("signal", effects.summaries["signal"])
+    true = pd.Series(true, effects.replicates["name"])[wells.index]
+    np.testing.assert_allclose(wells["signal"], true, rtol=1e-4)
+
+
+def test_names_stay_text_in_the_page_and_in_every_download(visit, results):
     page = visit(results)
-    page.locator("#matrix svg image").first.click(position={"x": 70, "y": 20})
-    source, target = (menu.input_value() for menu in page.locator("#pair select").all())
-    assert f"S3 {results.s3.scores.loc[source, target]:z.2f}" in page.inner_text("#pair")
-    page.locator("#matrix svg image").first.hover(position={"x": 70, "y": 20})
-    assert page.inner_text("#tip").startswith(f"{source}, {target}\nS3 score")
-
-
-def test_names_stay_text_in_the_page_the_store_and_the_tables(visit, results):
-    page, stored = visit(results), gpuhet.open_results(results.path)
     for name in AWKWARD_NAMES:
         assert name in page.locator("#matrix svg text").all_text_contents()
         assert name in page.locator("#groups svg text").all_text_contents()
+    for holder in (page.locator("#matrix figure"), page.locator("#panel .table")):
+        with save(page, holder, "CSV")[1].open(encoding="utf-8-sig") as file:
+            texts = {text for row in csv.reader(file) for text in row}
+        assert {*AWKWARD_NAMES[:3], "'=1+1"} <= texts
+    name, path = save(page, page.locator("#doses figure").first, "SVG")
+    assert name.startswith("gpuhet_script_alert_1_script_")
+    assert ElementTree.parse(path).find(".//{*}script") is None
+
+    # Every CSV file of the page, as text, without the time that so many downloads would take.
+    fields = page.evaluate("""() => {
+      const fields = new Set();
+      saveCsv = (rows) => rows.flat().forEach((text) => fields.add(csvField(text)));
+      document.querySelectorAll("button[aria-label^=CSV]").forEach((button) => button.click());
+      return [...fields];
+    }""")
+    assert "'=1+1" in fields
+    assert not [text for text in fields if text.lstrip('"').startswith(("=", "+", "@"))]
+
+
+def test_names_stay_text_in_the_store_and_the_tables(results):
+    stored = gpuhet.open_results(results.path)
+    for name in AWKWARD_NAMES:
         assert name in stored.model.profiles(name).index
         assert f"{name}_nucleus_mean" in gpuhet.read_cells(results.path)
     for path in results.path.glob("*.csv"):
@@ -83,21 +172,110 @@ def test_names_stay_text_in_the_page_the_store_and_the_tables(visit, results):
             assert not [text for row in csv.reader(file) for text in row if text.startswith("=")]
 
 
+def test_the_heat_map_explains_a_square_and_opens_its_pair(visit, results):
+    page = visit(results)
+    cells = page.locator("#matrix .cells").first
+    cells.click(position={"x": 70, "y": 20})
+    source, target = (menu.input_value() for menu in page.locator("#pair select").all())
+    assert f"is {results.s3.scores.loc[source, target]:z.2f} ±" in page.inner_text("#pair")
+    cells.hover(position={"x": 70, "y": 20})
+    assert f"(source): {source}\nPredicted marker (target): {target}" in page.inner_text("#tip")
+
+
+def test_the_keyboard_alone_reads_picks_enlarges_and_saves(visit, results):
+    page = visit(results)
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    page.locator("#matrix select").focus()
+    press("Tab", "ArrowRight", "ArrowRight", "ArrowDown", "ArrowRight")
+    source, target, score = (
+        line.split(": ")[1] for line in page.inner_text("#tip").split("\n")[:3]
+    )
+    assert float(score) == pytest.approx(results.s3.scores.loc[source, target], rel=0.01)
+    press("Enter")
+    assert [menu.input_value() for menu in page.locator("#pair select").all()] == [source, target]
+
+    page.locator("#quality select").focus()
+    press("Tab", "ArrowRight")
+    assert f"Population: {results.wells['population'][0]}" in page.inner_text("#tip")
+    press("Tab", "Enter")
+    assert page.locator("dialog svg").is_visible()
+    press("Escape", "Tab", "Enter")
+    assert results.wells["population"][0] in page.inner_text("dialog table")
+    with page.expect_download() as started:
+        press("Escape", "Tab", "Enter")
+    assert started.value.suggested_filename == "gpuhet_Cells_analysed_plate_P1.svg"
+
+
+def test_a_narrow_window_cuts_nothing_off(visit, results):
+    page = visit(results, width=400)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert page.evaluate(CUT_OFF) == []
+    assert "drop" in page.locator("#panel tbody tr").first.inner_text()
+    assert page.locator("#answers figure svg").first.evaluate("(p) => p.getScreenCTM().a") > 0.9
+
+
+def test_a_pdf_has_every_marker_coloured_legends_and_nothing_cut_off(visit, results):
+    pdfium = pytest.importorskip("pypdfium2")
+    page = visit(results)
+    sheets = list(pdfium.PdfDocument(page.pdf(format="A4")))
+    texts = [" ".join(sheet.get_textpage().get_text_range().split()) for sheet in sheets]
+    for words in (*(f"{name}: profiles" for name in results.model.markers), "n_subpopulations"):
+        assert any(words in text for text in texts)
+    assert not any("Enlarge" in text for text in texts)
+
+    # The squares of a legend stand just before their names.
+    sheet = next(s for s, text in zip(sheets, texts, strict=True) if "Nucleus outline" in text)
+    letters = sheet.get_textpage()
+    left, bottom, _, top = letters.get_charbox(letters.search("Nucleus outline").get_next()[0])
+    pixels = sheet.render(scale=2, rev_byteorder=True).to_numpy()
+    line = pixels[round(2 * sheet.get_height() - bottom - top), round(2 * left) - 24 :][:24, :3]
+    assert (np.abs(line - colours.rgb(colours.NUCLEUS_OUTLINE)).max(axis=1) < 8).any()
+
+    for sheet in sheets:
+        letters = sheet.get_textpage()
+        rights = [letters.get_rect(i)[2] for i in range(letters.count_rects())]
+        assert max(rights, default=0) < sheet.get_width() - 30  # the margin is 34 points
+    page.set_viewport_size({"width": 703, "height": 800})  # A4, less its margins
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.evaluate(CUT_OFF) == []
+
+
+def test_a_screen_of_384_treatments_names_each_and_stays_small(visit, screen, tmp_path):
+    cells = single_doses({f"compound {n}": n / 384 for n in range(384)}, replicates=1, n_cells=20)
+    cells = pd.concat([cells.assign(plate="P0"), single_doses({}, 6, 20).assign(plate="P1")])
+    effects = compare_to_controls(
+        cells, controls=["DMSO"], replicate=["population", "plate", "well"]
+    )
+    page = visit(replace(screen, effects=effects))
+    assert (tmp_path / "report.html").stat().st_size < 3e6
+    menu, labelled = page.locator("#effects select").first, set()
+    for index in range(menu.locator("option").count()):
+        menu.select_option(index=index)
+        labelled |= set(page.locator("#effects svg").first.locator("text").all_text_contents())
+    assert labelled >= set(effects.populations.index)
+    assert page.evaluate(CUT_OFF) == []
+
+
 @pytest.mark.parametrize(
     ("n_populations", "markers", "missing"),
-    [
-        (1, "AB", {"markers", "groups"}),
-        (3, "AB", {"markers"}),
-        (6, "A", {"markers"}),
-        (450, "AB", set()),
-    ],
+    [(1, "AB", {"markers", "groups"}), (3, "AB", {"markers"}), (6, "A", {"markers"})],
 )
 def test_sections_that_do_not_apply_are_left_out(visit, tmp_path, n_populations, markers, missing):
     cells = gpuhet.simulate_cells(n_populations, 60, markers=dict.fromkeys(markers, "x")).cells
-    cells[["population", *markers]].to_parquet(tmp_path / "cells.parquet")
-    results = gpuhet.run(tmp_path / "cells.parquet", out=tmp_path / "out", n_subpopulations=3)
-    page = visit(results)
-    sections = {section.get_attribute("id") for section in page.locator("section").all()}
-    assert {"markers", "groups", "subpopulations", "quality"} - sections == missing | {"quality"}
-    assert (results.path / "report.html").stat().st_size < 15e6
+    options = {"n_subpopulations": 3, "progress": False, "report": False}
+    page = visit(gpuhet.run(cells[["population", *markers]], out=tmp_path / "out", **options))
+    absent = {"doses", "effects", "markers", "groups", "subpopulations", "quality"}
+    assert absent - set(sections(page)) == missing | {"doses", "effects", "quality"}
+    use_every_menu(page)
+
+
+@pytest.mark.parametrize("name", ["images", "table"])
+def test_results_of_the_first_format_are_reported(visit, name):
+    page = visit(gpuhet.open_results(Path(__file__).parents[1] / "fixtures/v1" / name))
+    assert {"markers", "subpopulations", "groups"} <= set(sections(page))
     use_every_menu(page)

@@ -1,169 +1,162 @@
-// Draws the charts that charts.py describes, as SVG. Names only ever become text nodes.
-"use strict";
+// Draws the charts and galleries that drawing/chart.py describes, as SVG.
 
-const GREY = "#8793a0", PALE = "#dde2e7", RULE = "#eceff2";
-
-function html(parent, tag, text = "", className = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
-}
-
-function svg(parent, tag, attributes = {}, text = "") {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  return parent.appendChild(node);
-}
+const SHORTEST_AXIS = 150;  // pixels, to which a narrow window may shorten an axis of numbers
+const LABEL_GAP = 7;
 
 const share = (axis, value) => (value - axis.low) / (axis.high - axis.low);
 const across = (axis, value) => share(axis, value) * axis.length;
 const down = (axis, value) => axis.length - across(axis, value);
-const number = (value) => Number.isNaN(value) ? "none" : String(Number(value.toPrecision(3)));
+const markOf = (chart, kind) => chart.marks.find((mark) => mark.kind === kind);
 
-function explain(node, lines) {
-  const tip = document.getElementById("tip");
-  node.addEventListener("mousemove", (event) => {
-    tip.textContent = lines(event).filter(Boolean).join("\n");
-    tip.hidden = !tip.textContent;
-    tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
-    tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight)}px`;
-  });
-  node.addEventListener("mouseleave", () => { tip.hidden = true; });
-}
+const uprightLabel = (axis) => axis.label ? wrapped(axis.label, Math.max(axis.length, 150), 12) : [];
+const uprightRoom = (axis) => widest(axis.tick_labels) + 10 + uprightLabel(axis).length * LINE;
 
 // An upright axis, whose labels stand to the left (side -1) or to the right (side 1) of x.
 function uprightAxis(plot, axis, x, side) {
   const labels = svg(plot, "g", { "text-anchor": side < 0 ? "end" : "start" });
   axis.ticks.forEach((tick, i) =>
     svg(labels, "text", { x: x + 5 * side, y: down(axis, tick) + 4 }, axis.tick_labels[i]));
-  const place = x + side * (labels.getBBox().width + 17) + 4;
-  const transform = `translate(${place} ${axis.length / 2}) rotate(-90)`;
-  svg(plot, "text", { class: "label", "text-anchor": "middle", transform }, axis.label);
+  const lines = uprightLabel(axis);
+  const first = x + (side < 0 ? -uprightRoom(axis) : uprightRoom(axis) - lines.length * LINE) + 11;
+  const middle = Math.max(axis.length, ...lines.map((line) => textWidth(line, 12))) / 2;
+  lines.forEach((line, i) => {
+    const transform = `translate(${first + i * LINE} ${middle}) rotate(-90)`;
+    svg(plot, "text", { "font-size": 12, "text-anchor": "middle", transform }, line);
+  });
+  return 2 * middle;
 }
 
-function bottomAxis(plot, axis, y) {
+// Returns where the axis ends. Its label stays between `left` and `right`.
+function bottomAxis(plot, axis, y, left, right) {
   const labels = svg(plot, "g", { "text-anchor": axis.turned ? "end" : "middle" });
+  let free = -Infinity;
   axis.ticks.forEach((tick, i) => {
-    const x = across(axis, tick);
+    const x = across(axis, tick), half = textWidth(axis.tick_labels[i]) / 2;
+    if (!axis.names.length && x - half < free) return;
+    free = x + half + 4;
     const transform = axis.turned ? `translate(${x + 4} ${y + 5}) rotate(-90)` : `translate(${x} ${y + 15})`;
     svg(labels, "text", { transform }, axis.tick_labels[i]);
   });
-  const place = { x: axis.length / 2, y: y + labels.getBBox().height + 22 };
-  svg(plot, "text", { class: "label", "text-anchor": "middle", ...place }, axis.label);
+  y += 7 + (axis.turned ? widest(axis.tick_labels) : 12);
+  for (const line of axis.label ? wrapped(axis.label, right - left - 8, 12) : []) {
+    const half = textWidth(line, 12) / 2 + 4, x = Math.max(left + half, Math.min(axis.length / 2, right - half));
+    svg(plot, "text", { "font-size": 12, "text-anchor": "middle", x, y: y += LINE }, line);
+  }
+  return y + 4;
 }
 
-function paint(plot, rows, columns, colour, box) {
-  const canvas = Object.assign(document.createElement("canvas"), { width: columns, height: rows });
-  const context = canvas.getContext("2d");
-  for (let i = 0; i < rows * columns; i++) {
-    context.fillStyle = colour(i);
-    context.fillRect(i % columns, Math.floor(i / columns), 1, 1);
+// One path for each colour, in which neighbours of the same colour are one rectangle.
+function paint(plot, rows, columns, colour, left, width, height) {
+  const paths = new Map();
+  for (let row = 0; row < rows; row++) {
+    for (let start = 0, end; start < columns; start = end) {
+      const fill = colour(row * columns + start);
+      for (end = start + 1; end < columns && colour(row * columns + end) === fill;) end++;
+      paths.set(fill, `${paths.get(fill) ?? ""}M${start} ${row}H${end}v1H${start}z`);
+    }
   }
-  return svg(plot, "image", { href: canvas.toDataURL(), preserveAspectRatio: "none", ...box });
+  const transform = `translate(${left} 0) scale(${width / columns} ${height / rows})`;
+  const cells = svg(plot, "g", { class: "cells", transform, "shape-rendering": "crispEdges" });
+  for (const [fill, d] of paths) svg(cells, "path", { d, fill });
 }
 
 const MARKS = {
-  Grid(plot, { values, scale, decimals, details }, { x, y }) {
+  Grid(plot, { values, scale, decimals, captions }, { x, y }) {
     const [rows, columns] = values.shape, count = scale.shades.length;
     const shade = (value) => Math.max(0, Math.min(count - 1, Math.floor(share(scale.axis, value) * count)));
-    const colour = (i) => Number.isNaN(values[i]) ? PALE : scale.shades[shade(values[i])];
-    const image = paint(plot, rows, columns, colour, { width: x.length, height: y.length });
-    paint(plot, count, 1, (i) => scale.shades[count - 1 - i], { x: x.length + 14, width: 12, height: scale.axis.length });
-    uprightAxis(plot, scale.axis, x.length + 26, 1);
-    const written = svg(plot, "g", { "text-anchor": "middle", "pointer-events": "none" });
-    if (decimals !== null) values.forEach((value, i) => {
+    paint(plot, rows, columns, (i) => Number.isNaN(values[i]) ? PALE : scale.shades[shade(values[i])], 0, x.length, y.length);
+    paint(plot, count, 1, (i) => scale.shades[count - 1 - i], x.length + 14, 12, scale.axis.length);
+    if (decimals === null && !captions) return;
+    const written = svg(plot, "g", { "text-anchor": "middle", "font-size": captions ? 9 : 11 });
+    values.forEach((value, i) => {
       if (Number.isNaN(value)) return;
-      const place = { x: across(x, i % columns), y: down(y, Math.floor(i / columns)) + 4 };
-      svg(written, "text", { ...place, fill: scale.inks[shade(value)] }, value.toFixed(decimals).replace(/^-(?=[0.]*$)/, ""));
+      const lines = captions ? captions[i].split("\n") : [value.toFixed(decimals).replace(/^-(?=[0.]*$)/, "")];
+      lines.forEach((line, n) => {
+        const top = down(y, Math.floor(i / columns)) + 4 + 10 * (n - (lines.length - 1) / 2);
+        svg(written, "text", { x: across(x, i % columns), y: top, fill: scale.inks[shade(value)] }, line);
+      });
     });
-    const under = (event) => {
-      const box = image.getBoundingClientRect();
-      const index = (offset, size, n) => Math.max(0, Math.min(n - 1, Math.floor(offset / size * n)));
-      const row = index(event.clientY - box.top, box.height, rows);
-      const column = index(event.clientX - box.left, box.width, columns);
-      return { names: [y.names[row], x.names[column]], i: row * columns + column };
-    };
-    explain(image, (event) => {
-      const { names, i } = under(event);
-      const entries = [[scale.axis.label, values], ...Object.entries(details)];
-      return [names.join(", "), ...entries.map(([name, own]) => `${name}: ${number(own[i])}`)];
-    });
-    image.addEventListener("click", (event) =>
-      image.dispatchEvent(new CustomEvent("pick", { bubbles: true, detail: under(event).names })));
   },
 
   Bars(plot, { values }, { x, y, legend }) {
     const [rows, columns] = values.shape, height = 0.86 * y.length / rows;
     for (let row = 0; row < rows; row++) {
-      const bar = svg(plot, "g"), own = values.subarray(row * columns, (row + 1) * columns);
       let start = 0;
-      own.forEach((value, i) => {
+      values.subarray(row * columns, (row + 1) * columns).forEach((value, i) => {
         const box = { x: across(x, start), y: down(y, row) - height / 2, width: across(x, value), height };
-        svg(bar, "rect", { ...box, fill: legend[i][1] });
+        if (value > 0) svg(plot, "rect", { ...box, fill: legend[i][1] });
         start += value;
       });
-      explain(bar, () => [y.names[row], ...legend.map(([name], i) => `${name}: ${own[i].toFixed(1)}%`)]);
     }
   },
 
-  Curve(plot, { x, y, colour, style }, chart) {
+  Curve(plot, { x, y, colour, style, floor }, chart) {
     const steps = Array.from(x, (value, i) => Number.isNaN(value + y[i]) ? "" :
-      `${Number.isNaN(x[i - 1] + y[i - 1]) ? "M" : "L"}${across(chart.x, value)} ${down(chart.y, y[i])}`);
-    const floor = `V${down(chart.y, 0)}H${across(chart.x, x[0])}Z`;
-    const line = { fill: "none", stroke: colour, "stroke-width": 1.8, "stroke-dasharray": style === "dashed" ? "4 3" : "none" };
-    const look = style === "area" ? { fill: colour } : line;
-    svg(plot, "path", { d: steps.join("") + (style === "area" ? floor : ""), "pointer-events": "none", ...look });
+      `${Number.isNaN(x[i - 1] + y[i - 1]) ? "M" : "L"}${across(chart.x, value)} ${down(chart.y, y[i])}`).join("");
+    if (style === "area") {
+      return svg(plot, "path", { d: `${steps}V${down(chart.y, floor)}H${across(chart.x, x[0])}Z`, fill: colour });
+    }
+    const dashes = { line: "none", dashed: "4 3", guide: "2 2" }[style];
+    svg(plot, "path", { d: steps, fill: "none", stroke: colour, "stroke-width": style === "guide" ? 1 : 1.8, "stroke-dasharray": dashes });
   },
 
-  Points(plot, { x, y, colour, names, radius }, chart) {
-    const dots = svg(plot, "g", { fill: colour, stroke: "#fff", "stroke-width": 0.6, "pointer-events": names ? "all" : "none" });
+  Points(plot, { x, y, colour, radius, interval, cloud }, chart) {
+    const dots = svg(plot, "g", { fill: colour, ...cloud ? { "fill-opacity": 0.35 } : { stroke: "#fff", "stroke-width": 0.6 } });
     x.forEach((value, i) => {
       if (Number.isNaN(value + y[i])) return;
-      const dot = svg(dots, "circle", { cx: across(chart.x, value), cy: down(chart.y, y[i]), r: radius });
-      const reading = (axis, place) => axis.names.length ? "" : `${axis.label}: ${number(place)}`;
-      if (names) explain(dot, () => [names[i], reading(chart.x, value), reading(chart.y, y[i])]);
+      const cy = down(chart.y, y[i]), [low, high] = interval?.map((end) => across(chart.x, end[i])) ?? [];
+      if (low <= high) svg(dots, "path", { d: `M${low} ${cy}H${high}`, stroke: colour, "stroke-width": 1.6 });
+      svg(dots, "circle", { cx: across(chart.x, value), cy, r: radius });
+    });
+  },
+
+  Labels(plot, { x, y, texts, sides }, chart) {
+    const names = svg(plot, "g", { "font-size": 10 });
+    texts.forEach((text, i) => {
+      const place = { x: across(chart.x, x[i]) + LABEL_GAP * sides[i], y: down(chart.y, y[i]) + 3.5 };
+      svg(names, "text", { ...place, "text-anchor": sides[i] > 0 ? "start" : "end" }, text);
     });
   },
 };
 
-function drawLegend(parent, legend) {
-  const box = html(parent, "div", "", "legend");
-  for (const [name, colour] of legend) {
-    const entry = html(box, "span");
-    html(entry, "i").style.background = colour;
-    entry.append(name);
-  }
+// The chart with its x axis shortened toward `room`, if nothing on it depends on its length.
+function fitted(chart, room) {
+  if (chart.x.names.length || markOf(chart, "Labels")) return chart;
+  const length = Math.min(chart.x.length, Math.max(room - uprightRoom(chart.y) - 24, SHORTEST_AXIS));
+  return { ...chart, x: { ...chart.x, length } };
 }
 
-function drawChart(figure, chart) {
-  const plot = svg(figure, "svg", { role: "img", "aria-label": chart.title }), { x, y } = chart;
+function drawChart(parent, chart) {
+  const plot = newPlot(parent, chart.title), { x, y } = chart, bar = markOf(chart, "Grid")?.scale.axis;
   if (!y.names.length) for (const tick of y.ticks) svg(plot, "path", { d: `M0 ${down(y, tick)}H${x.length}`, stroke: RULE });
   if (!x.names.length) {
     for (const tick of x.ticks) svg(plot, "path", { d: `M${across(x, tick)} 0V${y.length}`, stroke: RULE });
     svg(plot, "path", { d: `M0 0V${y.length}H${x.length}`, stroke: GREY, fill: "none" });
   }
   for (const mark of chart.marks) MARKS[mark.kind](plot, mark, chart);
-  uprightAxis(plot, y, 0, -1);
-  bottomAxis(plot, x, y.length);
-  const box = plot.getBBox(), [width, height] = [box.width + 8, box.height + 12].map(Math.ceil);
-  plot.setAttribute("viewBox", `${Math.floor(box.x) - 3} ${Math.floor(box.y) - 6} ${width} ${height}`);
-  Object.assign(plot.style, { width: `${width}px`, height: `${height}px` });
+  const overhang = x.turned ? 0 : widest(x.tick_labels) / 2;
+  const left = -Math.max(uprightRoom(y), overhang) - 2;
+  const right = Math.max(x.length + (bar ? 28 + uprightRoom(bar) : Math.max(overhang, 20)), left + 240);
+  const ends = [uprightAxis(plot, y, 0, -1), bottomAxis(plot, x, y.length, left, right)];
+  if (bar) ends.push(uprightAxis(plot, bar, x.length + 26, 1) + 6);
+  return frame(plot, left, -8, right, drawLegend(plot, chart.legend, left + 2, Math.max(...ends), right - left - 4));
 }
 
-function drawGallery(figure, { tiles, columns, width }) {
-  const box = html(figure, "div", "", "tiles");
-  box.style.maxWidth = `${columns * (width + 12)}px`;
-  for (const { caption, source, legend } of tiles) {
-    const tile = html(box, "div", caption);
-    tile.style.width = `${width}px`;
-    Object.assign(html(tile, "img"), { src: source, alt: caption || legend[0][0] });
-    drawLegend(tile, legend);
+function drawGallery(parent, { title, tiles, columns, width, legend }, room) {
+  const plot = newPlot(parent, title), gap = 10;
+  width = Math.min(width, room);
+  columns = Math.max(1, Math.min(columns, tiles.length, Math.floor((room + gap) / (width + gap))));
+  let y = 0;
+  for (let first = 0; first < tiles.length; first += columns) {
+    const row = tiles.slice(first, first + columns), captions = row.map(({ caption }) => wrapped(caption, width));
+    const top = y + LINE * Math.max(...captions.map((lines) => lines.length));
+    row.forEach(({ source, tall }, i) => {
+      const x = i * (width + gap);
+      captions[i].forEach((line, n) => svg(plot, "text", { x, y: y + 11 + n * LINE }, line));
+      svg(plot, "image", { href: source, x, y: top, width, height: width * tall });
+    });
+    y = top + width * Math.max(...row.map(({ tall }) => tall)) + 4;
   }
-}
-
-function draw(parent, item) {
-  if (typeof item === "string") return html(parent, "p", item);
-  const figure = html(parent, "figure");
-  html(figure, "figcaption", item.title);
-  (item.kind === "Chart" ? drawChart : drawGallery)(figure, item);
-  drawLegend(figure, item.legend);
+  const right = Math.max(columns * (width + gap) - gap, 240);
+  return frame(plot, -1, 0, right + 1, drawLegend(plot, legend, 0, y, right));
 }

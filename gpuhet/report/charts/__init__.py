@@ -1,1 +1,1 @@
-"""Charts, described once as data, and their two renderers."""
+"""The charts of each analysis."""

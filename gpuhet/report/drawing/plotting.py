@@ -10,22 +10,23 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from gpuhet.report.charts import colours
-from gpuhet.report.charts.chart import (
-    LETTER_PIXELS,
+from gpuhet.report.drawing import colours
+from gpuhet.report.drawing.chart import (
     Axis,
     Bars,
     Chart,
     Curve,
     Gallery,
     Grid,
+    Labels,
     Legend,
     Points,
-    widest,
 )
+from gpuhet.report.drawing.layout import LABEL_GAP, LETTER_PIXELS, widest
 
 DPI = 100
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 8}
+_SMALL = _PLAIN | {"fontsize": 6.5}
 _TITLE = _PLAIN | {"fontsize": 10, "fontweight": "bold"}
 
 
@@ -56,19 +57,31 @@ def _grid(axes: Any, grid: Grid, chart: Chart) -> None:
     height = scale.axis.length / chart.y.length
     room = axes.inset_axes([1 + 14 / chart.x.length, 1 - height, 12 / chart.x.length, height])
     _label(axes.figure.colorbar(image, room).ax.yaxis, scale.axis)
-    if grid.decimals is not None:
-        for row, column in np.argwhere(np.isfinite(grid.values)):
-            value = grid.values[row, column]
-            ink = scale.inks[int(np.clip(image.norm(value) * shades.N, 0, shades.N - 1))]
-            axes.text(
-                column,
-                row,
-                f"{value:z.{grid.decimals}f}",
-                c=ink,
-                ha="center",
-                va="center",
-                **_PLAIN,
-            )
+    if grid.decimals is None and grid.captions is None:
+        return
+    for row, column in np.argwhere(np.isfinite(grid.values)):
+        value = grid.values[row, column]
+        ink = scale.inks[int(np.clip(image.norm(value) * shades.N, 0, shades.N - 1))]
+        if grid.captions is None:
+            text, font = f"{value:z.{grid.decimals}f}", _PLAIN
+        else:
+            text, font = grid.captions[row, column], _SMALL
+        axes.text(column, row, text, c=ink, ha="center", va="center", **font)
+
+
+def _points(axes: Any, points: Points) -> None:
+    if points.interval is not None:
+        axes.hlines(points.y, *points.interval, points.colour, linewidth=1.2)
+    look = {"alpha": 0.35, "lw": 0} if points.cloud else {"edgecolors": "white", "lw": 0.4}
+    axes.scatter(points.x, points.y, (1.44 * points.radius) ** 2, points.colour, zorder=3, **look)
+
+
+def _labels(axes: Any, labels: Labels) -> None:
+    for x, y, text, side in zip(labels.x, labels.y, labels.texts, labels.sides, strict=True):
+        offset = {"xytext": (side * LABEL_GAP * 72 / DPI, 0), "textcoords": "offset points"}
+        axes.annotate(
+            text, (x, y), ha="left" if side > 0 else "right", va="center", **offset, **_SMALL
+        )
 
 
 def _draw(axes: Any, chart: Chart) -> None:
@@ -80,14 +93,16 @@ def _draw(axes: Any, chart: Chart) -> None:
                 starts = values.cumsum(1) - values
                 for left, width, (_, colour) in zip(starts.T, values.T, chart.legend, strict=True):
                     axes.barh(range(len(width)), width, 0.86, left, color=colour)
-            case Curve(x, y, colour, "area"):
-                axes.fill_between(x, y, color=colour, linewidth=0)
+            case Curve(x, y, colour, "area", floor):
+                axes.fill_between(x, y, floor, color=colour, linewidth=0)
+            case Curve(x, y, colour, "guide"):
+                axes.plot(x, y, ":", color=colour, linewidth=1)
             case Curve(x, y, colour, style):
                 axes.plot(x, y, "--" if style == "dashed" else "-", color=colour, linewidth=1.4)
-            case Points(x, y, colour, _, radius):
-                axes.scatter(
-                    x, y, (1.44 * radius) ** 2, colour, edgecolors="white", lw=0.4, zorder=3
-                )
+            case Points():
+                _points(axes, mark)
+            case Labels():
+                _labels(axes, mark)
     _label(axes.xaxis, chart.x)
     _label(axes.yaxis, chart.y)
     axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
@@ -97,10 +112,9 @@ def _draw(axes: Any, chart: Chart) -> None:
 
 def draw_charts(charts: Sequence[Chart], columns: int = 3) -> Figure:
     """One figure, with the charts in rows. Each has its described size, and room for its words."""
-    first = charts[0]
     left = 48 + max(widest(chart.y) for chart in charts)
     below = 48 + max(widest(chart.x) if chart.x.turned else 12 for chart in charts)
-    bar = 100 * any(isinstance(mark, Grid) for mark in first.marks)
+    bar = 100 * any(isinstance(mark, Grid) for chart in charts for mark in chart.marks)
     names = [len(name) for chart in charts for name, _ in chart.legend]
     right = bar + (50 + LETTER_PIXELS * max(names) if names else 20)
     width = left + right + max(max(c.x.length, 8 * len(c.title) - right) for c in charts)
@@ -125,7 +139,7 @@ def draw_gallery(gallery: Gallery) -> Figure:
     columns = min(gallery.columns, len(gallery.tiles))
     rows = math.ceil(len(gallery.tiles) / columns)
     tall = max(tile.pixels.shape[0] / tile.pixels.shape[1] for tile in gallery.tiles)
-    size = max(columns * (gallery.width + 10), 480), rows * (gallery.width * tall + 55) + 70
+    size = max(columns * (gallery.width + 10), 480), rows * (gallery.width * tall + 40) + 90
     figure = Figure((size[0] / DPI, size[1] / DPI), dpi=DPI, layout="constrained")
     for place, tile in enumerate(gallery.tiles, 1):
         axes = figure.add_subplot(rows, columns, place)
@@ -133,10 +147,7 @@ def draw_gallery(gallery: Gallery) -> Figure:
         axes.set_axis_off()
         lines = (textwrap.fill(line, int(gallery.width / 6)) for line in tile.caption.splitlines())
         axes.set_title("\n".join(lines), loc="left", **_PLAIN)
-        _legend(
-            axes, tile.legend, loc="upper left", bbox_to_anchor=(0, 0), ncols=3, borderaxespad=0
-        )
     figure.suptitle(gallery.title, **_TITLE)
     if gallery.legend:
-        _legend(figure, gallery.legend, loc="outside lower center", ncols=len(gallery.legend))
+        _legend(figure, gallery.legend, loc="outside lower center", ncols=3)
     return figure

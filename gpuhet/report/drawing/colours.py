@@ -11,8 +11,13 @@ PALE = "#dde2e7"  # a histogram, or a cell that has no value
 WHITE = "#ffffff"
 BLUE = "#0072b2"
 ORANGE = "#d55e00"
-# Okabe and Ito's palette, with its yellow last: that shows least on white.
-CATEGORIES = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", ORANGE, INK, "#d9c92b")
+# Okabe and Ito's palette, with its yellow last: that shows least on white. Darker and paler
+# colours follow, for the many states of a large panel.
+CATEGORIES = (
+    *(BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", ORANGE, INK, "#d9c92b"),
+    *("#5b2a86", "#9ad9b8", "#7a4a1e", "#f5b9a8", "#1c5c48", "#b9a7e8", "#8c1d40", "#b8c2cc"),
+    *("#13306e", "#f7e3a1", "#6f8a1f", "#ee4f8f", "#3ad1cf", "#6b6b6b", "#c99a6b", "#c7e6fa"),
+)
 
 AMOUNT = ("#fbfcf5", "#d5ebd3", "#86c7c1", "#3f95bd", "#24599b", "#14265c")
 SIGNED = ("#1f4e8c", "#74a5cf", "#f8f8f6", "#eda35f", "#9c4108")

@@ -1,34 +1,36 @@
 """The charts of consensus subtyping."""
 
 import numpy as np
+import pandas as pd
 
 from gpuhet.analysis.subtypes.agreement import ClassAgreement
 from gpuhet.analysis.subtypes.result import Subtypes
-from gpuhet.report.charts import colours
-from gpuhet.report.charts.chart import (
-    Chart,
-    Curve,
-    Grid,
-    Points,
+from gpuhet.report.drawing import colours
+from gpuhet.report.drawing.chart import Chart, Curve, Grid, Mark, Points, texts
+from gpuhet.report.drawing.layout import (
     choice_chart,
     colour_scale,
+    dot_labels,
     extent,
     name_axis,
     number_axis,
     pitch_for,
-    texts,
+    signed_scale,
     thinned,
+    upright_guide,
 )
+from gpuhet.report.subjects import FeatureNames
 
 MAX_FEATURES = 18  # in the chart of differences, shared among the groups
 MAX_CLASSES = 40  # the commonest; a column with more is an identifier
 MAX_GROUPS = 40  # the largest; only a number given by hand is higher
-MAP_PIXELS = 330
+MAX_CONSENSUS = 400  # populations: more would each be under two pixels
+MAP_PIXELS = 400
 
 
 def consensus(subtypes: Subtypes, n: int | None = None) -> Chart:
     """The consensus matrix for `n` clusters of cells, or the mean one, with the groups boxed."""
-    names, remark = thinned(subtypes.order)
+    names, remark = thinned(subtypes.order, MAX_CONSENSUS)
     table = subtypes.consensus if n is None else subtypes.consensus_by_n[n]
     values = table.loc[names, names].to_numpy(float)
     pitch = pitch_for(len(names), 26, max(520, 12 * min(len(names), 64)))
@@ -52,23 +54,50 @@ def consensus(subtypes: Subtypes, n: int | None = None) -> Chart:
     )
 
 
-def population_map(subtypes: Subtypes) -> Chart:
-    """The populations in two dimensions, on one scale, so that near means alike."""
+def population_map(
+    subtypes: Subtypes, labels: pd.Series | None = None, by: str = "group", *, small: bool = False
+) -> Chart:
+    """The populations in two dimensions, on one scale, coloured by their groups or by `labels`."""
     places = subtypes.coordinates
-    across = extent(places["x"], margin=0.07)
-    per_pixel = (across[1] - across[0]) / MAP_PIXELS
-    up = extent(places["y"], -80 * per_pixel, 80 * per_pixel, margin=0.08)
-    members = places.groupby(subtypes.groups)
-    legend = tuple((f"Group {group}", colours.category(group - 1)) for group in members.groups)
+    if labels is None:
+        labels = "Group " + subtypes.groups.astype(str)
+    members = dict(list(places.groupby(labels.reindex(places.index).fillna("").astype(str))))
+    legend = tuple(
+        (str(name), colours.category(i)) if name else (f"No one {by}", colours.GREY)
+        for i, name in enumerate(members, -("" in members))
+    )
+    wide, tall = (extent(places[axis], margin=0.08) for axis in "xy")
+    height = 170 if small else MAP_PIXELS
+    per_pixel = max((wide[1] - wide[0]) / MAP_PIXELS, (tall[1] - tall[0]) / height)
+    wide = extent(wide, np.mean(wide) + np.array([-0.5, 0.5]) * MAP_PIXELS * per_pixel)
+    tall = extent(tall, np.mean(tall) + np.array([-80, 80]) * per_pixel)
+    across = number_axis("First axis (near means alike)", wide, MAP_PIXELS)
+    up = number_axis("Second axis", tall, (tall[1] - tall[0]) / per_pixel)
+    marks: list[Mark] = [
+        Points(table["x"].to_numpy(), table["y"].to_numpy(), colour, texts(table.index), 4.5)
+        for table, (_, colour) in zip(members.values(), legend, strict=True)
+    ]
+    if not small:
+        marks.append(dot_labels(across, up, *places[["x", "y"]].to_numpy().T, places.index))
+    title = "Map of the populations" + f", by {by}" * (len(members) > 1)
+    return Chart(title, across, up, tuple(marks), legend[:MAX_GROUPS] * (len(members) > 1))
+
+
+def main_axis(subtypes: Subtypes, names: FeatureNames) -> Chart | None:
+    """The features that change most along the direction in which the populations differ most."""
+    if subtypes.axis_features is None or subtypes.axis_features.empty:
+        return None
+    sizes = subtypes.axis_features["effect_size"].head(MAX_FEATURES)
+    down = name_axis("Feature", map(names, sizes.index), 19, down=True)
+    label = "From one end to the other (SD between cells)"
     return Chart(
-        "Map of the populations",
-        number_axis("First axis (consensus distance)", across, MAP_PIXELS),
-        number_axis("Second axis", up, (up[1] - up[0]) / per_pixel),
-        tuple(
-            Points(own["x"].to_numpy(), own["y"].to_numpy(), colour, texts(own.index), 4.5)
-            for (_, own), (_, colour) in zip(members, legend, strict=True)
+        "What changes along the first axis",
+        number_axis(label, extent(sizes, 0, margin=0.06), 260),
+        down,
+        (
+            upright_guide(0, down),
+            Points(sizes.to_numpy(float), np.arange(len(sizes)), colours.BLUE),
         ),
-        legend[:MAX_GROUPS] if subtypes.n_groups > 1 else (),
     )
 
 
@@ -117,7 +146,7 @@ def classes(agreement: ClassAgreement) -> Chart | None:
     )
 
 
-def differences(subtypes: Subtypes) -> Chart | None:
+def differences(subtypes: Subtypes, names: FeatureNames) -> Chart | None:
     """The features that most set each group apart, or None with one group."""
     rows = subtypes.differences[subtypes.differences["group"] <= MAX_GROUPS]
     if rows.empty:
@@ -128,14 +157,12 @@ def differences(subtypes: Subtypes) -> Chart | None:
     effects = table["effect_size"].to_numpy(float)
     order = np.argsort(np.nan_to_num(effects).argmax(1), kind="stable")
     table, effects = table.iloc[order], effects[order]
-    reach, groups = extent(np.abs(effects), 0)[1], table["effect_size"].columns
-    scale = colour_scale(
-        "Difference from the rest (SDs between cells)", (-reach, reach), colours.SIGNED, 230
-    )
+    groups = table["effect_size"].columns
+    scale = signed_scale("Difference from the rest (SD between cells)", effects)
     details = {"Mean in the group": "mean", "Mean in the rest": "other_mean"}
     return Chart(
         "What sets the groups apart",
         name_axis("Group", groups, pitch_for(len(groups), 60, 800)),
-        name_axis("", table.index, 21, down=True),
+        name_axis("Feature", map(names, table.index), 21, down=True),
         (Grid(effects, scale, 1, {k: table[v].to_numpy(float) for k, v in details.items()}),),
     )

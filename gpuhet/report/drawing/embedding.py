@@ -1,6 +1,7 @@
 """Charts and galleries as JSON, for assets/charts.js to draw."""
 
 from base64 import b64encode
+from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import cv2
 import numpy as np
 from markupsafe import Markup
 
-from gpuhet.report.charts.chart import Tile
+from gpuhet.report.drawing.chart import Tile
 
 # Full colour resolution, or outlines of one pixel would smear.
 _JPEG = (
@@ -36,15 +37,19 @@ class Embedding:
         self.parts: list[Any] = []
         self._known: dict[int, tuple[Any, dict[str, int]]] = {}  # holding an object keeps its id
 
-    def view(self, choices: Any, *labels: str) -> Markup:
-        """A placeholder for nested {name: charts} `choices`, with a menu for each of `labels`."""
-        self.parts.append(
-            self._encode({"labels": labels, "choices": _listed(choices, len(labels))})
-        )
+    def view(self, choices: Any, labels: Sequence[str] = (), printed: bool = False) -> Markup:
+        """A placeholder for nested {name: charts} `choices`, with a menu for each of `labels`.
+
+        If `printed`, a printed page has every entry of the first menu.
+        """
+        listed = _listed(choices, len(labels))
+        self.parts.append(self._encode({"labels": labels, "choices": listed, "printed": printed}))
         return Markup('<div class="view" data-part="{}"></div>').format(len(self.parts) - 1)
 
     def _encode(self, value: Any) -> Any:
         match value:
+            case None | str() | int():
+                return value
             case tuple() | list():
                 return [self._encode(item) for item in value]
             case dict():
@@ -60,15 +65,16 @@ class Embedding:
 
     def _part(self, value: Any) -> Any:
         if isinstance(value, Tile):
+            height, width = value.pixels.shape[:2]
             return {
                 "caption": value.caption,
-                "legend": value.legend,
+                "tall": height / width,
                 "source": _image(value.pixels),
             }
         if not isinstance(value, np.ndarray):
             return {"kind": type(value).__name__, **self._encode(vars(value))}
         if value.dtype == object:
-            return value.tolist()
+            return value.ravel().tolist()
         return {"floats": b64encode(value.astype("<f4").tobytes()).decode(), "shape": value.shape}
 
 
@@ -76,4 +82,4 @@ def _listed(choices: Any, depth: int) -> Any:
     """Pairs of name and content, since JavaScript would reorder keys that look like numbers."""
     if not depth:
         return [item for item in choices if item is not None]
-    return [(str(name), _listed(own, depth - 1)) for name, own in choices.items()]
+    return [(str(name), _listed(inner, depth - 1)) for name, inner in choices.items()]

@@ -1,6 +1,5 @@
-"""The charts that compare markers: the S3 matrix, one pair, and mutual information."""
+"""The charts that compare markers: the S3 matrix, and mutual information."""
 
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -8,22 +7,18 @@ import pandas as pd
 
 from gpuhet.analysis.panel.apart import MAX_Q_VALUE
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.report.charts import colours
-from gpuhet.report.charts.chart import (
-    Axis,
-    Chart,
-    Grid,
-    Numbers,
-    Points,
+from gpuhet.report.answers.markers import usable_markers
+from gpuhet.report.drawing import colours
+from gpuhet.report.drawing.chart import Chart, Grid, Numbers, Points, texts
+from gpuhet.report.drawing.layout import (
+    WRITTEN_PITCH,
     colour_scale,
+    dot_labels,
     extent,
     name_axis,
     number_axis,
     pitch_for,
-    texts,
 )
-from gpuhet.report.charts.marker_charts import subpopulation_names
-from gpuhet.report.redundancy import usable_markers
 
 Shown: TypeAlias = Literal["scores", "stderr", "z"]
 SHOWN: dict[Shown, str] = {
@@ -31,7 +26,6 @@ SHOWN: dict[Shown, str] = {
     "stderr": "Monte Carlo error of S3",
     "z": "z (SDs from shuffled populations)",
 }
-WRITTEN_PITCH = 32  # the smallest cell that holds a number
 MIN_CORRELATED = 6  # pairs, below which a correlation says nothing
 
 
@@ -48,7 +42,7 @@ def clustered_order(result: S3Result) -> list[int]:
     return [*order.tolist(), *np.flatnonzero(~usable).tolist()]
 
 
-def matrix(result: S3Result, shown: Shown = "scores") -> Chart:
+def matrix(result: S3Result, shown: Shown = "scores", room: float = 600) -> Chart:
     """The clustered heat map. A dot marks the pairs that are beyond chance."""
     order = clustered_order(result)
     names, usable = result.scores.index[order], usable_markers(result)[order]
@@ -64,14 +58,14 @@ def matrix(result: S3Result, shown: Shown = "scores") -> Chart:
     rows, columns = np.nonzero(
         (q_values <= MAX_Q_VALUE) & np.isfinite(values) & ~np.eye(len(order), dtype=bool)
     )
-    pitch = pitch_for(len(order), 52, max(640, 13 * min(len(order), 64)))
+    pitch = pitch_for(len(order), 52, max(room, 13 * min(len(order), 64)))
     written = pitch >= WRITTEN_PITCH
     corner = 0.33 * written
     scale = colour_scale(SHOWN[shown], (0, 1) if shown == "scores" else extent(values.clip(0), 0))
     legend = [(f"Beyond chance (q ≤ {MAX_Q_VALUE})", colours.ORANGE)] * bool(len(rows))
     legend += [("Cannot tell", colours.PALE)] * bool(np.isnan(values).any())
     return Chart(
-        "How well each marker predicts each other",
+        f"How well each marker predicts each other: {SHOWN[shown]}",
         name_axis("Predicted marker (target)", names, pitch),
         name_axis("Predicting marker (source)", names, pitch, down=True),
         (
@@ -87,53 +81,6 @@ def matrix(result: S3Result, shown: Shown = "scores") -> Chart:
     )
 
 
-class Pairs:
-    """The charts of any pair of markers. They share their parts, so that a page can hold all."""
-
-    def __init__(self, result: S3Result) -> None:
-        self._result = result
-        self._scale = colour_scale("Share of the row's cells (%)", (0, 100))
-
-    @cached_property
-    def _states(self) -> dict[str, tuple[Axis, Axis]]:
-        """Each marker's subpopulations, across and down."""
-        sizes = {marker: p.fractions.shape[2] for marker, p in self._result.profiles.items()}
-        pitch = pitch_for(max(sizes.values()), 56, 290)
-        return {
-            marker: (
-                name_axis(f"Subpopulation of {marker}", range(k), pitch),
-                name_axis(f"Subpopulation of {marker}", subpopulation_names(k), pitch, down=True),
-            )
-            for marker, k in sizes.items()
-        }
-
-    @cached_property
-    def _bright(self) -> dict[str, tuple[Axis, Numbers]]:
-        table = 100 * self._result.two_state
-        return {
-            marker: (number_axis(f"Cells bright in {marker} (%)", extent(v, margin=0.06), 290), v)
-            for marker, v in zip(table.columns, table.to_numpy(float).T, strict=True)
-        }
-
-    @cached_property
-    def _populations(self) -> Numbers:
-        return texts(self._result.two_state.index)
-
-    def transfer(self, source: str, target: str) -> Chart:
-        """Where the cells of each subpopulation of `source` are inferred to be in `target`."""
-        across, down = self._states[target][0], self._states[source][1]
-        values = 100 * self._result.matrix(source, target)
-        fits = across.length / len(across.names) >= 24
-        return Chart(
-            "Transfer matrix", across, down, (Grid(values, self._scale, 0 if fits else None),)
-        )
-
-    def two_states(self, source: str, target: str) -> Chart:
-        """Each population's bright share in the two markers."""
-        (across, x), (up, y) = self._bright[source], self._bright[target]
-        return Chart("Populations", across, up, (Points(x, y, colours.BLUE, self._populations),))
-
-
 def against_information(result: S3Result, information: pd.DataFrame) -> Chart | None:
     """S3 against mutual information, or None if no informative markers were stained together."""
     names, usable = result.scores.index, usable_markers(result)
@@ -147,9 +94,9 @@ def against_information(result: S3Result, information: pd.DataFrame) -> Chart | 
     if len(x) >= MIN_CORRELATED and np.ptp(x) and np.ptp(y):
         title += f" (r = {np.corrcoef(x, y)[0, 1]:.2f})"
     pairs = texts(f"{a} and {b}" for a, b in zip(names[first], names[second], strict=True))
-    return Chart(
-        title,
-        number_axis("Mutual information in single cells (bits)", extent(x, 0, margin=0.05), 380),
-        number_axis("S3 score, mean of both directions", extent(y, 0, 1, margin=0.05), 260),
-        (Points(x, y, colours.BLUE, pairs, 4 if len(x) < 100 else 2.8),),
+    across = number_axis(
+        "Mutual information in single cells (bits)", extent(x, 0, margin=0.05), 380
     )
+    up = number_axis("S3 score, mean of both directions", extent(y, 0, 1, margin=0.05), 260)
+    dots = Points(x, y, colours.BLUE, pairs, 4 if len(x) < 100 else 2.8)
+    return Chart(title, across, up, (dots, dot_labels(across, up, x, y, pairs)))

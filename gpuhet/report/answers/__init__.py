@@ -1,0 +1,1 @@
+"""The verdicts of the analyses, in plain sentences."""

@@ -1,0 +1,147 @@
+"""The charts of effects: by population, by feature and by state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
+from gpuhet.report.drawing import colours
+from gpuhet.report.drawing.chart import Axis, Chart, Grid, Numbers, Points, Scale
+from gpuhet.report.drawing.layout import (
+    extent,
+    name_axis,
+    number_axis,
+    pitch_for,
+    signed_scale,
+    upright_guide,
+)
+from gpuhet.report.ranking import ranked_shifts
+from gpuhet.report.subjects import FeatureNames
+
+MAX_FEATURES = 40  # in a heat map: those of the largest effects
+MAX_LARGEST = 14
+EFFECT = "Effect (SD of control cells)"
+FINDING = f"Finding (q < {DISCOVERY})"
+DETAILS = {"low": "95% interval from", "high": "95% interval to", "q_value": "q"}
+
+
+def _cube(table: pd.DataFrame, value: str, axes: dict[str, Sequence[object]]) -> Numbers:
+    """The value and its `DETAILS`, along the first axis of an array that has the other `axes`."""
+    places = np.array(
+        [pd.Index(names, object).get_indexer(table[c].astype(object)) for c, names in axes.items()]
+    )
+    known = (places >= 0).all(axis=0)
+    cube = np.full((1 + len(DETAILS), *map(len, axes.values())), np.nan)
+    cube[:, *places[:, known]] = table[[value, *DETAILS]].to_numpy(float)[known].T
+    return cube
+
+
+def _heat_map(title: str, across: Axis, down: Axis, figures: Numbers, scale: Scale) -> Chart:
+    details = dict(zip(DETAILS.values(), figures[1:], strict=True))
+    rows, columns = np.nonzero(details["q"] < DISCOVERY)
+    legend = [(FINDING, colours.INK)] + [("Cannot tell", colours.PALE)] * int(
+        np.isnan(figures[0]).any()
+    )
+    marks = Grid(figures[0], scale, details=details), Points(columns, rows, colours.INK, radius=2.2)
+    return Chart(title, across, down, marks, tuple(legend))
+
+
+def _down(label: str, names: Sequence[object]) -> Axis:
+    return name_axis(label, names, max(pitch_for(len(names), 22, 480), 13), down=True)
+
+
+def _across(label: str, names: Sequence[object]) -> Axis:
+    return name_axis(label, names, max(pitch_for(len(names), 26, 420), 14))
+
+
+class EffectCharts:
+    """The charts of one comparison, which share their colour scale and their features."""
+
+    def __init__(self, effects: Effects, names: FeatureNames) -> None:
+        self._effects, self._names = effects, names
+        self.shifts = ranked_shifts(effects)
+        self._rows = self.shifts.groupby("population", observed=True).indices
+        self._populations = pd.Index(effects.populations.index)
+        self._features = list(self.shifts["feature"].unique()[:MAX_FEATURES])
+        self._states = [ALL, *range(len(effects.state_names))]
+        axes = {
+            "population": list(self._populations),
+            "feature": self._features,
+            "state": self._states,
+        }
+        self._cube = _cube(self.shifts, "effect", axes)
+        findings = self.shifts["effect"][self.shifts["significant"]]
+        self._scale = signed_scale(EFFECT, findings if len(findings) else self._cube[0, :, :, 0])
+        self._labels = [names(feature) for feature in self._features]
+        self._figures = self.shifts[["effect", *DETAILS]].to_numpy(float)
+
+    def describe(self, shifts: pd.DataFrame) -> list[str]:
+        """Each row's feature, and its state if it has one."""
+        return [
+            self._names(feature)
+            + ("" if state == ALL else f" in {self._effects.state_names[state]}")
+            for feature, state in zip(shifts["feature"], shifts["state"], strict=True)
+        ]
+
+    def by_population(self, populations: Sequence[str]) -> Chart | None:
+        """Population x feature, in all cells."""
+        if not self._features:
+            return None
+        figures = self._cube[..., 0][:, self._populations.get_indexer(pd.Index(populations))]
+        axes = _across("Feature", self._labels), _down("Population", populations)
+        return _heat_map("Effects in all cells", *axes, figures, self._scale)
+
+    def by_state(self, population: str) -> Chart | None:
+        """State x feature, for one population."""
+        if len(self._states) < 3 or population not in self._rows:
+            return None
+        figures = self._cube[:, self._populations.get_loc(population)].swapaxes(1, 2)
+        axes = (
+            _across("Feature", self._labels),
+            _down("State", ["All cells", *self._effects.state_names]),
+        )
+        return _heat_map(f"{population}: effects within each state", *axes, figures, self._scale)
+
+    def abundances(self, populations: Sequence[str]) -> Chart | None:
+        """Population x state: how the states' shares changed."""
+        if len(self._states) < 3:
+            return None
+        table = self._effects.abundances
+        figures = _cube(table, "log2_ratio", {"population": populations, "state": self._states[1:]})
+        scale = signed_scale("Change in share (log2 odds)", table["log2_ratio"], 2)
+        axes = _across("State", self._effects.state_names), _down("Population", populations)
+        return _heat_map("Changes in the states' shares", *axes, figures, scale)
+
+    def largest(self, population: str | None = None) -> Chart | None:
+        """The largest effects with their intervals: of one population, or the best of each."""
+        if population is None:
+            rows = np.sort([rows[0] for rows in self._rows.values()])[:MAX_LARGEST]
+            rows = rows if len(rows) > 3 else np.arange(len(self.shifts))[:MAX_LARGEST]
+        else:
+            rows = np.asarray(self._rows.get(population, ()))[:MAX_LARGEST]
+        if not len(rows):
+            return None
+        shifts, (effect, low, high, q_value) = self.shifts.iloc[rows], self._figures[rows].T
+        labels = self.describe(shifts)
+        if population is None:
+            labels = [
+                f"{name}: {label}" for name, label in zip(shifts["population"], labels, strict=True)
+            ]
+        down, y = name_axis("", labels, 19, down=True), np.arange(len(rows))
+        details = dict(zip(DETAILS.values(), (low, high, q_value), strict=True))
+        kinds = {(FINDING, colours.BLUE): q_value < DISCOVERY}
+        kinds["Not shown to differ", colours.GREY] = ~(q_value < DISCOVERY)
+        marks = [
+            Points(np.where(shown, effect, np.nan), y, colour, None, 4, details, (low, high))
+            for (_, colour), shown in kinds.items()
+        ]
+        return Chart(
+            f"{population}: largest effects" if population else "The largest effects",
+            number_axis(
+                f"{EFFECT}, with 95% interval", extent(effect, low, high, 0, margin=0.05), 230
+            ),
+            down,
+            (upright_guide(0, down), *marks),
+            tuple(kind for kind, shown in kinds.items() if shown.any()),
+        )

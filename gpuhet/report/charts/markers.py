@@ -1,0 +1,110 @@
+"""The charts of one marker (its mixture, profiles and cells), and of the size of a panel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhet.analysis.panel import verdicts
+from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.subpopulations.model import MarkerFit
+from gpuhet.report.drawing import colours
+from gpuhet.report.drawing.chart import Bars, Chart, Curve, Gallery, Legend, Tile
+from gpuhet.report.drawing.layout import (
+    asinh_axis,
+    choice_chart,
+    name_axis,
+    number_axis,
+    pitch_for,
+    thinned,
+)
+from gpuhet.report.subjects import FeatureNames
+
+MAX_COLUMNS = 4  # of a marker, each drawn on its own
+CURVE_POINTS = 160
+CROP_GAP = 2  # pixels between the cells of a gallery
+CROP_WIDTH = 48  # as shown
+
+
+def _legend(fit: MarkerFit) -> Legend:
+    return tuple(zip(fit.names, colours.ramp(colours.DIM_TO_BRIGHT, fit.k), strict=True))
+
+
+def mixture(marker: str, fit: MarkerFit, names: FeatureNames) -> list[Chart]:
+    """The histogram and the fitted subpopulations, along each of the marker's first features."""
+    return [
+        _marginal(marker, fit, feature, names.with_unit(column))
+        for feature, column in enumerate(fit.features[:MAX_COLUMNS])
+    ]
+
+
+def _marginal(marker: str, fit: MarkerFit, feature: int, label: str) -> Chart:
+    edges = fit.histogram_edges[feature]
+    span, percent = (float(edges[0]), float(edges[-1])), 100 * (edges[1] - edges[0])
+    heights = fit.histogram[feature] * percent
+    top = 1.12 * float(heights.max()) or 1.0
+    # With the means among them, the points cannot step over a narrow subpopulation.
+    x = np.union1d(np.linspace(*span, CURVE_POINTS), fit.mixtures.means[0, :, feature].clip(*span))
+    parts, legend = fit.density(x, feature) * percent, _legend(fit)
+    cofactor = np.nan if fit.scales is None else float(fit.scales[feature])
+    return Chart(
+        f"{marker}: {fit.k} subpopulations",
+        asinh_axis(label, span, 360, cofactor),
+        number_axis("Cells per bin (%)", (0, top), 180),
+        (
+            Curve(edges.repeat(2)[1:-1], heights.repeat(2), colours.PALE, "area"),
+            *(Curve(x, y.clip(0, top), c) for y, (_, c) in zip(parts, legend, strict=True)),
+            Curve(x, parts.sum(0).clip(0, top), colours.INK, "dashed"),
+        ),
+        (*legend, ("Their sum", colours.INK), ("Cells", colours.PALE)),
+    )
+
+
+def bic(marker: str, fit: MarkerFit) -> Chart:
+    """BIC by the number of components. Only differences count, so it starts at its lowest."""
+    above = fit.bic - fit.bic.min()
+    components = fit.mixtures.weights.shape[1]  # those of negative cells are one subpopulation
+    label = "BIC above its lowest"
+    return choice_chart(f"{marker}: BIC", "Components of the mixture", label, above, components)
+
+
+def profiles(marker: str, fit: MarkerFit, order: Sequence[str] | None = None) -> Chart:
+    """Each population's make-up, in some `order`, or else from the lowest to the highest."""
+    rows = dict(zip(fit.profiles.populations, fit.profiles.fractions[0], strict=True))
+    order = order or sorted(rows, key=lambda name: rows[name] @ np.arange(fit.k))
+    names, remark = thinned([name for name in order if name in rows])
+    return Chart(
+        f"{marker}: profiles{remark}",
+        number_axis("Share of the population's cells (%)", (0, 100), 270),
+        name_axis("", names, pitch_for(len(names), 20, 780), down=True),
+        (Bars(100 * np.array([rows[name] for name in names])),),
+        _legend(fit),
+    )
+
+
+def strips(
+    title: str, captions: Sequence[str], crops: Sequence[NDArray[np.uint8]], columns: int = 1
+) -> Gallery:
+    """A strip of cells under each caption, from its (cells, y, x) crops."""
+    places, side = max(map(len, crops)), crops[0].shape[1]
+    tiles = []
+    for caption, cells in zip(captions, crops, strict=True):
+        strip = np.full((side, places, side + CROP_GAP), 255, np.uint8)
+        strip[:, : len(cells), :side] = cells.swapaxes(0, 1)
+        remark = "" if len(cells) else ": too rare to be in the sample"
+        tiles.append(Tile(caption + remark, strip.reshape(side, -1)))
+    return Gallery(title, tuple(tiles), columns, max(places, 3) * CROP_WIDTH)
+
+
+def gallery(marker: str, fit: MarkerFit, crops: Sequence[NDArray[np.uint8]]) -> Gallery:
+    """Real cells of each subpopulation."""
+    return strips(f"{marker}: cells of each subpopulation, on one grey scale", fit.names, crops)
+
+
+def variance_kept(panel: Panel) -> Chart | None:
+    """The variance that the best panel of each size holds or predicts, where that is known."""
+    if panel.variance_by_size is None or len(panel.variance_by_size) < 2:
+        return None
+    advised = len(panel.markers) - int((panel.coverage["reason"] == verdicts.NOT_AN_ANTIBODY).sum())
+    labels = "Variance kept by the best panel of each size", "Markers kept", "Variance kept (%)"
+    return choice_chart(*labels, 100 * panel.variance_by_size, advised)

@@ -1,0 +1,125 @@
+"""The charts of whole samples: their marker levels, and their plates before and after."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.table import code_names
+from gpuhet.report.drawing import colours
+from gpuhet.report.drawing.chart import Chart, Grid, Points, texts
+from gpuhet.report.drawing.layout import (
+    PAGE_ROWS,
+    extent,
+    name_axis,
+    number_axis,
+    pitch_for,
+    signed_scale,
+    thinned,
+)
+from gpuhet.report.subjects import FeatureNames, flagged, plate_words
+from gpuhet.store.findings import Findings
+
+MAX_CONTROL_WELLS = 1000  # drawn in the chart of normalisation
+MAX_DOTS = 3000  # in a chart of batches
+LEVEL = "Mean level (SD between cells)"
+
+
+def levels(results: Findings) -> Chart | None:
+    """Population x marker, from the highest to the lowest. Every unusual one has a row."""
+    if results.pictures is None or (table := results.pictures.levels) is None:
+        return None
+    table = table.groupby("population").mean()
+    if len(table) < 3:
+        return None
+    table -= table.median()
+    unusual = flagged(results, "unusual")[: PAGE_ROWS // 2]
+    order = table.median(axis=1).sort_values(ascending=False).index
+    usual = thinned(list(order.difference(unusual, sort=False)), PAGE_ROWS - len(unusual))[0]
+    shown = order[order.isin([*unusual, *usual])]
+    values = table.loc[shown].to_numpy(float)
+    remark = f" ({len(shown)} of {len(table):,} populations)" * (len(shown) < len(table))
+    return Chart(
+        f"Marker levels in each population{remark}",
+        name_axis("Marker", table.columns, max(pitch_for(table.shape[1], 30, 480), 14)),
+        name_axis("Population", [name + " *" * (name in unusual) for name in shown], 13, down=True),
+        (Grid(values, signed_scale(LEVEL, values)),),
+    )
+
+
+def batches(results: Findings) -> list[Chart]:
+    """Every marker's level by plate: as measured, and as normalised if it was."""
+    pictures = results.pictures
+    if pictures is None or pictures.levels is None:
+        return []
+    if len(plates := pictures.levels.index.unique("plate")) < 2:
+        return []
+    tables = {"As measured": pictures.levels}
+    if pictures.raw_levels is not None:
+        tables = {"As measured": pictures.raw_levels, "Normalised": pictures.levels}
+    markers = pictures.levels.columns
+    across = number_axis(LEVEL, extent(*tables.values(), margin=0.04), 340)
+    down = name_axis("Marker", markers, 22 if len(plates) <= 4 else 34, down=True)
+    legend = tuple((str(plate), colours.category(i)) for i, plate in enumerate(plates))
+    offsets = np.linspace(-0.2, 0.2, len(plates))
+
+    def dots(table: pd.DataFrame, place: int) -> Points:
+        rows = table[table.index.get_level_values("plate") == plates[place]]
+        rows = rows.iloc[:: math.ceil(table.size / MAX_DOTS)]
+        names = texts(rows.index.get_level_values("population").repeat(len(markers)))
+        y = np.tile(np.arange(len(markers)) + offsets[place], len(rows))
+        return Points(rows.to_numpy(float).ravel(), y, legend[place][1], names, 2.8)
+
+    return [
+        Chart(
+            f"{title}, by {plate_words(results)[0]}",
+            across,
+            down,
+            tuple(dots(table, place) for place in range(len(plates))),
+            legend if len(legend) <= len(colours.CATEGORIES) else (),
+        )
+        for title, table in tables.items()
+    ]
+
+
+def median_label(results: Findings, marker: str) -> str:
+    """What `Findings.well_medians` holds of a marker: the median of its first column."""
+    fit = results.model.fits.get(marker) if results.model else None
+    return (
+        f"Median of {FeatureNames(results.features).with_unit(fit.columns[0]) if fit else marker}"
+    )
+
+
+def normalisation(results: Findings, marker: str) -> Chart | None:
+    """The control wells of each plate, before and after. None if `marker` was not normalised."""
+    gains, wells = results.gains, results.wells
+    if gains is None or results.model is None or marker not in results.well_medians:
+        return None
+    column = results.model.fits[marker].columns[0]
+    feature = results.features.loc[str(column)]
+    scaled = feature["marker"] if len(results.fields) else column  # images are scaled by stain
+    controls = wells[
+        wells["control"] & (wells["well"] != "") & results.well_medians[marker].notna()
+    ]
+    if scaled not in gains.gains or controls.empty or wells["plate"].nunique() < 2:
+        return None
+    controls = controls.iloc[:: math.ceil(len(controls) / MAX_CONTROL_WELLS)]
+    plates, before = (
+        code_names(controls["plate"]),
+        results.well_medians[marker][controls.index].to_numpy(),
+    )
+    if len(results.fields):
+        after = before * gains.apply(scaled, np.ones(len(before)), plates) ** feature["gain_power"]
+    else:
+        after = gains.apply(scaled, before, plates)
+    names = texts(controls["well"])
+    return Chart(
+        f"{marker} in the control wells",
+        number_axis(median_label(results, marker), extent(before, after, margin=0.06), 440),
+        name_axis("Plate", plates.names, pitch_for(len(plates.names), 34, 780), down=True),
+        (
+            Points(before, plates.codes - 0.17, colours.GREY, names),
+            Points(after, plates.codes + 0.17, colours.BLUE, names),
+        ),
+        (("As measured", colours.GREY), ("Normalised", colours.BLUE)),
+    )
