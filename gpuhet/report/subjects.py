@@ -33,7 +33,7 @@ class FeatureNames:
     def _measured(self) -> dict[Any, dict[Any, Any]]:
         if self.dictionary is None:
             return {}
-        return self.dictionary[self.dictionary["family"] != "table"].to_dict("index")
+        return dict(self.dictionary[self.dictionary["family"] != "table"].to_dict("index"))
 
     def __call__(self, column: object) -> str:
         """As "mean FKHR in the nucleus" or "nuclear area"."""

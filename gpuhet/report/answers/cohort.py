@@ -14,7 +14,7 @@ MAX_STATES_NAMED = 3
 
 
 def _differs(agreement: ClassAgreement | None) -> bool:
-    p_value = agreement and agreement.explained_p_value
+    p_value = agreement.explained_p_value if agreement else None
     return p_value is not None and p_value <= SIGNIFICANCE
 
 
@@ -39,7 +39,8 @@ def _variance_shares(levels: pd.DataFrame, labels: pd.Index) -> tuple[float, flo
 
 def _as_measured(results: Findings, named: str) -> str:
     """What normalisation took out, if the plates stood out more than the classes before it."""
-    classes, levels = classes_of(results), results.pictures and results.pictures.raw_levels
+    classes = classes_of(results)
+    levels = results.pictures.raw_levels if results.pictures else None
     if classes is None or levels is None:
         return ""
     plates, populations = (levels.index.get_level_values(name) for name in ("plate", "population"))

@@ -89,13 +89,14 @@ def dose_response(effects: Effects, names: FeatureNames) -> Answer:
     details = [curve_in_words(effects, curve, names) for curve in fitted.itertuples()]
     details += assay_quality(effects, next(iter(fitted["feature"]), None), names)
     counts = effects.curves[effects.curves["feature"] == CELL_COUNT]
+    headline = _headline(leading, names)
     if len(toxic := counts[counts["plateau"] < counts["baseline"]]):
         ec50s = (f"{c.series} (EC50 {dosage(c.ec50, c.unit, 2)})" for c in toxic.itertuples())
-        details.insert(0, f"Cells are lost with rising doses of {listed(ec50s)}.")
+        headline += f" Cells are lost with rising doses of {listed(ec50s, MAX_SERIES_NAMED)}."
     rule = [
         "An EC50 is the dose of half the full response. It is given where the curve beats a flat "
         f"line (false discovery rate q < {DISCOVERY}) and levels off within the doses.",
         *(words for response, words in MEANING.items() if response in set(fitted["response"])),
     ]
     question = "What do the compounds do, and at what dose?"
-    return Answer("doses", question, _headline(leading, names), tuple(details), " ".join(rule))
+    return Answer("doses", question, headline, tuple(details), " ".join(rule))

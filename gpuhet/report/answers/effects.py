@@ -120,12 +120,12 @@ def _wording(effects: Effects, names: FeatureNames) -> list[str]:
     return [headline, f"Those that differ, the furthest first: {listed(changed, 12)}."]
 
 
-def _lost_cells(effects: Effects) -> list[str]:
+def _lost_cells(effects: Effects) -> str:
     counts = effects.abundances
     lost = counts[(counts["state"] == ALL) & (counts["q_value"] < DISCOVERY)]
     lost = lost[lost["log2_ratio"] < 0].sort_values("log2_ratio")
     left = [f"{row.population} ({2**row.log2_ratio:.0%})" for row in lost.itertuples()]
-    return [f"Fewer cells than in the controls are left in {listed(left)}."] * bool(left)
+    return f" Fewer cells than in the controls are left in {listed(left, 4)}." if left else ""
 
 
 def changes(effects: Effects, names: FeatureNames) -> Answer:
@@ -135,7 +135,8 @@ def changes(effects: Effects, names: FeatureNames) -> Answer:
         *population_doses(effects).index,
         *effects.positives,
     }
-    details += _lost_cells(effects) + assay_quality(effects, None, names) * effects.curves.empty
+    headline += _lost_cells(effects)
+    details += assay_quality(effects, None, names) if effects.curves.empty else []
     unit = effects.replicate[-1] if effects.replicate else "population"
     pairing = f", and comparisons are within each {listed(effects.block)}" * bool(effects.block)
     rule = (

@@ -1,6 +1,6 @@
 """The charts of effects: by population, by feature and by state."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ FINDING = f"Finding (q < {DISCOVERY})"
 DETAILS = {"low": "95% interval from", "high": "95% interval to", "q_value": "q"}
 
 
-def _cube(table: pd.DataFrame, value: str, axes: dict[str, Sequence[object]]) -> Numbers:
+def _cube(table: pd.DataFrame, value: str, axes: Mapping[str, Sequence[object]]) -> Numbers:
     """The value and its `DETAILS`, along the first axis of an array that has the other `axes`."""
     places = np.array(
         [pd.Index(names, object).get_indexer(table[c].astype(object)) for c, names in axes.items()]

@@ -78,7 +78,8 @@ def population_map(
         for table, (_, colour) in zip(members.values(), legend, strict=True)
     ]
     if not small:
-        marks.append(dot_labels(across, up, *places[["x", "y"]].to_numpy().T, places.index))
+        x, y = places[["x", "y"]].to_numpy().T
+        marks.append(dot_labels(across, up, x, y, places.index))
     title = "Map of the populations" + f", by {by}" * (len(members) > 1)
     return Chart(title, across, up, tuple(marks), legend[:MAX_GROUPS] * (len(members) > 1))
 

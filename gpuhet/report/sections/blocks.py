@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
-from gpuhet.report.drawing.chart import Chart
+from gpuhet.report.drawing.chart import Chart, Gallery
 from gpuhet.store.findings import Findings
 
 MAX_TABLE_ROWS = 500  # the CSV files of the results folder hold the rest
@@ -39,13 +39,18 @@ class Listing:
         return bool(self.rows)
 
 
+Block: TypeAlias = str | View | Listing | None  # text says how to read the others
+
+
 @dataclass(frozen=True)
 class Section:
-    """The evidence for one answer. A block that is text says how to read the others."""
+    """The evidence for one answer."""
 
     title: str
-    blocks: Sequence[str | View | Listing | None]
-    highlights: Sequence[Chart | None] = ()  # for the first screen, if its answer is the first
+    blocks: Sequence[Block]
+    highlights: Sequence[
+        Chart | Gallery | None
+    ] = ()  # for the first screen, if its answer is the first
     notes: Sequence[str] = ()
 
 

@@ -6,7 +6,7 @@ from gpuhet.report.charts import groups as group_charts
 from gpuhet.report.charts import states as state_charts
 from gpuhet.report.drawing.layout import pages
 from gpuhet.report.ranking import in_dose_order
-from gpuhet.report.sections.blocks import Section, View, listing, notes_of
+from gpuhet.report.sections.blocks import Block, Section, View, listing, notes_of
 from gpuhet.report.subjects import FeatureNames, classes_of, plate_words
 from gpuhet.store.findings import Findings
 
@@ -25,7 +25,7 @@ def classes(results: Findings) -> Section:
     small = [group_charts.population_map(subtypes, v, by, small=True) for by, v in shown.items()]
     shares = state_charts.by_class(results.states, known) if results.states else None
     guide = "Each dot is a population, and near means alike."
-    blocks = [View(maps, guide=guide), View([shares])]
+    blocks: list[Block] = [View(maps, guide=guide), View([shares])]
     notes = notes_of(results, subtypes.agreement)
     return Section("Classes" if known is not None else one.title(), blocks, small, notes)
 
@@ -42,7 +42,7 @@ def states(results: Findings) -> Section:
         for title, lot in pages(order, MAX_PAGES).items()
     }
     levels = state_charts.levels(cell_states, FeatureNames(results.features))
-    blocks = [View([levels]), View(shares, ("Populations",), printed=True)]
+    blocks: list[Block] = [View([levels]), View(shares, ("Populations",), printed=True)]
     return Section("Cell states", blocks, [levels], notes_of(results, cell_states))
 
 
@@ -63,7 +63,7 @@ def groups(results: Findings) -> Section:
     population_map = group_charts.population_map(subtypes)
     traits = group_charts.differences(subtypes, names) or group_charts.main_axis(subtypes, names)
     agreement = group_charts.classes(subtypes.agreement) if subtypes.agreement and grouped else None
-    blocks = [
+    blocks: list[Block] = [
         View([population_map, traits, agreement]),
         listing("The populations of each group", members, headings) if grouped else None,
         View(

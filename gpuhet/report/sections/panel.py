@@ -12,7 +12,7 @@ from gpuhet.report.charts import markers as marker_charts
 from gpuhet.report.charts import s3 as s3_charts
 from gpuhet.report.charts.pairs import Pairs
 from gpuhet.report.ranking import in_dose_order, population_doses
-from gpuhet.report.sections.blocks import Section, View, listing, notes_of
+from gpuhet.report.sections.blocks import Block, Section, View, listing, notes_of
 from gpuhet.report.subjects import FeatureNames
 from gpuhet.report.wording import chance
 from gpuhet.store.findings import Findings
@@ -77,7 +77,7 @@ def markers(results: Findings) -> Section:
         " These scores include the unusual populations, which make unrelated markers look alike; "
         "the verdicts above do not."
     )
-    blocks = [
+    blocks: list[Block] = [
         listing("Markers that go together", related.round(2), headings),
         View(
             _pair_views(result, panel, charts),
@@ -122,7 +122,7 @@ def advice(results: Findings) -> Section:
     headings |= {"r2": "R² from the kept markers", "stand_in": "Best stand-in"}
     headings |= {"r2_alone": "Its R²", "s3": "Its S3"}
     curve = marker_charts.variance_kept(panel)
-    blocks = [
+    blocks: list[Block] = [
         "An R² near or below 0 means that the other markers do not predict it."
         if table["r2"].notna().any()
         else None,
@@ -148,6 +148,6 @@ def subpopulations(results: Findings) -> Section:
         ]
         for marker, fit in results.model.fits.items()
     }
-    blocks = [View(views, ("Marker",), printed=True)]
+    blocks: list[Block] = [View(views, ("Marker",), printed=True)]
     highlights = next(iter(views.values()))[:1]
     return Section("Subpopulations", blocks, highlights, notes_of(results, results.model))

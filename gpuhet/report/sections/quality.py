@@ -2,7 +2,7 @@
 
 from gpuhet.report.charts import quality as quality_charts
 from gpuhet.report.charts import samples as sample_charts
-from gpuhet.report.sections.blocks import Listing, Section, View, listing, notes_of
+from gpuhet.report.sections.blocks import Block, Listing, Section, View, listing, notes_of
 from gpuhet.report.subjects import flagged, plate_words
 from gpuhet.store.findings import Findings
 
@@ -38,7 +38,7 @@ def samples(results: Findings) -> Section | None:
     markers = results.model.markers if results.model else ()
     wells = {marker: sample_charts.normalisation(results, marker) for marker in markers}
     unusual = " An asterisk marks those that are high or low in nearly everything."
-    blocks = [
+    blocks: list[Block] = [
         View(
             [sample_charts.levels(results)],
             guide="Each population's mean level, against the typical population's."
@@ -78,7 +78,7 @@ def quality(results: Findings) -> Section | None:
     limits = Listing(
         "The checks", ["Check", "What is measured", "A field is left out at"], [*map(list, CHECKS)]
     )
-    blocks = [
+    blocks: list[Block] = [
         View([outlines]),
         View({name: plates.charts(name) for name in measures}, ("Show",), "Plates"),
         listing("Fields left out", lost, headings),

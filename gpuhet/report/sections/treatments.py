@@ -10,7 +10,7 @@ from gpuhet.report.charts.doses import DoseCharts, cells_by_dose
 from gpuhet.report.charts.effects import EffectCharts
 from gpuhet.report.drawing.layout import PAGE_ROWS, pages
 from gpuhet.report.ranking import in_dose_order, ranked_curves, ranked_populations
-from gpuhet.report.sections.blocks import Section, View, listing, notes_of
+from gpuhet.report.sections.blocks import Block, Section, View, listing, notes_of
 from gpuhet.report.subjects import FeatureNames
 from gpuhet.report.wording import dose_unit
 from gpuhet.store.findings import Findings
@@ -53,7 +53,7 @@ def doses(results: Findings) -> Section:
         "Each dot is one replicate, such as a well. Where cells respond gradually, one peak slides "
         "along with the dose; where they respond all-or-none, one peak shrinks as another grows."
     )
-    blocks = [
+    blocks: list[Block] = [
         View(views, ("Series", "Feature"), guide=guide, printed=True),
         listing("EC50s", shown, headings),
     ]
@@ -90,7 +90,7 @@ def effects(results: Findings) -> Section:
         View(overview, ("Populations, the furthest first",), "All populations", printed=True),
         View(each, ("Population",), "The largest effects, state by state", printed=len(order) <= 6),
     ]
-    blocks = [
+    blocks: list[Block] = [
         guide,
         *(views if len(order) > 3 else views[::-1]),
         listing("Each population against the controls", table, headings),

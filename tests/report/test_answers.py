@@ -1,0 +1,263 @@
+"""The wording of each kind of verdict."""
+
+import re
+from dataclasses import replace
+from html import escape
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuhet
+from gpuhet.analysis.effects.compare import compare_to_controls
+from gpuhet.analysis.panel import verdicts
+from gpuhet.pipeline.images import faults
+from gpuhet.report.answers.story import tell
+from gpuhet.report.methods import citations, methods
+from gpuhet.report.page import write_page
+from gpuhet.report.sections.quality import CHECKS
+from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.summary import summary
+from tests.report.experiments import EC50, single_doses
+from tests.support.panels import AWKWARD_NAMES, QUIET
+
+
+def answer(results, section):
+    return next(one for one in tell(results).answers if one.section == section)
+
+
+def with_effects(results, cells, **options):
+    return replace(results, effects=compare_to_controls(cells, controls=["DMSO"], **options))
+
+
+def with_subtypes(results, **changes):
+    settings = results.settings | {"n_groups": None}
+    return replace(results, settings=settings, subtypes=replace(results.subtypes, **changes))
+
+
+def test_doses_lead_a_screen_with_the_ec50_and_the_manner_of_response(screen):
+    headline = summary(screen)[1]
+    for name, manner in (("=1+1", "gradually"), ("a/b", "all-or-none")):
+        ec50 = re.search(
+            rf"{re.escape(name)} raises signal, {manner}: EC50 ([\d.]+) µM\.", headline
+        )
+        assert float(ec50[1]) == pytest.approx(EC50, rel=0.3)
+    assert "There is no EC50 for $x_1^$: the response is flat, within the noise." in headline
+    doses = answer(screen, "doses")
+    assert "q < 0.05" in doses.rule
+    assert "The assay separates its negative and positive controls well" in doses.details[-1]
+    assert not any("go together" in line for line in summary(screen))
+
+
+def test_many_series_are_counted(screen):
+    curves = screen.effects.curves
+    copies = [curves.assign(series=curves["series"] + str(n)) for n in range(4)]
+    effects = replace(screen.effects, curves=pd.concat(copies, ignore_index=True))
+    headline = answer(replace(screen, effects=effects), "doses").headline
+    assert headline.startswith("8 of the 12 dose series give an EC50. The clearest: ")
+
+
+def test_low_doses_group_with_the_negative_control(screen):
+    high = screen.subtypes.groups.index.str.fullmatch(r"full|.* (10|30|100)")
+    groups = pd.Series(1 + high, screen.subtypes.groups.index)
+    told = answer(with_subtypes(screen, n_groups=2, groups=groups, p_value=0.03), "groups")
+    assert told.headline == (
+        "The 23 populations fall into 2 groups, on moderate evidence (p = 0.03). Low doses group "
+        "with the negative control, and high doses with the positive."
+    )
+    assert "a/b 0.1 to 3 µM" in told.details[0]
+    assert "3 features: signal, other and mirror" in told.rule
+    groups["a/b 0.3"] = 2
+    told = answer(with_subtypes(screen, n_groups=2, groups=groups, p_value=0.001), "groups")
+    assert told.headline.endswith("on strong evidence (p = 0.001).")
+
+
+@pytest.mark.parametrize(
+    ("p_value", "words"),
+    [
+        (0.4, "No distinct groups were found among the 23 populations (p = 0.4). They differ by"),
+        (None, "Whether there are groups cannot be tested with 23 populations."),
+    ],
+)
+def test_no_groups(screen, p_value, words):
+    one = with_subtypes(screen, n_groups=1, p_value=p_value)
+    assert answer(one, "groups").headline.startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("shares", "replicates", "words"),
+    [
+        ({"a": 1}, 3, r"Against DMSO, a changes 1 of the 3 features \(q < 0.05\)\. Most of all it "
+            r"raises signal \(\+\d\.\d SD\)\."),
+        ({"a": -1, "b": 0}, 3, r"Against DMSO, a .* lowers signal .* b is not shown to differ\."),
+        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO \(q < 0.05\)\. Most of all, b .*"),
+        ({"a": 1, "b": 0, "c": 0, "d": 0}, 3, r"1 of the 4 populations differs from DMSO .*"),
+        ({"a": 0}, 3, r"a is not shown to differ from DMSO \(q < 0.05\)\."),
+        ({"a": 1}, 1, r"Whether a differs from DMSO cannot be tested: there are no replicates .*"),
+    ],
+)  # fmt: skip
+def test_effects_lead_where_there_are_controls(screen, shares, replicates, words):
+    assert re.fullmatch(words, summary(with_effects(screen, single_doses(shares, replicates)))[1])
+
+
+def test_an_effect_is_placed_in_the_states_that_show_it(screen):
+    cells = single_doses({"a": 0}, n_cells=300)
+    state = np.arange(len(cells)) % 10
+    cells.loc[(cells["population"] == "a") & (state < 2), "signal"] *= 2
+    results = with_effects(screen, cells, labels=state.clip(max=2))
+    for names, words in (
+        (("CD20+ IgM+", "CD20+ IgM-", "CD3+"), "raises signal in CD20+ cells"),
+        (("large", "large", "small"), "raises signal in the cell state “large”"),
+    ):
+        assert (
+            words
+            in summary(replace(results, effects=replace(results.effects, state_names=names)))[1]
+        )
+
+
+def test_lost_cells_are_an_effect(screen):
+    cells = single_doses({"toxin": 0}, n_cells=200)
+    chances = np.where(cells["population"] == "toxin", 0.2, 0.8)
+    cells = cells[np.random.default_rng(0).random(len(cells)) < chances]
+    told = answer(with_effects(screen, cells), "effects")
+    assert re.search(r"Fewer cells than in the controls are left in toxin \(2\d%\)", told.headline)
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    """Twelve donors in two batches, which differ three times as much as sick and healthy do."""
+    rng = np.random.default_rng(0)
+    donor = np.arange(12).repeat(200)
+    sick, late = donor % 2, donor // 6
+    logs = rng.normal(size=(3, len(donor))) + 0.1 * rng.normal(size=(3, 12))[:, donor]
+    logs += 2 * late + np.outer([1, 0, 0], sick)
+    design = {"sample": donor.astype(str), "batch": np.where(late, "late", "early")}
+    design["status"] = np.where(sick, "sick", "healthy")
+    return pd.DataFrame(design | dict(zip("ABC", 100 * np.exp(0.3 * logs), strict=True)))
+
+
+def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort, tmp_path):
+    options = QUIET | {"population": "sample", "classes": "status"}
+    raw = gpuhet.run(cohort, out=tmp_path / "raw", **options)
+    start = "batches differ more than the classes (healthy and sick) do: batch "
+    assert summary(raw)[1].startswith(f"The {start}explains")
+    assert "--control" in answer(raw, "classes").details[0]
+    assert "normalised" not in " ".join(methods(raw))
+
+    results = gpuhet.run(cohort, out=tmp_path / "out", controls="healthy", **options)
+    assert summary(results)[1].startswith(f"As measured, the {start}accounts for")
+    assert "Normalised to healthy, the classes differ: they explain" in summary(results)[1]
+    assert "Each batch was normalised" in methods(results)[0]
+    before, after = (
+        levels.groupby("plate").mean().diff().abs().max(axis=None)
+        for levels in (results.pictures.raw_levels, results.pictures.levels)
+    )
+    assert before > 1 > 0.2 > after
+
+    unsure = replace(results.subtypes.agreement, explained_p_value=0.3)
+    assert "classes are not shown to differ" in summary(with_subtypes(results, agreement=unsure))[1]
+
+
+def test_a_pair_is_said_to_be_inverse_and_one_of_it_can_go(screen):
+    first, second = summary(replace(screen, effects=None))[1:3]
+    assert re.fullmatch(
+        r"These markers go together: \w+ and \w+ \(R² 0.9\d, inversely: one is high where the "
+        r"other is low\)\.",
+        first,
+    )
+    assert re.match(
+        r"1 of the 3 markers \((other|mirror)\) is predicted by the rest \(R² 0.5 ", second
+    )
+
+
+def test_a_panel_that_needs_every_marker_and_one_of_a_given_size(screen):
+    coverage = screen.panel.coverage.assign(verdict=verdicts.KEEP, reason=verdicts.NO_STAND_IN)
+    panel = replace(screen.panel, coverage=coverage, pairs=verdicts.pair_table())
+    assert summary(replace(screen, effects=None, panel=panel))[1:3] == [
+        "No two markers are shown to go together (R² 0.5 or more).",
+        "No marker can go: none of the 3 is predicted by the rest (R² 0.5 or more).",
+    ]
+    coverage.loc["signal", ["verdict", "reason"]] = verdicts.DROP, verdicts.NO_ROOM
+    sized = replace(screen, panel=panel, settings=screen.settings | {"panel_size": 2})
+    assert answer(sized, "panel").headline.startswith(
+        "The best 2 of the 3 markers are other and mirror. They have no stand-in for signal."
+    )
+
+
+def test_the_cautions_name_what_is_unusual_empty_lost_and_set_aside(screen):
+    fits = screen.model.fits | {"other": replace(screen.model.fits["other"], little_signal=True)}
+    levels = screen.pictures.levels.copy()
+    levels.loc[levels.index.get_level_values("population") == "full"] += 3
+    results = replace(
+        screen,
+        populations=screen.populations.assign(unusual=screen.populations.index == "full"),
+        pictures=replace(screen.pictures, levels=levels),
+        model=replace(screen.model, fits=fits),
+        lost_populations={"toxin": "empty"},
+        set_aside={"Time": "a clock"},
+        skipped=(("notes.csv", "not a cell table"),),
+    )
+    unusual, empty, lost, columns, files = summary(results)[-5:]
+    assert unusual.startswith("1 population is high in nearly every marker: full.")
+    assert re.fullmatch(r"other is nearly empty \(95% .*\), and stands in for nothing\.", empty)
+    assert lost.startswith("No cell could be analysed of toxin (empty).")
+    assert columns.endswith("Time (a clock). --marker overrules that.")
+    assert files == "1 file was not read: notes.csv (not a cell table)."
+
+
+def test_quality_has_a_verdict_and_states_the_limits_that_are_applied(results):
+    assert re.fullmatch(
+        r"\d of the \d+ fields were left out: blur \(\d\) and unreadable \(1\)\.",
+        answer(results, "quality").headline,
+    )
+    sound = replace(results, fields=results.fields.assign(status="ok"))
+    assert "passed the checks" in answer(sound, "quality").headline
+    stated = [float(n) for *_, limit in CHECKS for n in re.findall(r"\d+(?:\.\d+)?", limit)]
+    assert stated == [
+        *(faults.BLUR_RATIO, faults.BLUR_ADDED),
+        *(100 * faults.SATURATED_SHARE, faults.UNUSUAL_RATIO),
+        *(100 * faults.DEBRIS_SHARE, faults.UNUSUAL_RATIO),
+        *(faults.PATCH_RATIO, faults.UNUSUAL_RATIO),
+    ]
+
+
+def test_measured_features_are_put_into_words(results):
+    names = FeatureNames(results.features)
+    assert names("a/b_cytoplasm_mean") == "mean a/b in the cytoplasm"
+    assert names("nucleus_area") == "nuclear area"
+    assert names.change("a/b_nucleus_over_cytoplasm", True, True) == "move a/b into the nucleus"
+    plain = results.features.index[results.features["clustered"]]
+    assert not [name for name in map(names, plain) if "_" in name.replace("$x_1^$", "")]
+
+
+def test_the_methods_tell_only_what_ran(results, screen):
+    of_images, of_table = (" ".join(methods(run)) for run in (results, screen))
+    assert "Nuclei were found in DNA" in of_images
+    assert "Nuclei" not in of_table
+    assert "Hill curves" in of_table
+    assert " or " not in of_images + of_table.replace("all-or-none", "")
+    bare = methods(replace(screen, effects=None, subtypes=None, s3=None, panel=None))
+    assert not re.search("Hill|S3|consensus", " ".join(bare))
+    assert citations(bare) == []
+    assert any("Steininger" in paper for paper in citations(methods(screen)))
+
+
+@pytest.mark.parametrize(
+    "folder", ["/home/someone/My data/", "C:\\Users\\someone\\", "\\\\nas\\someone\\"]
+)
+def test_no_folder_is_named(results, tmp_path, folder):
+    said = f"Could not read '{folder}a.tif': a/b is missing."
+    fields = results.fields.assign(reason=said)
+    told = replace(results, notes=(said,), fields=fields, skipped=((f"{folder}b.tif", said),))
+    write_page(told, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "a.tif&#39;: a/b is missing." in page
+    assert "someone" not in page
+    assert results.path.parent.name not in page
+
+
+def test_a_notebook_shows_the_same_answers_with_names_as_text(results):
+    shown = results._repr_html_()
+    assert all(escape(line) in shown for line in summary(results))
+    assert escape(AWKWARD_NAMES[0]) in shown
+    assert "<script>" not in shown
