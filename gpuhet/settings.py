@@ -3,11 +3,12 @@
 The command line reads this table to build its help, so nothing heavy may be imported here.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-Kind = Literal["path", "text", "texts", "pairs", "markers", "int", "float", "flag"]
+Kind = Literal["path", "text", "texts", "pairs", "markers", "int", "float", "flag", "function"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,20 @@ class Option:
     choices: tuple[str, ...] = ()
     least: float = 0
     singular: str = ""  # another name, for an option that is given once per item
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """A user's function from images to labels. One that a results folder names cannot be run."""
+
+    name: str  # "module:function"
+    key: str = ""  # of its code, once that has been loaded or if it was saved
+    function: Callable[..., Any] | None = None  # where the user gave it, and not its name
+    folders: tuple[Path, ...] = ()  # where the user's name for it is looked up first
+
+    @property
+    def may_run(self) -> bool:
+        return self.function is not None or bool(self.folders)
 
 
 def _option(default: Any, kind: Kind, help: str, **more: Any) -> Any:
@@ -104,6 +119,9 @@ class Settings:
     labels: Path | None = _option(None, "path", "the folder of your label images (default: SOURCE)")
     nuclei_labels: str | None = _option(None, "text", "a pattern for your own nuclear labels")
     cell_labels: str | None = _option(None, "text", "a pattern for your own cell labels")
+    segmenter: Segmenter | None = _option(
+        None, "function", "your own function from a field's images to labels, as module:function"
+    )
     features: tuple[str, ...] = _option(
         ("intensity", "shape", "radial", "texture"),
         "texts",
@@ -125,6 +143,7 @@ class Settings:
         (), "texts", "a field to leave out: [PLATE/]WELL[/SITE]", singular="exclude_field"
     )
     edge_cells: bool = _option(False, "flag", "analyse the cells that the image's edge cuts")
+    save_labels: bool = _option(False, "flag", "save each field's nuclei and cells as label images")
 
     # Analyses
     markers: dict[str, tuple[str, ...]] | None = _option(
@@ -204,6 +223,7 @@ _NAMES = list(OPTIONS)
 IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("markers")]
 # Not saved with the results: repeating them unasked could fail, or discard cells.
 TRANSIENT_OPTIONS = ("out", *_NAMES[_NAMES.index("workers") :])
+SEGMENTER_KEY = "segmenter_key"  # saved beside the segmenter's name, to know its cells by
 
 
 def saved_settings(settings: Settings) -> dict[str, Any]:
@@ -217,8 +237,11 @@ def saved_settings(settings: Settings) -> dict[str, Any]:
         return str(value) if isinstance(value, Path) else value
 
     source = settings.source[0] if len(settings.source) == 1 else settings.source or None
+    values = vars(settings) | {"source": source}
+    if segmenter := settings.segmenter:
+        values |= {"segmenter": segmenter.name, SEGMENTER_KEY: segmenter.key or None}
     return {
         name: plain(value)
-        for name, value in (vars(settings) | {"source": source}).items()
+        for name, value in values.items()
         if value is not None and name not in TRANSIENT_OPTIONS
     }

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import limit_threads
 from gpuhet.commands.resolve import make_request
@@ -12,9 +14,11 @@ from gpuhet.core.notes import Notes
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images import snapshots
 from gpuhet.pipeline.images.estimates import Estimator, spread
+from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.masks.segmenter import check_may_run, loaded
 from gpuhet.pipeline.images.recipe import make_recipes
 from gpuhet.pipeline.images.source import ImageSource
-from gpuhet.pipeline.images.stages import load_field, segment
+from gpuhet.pipeline.images.stages import segment, with_users_labels
 from gpuhet.pipeline.images.survey import field_name
 from gpuhet.pipeline.plan import holds_images, load_platemap, make_plan
 from gpuhet.pipeline.progress import Progress
@@ -44,6 +48,7 @@ def preview(
     settings, notes = make_request(source, options).settings(), Notes()
     if not holds_images(settings, Earlier()):
         raise InputError("preview draws outlines on images, and the source is a cell table.")
+    check_may_run(settings.segmenter, "The preview")
     backend, images = get_backend(settings.device), ImageSource(settings, Earlier(), notes)
     plan = make_plan(images, load_platemap(settings, Earlier(), notes), settings, notes)
     listing, staining = images.listing, images.staining
@@ -51,27 +56,34 @@ def preview(
     mapped = [field for field in listing.fields if (field.plate, field.well) in staining.wells]
     if any(listing.root / file == path.resolve() for f in listing.fields for file in f.files):
         raise InputError(f"{path} is one of the images. Name another file for the preview.")
-    with limit_threads(settings.workers), open_workers(settings.device, None, None) as workers:
-        estimator = Estimator(settings, images.recalled, staining, lambda: workers, Progress(False))
-        estimates = estimator.estimates()
-    diameter = estimates.diameter
-    recipes = make_recipes(images.settings, staining, diameter, estimates.flat_fields)
-
     pictures, failures = [], []
-    for field in spread(mapped, len(mapped)):
-        recipe = recipes[field.plate, field.well]
-        try:
-            pixels = load_field(listing.root, field, recipe.channels)
-        except InputError as error:
-            failures.append(error)
-            continue
-        cells = segment(backend, recipe, [pixels])
-        flat, nuclei = [batch[0] for batch in cells.flat.values()], cells.nuclei[0]
-        view = snapshots.view(backend, flat, nuclei, cells.bodies[0], diameter, PREVIEW_PIXELS)
-        title = f"{field_name(field)}, {populations[field]}: {int(nuclei.max()):,} cells"
-        pictures.append(Picture(title, tuple(cells.flat), *view))
-        if len(pictures) == fields:
-            break
+    with (
+        loaded(settings.segmenter) as segmenter,
+        limit_threads(settings.workers),
+        open_workers(settings.device, None, None) as workers,
+        Crew(lambda: workers, listing.root) as crew,
+    ):
+        estimator = Estimator(settings, images.recalled, staining, crew, Progress(False))
+        estimates = estimator.estimates()
+        diameter = estimates.diameter
+        recipes = make_recipes(images.settings, staining, diameter, estimates.flat_fields)
+        for field in spread(mapped, len(mapped)):
+            recipe = recipes[field.plate, field.well]
+            try:
+                pixels = crew.feed.load(field, recipe.channels)
+            except InputError as error:
+                failures.append(error)
+                continue
+            pixels = with_users_labels(pixels, field, recipe, segmenter)
+            batches = {channel: backend.to_device(image[None]) for channel, image in pixels.items()}
+            cells = segment(backend, recipe, batches)
+            flat, nuclei = [batch[0] for batch in cells.flat.values()], cells.nuclei[0]
+            view = snapshots.view(backend, flat, nuclei, cells.bodies[0], diameter, PREVIEW_PIXELS)
+            count = np.count_nonzero(np.unique(backend.to_host(nuclei)))
+            title = f"{field_name(field)}, {populations[field]}: {count:,} cells"
+            pictures.append(Picture(title, tuple(cells.flat), *view))
+            if len(pictures) == fields:
+                break
     if not pictures:
         raise InputError(f"None of the fields can be read. The first: {failures[0]}")
     heading = f"Nuclei in {staining.nuclei}, typically {diameter:g} pixels across"

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import pandas as pd
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.io.outputs import RESULTS_FILE
 from gpuhet.io.toml import read_toml
-from gpuhet.settings import OPTIONS, Option, Settings
+from gpuhet.settings import OPTIONS, SEGMENTER_KEY, Option, Segmenter, Settings
 from gpuhet.store.codec import UnreadableError
 from gpuhet.store.folder import Store
 
@@ -51,8 +52,20 @@ def _path(name: str, value: Any, base: Path) -> Path:
     return (base / Path(value).expanduser()).resolve()
 
 
+def _segmenter(value: Any, base: Path) -> Segmenter:
+    """A function that the user names. Nothing is imported yet."""
+    if callable(value):
+        named = value if hasattr(value, "__qualname__") else type(value)
+        return Segmenter(f"{named.__module__}:{named.__qualname__}", function=value)
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w.-]*:[\w.]+", value):
+        raise InputError(f"segmenter must be a function, or 'module:function', not {value!r}.")
+    return Segmenter(value.replace(".py:", ":"), folders=(base, Path.cwd()))
+
+
 def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
     match option.kind:
+        case "function":
+            return _segmenter(value, base)
         case "path":
             return _path(name, value, base)
         case "flag":
@@ -99,6 +112,8 @@ def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
         name = _ALIASES.get(key, key)
         if name == "source":
             checked[name] = tuple(_path(name, item, base) for item in _items(value))
+        elif name == SEGMENTER_KEY:
+            continue  # a function that the user names gets the key of its code as it is now
         elif name not in OPTIONS:
             raise InputError(
                 f"There is no setting {key!r}.{did_you_mean(key, ['source', *OPTIONS])}"
@@ -107,6 +122,16 @@ def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
             raise InputError(f"{name} is given twice, also as {OPTIONS[name].singular}.")
         else:
             checked[name] = None if value is None else _convert(name, OPTIONS[name], value, base)
+    return checked
+
+
+def _checked_saved(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """Check the settings of a results folder, which may come from anyone: its code is not run."""
+    checked = _checked({**values, "segmenter": None}, base)
+    if (name := values.get("segmenter")) is None:
+        del checked["segmenter"]
+    else:
+        checked["segmenter"] = Segmenter(str(name), str(values.get(SEGMENTER_KEY) or "unknown"))
     return checked
 
 
@@ -119,11 +144,16 @@ class Request:
     origin: Path | None = None  # a results folder whose cells are analysed again
 
     def settings(self, defaults: Mapping[str, Any] | None = None) -> Settings:
-        """`defaults`, in plain types, stand in for the usual ones."""
-        values = _checked(defaults or {}, Path.cwd()) | self.values
+        """`defaults`, saved with other results, stand in for the usual ones."""
+        values = _checked_saved(defaults or {}, Path.cwd())
+        if self.origin or self.values.get("nuclei_labels") or self.values.get("cell_labels"):
+            values.pop("segmenter", None)  # these cells have outlines of their own
+        values |= self.values
         settings = Settings(**{name: value for name, value in values.items() if value is not None})
         if "intensity" not in settings.features:
             raise InputError("features must include intensity, which subpopulations are found in.")
+        if settings.segmenter and (settings.nuclei_labels or settings.cell_labels):
+            raise InputError("Give either a segmenter or label images, not both.")
         return settings
 
 
@@ -143,7 +173,7 @@ def make_request(source: Source, options: Mapping[str, Any]) -> Request:
         return Request(saved | overrides, origin=path.parent)  # of a table that was in memory
     if not others and _is_results_to_analyse(path, given):
         try:
-            saved = _checked(Store(path).finished()[1].settings, path)
+            saved = _checked_saved(Store(path).finished()[1].settings, path)
         except UnreadableError:
             if not (path / "settings.toml").is_file():
                 raise
@@ -166,7 +196,8 @@ def _is_results_to_analyse(path: Path, given: Mapping[str, Any]) -> bool:
 
 def _read_settings(path: Path) -> dict[str, Any]:
     values = read_toml(path)
+    is_saved = path.name.lower() == "settings.toml" and Store(path.parent).exists()
     try:
-        return _checked(values, path.parent)
+        return (_checked_saved if is_saved else _checked)(values, path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

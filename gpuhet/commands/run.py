@@ -13,10 +13,13 @@ from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.order import check_libraries
 from gpuhet.pipeline.analyses.reference import open_reference
 from gpuhet.pipeline.earlier import Earlier, recall_earlier
+from gpuhet.pipeline.images.masks.saved import SavedLabels, copy_labels, publish_labels
+from gpuhet.pipeline.images.masks.segmenter import loaded
 from gpuhet.pipeline.job import run_job
 from gpuhet.pipeline.plan import holds_images
 from gpuhet.pipeline.workers import Workers, open_workers
 from gpuhet.results import Results
+from gpuhet.settings import SEGMENTER_KEY
 from gpuhet.store.folder import Store, open_store
 
 
@@ -58,10 +61,20 @@ def run(source: Source, *, client: Any = None, **options: Any) -> Results:
         earlier = _earlier(request, store, notes)
         reference = open_reference(settings, earlier, notes)
         if reference.key:
-            settings = request.settings(reference.defaults(images=holds_images(settings, earlier)))
+            images = holds_images(settings, earlier)
+            # New cells must be outlined as the reference's were, but its function is never run.
+            names = ("segmenter", SEGMENTER_KEY) if images else ()
+            outlining = {name: reference.settings.get(name) for name in names}
+            settings = request.settings(reference.defaults(images=images) | outlining)
+        settings = replace(settings, segmenter=stack.enter_context(loaded(settings.segmenter)))
+        if settings.save_labels and request.origin and request.origin != store.folder:
+            copy_labels(Store(request.origin), store)
         findings = run_job(
             settings, request.frame, store, earlier, reference, workers, device, notes
         )
+        if not len(findings.fields):  # a table has taken the place of any images
+            SavedLabels(store).keep_only(())
+        publish_labels(store)
     return Results(**vars(findings), path=store.folder)
 
 

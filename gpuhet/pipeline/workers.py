@@ -32,6 +32,8 @@ class Workers:
     executor: Executor
     count: Callable[[], int]  # threads, which a cluster may gain or lose
     device: str  # resolved where the workers are
+    threads: int  # in each of their processes
+    local: bool  # whether that process is this one
 
     def unordered(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R]]:
         """Yield each task with its result as it ends. Few wait at a time, so memory is bounded."""
@@ -49,9 +51,6 @@ class Workers:
             for future in running:
                 future.cancel()
 
-    def call(self, function: Callable[[T], R], task: T) -> R:
-        return self.executor.submit(_alone, function, task).result()
-
 
 @contextmanager
 def open_workers(device: str, scheduler: str | None, client: Any) -> Iterator[Workers]:
@@ -65,7 +64,7 @@ def open_workers(device: str, scheduler: str | None, client: Any) -> Iterator[Wo
             stack.enter_context(threadpool_limits(1))
             threads = thread_count()
             pool = stack.enter_context(ThreadPoolExecutor(threads, "gpuhet-wells"))
-            yield Workers(pool, lambda: threads, resolve_device(device))
+            yield Workers(pool, lambda: threads, resolve_device(device), threads, local=True)
             return
         if client is None:
             distributed = require("distributed", "dask")
@@ -79,5 +78,11 @@ def open_workers(device: str, scheduler: str | None, client: Any) -> Iterator[Wo
         elif not hasattr(client, "get_executor"):
             raise InputError(f"client must be a Dask Client, not a {type(client).__name__}.")
         executor = client.get_executor(pure=False)
-        found = executor.submit(resolve_device, device).result()
-        yield Workers(executor, lambda: max(sum(client.nthreads().values()), 1), found)
+        their_device = executor.submit(resolve_device, device).result()
+        yield Workers(
+            executor,
+            lambda: max(sum(client.nthreads().values()), 1),
+            their_device,
+            threads=max(client.nthreads().values(), default=1),
+            local=False,
+        )

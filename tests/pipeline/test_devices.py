@@ -16,7 +16,9 @@ from gpuhet.image.labels import match_cells, renumber
 from gpuhet.image.nuclei.find import estimate_diameter
 from gpuhet.io.images.listing import find_images
 from gpuhet.pipeline.images import measuring
+from gpuhet.pipeline.images.feed import batches
 from gpuhet.pipeline.images.recipe import Recipe
+from gpuhet.pipeline.images.survey import Pending
 from gpuhet.simulation.files import PATTERN
 from gpuhet.store.shards import read_shard
 from gpuhet_kernels.compiler.dialect import Kernel
@@ -24,11 +26,16 @@ from gpuhet_kernels.compiler.dialect import Kernel
 RECIPE = Recipe({"1": "DNA", "2": "A"}, (), 16.0, 80.0, 0.0, {}, ("A",), None, FAMILIES)
 
 
+def make_task(panel, count):
+    fields = find_images(panel.folder, pattern=PATTERN).fields[:count]
+    pending = tuple(Pending(field, ()) for field in fields)
+    return measuring.Task(batches.Feed(panel.folder, "cpu"), pending, RECIPE, save_labels=True)
+
+
 def test_a_task_gives_the_same_shard_on_each_backend(panel, backend, monkeypatch, tmp_path):
-    fields = find_images(panel.folder, pattern=PATTERN).fields[:4]
-    task = measuring.Task(panel.folder, tuple((field, ()) for field in fields), RECIPE, "cpu")
+    task = make_task(panel, 4)
     (tmp_path / "expected.h5").write_bytes(measuring.measure_task(task).shard)
-    monkeypatch.setattr(measuring, "get_backend", lambda _: backend)
+    monkeypatch.setattr(batches, "get_backend", lambda _: backend)
     (tmp_path / "found.h5").write_bytes(measuring.measure_task(task).shard)
     for part in ("label", "on_edge", "values", "texture", "histograms", "thumbnails", "outlines"):
         found, expected = (read_shard(tmp_path / f"{n}.h5", part)[0] for n in ("found", "expected"))
@@ -53,9 +60,8 @@ def test_the_stages_use_every_kernel_and_each_compiles_for_the_gpu(panel, monkey
     from tests.support.standin import StandInBackend
 
     backend = StandInBackend()
-    monkeypatch.setattr(measuring, "get_backend", lambda _: backend)
-    fields = find_images(panel.folder, pattern=PATTERN).fields[:1]
-    measuring.measure_task(measuring.Task(panel.folder, ((fields[0], ()),), RECIPE, "cpu"))
+    monkeypatch.setattr(batches, "get_backend", lambda _: backend)
+    measuring.measure_task(make_task(panel, 1))
     field = gpuhet.simulate_field(touching=0.6)
     dna, labels = (backend.to_device(a[None]) for a in (field.images["DNA"], field.nuclei))
     estimate_diameter(backend, dna.astype(np.float32))

@@ -191,11 +191,11 @@ def test_users_own_labels_keep_their_numbers(experiment, panel):
 def test_running_out_of_memory_halves_the_batch(experiment, finished, monkeypatch):
     sizes = []
 
-    def cramped(backend, recipe, fields):
-        sizes.append(len(fields))
-        if len(fields) > 1:
+    def cramped(backend, recipe, batches):
+        sizes.append(len(batches["1"]))
+        if sizes[-1] > 1:
             raise MemoryError
-        return stages.segment(backend, recipe, fields)
+        return stages.segment(backend, recipe, batches)
 
     monkeypatch.setattr(measuring, "segment", cramped)
     shutil.rmtree(experiment.out)

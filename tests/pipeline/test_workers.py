@@ -13,6 +13,7 @@ import pytest
 
 import gpuhet
 from gpuhet.cli import main
+from tests.support.labels import assert_labels_match
 from tests.support.panels import assert_same_results
 
 
@@ -65,6 +66,18 @@ def test_a_dask_scheduler_agrees_with_threads(fresh, finished, cluster, reads):
     assert main(fresh.arguments("--scheduler", cluster.scheduler_address)) == 0
     assert not reads  # in this process
     assert_same_results(fresh.out, finished.out)
+
+
+def test_dask_workers_run_a_segmenter_from_the_working_folder(fresh, cluster, monkeypatch):
+    monkeypatch.chdir(fresh.folder)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (fresh.folder / "remote.py").write_text(
+        f"import os, gpuhet\ndef nuclei(images):\n    assert os.getpid() != {os.getpid()}\n"
+        "    return gpuhet.segment_nuclei(images['DNA'], diameter=16, device='cpu') * 2"
+    )
+    fresh.run(scheduler=cluster.scheduler_address, segmenter="remote:nuclei", save_labels=True)
+    assert (gpuhet.read_cells(fresh.out, ["label"])["label"] % 2 == 0).all()
+    assert_labels_match(fresh.out)
 
 
 def test_a_dask_worker_may_die_in_the_middle(fresh, finished, cluster):

@@ -1,9 +1,11 @@
 """Remember the fields whose images have been moved or archived since they were measured."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuhet.backend.threads import parallel_map, thread_count
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import content_key
 from gpuhet.io.images.fields import Field, Listing, file_stamp
@@ -34,6 +36,11 @@ class Files:
         if path not in self._keys:
             self._keys[path] = content_key(self.root / path, KEY_BLOCKS)
         return self._keys[path]
+
+    def look_up(self, paths: Iterable[str]) -> None:
+        """Get the keys of many files on all cores, ahead of their use."""
+        new, threads = list(set(paths).difference(self._keys)), thread_count()
+        parallel_map(lambda first: list(map(self.key, new[first::threads])), range(threads))
 
     def stamps(self, field: Field) -> Stamps:
         return tuple((path, *self.stamp(path)) for path in field.files)
@@ -134,6 +141,7 @@ def _archived(recalled: Recalled) -> dict[Key, Place]:
         return {}
     known = {pair for entry in stored.values() for pair in identities(entry).items()}
     arrived: Counter[object] = Counter()
+    files.look_up(listed)
     for path in listed:
         if known.isdisjoint([(path, files.key(path)), (path, files.stamp(path))]):
             arrived.update([files.key(path), files.stamp(path)])

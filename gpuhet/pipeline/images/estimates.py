@@ -4,7 +4,7 @@ An estimate is frozen, so that one more image does not have all the others measu
 lapses when what it is of changes, or when half of the images that it was made from have.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +13,15 @@ import numpy as np
 from gpuhet.core.errors import InputError
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.archive import Recalled
-from gpuhet.pipeline.images.survey import NUCLEI_LABELS, Probe, Staining, field_name, only_channels
+from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.survey import NUCLEI_LABELS, Staining, field_name, only_channels
 from gpuhet.pipeline.progress import Progress
-from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings
 from gpuhet.store.records import SourceRecord
 
 DIAMETER_FIELDS = 12  # the median of a dozen fields is good to a few per cent
 SEARCHED_FIELDS = 96  # where those hold no nuclei, as on a very sparse plate
+PROBES_PER_CORE = 8  # tasks for an estimate, so that the cores end together
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,11 @@ class Estimator:
         settings: Settings,
         recalled: Recalled,
         staining: Staining,
-        workers: Callable[[], Workers],
+        crew: Crew,
         progress: Progress,
     ) -> None:
         self.settings, self.recalled, self.staining = settings, recalled, staining
-        self.workers, self.progress = workers, progress
+        self.crew, self.progress = crew, progress
         self.bases = dict(recalled.record.bases)
 
     def estimates(self) -> Estimates:
@@ -95,39 +96,52 @@ class Estimator:
         archived, basis = self.recalled.archived, self.bases.get(key, {})
         if archived and not basis:
             return True  # format 1 kept no sample
+        sample = {field: c for field, c in channels.items() if field_name(field) in basis}
+        self.recalled.files.look_up(path for field in sample for path in field.files)
         unchanged = sum(
             field.key in archived or self._content(field, channel) == basis[field_name(field)]
-            for field, channel in channels.items()
-            if field_name(field) in basis
+            for field, channel in sample.items()
         )
         # A first run that saw only a few of the fields gives way, unless that would strand cells.
         return 2 * unchanged > max(len(basis), 0 if archived else min(size, len(channels)))
 
-    def _probes(self, channels: dict[Field, str], diameter: float = 0) -> list[Probe]:
+    def _sample(self, channels: dict[Field, str]) -> list[Field]:
         present = [field for field in channels if field.key not in self.recalled.archived]
-        root, device = self.recalled.listing.root, self.workers().device
-        return [
-            Probe(root, field, channels[field], device, diameter)
-            for field in spread(present, SEARCHED_FIELDS)
-        ]
+        return spread(present, SEARCHED_FIELDS)
 
-    def _look(self, key: str, what: str, look: Any, probes: list[Probe]) -> list[Any]:
-        self.bases[key] = {field_name(p.field): self._content(p.field, p.channel) for p in probes}
-        seen = {}
-        with self.progress.stage(f"Looking at {what} in {len(probes)} fields") as report:
-            for probe, answer in self.workers().unordered(look, probes):
-                seen[probe] = answer
-                report(len(seen) / len(probes))
-        return [seen[probe] for probe in probes]
+    def _look(
+        self, key: str, what: str, look: Any, channels: dict[Field, str], diameter: float = 0
+    ) -> list[Any]:
+        """Have the workers `look` at each field's channel, and record what they were shown."""
+        from gpuhet.pipeline.images.feed.probes import Probe
+        from gpuhet.pipeline.images.feed.tasks import tasks_at_once
+
+        workers, files, fields = self.crew.workers, self.recalled.files, list(channels)
+        for field in fields:
+            files.stamps(field)  # before its pixels are read, which may be kept for measuring
+        files.look_up(path for f in fields for path in only_channels(f, (channels[f],)).files)
+        self.bases[key] = {field_name(f): self._content(f, channels[f]) for f in fields}
+        count = tasks_at_once(workers) * (PROBES_PER_CORE if workers.device == "cpu" else 1)
+        probes = (
+            Probe(self.crew.feed, {f: channels[f] for f in fields[first::count]}, diameter)
+            for first in range(min(count, len(fields)))
+        )
+        seen: dict[Field, Any] = {}
+        with self.progress.stage(f"Looking at {what} in {len(fields)} fields") as report:
+            for _, answers in workers.unordered(look, probes):
+                seen |= answers
+                report(len(seen) / len(fields))
+        return [seen[field] for field in fields]
 
     def _diameter(self, key: str, channels: dict[Field, str]) -> float:
-        from gpuhet.pipeline.images.stages import probe_diameter
+        from gpuhet.pipeline.images.feed.probes import probe_diameters
 
-        probes = self._probes(channels)
+        sample = self._sample(channels)
         for count in (DIAMETER_FIELDS, SEARCHED_FIELDS):
-            answers = self._look(key, "the nuclei", probe_diameter, probes[:count])
+            tried = {field: channels[field] for field in sample[:count]}
+            answers = self._look(key, "the nuclei", probe_diameters, tried)
             sizes = [size for size in answers if isinstance(size, float)]
-            if len(sizes) >= DIAMETER_FIELDS / 4 or len(probes) <= count:
+            if len(sizes) >= DIAMETER_FIELDS / 4 or len(sample) <= count:
                 break
         if sizes:
             return round(float(np.median(sizes)), 2)
@@ -144,8 +158,9 @@ class Estimator:
 
     def _flat_field(self, key: str, channels: dict[Field, str], diameter: float) -> Any:
         from gpuhet.image.illumination import estimate_flat_field
-        from gpuhet.pipeline.images.stages import probe_lighting
+        from gpuhet.pipeline.images.feed.probes import probe_lighting
 
         what = f"the light of channel {next(iter(channels.values()))}"
-        answers = self._look(key, what, probe_lighting, self._probes(channels, diameter))
+        sample = {field: channels[field] for field in self._sample(channels)}
+        answers = self._look(key, what, probe_lighting, sample, diameter)
         return estimate_flat_field([a for a in answers if not isinstance(a, InputError)])

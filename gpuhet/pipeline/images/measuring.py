@@ -1,157 +1,166 @@
 """A worker's task: from the files of some fields to the bytes of their shard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from gpuhet.backend.base import Backend
-from gpuhet.backend.device import get_backend
+from gpuhet.backend.base import Array, Backend
+from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.features.dictionary import texture_columns
 from gpuhet.features.measure import measure_batch
+from gpuhet.image.fields import Segmented
 from gpuhet.image.histograms import cell_histograms
 from gpuhet.image.quality import measure_quality
 from gpuhet.pipeline.images import snapshots
+from gpuhet.pipeline.images.archive import Files
+from gpuhet.pipeline.images.feed.batches import Feed
+from gpuhet.pipeline.images.feed.budget import Images, turn_on
+from gpuhet.pipeline.images.feed.transfers import download
+from gpuhet.pipeline.images.masks.saved import PackedLabels, pack_labels
 from gpuhet.pipeline.images.recipe import Recipe
-from gpuhet.pipeline.images.stages import Images, load_field, segment, turn_on
-from gpuhet.pipeline.images.survey import Pending
+from gpuhet.pipeline.images.stages import segment, with_users_labels
+from gpuhet.pipeline.images.survey import Key, Pending
+from gpuhet.settings import Segmenter
 from gpuhet.store.shards import Shard, StoredField
 
-Loaded = tuple[Pending, Images]
+FieldLabels = tuple[PackedLabels, ...]  # a field's nuclei and cells
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    root: Path
+    feed: Feed
     fields: tuple[Pending, ...]
     recipe: Recipe
-    device: str
+    segmenter: Segmenter | None = None
+    save_labels: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
     shard: bytes  # empty if no field could be read
     fields: tuple[StoredField, ...]
-    failures: dict[tuple[str, str, int, int], str]
+    failures: dict[Key, str]
+    labels: tuple[FieldLabels, ...] = ()  # for each of `fields`, if they were asked for
 
 
 def measure_task(task: Task) -> Outcome:
     """Measure the fields that can be read, and give the reason for each of the others."""
-    backend, failures = get_backend(task.device), {}
+    files, failures = Files(task.feed.root), {}
+    labels: list[FieldLabels] = []
 
-    def loaded() -> Iterator[Loaded]:
-        for entry in task.fields:
-            try:
-                yield entry, load_field(task.root, entry.field, task.recipe.channels)
-            except InputError as error:
-                failures[entry.field.key] = str(error)
+    def load(entry: Pending) -> Images | None:
+        for path, _, _ in entry.stamps:
+            files.key(path)  # before the pixels, so that a change in between is noticed next time
+        try:
+            images = task.feed.load(entry.field, task.recipe.channels)
+        except InputError as error:
+            failures[entry.field.key] = str(error)
+            return None
+        return with_users_labels(images, entry.field, task.recipe, task.segmenter)
 
-    parts: list[Shard] = []
-    for batch in _batches(backend, loaded()):
-        with turn_on(backend):
-            parts += _measure_within_memory(backend, task.recipe, batch)
+    def work(backend: Backend, entries: Sequence[Pending], batches: dict[str, Array]) -> Shard:
+        shard, packed = _measure(backend, task, entries, batches, files)
+        labels.extend(packed)
+        return shard
+
+    parts = task.feed.run(task.fields, load, work)
     if not parts:
         return Outcome(b"", (), failures)
     shard = _join(parts)
-    return Outcome(shard.to_bytes(), shard.fields, failures)
+    return Outcome(shard.to_bytes(), shard.fields, failures, tuple(labels))
 
 
-def _batches(backend: Backend, fields: Iterator[Loaded]) -> Iterator[list[Loaded]]:
-    """Gather runs of fields that are alike in size and type, as many as suit the device."""
+def _measure(
+    backend: Backend,
+    task: Task,
+    entries: Sequence[Pending],
+    batches: dict[str, Array],
+    files: Files,
+) -> tuple[Shard, list[FieldLabels]]:
+    recipe, diameter = task.recipe, task.recipe.diameter
+    with turn_on(backend):
+        segmented = segment(backend, recipe, batches)
+        nuclei, bodies, flat = segmented.nuclei, segmented.bodies, list(segmented.flat.values())
+        cells = measure_batch(
+            backend, segmented.flat, nuclei, bodies, features=recipe.features, diameter=diameter
+        )
+        counted = backend.xp.stack([cell_histograms(backend, image, bodies) for image in flat], 1)
 
-    def form(entry: Loaded) -> list[Any]:
-        return [(image.shape, image.dtype) for image in entry[1].values()]
-
-    batch: list[Loaded] = []
-    size = 0
-    for entry in fields:
-        if batch and form(entry) != form(batch[0]):
-            yield batch
-            batch = []
-        if not batch:
-            with turn_on(backend):
-                size = backend.batch_size(sum(image.size for image in entry[1].values()))
-        batch.append(entry)
-        if len(batch) == size:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
-
-
-def _measure_within_memory(backend: Backend, recipe: Recipe, batch: list[Loaded]) -> list[Shard]:
-    """Measure a batch, in halves if the device runs out of memory."""
-    try:
-        return [_measure(backend, recipe, batch)]
-    except MemoryError:  # CuPy's OutOfMemoryError is one
-        if len(batch) == 1:
-            raise
-    halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
-    return [part for half in halves for part in _measure_within_memory(backend, recipe, half)]
-
-
-def _measure(backend: Backend, recipe: Recipe, batch: list[Loaded]) -> Shard:
-    host, diameter = backend.to_host, recipe.diameter
-    found = segment(backend, recipe, [images for _, images in batch])
-    markers, flat = tuple(found.flat), list(found.flat.values())
-    cells = measure_batch(
-        backend, found.flat, found.nuclei, found.bodies, features=recipe.features, diameter=diameter
-    )
+    # What follows is mostly the host's work, during which the next batch has the device.
+    markers = tuple(segmented.flat)
     per_marker = len(texture_columns(markers[0])) if "texture" in recipe.features else 0
     plain = len(cells.columns) - per_marker * len(markers)
-    values, field, on_edge = host(cells.values[:, :plain].T), host(cells.field), host(cells.on_edge)
-
+    tables = cells.values[:, :plain].T, cells.values[:, plain:]
+    values, texture, field, label, on_edge, histograms = download(
+        backend, *tables, cells.field, cells.label, cells.on_edge, counted
+    )
     quality = {
         f"{marker}_{figure}": numbers
-        for marker, raw in found.raw.items()
-        for figure, numbers in measure_quality(backend, raw, found.bodies, diameter).items()
+        for marker, raw in segmented.raw.items()
+        for figure, numbers in measure_quality(backend, raw, bodies, diameter).items()
     }
-    counts = np.bincount(field, minlength=len(batch))
-    edge_counts = np.bincount(field[on_edge], minlength=len(batch))
+    starts = np.searchsorted(field, np.arange(len(entries) + 1))
+    edge_counts = np.bincount(field[on_edge], minlength=len(entries))
     stored = tuple(
         StoredField(
             field=entry.field,
             stamps=entry.stamps,
-            content_keys=entry.content_keys,
+            content_keys=tuple(files.key(path) for path, _, _ in entry.stamps),
             recipe=recipe.digest,
-            start=int(counts[:i].sum()),
-            cells=int(counts[i]),
+            start=int(starts[i]),
+            cells=int(starts[i + 1] - starts[i]),
             edge_cells=int(edge_counts[i]),
             quality={name: float(numbers[i]) for name, numbers in quality.items()},
-            pixel_types={marker: raw.dtype.name for marker, raw in found.raw.items()},
+            pixel_types={marker: raw.dtype.name for marker, raw in segmented.raw.items()},
         )
-        for i, (entry, _) in enumerate(batch)
+        for i, entry in enumerate(entries)
     )
 
     chosen = snapshots.choose_crops(field, on_edge)
     crops, scales = snapshots.crops(backend, flat, field[chosen], values[1:3, chosen], diameter)
     crop = np.full(len(field), -1, np.int32)
     crop[chosen] = np.arange(len(chosen))
-    first = [image[0] for image in flat]
-    view, outlines = snapshots.view(backend, first, found.nuclei[0], found.bodies[0], diameter)
-    return Shard(
+    view, outlines = snapshots.view(backend, [f[0] for f in flat], nuclei[0], bodies[0], diameter)
+    shard = Shard(
         fields=stored,
         markers=markers,
         columns=cells.columns[:plain],
         values=values,
-        texture=host(cells.values[:, plain:]).reshape(len(field), len(markers), per_marker),
-        label=host(cells.label).astype(np.int64) if found.original is None else found.original,
+        texture=texture.reshape(len(field), len(markers), per_marker),
+        label=label.astype(np.int64) if segmented.original is None else segmented.original,
         on_edge=on_edge,
-        histograms=np.stack([host(cell_histograms(backend, f, found.bodies)) for f in flat], 1),
+        histograms=histograms,
         crop=crop,
         crops=crops,
         crop_scales=scales,
-        thumbnails=snapshots.thumbnails(backend, list(found.raw.values())),
+        thumbnails=snapshots.thumbnails(backend, list(segmented.raw.values())),
         view=view,
         outlines=outlines,
     )
+    return shard, _pack(backend, segmented, starts) if task.save_labels else []
+
+
+def _pack(backend: Backend, segmented: Segmented, starts: npt.NDArray[Any]) -> list[FieldLabels]:
+    """Compress each field's labels, numbered as its cells are. Those start at the rows `starts`."""
+    batches = download(backend, segmented.nuclei, segmented.bodies)
+
+    def pack(i: int) -> FieldLabels:
+        if segmented.original is None:
+            return tuple(pack_labels(batch[i]) for batch in batches)
+        numbers = np.insert(segmented.original[starts[i] : starts[i + 1]], 0, 0)
+        return tuple(pack_labels(numbers[batch[i]]) for batch in batches)
+
+    return parallel_map(pack, range(len(starts) - 1))
 
 
 def _join(parts: Sequence[Shard]) -> Shard:
     """Put the batches of a task end to end."""
+    if len(parts) == 1:
+        return parts[0]
     fields: list[StoredField] = []
     crop, n_cells, n_crops = [], 0, 0
     for part in parts:

@@ -29,6 +29,7 @@ class Recipe:
     features: tuple[str, ...]
     method: int = METHOD
     membrane: str | None = None  # the marker that cells stop at
+    segmenter: str | None = None  # the key of the user's function
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -82,6 +83,7 @@ def make_recipes(
             features=settings.features,
             method=method,
             membrane=next((marker for _, marker in stains if marker == settings.membrane), None),
+            segmenter=settings.segmenter.key if settings.segmenter else None,
         )
         for stains in {tuple(well.items()) for well in staining.wells.values()}
     }

@@ -1,27 +1,25 @@
 """Bring a store up to date with the images: measure only what is missing or stale."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from typing import NoReturn
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.archive import Recalled
 from gpuhet.pipeline.images.estimates import Estimates, Estimator
+from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.masks.saved import SavedLabels
+from gpuhet.pipeline.images.masks.segmenter import check_may_run
 from gpuhet.pipeline.images.recipe import METHOD, Recipe, make_recipes
 from gpuhet.pipeline.images.survey import Key, Pending, Staining, field_name, only_channels
 from gpuhet.pipeline.progress import Progress
-from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Place
 from gpuhet.store.shards import StoredField
-
-# The most fields, and bytes of their files, in a task: what a kill loses, and a worker holds.
-TASK_LIMITS = {"cpu": (16, 1 << 25), "cuda": (64, 1 << 27)}
-TASKS_PER_THREAD = 4  # on a CPU, so that a small job ends on all cores at about the same time
 
 FORGET = "or forget those cells with --drop-missing."
 
@@ -43,14 +41,43 @@ def measure_missing(
     earlier: Earlier,
     recalled: Recalled,
     staining: Staining,
-    workers: Callable[[], Workers],
+    labels: SavedLabels,
+    crew: Crew,
     progress: Progress,
 ) -> Ledger:
-    """Make the estimates and shards that the store lacks. Workers start only if there are any."""
-    estimates = Estimator(settings, recalled, staining, workers, progress).estimates()
+    """Make the estimates, shards and labels that the store lacks."""
+    if not recalled.store.fields:
+        check_may_run(settings.segmenter, "Measuring these images")
+    estimates = Estimator(settings, recalled, staining, crew, progress).estimates()
     method, recipes = _choose_method(settings, recalled, staining, estimates)
+    ledger = Ledger({}, dict(recalled.store.fields), {}, estimates, method)
+    # Labels come only with the cells that they show, so a field without them is measured again.
+    needs_labels = settings.save_labels and method == METHOD
+    pending = _find_pending(recalled, recipes, ledger, labels if needs_labels else None)
+    if method != METHOD or (settings.segmenter and not settings.segmenter.may_run):
+        if new := _set_failures_aside(pending, ledger, earlier):
+            _refuse_to_measure(new, settings, method)
+        pending = {}
+    store.save_source(estimates.record)
+    if pending:
+        _measure(pending, ledger, settings, store, labels, crew, progress)
+    if not ledger.places:
+        reason = ledger.failures[min(ledger.failures)]
+        raise InputError(
+            f"None of the {len(ledger.failures):,} fields can be read. The first: {reason}"
+        )
+    return ledger
+
+
+def _find_pending(
+    recalled: Recalled,
+    recipes: Mapping[tuple[str, str], Recipe],
+    ledger: Ledger,
+    labels: SavedLabels | None,
+) -> dict[Recipe, list[Pending]]:
+    """Enter the fields that the store has in `ledger`, and return the others."""
     stored, files = recalled.store.fields, recalled.files
-    ledger = Ledger({}, dict(stored), {}, estimates, method)
+    files.look_up(path for entry in stored.values() for path, _, _ in entry.stamps)
     done = defaultdict(list)
     for place, entry in reversed(stored.items()):
         done[entry.field.key, entry.recipe, entry.stamps].append(place)
@@ -58,30 +85,18 @@ def measure_missing(
     for field in recalled.listing.fields:
         if (recipe := recipes.get((field.plate, field.well))) is None:
             continue
-        if field.key in recalled.archived:
+        if is_archived := field.key in recalled.archived:
             stamps = stored[recalled.archived[field.key]].stamps
-            ledger.places[field.key] = done[field.key, recipe.digest, stamps][0]
-            continue
-        stamps = files.stamps(only_channels(field, recipe.channels))
-        same = (
-            p for p in done[field.key, recipe.digest, stamps] if files.have_content_of(stored[p])
-        )
-        if measured := next(same, None):
-            ledger.places[field.key] = measured
         else:
-            keys = tuple(files.key(path) for path, _, _ in stamps)
-            pending[recipe].append(Pending(field, stamps, keys))
-    if method != METHOD:
-        _keep_methods_apart(pending, ledger, earlier)
-    store.save_source(estimates.record)
-    if pending and method == METHOD:
-        _measure(pending, ledger, store, recalled, workers(), progress)
-    if not ledger.places:
-        reason = ledger.failures[min(ledger.failures)]
-        raise InputError(
-            f"None of the {len(ledger.failures):,} fields can be read. The first: {reason}"
-        )
-    return ledger
+            stamps = files.stamps(only_channels(field, recipe.channels))
+        places = done[field.key, recipe.digest, stamps]
+        places = [p for p in places if is_archived or files.have_content_of(stored[p])]
+        labelled = [p for p in places if labels is None or labels.has(field.key, p)]
+        if places:
+            ledger.places[field.key] = (labelled or places)[0]
+        if not labelled and not is_archived:
+            pending[recipe].append(Pending(field, stamps))
+    return pending
 
 
 def _choose_method(
@@ -114,71 +129,55 @@ def _choose_method(
     )
 
 
-def _keep_methods_apart(
+def _set_failures_aside(
     pending: Mapping[Recipe, list[Pending]], ledger: Ledger, earlier: Earlier
-) -> None:
-    """Cells of an earlier method cannot be compared with new ones, so no field may be measured."""
+) -> list[str]:
+    """Let the fields that failed in the last run fail again untried, and name the others."""
     failed = {}
     if earlier.findings is not None:
         rows = earlier.findings.fields.query("status == 'failed'")
         failed = rows.set_index(["plate", "well", "site", "time"])["reason"].to_dict()
     fields = [entry.field for entries in pending.values() for entry in entries]
-    if new := [field_name(field) for field in fields if field.key not in failed]:
-        raise InputError(
-            f"Some stored cells were measured by an earlier gpuhet and their images have gone, so "
-            f"{listed(new, 3)} cannot be measured alike. Restore those images, name another folder "
-            f"for the new ones' results, {FORGET}"
-        )
-    ledger.failures.update({field.key: failed[field.key] for field in fields})
+    ledger.failures.update(
+        {field.key: failed[field.key] for field in fields if field.key in failed}
+    )
+    return [field_name(field) for field in fields if field.key not in failed]
+
+
+def _refuse_to_measure(names: list[str], settings: Settings, method: int) -> NoReturn:
+    if method == METHOD:
+        check_may_run(settings.segmenter, f"Measuring {listed(names, 3)}")
+    raise InputError(
+        f"Some stored cells were measured by an earlier gpuhet and their images have gone, so "
+        f"{listed(names, 3)} cannot be measured alike. Restore those images, name another folder "
+        f"for the new ones' results, {FORGET}"
+    )
 
 
 def _measure(
     pending: Mapping[Recipe, list[Pending]],
     ledger: Ledger,
+    settings: Settings,
     store: Store,
-    recalled: Recalled,
-    workers: Workers,
+    labels: SavedLabels,
+    crew: Crew,
     progress: Progress,
 ) -> None:
-    """Save each task's shard as it arrives, and enter its fields in `ledger`."""
-    from gpuhet.pipeline.images.measuring import Task, measure_task
+    """Measure the fields, and enter them in `ledger`."""
+    from gpuhet.pipeline.images.feed.tasks import measure_fields
 
-    total = sum(map(len, pending.values()))
-    most, most_bytes = TASK_LIMITS[workers.device]
-    if workers.device == "cpu":
-        most = max(min(most, total // (TASKS_PER_THREAD * workers.count())), 1)
-    tasks = (
-        Task(recalled.listing.root, tuple(part), recipe, workers.device)
-        for recipe, fields in pending.items()
-        for part in _split(fields, most, most_bytes)
-    )
-    done = 0
-    with progress.stage(f"Measuring {total:,} fields") as report:
-        for task, outcome in workers.unordered(measure_task, tasks):
-            name = store.add_shard(outcome.shard) if outcome.fields else ""
+    crew.import_later_modules()
+    with progress.stage(f"Measuring {sum(map(len, pending.values())):,} fields") as report:
+        for name, outcome in measure_fields(
+            pending,
+            crew.feed,
+            crew.workers,
+            store,
+            segmenter=settings.segmenter,
+            labels=labels if settings.save_labels else None,
+            report=report,
+        ):
             for index, entry in enumerate(outcome.fields):
                 ledger.places[entry.field.key] = (name, index)
                 ledger.stored[name, index] = entry
             ledger.failures.update(outcome.failures)
-            done += len(task.fields)
-            report(done / total)
-
-
-def _split(fields: list[Pending], most: int, most_bytes: int) -> Iterator[list[Pending]]:
-    """Cut fields into tasks. A well stays whole where it fits into one."""
-    sharing: dict[str, int] = defaultdict(int)  # one file may hold many fields
-    for entry in fields:
-        for path, _, _ in entry.stamps:
-            sharing[path] += 1
-    task: list[Pending] = []
-    for _, group in groupby(fields, lambda entry: entry.field.key[:2]):
-        well = list(group)
-        size = sum(size // sharing[path] for path, size, _ in well[0].stamps)
-        room = max(min(most, most_bytes // max(size, 1)), 1)
-        for start in range(0, len(well), room):
-            part = well[start : start + room]
-            if task and len(task) + len(part) > room:
-                yield task
-                task = []
-            task += part
-    yield task

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
+from gpuhet.pipeline.images.feed.transfers import download
 
 CROPS_PER_FIELD = 6
 CROP_PIXELS = 40
@@ -32,8 +33,8 @@ def thumbnails(backend: Backend, images: Sequence[Array]) -> Bytes:
     n_fields, height, width = images[0].shape
     rows, columns = (np.arange(THUMBNAIL_PIXELS) * n // THUMBNAIL_PIXELS for n in (height, width))
     places = backend.to_device(rows[:, None] * width + columns)
-    small = [backend.to_host(image.reshape(n_fields, -1).take(places, axis=1)) for image in images]
-    return for_display(np.stack(small, axis=1))
+    small = [image.reshape(n_fields, -1).take(places, axis=1) for image in images]
+    return for_display(np.stack(download(backend, *small), axis=1))
 
 
 def outline(labels: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
@@ -56,10 +57,10 @@ def view(
     step = max(int(diameter / VIEW_DIAMETER), 1)
     starts = [max((n - size * step) // 2, 0) for n in nuclei.shape]
     window = tuple(slice(start, start + size * step, step) for start in starts)
-    pixels = np.stack([backend.to_host(image[window]) for image in images])
-    outlines = outline(backend.to_host(bodies[window])).astype(np.uint8) * np.uint8(2)
-    outlines[outline(backend.to_host(nuclei[window]))] = 1
-    return for_display(pixels), outlines
+    *pixels, inner, outer = download(backend, *(a[window] for a in (*images, nuclei, bodies)))
+    outlines = outline(outer).astype(np.uint8) * np.uint8(2)
+    outlines[outline(inner)] = 1
+    return for_display(np.stack(pixels)), outlines
 
 
 def choose_crops(field: npt.NDArray[Any], on_edge: npt.NDArray[np.bool_]) -> npt.NDArray[np.intp]:
@@ -89,4 +90,5 @@ def crops(
     pixels = xp.stack([image.take(places).astype(np.float32) for image in images], axis=1)
     scales = xp.maximum(pixels.max(axis=(2, 3)) / np.float32(255), np.float32(1e-30))
     steps = (xp.maximum(pixels, 0) / scales[:, :, None, None] + np.float32(0.5)).astype(np.uint8)
-    return backend.to_host(steps), backend.to_host(scales)
+    steps, scales = download(backend, steps, scales)
+    return steps, scales

@@ -18,7 +18,9 @@ from gpuhet.pipeline.cells.images import ImageCells, field_samples
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.archive import recall
 from gpuhet.pipeline.images.columns import image_dictionary, image_offer
+from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.fields import describe_fields, field_notes, named_fields
+from gpuhet.pipeline.images.masks.saved import SavedLabels
 from gpuhet.pipeline.images.recipe import METHOD, background_radius
 from gpuhet.pipeline.images.resume import FORGET, Ledger, measure_missing
 from gpuhet.pipeline.images.survey import Key, Staining, find_staining
@@ -121,10 +123,19 @@ class ImageSource(Source):
         self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         settings, recalled, staining = self.settings, self.recalled, self.staining
-        ledger = measure_missing(
-            settings, store, self.earlier, recalled, staining, workers, progress
-        )
+        labels = SavedLabels(store, self.listing.fields)
+        labels.check_unread(self.listing)
+        if settings.save_labels:
+            labels.check_free()
+        with Crew(workers, self.listing.root) as crew:
+            ledger = measure_missing(
+                settings, store, self.earlier, recalled, staining, labels, crew, progress
+            )
         self._refuse_to_lose(ledger.places)
+        inventory = self._inventory(ledger)
+        labels.keep_only({(name, index) for name, kept in inventory.items() for index in kept})
+        if settings.save_labels:
+            self._note_missing_labels(labels, ledger)
         diameter = ledger.estimates.diameter
         settings = replace(
             settings, diameter=diameter, background_radius=background_radius(settings, diameter)
@@ -132,7 +143,7 @@ class ImageSource(Source):
         fields, placement = describe_fields(settings, self.listing.fields, design, staining, ledger)
         self.notes.add(*field_notes(fields, placement))
         contents = Contents(
-            inventory=self._inventory(ledger),
+            inventory=inventory,
             settings={},
             platemap=None,
             placement=placement,
@@ -160,6 +171,16 @@ class ImageSource(Source):
         key = make_key(placement, settings.edge_cells, settings.pixel_size)
         left_out = fields["reason"].where(~cells.analysed, "")
         return Measured(cells, key, contents, settings, fields, left_out, inputs)
+
+    def _note_missing_labels(self, labels: SavedLabels, ledger: Ledger) -> None:
+        missing = [key for key, place in ledger.places.items() if not labels.has(key, place)]
+        if missing:
+            why = "their images have gone, or cannot be read"
+            self.notes.add(
+                f"No labels were saved for {len(missing):,} fields, in "
+                f"{list_samples(pd.DataFrame(sorted(missing), columns=KEY_COLUMNS))}: "
+                f"{why if ledger.method == METHOD else 'an earlier gpuhet measured them'}."
+            )
 
     def _inventory(self, ledger: Ledger) -> dict[str, tuple[int, ...]]:
         """A field that is out of the plate map for now, or unreadable for now, keeps its cells."""

@@ -1,7 +1,6 @@
 """What there is to measure: the images, users' own labels, and each well's stains."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
@@ -109,20 +108,8 @@ def find_staining(listing: Listing, design: Design, settings: Settings, notes: N
 
 
 @dataclass(frozen=True)
-class Probe:
-    """One channel of one field, to be looked at by a worker."""
-
-    root: Path
-    field: Field
-    channel: str
-    device: str
-    diameter: float = 0
-
-
-@dataclass(frozen=True)
 class Pending:
     """A field that is to be measured, and what its files were when that was decided."""
 
     field: Field
     stamps: Stamps
-    content_keys: tuple[str, ...]

@@ -1,0 +1,93 @@
+"""What the threads of one process share: its memory, its GPU, and the images already decoded."""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from fractions import Fraction
+from typing import Any
+
+import numpy.typing as npt
+
+from gpuhet.backend.base import Backend
+from gpuhet.backend.threads import limit_threads
+from gpuhet.pipeline.images.survey import Key
+
+Images = dict[str, npt.NDArray[Any]]  # one field's, by channel id
+
+WORKING_BYTES = 1 << 28  # for each thread: what a field of 2,048 px and three channels takes
+BYTES_PER_PIXEL = 20  # the image stages' peak on a CPU, for each pixel of each channel
+DECODED_BYTES = 1 << 27  # for each thread, of images that are kept from the estimates
+BATCHES_PER_GPU = 3  # one is read and uploaded, one is computed, and one is downloaded
+
+
+class _Shares:
+    """Hands out parts of a whole, in the order in which they are asked for."""
+
+    def __init__(self) -> None:
+        self._free, self._queue, self._returned = (
+            Fraction(1),
+            threading.Lock(),
+            threading.Condition(),
+        )
+
+    @contextmanager
+    def take(self, share: Fraction) -> Iterator[None]:
+        with self._queue, self._returned:
+            self._returned.wait_for(lambda: self._free >= share)
+            self._free -= share
+        try:
+            yield
+        finally:
+            with self._returned:
+                self._free += share
+                self._returned.notify()
+
+
+_MEMORY = _Shares()
+_GPU_TURN = threading.Lock()
+
+
+@contextmanager
+def room_for(backend: Backend, pixels: int, threads: int) -> Iterator[None]:
+    """Wait until a batch fits beside those of the process's other `threads`.
+
+    A batch that keeps other threads waiting spreads its own work over their cores.
+    """
+    if backend.name == "cuda":
+        share = Fraction(1, BATCHES_PER_GPU)
+    else:
+        share = Fraction(min(math.ceil(pixels * BYTES_PER_PIXEL / WORKING_BYTES), threads), threads)
+    with _MEMORY.take(share), limit_threads(threads if share * threads > 1 else 1):
+        yield
+
+
+def turn_on(backend: Backend) -> AbstractContextManager[Any]:
+    """Batches take turns to compute on a GPU, whose memory each would fill."""
+    return _GPU_TURN if backend.name == "cuda" else nullcontext()
+
+
+class Decoded:
+    """Images that an estimate has read, kept until they are measured, as far as memory allows."""
+
+    def __init__(self, threads: int) -> None:
+        self._room, self._lock = threads * DECODED_BYTES, threading.Lock()
+        self._images: dict[tuple[Key, str], npt.NDArray[Any]] = {}
+
+    def keep(self, field: Key, images: Images) -> None:
+        with self._lock:
+            for channel, image in images.items():
+                # A view would keep all the channels of its file alive.
+                size = max(image.nbytes, getattr(image.base, "nbytes", 0))
+                if size <= self._room:
+                    self._images[field, channel] = image
+                    self._room -= size
+
+    def take(self, field: Key, channels: Iterable[str]) -> Images:
+        """Give up those of a field's channels that are here."""
+        with self._lock:
+            images = {
+                c: self._images.pop((field, c)) for c in channels if (field, c) in self._images
+            }
+            self._room += sum(image.nbytes for image in images.values())
+        return images

@@ -1,0 +1,46 @@
+"""The workers of an image run, started when the first image has to be read."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuhet.backend.ahead import compiling_ahead, import_ahead
+from gpuhet.pipeline.workers import Workers
+
+if TYPE_CHECKING:
+    from gpuhet.pipeline.images.feed.batches import Feed
+
+# What follows the measuring, and takes long to import.
+LATER_MODULES = ("gpuhet.analysis.subpopulations.fit", "gpuhet.analysis.subtypes.find")
+
+
+class Crew(ExitStack):
+    """A block within which images are read. Compiling and importing go on beside the workers."""
+
+    def __init__(self, start: Callable[[], Workers], root: Path) -> None:
+        super().__init__()
+        self._start, self._root = start, root
+
+    @cached_property
+    def workers(self) -> Workers:
+        from gpuhet.features.rehearsals import IMAGE_REHEARSALS
+
+        workers = self._start()
+        if workers.local and workers.device == "cpu":
+            self.enter_context(compiling_ahead(*IMAGE_REHEARSALS))
+        return workers
+
+    @cached_property
+    def feed(self) -> "Feed":
+        from gpuhet.pipeline.images.feed.batches import Feed
+        from gpuhet.pipeline.images.feed.budget import Decoded
+
+        workers = self.workers
+        decoded = Decoded(workers.threads) if workers.local else None
+        return Feed(self._root, workers.device, workers.threads, decoded)
+
+    def import_later_modules(self) -> None:
+        """Begin on a thread, which has ended when the block has."""
+        self.callback(import_ahead(*LATER_MODULES).join)

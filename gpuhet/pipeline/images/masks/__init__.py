@@ -1,0 +1,1 @@
+"""Masks in and out: the user's own segmenter, and the label images that a run saves."""
