@@ -29,7 +29,8 @@ from gpuhet.store.records import Place
 
 FOLDER = "labels"
 KINDS = ("nuclei", "cells")
-MARK = re.compile(r"gpuhet labels of shard (\S+) field (\d+) as (\w+)")
+MARK = "gpuhet labels of shard {} field {} as {}"  # the last is the key of the file's name
+MARK_PATTERN = re.compile(MARK.format(r"(\S+)", r"(\d+)", r"(\w+)"))
 # Characters that some file system refuses or reads as a path, and the names that Windows reserves.
 UNSAFE = re.compile(r"[^\w .,+=#()-]|^[ .]|[ .]$|^(?:con|prn|aux|nul|com\d|lpt\d)\b", re.IGNORECASE)
 NAME_BYTES = 160  # of the 255 that a file's name may have
@@ -85,7 +86,7 @@ def _read_marks(folder: Path) -> dict[str, Place | None]:
         name = path.relative_to(folder).as_posix()
         with suppress(Exception), tifffile.TiffFile(path) as file:  # others' may be anything
             page = file.pages.first
-            if (mark := MARK.fullmatch(page.description)) and mark[3] == make_key(name):
+            if (mark := MARK_PATTERN.fullmatch(page.description)) and mark[3] == make_key(name):
                 is_whole = page.dataoffsets[0] + page.databytecounts[0] <= path.stat().st_size
                 marks[name] = (mark[1], int(mark[2])) if is_whole else None
     return marks
@@ -145,7 +146,7 @@ class SavedLabels:
                 compression="zlib",
                 rowsperstrip=labels.shape[0],
                 photometric="minisblack",
-                description=f"gpuhet labels of shard {place[0]} field {place[1]} as {make_key(name)}",
+                description=MARK.format(*place, make_key(name)),
                 metadata=None,
             )
         self._waiting[name] = place
