@@ -1,14 +1,81 @@
-"""From images in memory to a table of features, beside the peers, on all cores."""
+"""From images to a table of features on all cores: beside the peers, and beside one core."""
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
+import tifffile
 from joblib import Parallel, delayed
 
 import gpuhet
 from benchmarks.harness import Case
 from benchmarks.reference.job import measure_images
+from gpuhet.backend.threads import limit_threads
+from gpuhet.commands.resolve import make_request
+from gpuhet.core.notes import Notes
+from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.images.source import ImageSource
+from gpuhet.pipeline.plan import make_plan
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.workers import open_workers
+from gpuhet.store.folder import open_store
 
 CORES = None
 DIAMETER, FIELDS, SAMPLED_FIELDS = 14, 128, 16
+
+
+def measure_folder(folder, threads, device="cpu"):
+    """A run as far as its stored cells: listing, estimates, measuring and writing."""
+    options = {"pattern": "{well}_s{site}_{channel}.tif", "nuclei": "DNA", "device": device}
+    settings = make_request(folder, options).settings()
+    with (
+        tempfile.TemporaryDirectory() as out,
+        limit_threads(threads),
+        open_store(Path(out)) as store,
+        open_workers(device, None, None) as workers,
+    ):
+        source = ImageSource(settings, Earlier(), Notes())
+        design = make_plan(source, None, settings, Notes()).design
+        return source.measure(design, store, lambda: workers, Progress(False)).fields
+
+
+def scaling_case(fields, folder):
+    for number, images in enumerate(fields * 2):
+        for marker, image in images.items():
+            well = f"{'ABCDEFGH'[number // 4 % 8]}{number // 32 + 1:02}"
+            tifffile.imwrite(folder / f"{well}_s{number % 4 + 1}_{marker}.tif", image)
+
+    def agree(ours, theirs):
+        assert ours.equals(theirs)
+        return "the same fields"
+
+    return Case(
+        "image files to stored cells",
+        f"simulated, {2 * FIELDS} fields of 640 px, 2 channels",
+        "gpuhet on one core",
+        lambda: measure_folder(folder, None),
+        lambda: measure_folder(folder, 1),
+        agree,
+        work=(2 * FIELDS, "fields"),
+    )
+
+
+def rapids_case(ours, images):
+    from benchmarks.reference import rapids
+
+    def agree(table, theirs):
+        assert 0.75 < len(table) / len(theirs) < 1.33, (len(table), len(theirs))
+        return f"{len(table):,} and {len(theirs):,} cells"
+
+    rapids.measure_images(images, DIAMETER)  # compiles its kernels
+    return Case(
+        "images in memory to features",
+        f"simulated, {FIELDS} fields of 640 px, 2 channels",
+        "cuCIM with CuPy",
+        ours,
+        lambda: rapids.measure_images(images, DIAMETER),
+        agree,
+    )
 
 
 def cases(device):
@@ -41,6 +108,11 @@ def cases(device):
         assert 0.75 < found / expected < 1.33, (found, expected)
         return f"{found:,} and {expected:,} cells in the sample"
 
+    if device == "cuda":
+        yield rapids_case(ours, images)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield scaling_case(fields, Path(folder))
     theirs()  # starts the processes
     yield Case(
         "images in memory to features",
