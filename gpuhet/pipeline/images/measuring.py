@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ def _measure(
 
     # What follows is mostly the host's work, during which the next batch has the device.
     markers = tuple(segmented.flat)
-    per_marker = len(texture_columns(markers[0])) if "texture" in recipe.features else 0
+    per_marker = _texture_width() if "texture" in recipe.features else 0
     plain = len(cells.columns) - per_marker * len(markers)
     tables = cells.values[:, :plain].T, cells.values[:, plain:]
     values, texture, field, label, on_edge, histograms = download(
@@ -142,6 +143,11 @@ def _measure(
         outlines=outlines,
     )
     return shard, _pack(backend, segmented, starts) if task.save_labels else []
+
+
+@cache
+def _texture_width() -> int:
+    return len(texture_columns("marker"))
 
 
 def _pack(backend: Backend, segmented: Segmented, starts: npt.NDArray[Any]) -> list[FieldLabels]:
