@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias, TypeVar
 
+import numpy as np
 import numpy.typing as npt
 
 from gpuhet_kernels.compiler.dialect import Kernel
@@ -29,6 +30,18 @@ class Backend(ABC):
     @abstractmethod
     def to_host(self, array: Array) -> npt.NDArray[Any]:
         """Return a NumPy array. On a GPU this waits for the device."""
+
+    def staging(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        """An empty host array of the kind that the device copies fastest."""
+        return np.empty(shape, dtype)
+
+    def upload(self, *arrays: npt.NDArray[Any]) -> list[Array]:
+        """`to_device` for whole batches. A GPU computes for other threads during the copy."""
+        return [self.to_device(array) for array in arrays]
+
+    def download(self, *arrays: Array) -> list[npt.NDArray[Any]]:
+        """`to_host` for whole batches. A GPU is waited for once, and computes during the copy."""
+        return [self.to_host(array) for array in arrays]
 
     @abstractmethod
     def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:

@@ -14,7 +14,7 @@ from gpuhet.backend.kernels import machine_code
 from gpuhet.backend.threads import parallel_map, thread_count
 from gpuhet_kernels.compiler.dialect import Kernel
 
-BATCH_PIXELS = 1 << 20  # enough to spread Python's overhead, few enough to stay in cache
+BATCH_PIXELS = 1 << 22  # spreads Python's share of a batch, during which other threads may wait
 CHUNKS_PER_THREAD = 3  # evens out items of unequal cost
 PROBE_SHARE = 16  # a launch times this fraction of its items to see whether threads would pay
 THREADED_SECONDS = 3e-4  # about what waking the pool costs

@@ -1,10 +1,12 @@
 """The GPU's primitives: cupyx.jit kernels, and CuPy."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 import numpy.typing as npt
 from cupyx.scipy import ndimage
@@ -20,6 +22,20 @@ BYTES_PER_PIXEL = 64  # a generous peak over the image stages
 BATCH_PIXELS = 1 << 27  # fills a large GPU, and keeps indices within 32 bits
 
 
+@contextmanager
+def _copying() -> Iterator[Any]:
+    """A stream for copies, which start after the work queued so far and have ended with the block.
+
+    Allocate before it: the pool may hand out memory that queued kernels still use.
+    """
+    stream = cupy.cuda.Stream(non_blocking=True)
+    stream.wait_event(cupy.cuda.get_current_stream().record())
+    try:
+        yield stream
+    finally:
+        stream.synchronize()
+
+
 class CudaBackend(Backend):
     name = "cuda"
     xp = cupy
@@ -29,6 +45,27 @@ class CudaBackend(Backend):
 
     def to_host(self, array: Array) -> npt.NDArray[Any]:
         return np.asarray(cupy.asnumpy(array))
+
+    def staging(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        if not math.prod(shape):  # CuPy's pool has no buffer for no bytes
+            return np.empty(shape, dtype)
+        return np.asarray(cupyx.empty_pinned(shape, dtype))
+
+    def upload(self, *arrays: npt.NDArray[Any]) -> list[Array]:
+        targets = [cupy.empty(array.shape, array.dtype) for array in arrays]
+        with _copying() as stream:
+            for array, target in zip(arrays, targets, strict=True):
+                target.set(array, stream=stream)
+        return targets
+
+    def download(self, *arrays: Array) -> list[npt.NDArray[Any]]:
+        sources = [cupy.ascontiguousarray(array) for array in arrays]
+        targets = [self.staging(source.shape, source.dtype) for source in sources]
+        with _copying() as stream:
+            for source, target in zip(sources, targets, strict=True):
+                if source.size:
+                    source.get(stream=stream, out=target, blocking=False)
+        return targets
 
     def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
         if n_items == 0:

@@ -93,6 +93,9 @@ class StandInBackend(Backend):
     def to_host(self, array):
         return np.array(unwrap(array))
 
+    def download(self, *arrays):
+        return [np.array(array, order="C") for array in unwrap(arrays)]
+
     def launch(self, kernel, n_items, *args):
         args = unwrap(args)
         for array in (a for a in args if isinstance(a, np.ndarray)):

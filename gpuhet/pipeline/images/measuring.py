@@ -20,7 +20,6 @@ from gpuhet.pipeline.images import snapshots
 from gpuhet.pipeline.images.archive import Files
 from gpuhet.pipeline.images.feed.batches import Feed
 from gpuhet.pipeline.images.feed.budget import Images, turn_on
-from gpuhet.pipeline.images.feed.transfers import download
 from gpuhet.pipeline.images.masks.saved import PackedLabels, pack_labels
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.stages import segment, with_users_labels
@@ -96,8 +95,8 @@ def _measure(
     per_marker = _texture_width() if "texture" in recipe.features else 0
     plain = len(cells.columns) - per_marker * len(markers)
     tables = cells.values[:, :plain].T, cells.values[:, plain:]
-    values, texture, field, label, on_edge, histograms = download(
-        backend, *tables, cells.field, cells.label, cells.on_edge, counted
+    values, texture, field, label, on_edge, histograms = backend.download(
+        *tables, cells.field, cells.label, cells.on_edge, counted
     )
     quality = {
         f"{marker}_{figure}": numbers
@@ -152,7 +151,7 @@ def _texture_width() -> int:
 
 def _pack(backend: Backend, segmented: Segmented, starts: npt.NDArray[Any]) -> list[FieldLabels]:
     """Compress each field's labels, numbered as its cells are. Those start at the rows `starts`."""
-    batches = download(backend, segmented.nuclei, segmented.bodies)
+    batches = backend.download(segmented.nuclei, segmented.bodies)
 
     def pack(i: int) -> FieldLabels:
         if segmented.original is None:

@@ -7,7 +7,6 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.pipeline.images.feed.transfers import download
 
 CROPS_PER_FIELD = 6
 CROP_PIXELS = 40
@@ -34,7 +33,7 @@ def thumbnails(backend: Backend, images: Sequence[Array]) -> Bytes:
     rows, columns = (np.arange(THUMBNAIL_PIXELS) * n // THUMBNAIL_PIXELS for n in (height, width))
     places = backend.to_device(rows[:, None] * width + columns)
     small = [image.reshape(n_fields, -1).take(places, axis=1) for image in images]
-    return for_display(np.stack(download(backend, *small), axis=1))
+    return for_display(np.stack(backend.download(*small), axis=1))
 
 
 def outline(labels: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
@@ -57,7 +56,7 @@ def view(
     step = max(int(diameter / VIEW_DIAMETER), 1)
     starts = [max((n - size * step) // 2, 0) for n in nuclei.shape]
     window = tuple(slice(start, start + size * step, step) for start in starts)
-    *pixels, inner, outer = download(backend, *(a[window] for a in (*images, nuclei, bodies)))
+    *pixels, inner, outer = backend.download(*(a[window] for a in (*images, nuclei, bodies)))
     outlines = outline(outer).astype(np.uint8) * np.uint8(2)
     outlines[outline(inner)] = 1
     return for_display(np.stack(pixels)), outlines
@@ -90,5 +89,5 @@ def crops(
     pixels = xp.stack([image.take(places).astype(np.float32) for image in images], axis=1)
     scales = xp.maximum(pixels.max(axis=(2, 3)) / np.float32(255), np.float32(1e-30))
     steps = (xp.maximum(pixels, 0) / scales[:, :, None, None] + np.float32(0.5)).astype(np.uint8)
-    steps, scales = download(backend, steps, scales)
+    steps, scales = backend.download(steps, scales)
     return steps, scales

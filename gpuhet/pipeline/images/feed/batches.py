@@ -11,7 +11,6 @@ from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.feed.budget import Decoded, Images, room_for
-from gpuhet.pipeline.images.feed.transfers import staging, upload
 from gpuhet.pipeline.images.stages import load_field
 
 T = TypeVar("T")
@@ -86,7 +85,7 @@ class _Queue(Generic[T]):
         """Decode the next items side by side. Those that are unlike the first go back to wait."""
         entries = [self._waiting.popleft() for _ in range(size)]
         form = _form(entries[0][1] or {})
-        buffers = {c: staging(backend, (size, *shape), dtype) for c, shape, dtype in form}
+        buffers = {c: backend.staging((size, *shape), dtype) for c, shape, dtype in form}
         unlike: dict[int, tuple[T, Images]] = {}
 
         def fill(row: int) -> bool:
@@ -114,9 +113,7 @@ def _within_memory(
     """Work on a batch, in halves if the device runs out of memory."""
     try:
         return [
-            work(
-                backend, items, dict(zip(buffers, upload(backend, *buffers.values()), strict=True))
-            )
+            work(backend, items, dict(zip(buffers, backend.upload(*buffers.values()), strict=True)))
         ]
     except MemoryError:  # CuPy's OutOfMemoryError is one
         if len(items) == 1:

@@ -1,0 +1,126 @@
+"""Tasks, batches, and the memory that the workers share."""
+
+import shutil
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpuhet.backend.device import get_backend
+from gpuhet.backend.threads import thread_count
+from gpuhet.io.images.fields import Field
+from gpuhet.pipeline import job, workers
+from gpuhet.pipeline.images import stages
+from gpuhet.pipeline.images.feed import batches, budget, tasks
+from gpuhet.pipeline.images.recipe import Recipe
+from gpuhet.pipeline.images.survey import Pending
+from gpuhet.pipeline.workers import Workers
+from tests.support.panels import assert_same_results
+
+
+@pytest.mark.parametrize(("room", "decodes"), [(budget.DECODED_BYTES, {1}), (0, {2, 3})])
+def test_an_image_is_decoded_once_where_memory_allows(experiment, monkeypatch, room, decodes):
+    seen, read_field = [], stages.read_field
+
+    def spy(root, field, channels):
+        seen.extend((field.key, channel) for channel in channels)
+        return read_field(root, field, channels)
+
+    monkeypatch.setattr(stages, "read_field", spy)
+    monkeypatch.setattr(budget, "DECODED_BYTES", room)
+    monkeypatch.setattr(job, "normalise", lambda *_: 1 / 0)  # measuring is enough
+    shutil.rmtree(experiment.out)
+    with pytest.raises(ZeroDivisionError):
+        experiment.run()
+    assert set(Counter(seen).values()) == decodes
+
+
+def test_batches_hold_alike_fields_in_any_mixture(backend, monkeypatch):
+    monkeypatch.setattr(batches, "get_backend", lambda _: backend)
+    forms = [((4, 4), "u2"), ((4, 6), "u2"), ((4, 4), "u1"), None]
+    drawn, loaded = np.random.default_rng(0).integers(4, size=40), []
+
+    def load(item):
+        loaded.append(item)
+        form = forms[drawn[item]]
+        return form and {"1": np.full(form[0], item, form[1])}
+
+    def work(backend, items, arrays):
+        assert len(set(drawn[items])) == 1
+        assert [np.unique(image).item() for image in backend.to_host(arrays["1"])] == items
+        return items
+
+    done = batches.Feed(Path(), "cpu", threads=4).run(range(40), load, work)
+    assert sorted(item for items in done for item in items) == np.flatnonzero(drawn < 3).tolist()
+    assert sorted(loaded) == list(range(40))
+    assert max(map(len, done)) > 1
+
+
+@pytest.mark.parametrize(
+    ("device", "pixels", "at_once", "cores"),
+    [
+        ("cpu", 1 << 20, 6, 1),
+        ("cpu", 1 << 25, 2, 6),
+        ("cpu", 1 << 30, 1, 6),
+        ("cuda", 1, 3, 6),
+    ],
+)
+def test_batches_run_side_by_side_as_far_as_memory_allows(device, pixels, at_once, cores):
+    together, inside, seen = threading.Barrier(at_once, timeout=30), set(), []
+
+    def work(item):
+        with budget.room_for(SimpleNamespace(name=device), pixels, threads=6):
+            inside.add(item)
+            together.wait()
+            seen.append((len(inside), thread_count()))
+            together.wait()
+            inside.remove(item)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(12)))
+    assert set(seen) == {(at_once, cores)}
+
+
+@pytest.mark.parametrize(("device", "largest"), [("cpu", 16), ("cuda", 256)])
+def test_tasks_span_whole_wells_and_suit_the_device(device, largest):
+    fields = [Field("P", f"{n // 4:03}", n % 4, 1, ()) for n in range(1000)]
+    pending = [Pending(field, ((str(field.key), 1000, 0),)) for field in fields]
+    crew = Workers(None, lambda: 8, device, threads=8, local=True)
+    recipe = Recipe({"1": "DNA"}, (), 16.0, 80.0, 0.0, {}, (), None, ())
+    parts = [part for _, part in tasks.split({recipe: pending}, Path(), crew)]
+    assert [entry for part in parts for entry in part] == pending
+    assert max(map(len, parts)) == largest
+    cut = [part for part in parts if part[0].field.site]
+    assert all(part[0].field.well > "230" for part in cut)  # only to even out the very end
+    assert device == "cuda" or len(parts[-1]) == 1
+
+
+@pytest.mark.cuda_compile
+def test_a_run_fed_to_the_stand_in_gives_the_cpus_results(experiment, finished, monkeypatch):
+    pytest.importorskip("cupy")
+    from tests.support import standin
+
+    monkeypatch.setattr(standin, "compile_for_sm90", lambda *_: None)  # test_devices does that
+    monkeypatch.setattr(batches, "get_backend", lambda _: standin.StandInBackend())
+    monkeypatch.setattr(workers, "resolve_device", lambda _: "cuda")
+    shutil.rmtree(experiment.out)
+    experiment.run(workers=5)
+    assert_same_results(experiment.out, finished.out)
+
+
+@pytest.mark.gpu
+def test_copies_on_the_gpu_follow_the_queued_work():
+    backend = get_backend("cuda")
+    host = backend.staging((64, 512, 512), np.float32)
+    host[:] = np.arange(64)[:, None, None]
+    (batch,) = backend.upload(host)
+    for _ in range(100):
+        batch += 1
+    whole, strided, empty = backend.download(batch, batch[:, ::2].T, batch[:0])
+    np.testing.assert_array_equal(whole, host + 100)
+    np.testing.assert_array_equal(strided, whole[:, ::2].T)
+    assert empty.shape == (0, 512, 512)
