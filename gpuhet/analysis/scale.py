@@ -2,15 +2,19 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.table import require_choice
 from gpuhet.core.errors import InputError, did_you_mean
 
+Transform: TypeAlias = Literal["asinh", "none"]
 Cofactor: TypeAlias = float | Mapping[Any, float] | None
 
+MAX_SQUARED = 1e19  # the largest number whose square is a float32, roughly
 ROUNDING = 1e-6  # of a value: several steps of a float32
 NEGATIVE_SHARE = 0.01  # with more of a column below zero, it has a peak of unstained cells there
 MAD_TO_SD = 1.4826  # of a normal distribution
@@ -47,6 +51,30 @@ def given_cofactors(cofactor: Cofactor, columns: Iterable[Hashable]) -> dict[Has
         if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
             raise InputError(f"cofactor must be a number above zero, not {value!r}.")
     return {column: float(value) for column, value in given.items()}
+
+
+def fixed_cofactors(
+    cells: pd.DataFrame, transform: Transform, cofactor: Cofactor
+) -> dict[Hashable, float]:
+    """The c of asinh(x / c) for the columns whose c these options fix; NaN for no transform."""
+    require_choice("transform", transform, ("asinh", "none"))
+    if transform == "none" and cofactor is not None:
+        raise InputError("A cofactor is for transform='asinh', so it cannot go with 'none'.")
+    given = given_cofactors(cofactor, cells.columns)
+    return dict.fromkeys(cells.columns, np.nan) if transform == "none" else given
+
+
+def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
+    """asinh(values / cofactor), or the values themselves where the cofactor is NaN."""
+    if np.isnan(cofactor):
+        return values
+    # NumPy's arcsinh is vectorised only on AVX-512, and its logarithm everywhere.
+    with np.errstate(over="ignore"):  # a sentinel such as 1e308 becomes infinite
+        size = np.abs(values) / float(cofactor)
+        scaled = np.log(size + np.sqrt(np.minimum(size, MAX_SQUARED) ** 2 + 1))
+    # Near zero the logarithm loses digits, and asinh(x) is x.
+    np.copyto(scaled, size, where=size < np.cbrt(np.finfo(size.dtype).eps))
+    return np.asarray(np.copysign(scaled, values, out=scaled))
 
 
 def differ(low: Any, high: Any) -> Any:

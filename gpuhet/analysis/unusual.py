@@ -1,26 +1,31 @@
 """Unusual populations: those that are high in nearly every marker, or low in nearly every one."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.scale import MAD_TO_SD, Cofactor, find_cofactor, given_cofactors
+from gpuhet.analysis.scale import (
+    MAD_TO_SD,
+    Cofactor,
+    Transform,
+    find_cofactor,
+    fixed_cofactors,
+    on_scale,
+)
 from gpuhet.analysis.table import (
     Names,
     code_names,
     group_rows,
     numeric_column,
-    require_choice,
     require_columns,
 )
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name
 
-Transform: TypeAlias = Literal["asinh", "none"]
 Unusual: TypeAlias = pd.Series | Iterable[str]  # booleans by population, or the populations' names
 
 MIN_MARKERS = 8  # with fewer, one pathway can move most of them
@@ -28,23 +33,6 @@ MIN_POPULATIONS = 12  # fewer do not show what is usual
 MAX_Z = 3.0  # robust standard deviations between populations
 MAX_SHARE = 0.2  # of the populations: more are a group in their own right
 SAMPLE_CELLS = 2000  # per population: gives its mean to 0.02 SDs between cells
-
-
-def fixed_cofactors(
-    cells: pd.DataFrame, transform: Transform, cofactor: Cofactor
-) -> dict[Hashable, float]:
-    """The c of asinh(x / c) for the columns whose c these options fix; NaN for no transform."""
-    require_choice("transform", transform, ("asinh", "none"))
-    if transform == "none" and cofactor is not None:
-        raise InputError("A cofactor is for transform='asinh', so it cannot go with 'none'.")
-    given = given_cofactors(cofactor, cells.columns)
-    return dict.fromkeys(cells.columns, np.nan) if transform == "none" else given
-
-
-def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
-    """asinh(values / cofactor), or the values themselves where the cofactor is NaN."""
-    with np.errstate(over="ignore"):  # a sentinel such as 1e308 becomes infinite
-        return values if np.isnan(cofactor) else np.arcsinh(values / float(cofactor))
 
 
 def unusual_rows(means: NDArray[Any]) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ from gpuhet.backend.threads import limit_threads
 from gpuhet.commands.resolve import Request, Source, make_request
 from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
-from gpuhet.pipeline.analyses.order import check_libraries
+from gpuhet.pipeline.analyses.analyse import check_libraries
 from gpuhet.pipeline.analyses.reference import open_reference
 from gpuhet.pipeline.earlier import Earlier, recall_earlier
 from gpuhet.pipeline.images.masks.saved import SavedLabels, copy_labels, publish_labels

@@ -18,7 +18,7 @@ _MAX_SKIP = 12  # from one numbered column to the next, where unused ones are le
 _TITLE_ROWS = 2  # above a grid
 
 
-class Grid(NamedTuple):
+class DrawnPlate(NamedTuple):
     """One drawing of a plate."""
 
     sheet: str
@@ -26,7 +26,7 @@ class Grid(NamedTuple):
     values: dict[str, str]  # by well
 
 
-def find_grids(sheet: str, rows: Rows) -> Iterator[Grid]:
+def find_grids(sheet: str, rows: Rows) -> Iterator[DrawnPlate]:
     """Yield the grids of a sheet, whether they lie one below the other or side by side."""
     taken: set[int] = set()
     for top, row in enumerate(rows):
@@ -51,7 +51,7 @@ def find_grids(sheet: str, rows: Rows) -> Iterator[Grid]:
             ]
             titles = [_title(rows[line][left - 1 : right]) for line in above]
             corner = "" if _CORNER.fullmatch(bare(row[left - 1])) else row[left - 1]
-            yield Grid(sheet, list(filter(None, [corner, *titles])), values)
+            yield DrawnPlate(sheet, list(filter(None, [corner, *titles])), values)
             taken.update(lines)
 
 
@@ -109,11 +109,11 @@ def _is_variable(label: str) -> bool:
     return bare(label) != "plate" and (holds_names(label) or bool(_VARIABLE.fullmatch(bare(label))))
 
 
-def grid_entries(grids: list[Grid]) -> list[Entry]:
+def grid_entries(grids: list[DrawnPlate]) -> list[Entry]:
     """Return an entry for each well. Several grids are several columns, several plates, or both."""
     labelled = [[*grid.labels, grid.sheet] if grid.sheet else grid.labels for grid in grids]
     by_variable = any(_is_variable(label) for labels in labelled for label in labels)
-    placed: dict[tuple[str, str], Grid] = {}
+    placed: dict[tuple[str, str], DrawnPlate] = {}
     plate, sheet = "", ""
     for grid, labels in zip(grids, labelled, strict=True):
         plates = [match[1] or match[2] for label in labels if (match := _PLATE.fullmatch(label))]

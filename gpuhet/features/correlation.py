@@ -6,7 +6,7 @@ from itertools import combinations
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.intensity import mean_column
-from gpuhet.features.located import Cells
+from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.features.correlation import measure_correlation
 
 
@@ -32,7 +32,7 @@ def columns(markers: Iterable[str], compartment: str) -> list[Column]:
 
 
 def fill(
-    cells: Cells, images: Mapping[str, Array], table: Array, start: int, names: Sequence[str]
+    cells: LocatedCells, images: Mapping[str, Array], table: Array, start: int, names: Sequence[str]
 ) -> None:
     """Write the `columns` from column `start` on. `table`, of `names`, has the intensities."""
     whole = cells.whole

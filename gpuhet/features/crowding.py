@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
-from gpuhet.features.located import Cells
+from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.features.crowding import NEAREST, estimate_density, measure_contacts
 from gpuhet_kernels.features.geometry import CENTRE_Y, ORIGIN
@@ -24,7 +24,7 @@ COLUMNS = tuple(
 )
 
 
-def fill(cells: Cells, table: Array, start: int) -> None:
+def fill(cells: LocatedCells, table: Array, start: int) -> None:
     """Write the `COLUMNS` into `table`, from column `start` on."""
     backend, whole, size = cells.backend, cells.whole, (cells.height, cells.width)
     labels = Scratch((int(cells.label.max()) + 1,), np.int32)

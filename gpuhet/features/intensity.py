@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import SIGNAL, Column, Outlines
-from gpuhet.features.located import Cells
+from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.features.intensity import measure_intensity
 
 STATISTICS = {
@@ -65,7 +65,7 @@ def columns(marker: str, outlines: Outlines) -> list[Column]:
     return [*statistics, ratio]
 
 
-def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
+def fill(cells: LocatedCells, image: Array, table: Array, start: int) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
     core, whole = cells.core, cells.whole
     cells.backend.launch(

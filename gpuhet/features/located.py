@@ -27,7 +27,7 @@ class Compartment:
 
 
 @dataclass(frozen=True)
-class Cells:
+class LocatedCells:
     """The cells of a batch, by field and then by label."""
 
     backend: Backend
@@ -78,7 +78,7 @@ def _only(backend: Backend, labels: Array, objects: Objects, kept: npt.NDArray[n
 
 def locate_cells(
     backend: Backend, nuclei: Array | None, bodies: Array | None, counts: Array | None = None
-) -> Cells:
+) -> LocatedCells:
     """Locate the nuclei and their bodies, or one of the two.
 
     `counts`, on the host, is each field's largest label.
@@ -111,4 +111,4 @@ def locate_cells(
         if not present.all() and backend.to_host(objects.areas)[~present].any():
             bodies = _only(backend, bodies, objects, present)  # or they would count as neighbours
         compartments.append(compartment("cell", bodies, objects))
-    return Cells(backend, height, width, tuple(compartments), field, label, on_edge)
+    return LocatedCells(backend, height, width, tuple(compartments), field, label, on_edge)

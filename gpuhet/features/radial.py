@@ -2,7 +2,7 @@
 
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
-from gpuhet.features.located import Cells
+from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.features.intensity import RINGS, measure_rings
 
 
@@ -26,7 +26,7 @@ def columns(marker: str, compartment: str) -> list[Column]:
     return [*rings, Column(f"{marker}_radial_spread", meaning, unit, "radial", marker)]
 
 
-def fill(cells: Cells, image: Array, table: Array, start: int) -> None:
+def fill(cells: LocatedCells, image: Array, table: Array, start: int) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
     core = cells.core
     cells.backend.launch(

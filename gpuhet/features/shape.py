@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import AREA, LENGTH, Column, Outlines
-from gpuhet.features.located import Cells, Compartment
+from gpuhet.features.located import Compartment, LocatedCells
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.features import geometry
 from gpuhet_kernels.features.shape import HARMONICS, mask_size, measure_shape
@@ -56,7 +56,7 @@ def columns(outlines: Outlines) -> list[Column]:
     return [*core, area_column("cell"), cytoplasm, *cell]
 
 
-def fill(cells: Cells, table: Array, start: int) -> None:
+def fill(cells: LocatedCells, table: Array, start: int) -> None:
     """Write the `columns` into `table`, from column `start` on."""
     _fill_form(cells, cells.core, table, start)
     if cells.whole is not cells.core:
@@ -66,7 +66,7 @@ def fill(cells: Cells, table: Array, start: int) -> None:
         _fill_form(cells, cells.whole, table, start + 2)
 
 
-def _fill_form(cells: Cells, compartment: Compartment, table: Array, start: int) -> None:
+def _fill_form(cells: LocatedCells, compartment: Compartment, table: Array, start: int) -> None:
     backend = cells.backend
     # The power of harmonic k that is left after smoothing, shaped (scale, k).
     frequencies = 2 * np.pi * np.arange(1, HARMONICS + 1)

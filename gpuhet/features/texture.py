@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import SIGNAL, Column
-from gpuhet.features.located import Cells
+from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.features.texture import (
     BASIS,
@@ -71,7 +71,9 @@ def _filter_bank(sigmas: tuple[float, ...]) -> tuple[npt.NDArray[np.float32], Ar
     return taps.reshape(len(sigmas), -1).astype(np.float32), radii
 
 
-def fill(cells: Cells, image: Array, table: Array, start: int, diameter: float | None) -> None:
+def fill(
+    cells: LocatedCells, image: Array, table: Array, start: int, diameter: float | None
+) -> None:
     """Write one marker's `columns` into `table`, from column `start` on."""
     backend, core = cells.backend, cells.core
     taps, radii = _filter_bank(texture_sigmas(diameter))

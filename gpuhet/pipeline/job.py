@@ -9,9 +9,9 @@ import pandas as pd
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
+from gpuhet.pipeline.analyses.analyse import analyse
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.normalise import normalise
-from gpuhet.pipeline.analyses.order import analyse
 from gpuhet.pipeline.analyses.questions import Questions, ask
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.analyses.study import Study

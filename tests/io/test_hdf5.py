@@ -40,7 +40,11 @@ def test_stored_results_of_every_version_open_whole(tmp_path, version, kind):
     profiles = pd.crosstab(cells["population"], cells["A_subpopulation"], normalize="index")
     np.testing.assert_allclose(profiles, results.model.profiles("A"), atol=1e-6)
     assert "Steininger" in gpuhet.write_report(folder).read_text("utf-8")
-    assert gpuhet.run(folder, seed=1, progress=False).populations.equals(results.populations)
+    again = gpuhet.run(folder, seed=1, progress=False)
+    assert again.populations[results.populations.columns].equals(results.populations)
+    assert again.states is not None
+    same = cells.columns.drop(cells.filter(regex="_subpopulation$|^state|_texture_pc").columns)
+    pd.testing.assert_frame_equal(gpuhet.read_cells(folder)[same], cells[same], rtol=1e-3)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

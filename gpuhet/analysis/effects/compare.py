@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -20,8 +19,8 @@ from gpuhet.analysis.effects.response import DoseCells, judge_responses, leading
 from gpuhet.analysis.effects.result import CELL_COUNT, Effects
 from gpuhet.analysis.effects.series import DoseSeries, find_series
 from gpuhet.analysis.effects.summaries import Floats, Summaries, summarise
-from gpuhet.analysis.scale import find_cofactor
-from gpuhet.analysis.table import require_choice, require_columns, require_whole
+from gpuhet.analysis.scale import find_cofactor, fixed_cofactors
+from gpuhet.analysis.table import require_columns, require_whole
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
@@ -83,7 +82,7 @@ def compare_to_controls(
         default the noise sets it.
     """
     require_columns(cells, [], "population")
-    require_choice("transform", transform, ("asinh", "none"))
+    fixed = fixed_cofactors(cells, transform, cofactor)
     require_whole("seed", seed, 0)
     resolved = resolve_device(device)
     chosen = _features(cells, features, [population, replicate, block, dose, series])
@@ -111,7 +110,7 @@ def compare_to_controls(
             f"make over {MAX_SUMMARIES:,} means. Name fewer features."
         )
     reference = _reference(design, dose_series)
-    scale = partial(_cofactor, transform, cofactor, SCALE_VALUES // len(chosen))
+    scale = partial(_cofactor, fixed, SCALE_VALUES // len(chosen))
     summaries = summarise(cells, chosen, design, reference, codes, len(state_names), scale)
     if constant := list(summaries.scales.index[summaries.scales["sd"].isna()]):
         notes.append(f"Constant or empty, and so not compared: {listed(constant)}.")
@@ -162,21 +161,10 @@ def _features(cells: pd.DataFrame, features: Iterable[str] | None, design: list[
 
 
 def _cofactor(
-    transform: str,
-    cofactor: float | Mapping[str, float] | None,
-    sample_size: int,
-    feature: str,
-    column: NDArray[Any],
+    fixed: Mapping[Hashable, float], sample_size: int, feature: str, column: NDArray[Any]
 ) -> float:
-    if transform == "none":
-        return np.nan
-    given = cofactor.get(feature) if isinstance(cofactor, Mapping) else cofactor
-    if given is None:
-        step = max(1, len(column) // max(sample_size, MIN_SCALE_CELLS))
-        return find_cofactor(column[::step])
-    if not isinstance(given, Real) or not 0 < given < np.inf:
-        raise InputError(f"cofactor must be a number above zero, not {given!r}.")
-    return float(given)
+    step = max(1, len(column) // max(sample_size, MIN_SCALE_CELLS))
+    return fixed.get(feature) or find_cofactor(column[::step])
 
 
 def _state_labels(

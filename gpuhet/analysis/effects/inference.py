@@ -1,9 +1,6 @@
 """Moderated variances (Smyth 2004), and p-values for many tests at once."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
 from gpuhet.analysis.effects.summaries import Floats
@@ -38,17 +35,6 @@ def moderate(variance: Floats, residuals: Floats, freedom: int) -> tuple[Floats,
     prior_freedom = float(min(2 * half, freedom * (independent - 1)))
     moderated = (prior_freedom * prior + freedom * variance) / (prior_freedom + freedom)
     return np.where(variance > MIN_VARIANCE, moderated, variance), freedom + prior_freedom
-
-
-def q_values(p_values: NDArray[Any]) -> Floats:
-    """Benjamini and Hochberg's false discovery rates, over the entries that are not NaN."""
-    flat = p_values.ravel()
-    tested = np.flatnonzero(~np.isnan(flat))
-    order = tested[np.argsort(flat[tested])]
-    rates = flat[order] * len(order) / np.arange(1, len(order) + 1)
-    result = np.full(len(flat), np.nan)
-    result[order] = np.minimum.accumulate(rates[::-1])[::-1]
-    return result.reshape(p_values.shape)
 
 
 def any_effect(p_values: Floats) -> Floats:

@@ -12,7 +12,8 @@ from scipy import sparse
 from gpuhet.analysis.effects.design import Codes, Replicates
 from gpuhet.analysis.effects.result import CELL_COUNT
 from gpuhet.analysis.effects.series import DoseSeries
-from gpuhet.analysis.effects.summaries import Floats, Summaries, transformed
+from gpuhet.analysis.effects.summaries import Floats, Summaries
+from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import Names, group_rows, numeric_column
 
 CELLS_PER_DOSE = 3000  # more would sharpen the quantiles less than wells differ
@@ -79,7 +80,7 @@ class DoseCells:
         @cache
         def read(draw: int) -> tuple[int, Floats]:
             rows, replicates = self.draws[draw]
-            values = transformed(column[rows], cofactor) - means[replicates]
+            values = on_scale(column[rows], cofactor) - means[replicates]
             values = np.sort(values[np.isfinite(values)])
             if not len(values):
                 return 0, np.full(len(levels), np.nan)

@@ -1,6 +1,5 @@
 """Reduce the cells to a mean for each replicate, state and feature, one column at a time."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.design import Replicates
+from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import numeric_column
 from gpuhet.backend.threads import parallel_map
 
@@ -29,18 +29,6 @@ class Summaries:
     cells: NDArray[np.intp]  # (1 + states, replicates)
     cell_variance: Floats  # (1 + states, features): of the scores, within a replicate
     scales: pd.DataFrame  # by feature: cofactor, centre, sd; the last is NaN for a constant
-
-
-def transformed(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
-    """asinh(values / cofactor), or the values themselves where the cofactor is NaN."""
-    if math.isnan(cofactor):
-        return values
-    # NumPy's arcsinh is vectorised only on AVX-512, and its logarithm everywhere.
-    size = np.abs(values) / float(cofactor)
-    result = np.log(size + np.sqrt(size * size + 1))
-    # Near zero the logarithm loses digits, and asinh(x) is x.
-    np.copyto(result, size, where=size < np.cbrt(np.finfo(size.dtype).eps))
-    return np.asarray(np.copysign(result, values, out=result))
 
 
 def summarise(
@@ -78,7 +66,7 @@ def summarise(
         counts, sums, squares = everyone.copy(), np.zeros(size), np.zeros(size)
         for start in range(0, len(column), step):
             where = bins[start : start + step]
-            values = transformed(column[start : start + step], cofactor).astype(np.float64)
+            values = on_scale(column[start : start + step], cofactor).astype(np.float64)
             if (missing := ~np.isfinite(values)).any():
                 values[missing] = 0
                 counts -= np.bincount(where[missing], minlength=size)

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.scale import find_cofactor
+from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.strata import MIN_POPULATIONS
 from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.table import (
@@ -25,7 +25,6 @@ from gpuhet.analysis.table import (
     optional_names,
     require_columns,
 )
-from gpuhet.analysis.unusual import on_scale
 from gpuhet.backend.threads import parallel_map
 
 Mask: TypeAlias = NDArray[np.bool_]

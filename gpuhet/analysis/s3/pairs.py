@@ -23,9 +23,7 @@ MARGIN = 1.1  # on the permutations that seem needed, which saves most pairs a f
 # or until it can be small enough to pass a false discovery rate of 0.05 twice over.
 EXCEEDANCES = 50
 FIRST_TEST_PERMUTATIONS, TEST_PERMUTATIONS = 127, 1023
-TEST_BUDGET = (
-    400_000  # shared by the tests of a panel of over 20 markers, as far as the rate allows
-)
+TEST_BUDGET = 400_000  # shared by the tests of over 20 markers, as far as the rate allows
 SMALLEST_RATE = 0.025
 NULLS_AT_ONCE = 512  # enough to fill the solvers' batches; progress is told after each lot
 ROUND_SHARE = 0.6  # of the work that is left, a round of permutations does about this much

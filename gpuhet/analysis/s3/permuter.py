@@ -28,10 +28,8 @@ Problems: TypeAlias = tuple[Null, Places]
 
 # Per call of the rough solver, at most: chunks, and entries of their targets.
 ROUGH_LIMITS = {"cpu": (32, 1 << 20), "cuda": (2048, 1 << 25)}
-ROUGH_SUBPOPULATIONS = (
-    4,
-    *PADDED_SUBPOPULATIONS,
-)  # it compiles quickly, so it can have more shapes
+ROUGH_SUBPOPULATIONS = (4, *PADDED_SUBPOPULATIONS)  # it compiles quickly, so it has more shapes
+KNOWN_ROWS = 1 << 24  # 64 MB of row numbers are kept for the next null
 PADDED_REPLICATES = 10  # the targets' replicates are padded to a multiple of this
 
 
@@ -95,6 +93,17 @@ class Permuter:
         replicates = max((len(null.target) for null, _ in chunks), default=1)
         n_rows = math.ceil(replicates / PADDED_REPLICATES) * PADDED_REPLICATES * n
 
+        # Nulls with the same strata and numbers of replicates take their targets' rows alike.
+        known: dict[tuple[Strata, int, int, int], Places] = {}
+
+        def chunk_rows(null: Null, places: Places) -> Places:
+            key = (null.strata, len(null.source), len(null.target), places[0])
+            if (rows := known.get(key)) is None:
+                rows = self._target_rows(null, places).T.astype(np.int32, order="C")
+                if len(known) * rows.size < KNOWN_ROWS:
+                    known[key] = rows
+            return rows
+
         def call(span: slice) -> None:
             sources = np.zeros((per_call, n, k), np.float32)
             profiles = np.zeros((per_call, n_rows + 1, k), np.float32)
@@ -107,7 +116,7 @@ class Permuter:
                 target = null.target.reshape(-1, null.target.shape[2])
                 sources[slot, : len(source), : source.shape[1]] = source
                 profiles[slot, : len(target), : target.shape[1]] = target
-                rows[slot, : len(source)] = self._target_rows(null, places).T
+                rows[slot, : len(source)] = chunk_rows(null, places)
             solved = rough_divergences(
                 sources, profiles, rows, device=self.device, at_once=self.device != "cpu"
             )

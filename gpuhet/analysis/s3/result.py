@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import Profiles, require_marker
 from gpuhet.core.errors import InputError
@@ -58,11 +59,8 @@ class S3Result:
     @property
     def q_values(self) -> pd.DataFrame:
         """Benjamini and Hochberg's false discovery rates, over the pairs of different markers."""
-        from scipy.stats import false_discovery_control
-
-        values = self.p_values.to_numpy(copy=True)
-        tested = np.isfinite(values) & ~np.eye(len(values), dtype=bool)
-        values[tested] = false_discovery_control(values[tested])
+        itself = np.eye(len(self.markers), dtype=bool)
+        values = np.where(itself, self.p_values, q_values(self.p_values.mask(itself).to_numpy()))
         return pd.DataFrame(values, self.p_values.index, self.p_values.columns)
 
     @property

@@ -8,24 +8,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.states.boundaries import Boundaries, Floats, Partition
 from gpuhet.analysis.table import Names, Rows, code_names, numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
 
 CHUNK_VALUES = 1 << 20  # cells x markers labelled at once, which bounds the memory
-MAX_SQUARED = 1e19  # the largest number whose square is a float32, roughly
 
 
 def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: Floats) -> Floats:
     """Some rows as (markers, n) float32: asinh(x / c), or x itself where c is NaN."""
     with np.errstate(over="ignore"):  # such a value counts as missing
         values = np.array([column[rows] for column in columns], np.float32)
-    for marker, cofactor in zip(values, cofactors.astype(np.float32), strict=True):
-        if not np.isnan(cofactor):
-            # np.arcsinh is vectorised on few processors, and would take most of `assign`'s time.
-            size = np.abs(marker) / cofactor
-            root = np.sqrt(np.minimum(size, MAX_SQUARED) ** 2 + 1)
-            np.copysign(np.log(size + root), marker, out=marker)
+    for marker, cofactor in zip(values, cofactors, strict=True):
+        marker[:] = on_scale(marker, cofactor)
     return values
 
 

@@ -75,7 +75,7 @@ def _expect(coefficients: jax.Array, terms: jax.Array) -> tuple[jax.Array, jax.A
     return relative, sums, top + jnp.log(sums)
 
 
-class _State(NamedTuple):
+class _EmState(NamedTuple):
     trial: jax.Array  # (terms, slots): the statistics to step from
     sums: jax.Array  # (terms, slots): those after the last step that gained
     bound: Any  # on the log-likelihood per cell
@@ -89,7 +89,7 @@ def _fit_one(bins: jax.Array, cells: jax.Array, centres: jax.Array, k: jax.Array
     slots, d = centres.shape
     terms, used = bins / jnp.maximum(bins[0], 1e-300), jnp.arange(slots) < k
 
-    def step(state: _State) -> _State:
+    def step(state: _EmState) -> _EmState:
         relative, norms, log_density = _expect(_coefficients(state.trial, d), terms)
         bound = (bins[0] * log_density).sum()
         gain = bound - state.bound
@@ -101,12 +101,12 @@ def _fit_one(bins: jax.Array, cells: jax.Array, centres: jax.Array, k: jax.Array
         trial = jnp.where(trial[0] > sums[0] / 2, trial, sums)  # no component is emptied by a leap
         slow = kept & ~(gain > TOLERANCE * (1 + PACE * state.run))
         bound = jnp.where(kept, bound, -jnp.inf)
-        return _State(trial, sums, bound, run, state.steps + 1, ~slow & (state.steps < MAX_STEPS))
+        return _EmState(trial, sums, bound, run, state.steps + 1, ~slow & (state.steps < MAX_STEPS))
 
     distances = ((terms[1 : d + 1] - centres[..., None]) ** 2).sum(1)
     nearest = jnp.where(used[:, None], distances, jnp.inf).argmin(0)
     start = bins @ (nearest[:, None] == jnp.arange(slots))
-    first = _State(start, start, -jnp.inf, 0, 0, True)
+    first = _EmState(start, start, -jnp.inf, 0, 0, True)
     sums = jax.lax.while_loop(lambda state: state.moving, step, first).sums
     log_density = _expect(_coefficients(sums, d), cells / jnp.maximum(cells[0], 1e-300))[2]
     weights, means, covariances = _maximise(sums, d)

@@ -25,7 +25,7 @@ from gpuhet.analysis.subpopulations.model import (
 )
 from gpuhet.analysis.subpopulations.negatives import negative_ceiling
 from gpuhet.analysis.subpopulations.profiling import MIN_CELLS, Drawn, Profiler, signal_notes
-from gpuhet.analysis.subpopulations.samples import Samples, find_scales, make_samples
+from gpuhet.analysis.subpopulations.samples import MarkerSamples, find_scales, make_samples
 from gpuhet.analysis.subpopulations.selection import KS, BicRule, select_mixtures
 from gpuhet.analysis.table import numeric_column, require_choice, require_columns, require_whole
 from gpuhet.backend.device import resolve_device
@@ -40,7 +40,7 @@ OUTLIERS = 0.002  # of the cells: a smaller component is no subpopulation
 
 
 class _Prepared(NamedTuple):
-    samples: Samples
+    samples: MarkerSamples
     drawn: Drawn
     scales: Floats | None
     projection: Pca | None

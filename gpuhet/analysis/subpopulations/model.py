@@ -21,7 +21,13 @@ from gpuhet.analysis.subpopulations.labelling import (
 )
 from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures, blocks
 from gpuhet.analysis.subpopulations.naming import name_by_column, name_by_level
-from gpuhet.analysis.subpopulations.shifts import ADVICE, Design, check_scale, plate_shifts, rescale
+from gpuhet.analysis.subpopulations.shifts import (
+    ADVICE,
+    FittedPlaces,
+    check_scale,
+    plate_shifts,
+    rescale,
+)
 from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
@@ -214,7 +220,7 @@ class SubpopulationModel:
             require_columns(cells, [], "marker")
             design = None
         else:
-            design = Design(cells, self.population, plate, well, named=controls is not None)
+            design = FittedPlaces(cells, self.population, plate, well, named=controls is not None)
         names = [] if controls is None else [controls] if isinstance(controls, str) else controls
         samples = design.samples() if design and check and not len(names) else []
         doubts: dict[str, list[str]] = {}

@@ -21,7 +21,7 @@ TAIL = 1e-3  # the share of cells at each end that may not stretch a histogram
 
 
 @dataclass(frozen=True)
-class Samples:
+class MarkerSamples:
     """Equal draws from the populations: one for each replicate, and one to choose among them."""
 
     centre: Floats  # (features,) and ...
@@ -47,7 +47,7 @@ def find_scales(values: Floats, given: Mapping[int, float]) -> Floats:
 
 def make_samples(
     values: Floats, scales: Floats | None, ceiling: Floats | None, distinct_cells: int
-) -> Samples:
+) -> MarkerSamples:
     """Transform and bin (features, draws, groups, size) values."""
     d, draws = values.shape[:2]
     values = to_fitted_units(values.reshape(d, -1), scales)
@@ -55,7 +55,7 @@ def make_samples(
     centre, spread = values.mean(1), np.where(varies, values.std(1), 1)
     standard = ((values - centre[:, None]) / spread[:, None]).reshape(d, draws, -1)
     bins, fine_bins = zip(*(_bin(standard[:, draw]) for draw in range(1, draws)), strict=True)
-    return Samples(
+    return MarkerSamples(
         centre=centre,
         spread=spread,
         bins=np.array(bins),

@@ -10,7 +10,7 @@ import pandas as pd
 from gpuhet.analysis.kmeans import KMeansMethod, fit_kmeans
 from gpuhet.analysis.subpopulations.em import Fits, fit_mixtures
 from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures
-from gpuhet.analysis.subpopulations.samples import REPLICATES, Samples
+from gpuhet.analysis.subpopulations.samples import REPLICATES, MarkerSamples
 from gpuhet.backend.threads import parallel_map
 
 BicRule: TypeAlias = Literal["range", "paper"]
@@ -36,7 +36,7 @@ def choose_k(bic: pd.Series, rule: BicRule) -> int:
 
 
 def _starts(
-    samples: Samples, ks: Sequence[int], method: KMeansMethod, seed: int, device: str
+    samples: MarkerSamples, ks: Sequence[int], method: KMeansMethod, seed: int, device: str
 ) -> Floats:
     weights = samples.bins[:, 0]
     points = samples.bins[:, 1 : len(samples.centre) + 1] / np.maximum(weights[:, None], 1e-300)
@@ -52,7 +52,9 @@ def _starts(
     return centres.astype(float)
 
 
-def _mixtures(samples: Samples, fits: Fits, place: int, size: int, *, merge: bool) -> Mixtures:
+def _mixtures(
+    samples: MarkerSamples, fits: Fits, place: int, size: int, *, merge: bool
+) -> Mixtures:
     """The replicates of `size` components in transformed units: the best first, dim to bright.
 
     One that is stuck in a poor local optimum gives its place to a copy of another. So, to `merge`
@@ -78,7 +80,7 @@ def _mixtures(samples: Samples, fits: Fits, place: int, size: int, *, merge: boo
 
 
 def _select(
-    samples: Samples, fits: Fits, ks: Sequence[int], k: int | None, rule: BicRule
+    samples: MarkerSamples, fits: Fits, ks: Sequence[int], k: int | None, rule: BicRule
 ) -> Selection:
     d, n = len(samples.centre), samples.distinct_cells
     # Replicates differ in their samples, so each is measured from its own best k.
@@ -103,7 +105,7 @@ def _select(
 
 
 def select_mixtures(
-    samples: Mapping[str, Samples],
+    samples: Mapping[str, MarkerSamples],
     fixed: Mapping[str, int],
     *,
     rule: BicRule,

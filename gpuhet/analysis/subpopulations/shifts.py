@@ -56,7 +56,7 @@ def quantiles_of(values: Floats) -> Floats:
     return ordered[..., (LEVELS * ordered.shape[-1]).astype(int)]
 
 
-class Design:
+class FittedPlaces:
     """The plates, wells and populations of a table's rows."""
 
     def __init__(
@@ -175,7 +175,7 @@ def check_scale(
 def rescale(
     marker: str,
     columns: Sequence[NDArray[Any]],
-    design: Design,
+    design: FittedPlaces,
     controls: Sequence[str],
     fitted: dict[str, Floats],
     counts: dict[str, int],

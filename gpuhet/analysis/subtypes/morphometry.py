@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.scale import find_cofactor
+from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.table import Names, Rows, group_rows, numeric_column, order_by_value
-from gpuhet.analysis.unusual import on_scale
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed

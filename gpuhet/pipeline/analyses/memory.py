@@ -22,15 +22,21 @@ class Memory:
     def key(self, name: str) -> str:
         return self.entries[name][0]
 
+    def holds(self, name: str, inputs: Any) -> bool:
+        """Whether the last run made that part from these `inputs`."""
+        stored = self.earlier.contents.analyses if self.earlier.contents else {}
+        return name in stored and stored[name][0] == make_key(__version__, inputs)
+
     def answer(self, name: str, inputs: Any, compute: Callable[[], Any], what: str = "") -> Any:
         """The last run's part of that name if it had these `inputs`, and else a new one.
 
         An analysis that says `what` it gives may refuse: it is then None, and a note says why.
         """
-        key, findings = make_key(__version__, inputs), self.earlier.findings
-        stored = self.earlier.contents.analyses if self.earlier.contents else {}
-        if name in stored and stored[name][0] == key:
-            answer, refusal = getattr(findings, name), stored[name][1]
+        if self.earlier.contents and self.holds(name, inputs):
+            answer, refusal = (
+                getattr(self.earlier.findings, name),
+                self.earlier.contents.analyses[name][1],
+            )
         else:
             try:
                 answer, refusal = compute(), ""
@@ -38,7 +44,7 @@ class Memory:
                 if not what or isinstance(error, UnreadableError):
                     raise
                 answer, refusal = None, f"There are no {what}: {error}"
-        self.parts[name], self.entries[name] = answer, (key, refusal)
+        self.parts[name], self.entries[name] = answer, (make_key(__version__, inputs), refusal)
         remarks = vars(answer).get("notes", ()) if hasattr(answer, "__dataclass_fields__") else ()
         self.notes.add(*filter(None, (refusal, *remarks)))
         return answer

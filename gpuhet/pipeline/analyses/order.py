@@ -5,16 +5,13 @@ Each imports its own module, so that a run with nothing to do loads no numerical
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from gpuhet.core.columns import is_panel_candidate
 from gpuhet.pipeline.analyses import treatments, wells
-from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.pictures import choose_pictures
 from gpuhet.pipeline.analyses.study import Study
-from gpuhet.pipeline.progress import Progress, Report
-from gpuhet.settings import Settings
+from gpuhet.pipeline.progress import Report
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,8 @@ class Analysis:
     after: tuple[str, ...] = ()
     # Whatever else it reads, such as columns of the design.
     inputs: Callable[[Study], Any] = lambda study: None
+    # Whether it may start on a thread of its own, as soon as the populations are described.
+    aside: bool = False
 
 
 def _subpopulations(study: Study, options: dict[str, Any], report: Report) -> Any:
@@ -160,6 +159,7 @@ ANALYSES = (
         settings=(*SCALE, "n_groups", "distance", "kmeans", "seed"),
         questions=("subtype_features", "markers"),
         inputs=_classes,
+        aside=True,
     ),
     Analysis(
         "states",
@@ -169,6 +169,7 @@ ANALYSES = (
         settings=(*SCALE, "seed"),
         questions=("state_columns",),
         inputs=lambda study: (study.settings.state_markers, study.compared_by),
+        aside=True,
     ),
     Analysis(
         "effects",
@@ -189,32 +190,3 @@ ANALYSES = (
     ),
     Analysis("pictures", choose_pictures, after=("model", "effects")),
 )
-
-
-def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) -> None:
-    """Enter each analysis in `memory`, whose parts are the study's answers."""
-
-    def perform(analysis: Analysis, options: dict[str, Any]) -> Any:
-        with progress.stage(analysis.doing) as report:
-            return analysis.function(study, options, report)
-
-    for analysis in ANALYSES:
-        options = study.options(*analysis.settings)
-        # The order of the markers is part of a question, so a mapping is keyed as its items.
-        asked = [getattr(study.questions, name) for name in analysis.questions]
-        asked = [list(one.items()) if isinstance(one, dict) else one for one in asked]
-        before = [memory.key(name) for name in analysis.after]
-        inputs = (cells_key, study.device, options, asked, before, analysis.inputs(study))
-        memory.answer(analysis.name, inputs, partial(perform, analysis, options), analysis.gives)
-
-
-def check_libraries(settings: Settings, device: str) -> None:
-    """Refuse at the start what would otherwise fail after hours of measuring."""
-    if settings.kmeans != "batched":
-        from gpuhet.analysis.kmeans import check_kmeans_method
-
-        check_kmeans_method(settings.kmeans)
-    if device == "cuda":
-        from gpuhet.backend.programs import jax_device
-
-        jax_device(device)

@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Gate:
     column: str
     sign: str
     value: str
@@ -56,7 +56,7 @@ class Comparison:
         return np.asarray(compare(coded.codes, coded.names.index(name)) & (coded.codes >= 0))
 
 
-def parse_gates(gates: Sequence[str], columns: Sequence[str] = ()) -> tuple[Comparison, ...]:
+def parse_gates(gates: Sequence[str], columns: Sequence[str] = ()) -> tuple[Gate, ...]:
     """Read comparisons of a column with a value, or ranges as ``1 < x < 5``, joined by "and".
 
     Names are spelled as in `columns`, if those are given.
@@ -78,8 +78,8 @@ def parse_gates(gates: Sequence[str], columns: Sequence[str] = ()) -> tuple[Comp
             column = terms[place]
             column = match_column(column, columns, where="the cells") if columns else column
             if place:
-                comparisons.append(Comparison(column, signs[0].translate(_MIRRORED), terms[0]))
+                comparisons.append(Gate(column, signs[0].translate(_MIRRORED), terms[0]))
             if place < len(signs):
-                comparisons.append(Comparison(column, signs[-1], terms[-1]))
+                comparisons.append(Gate(column, signs[-1], terms[-1]))
             clause = []
     return tuple(comparisons)

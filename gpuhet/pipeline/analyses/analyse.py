@@ -1,0 +1,69 @@
+"""Do the analyses that are due. Some run side by side, and so compile side by side too."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from gpuhet.backend.threads import thread_count
+from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.order import ANALYSES, Analysis
+from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.progress import Progress, Report
+from gpuhet.settings import Settings
+
+SIDE_BY_SIDE_VALUES = 1 << 26  # in the cell table; with more, the analyses' memory would add up
+
+
+def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) -> None:
+    """Enter each analysis in `memory`, whose parts are the study's answers."""
+    listeners: dict[str, Report] = {}  # an analysis is heard only once it is being waited for
+    started: dict[str, Callable[[], Any]] = {}
+
+    def inputs(analysis: Analysis) -> Any:
+        # The order of the markers is part of a question, so a mapping is keyed as its items.
+        asked = [getattr(study.questions, name) for name in analysis.questions]
+        asked = [list(one.items()) if isinstance(one, dict) else one for one in asked]
+        before = [memory.key(name) for name in analysis.after]
+        options = study.options(*analysis.settings)
+        return cells_key, study.device, options, asked, before, analysis.inputs(study)
+
+    def compute(analysis: Analysis) -> Any:
+        def report(share: float) -> None:
+            if analysis.name in listeners:
+                listeners[analysis.name](share)
+
+        return analysis.function(study, study.options(*analysis.settings), report)
+
+    def finish(analysis: Analysis) -> Any:
+        with progress.stage(analysis.doing) as listeners[analysis.name]:
+            return started.get(analysis.name, partial(compute, analysis))()
+
+    def enter(analysis: Analysis) -> None:
+        memory.answer(analysis.name, inputs(analysis), partial(finish, analysis), analysis.gives)
+
+    # The analyses share out the cores themselves, and BLAS's idle threads would spin on them.
+    with threadpool_limits(1), ThreadPoolExecutor(thread_name_prefix="gpuhet-analyses") as pool:
+        populations, *others = ANALYSES
+        enter(populations)
+        for analysis in others:
+            due = analysis.aside and not memory.holds(analysis.name, inputs(analysis))
+            if due and thread_count() > 1 and study.table.size <= SIDE_BY_SIDE_VALUES:
+                started[analysis.name] = pool.submit(copy_context().run, compute, analysis).result
+        for analysis in others:
+            enter(analysis)
+
+
+def check_libraries(settings: Settings, device: str) -> None:
+    """Refuse at the start what would otherwise fail after hours of measuring."""
+    if settings.kmeans != "batched":
+        from gpuhet.analysis.kmeans import check_kmeans_method
+
+        check_kmeans_method(settings.kmeans)
+    if device == "cuda":
+        from gpuhet.backend.programs import jax_device
+
+        jax_device(device)
