@@ -173,6 +173,13 @@ def states_by_class(results: Results) -> Figure:
     return _one(state_charts.by_class(states, classes_of(results)), "two to eight known classes")
 
 
+def predictability(results: Results | Panel) -> Figure:
+    """The markers that the kept ones predict best, cell by cell."""
+    panel = _part(results, "panel", Panel)
+    chart = marker_charts.predictability(panel) if "r2" in panel.coverage else None
+    return _one(chart, "markers that were stained together")
+
+
 def variance_kept(results: Results | Panel) -> Figure:
     """The variance that the best panel of each size holds or predicts."""
     chart = marker_charts.variance_kept(_part(results, "panel", Panel))

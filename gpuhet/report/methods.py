@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.panel.selection import MIN_R2
-from gpuhet.report.subjects import flagged, plate_words
+from gpuhet.report.subjects import flagged, plate_words, replication
 from gpuhet.report.wording import agreeing, counted, listed
 from gpuhet.store.findings import Findings
 
@@ -98,11 +98,11 @@ def _preparation(results: Findings) -> list[str]:
     return said
 
 
-def _effects(effects: Effects) -> list[str]:
+def _effects(results: Findings, effects: Effects) -> list[str]:
     said = []
     if len(effects.populations):
-        unit = effects.replicate[-1] if effects.replicate else "population"
-        blocks = f", and {listed(effects.block)} as a blocking factor" * bool(effects.block)
+        unit, block = replication(results)
+        blocks = f", blocked by {block}" if block else ""
         said.append(
             f"Populations were compared with {listed(effects.controls)} in a weighted linear model "
             f"of the replicates' means, with each {unit} as a replicate{blocks}. Effects are in "
@@ -191,7 +191,7 @@ def _populations(results: Findings) -> list[str]:
 
 def methods(results: Findings) -> list[str]:
     """The paragraphs."""
-    effects = _effects(results.effects) if results.effects else []
+    effects = _effects(results, results.effects) if results.effects else []
     parts = _preparation(results), effects, _populations(results), _markers(results)
     return [" ".join(sentences) for sentences in parts if sentences]
 

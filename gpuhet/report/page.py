@@ -16,7 +16,7 @@ from gpuhet.store.findings import Findings
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = ("shapes.js", "charts.js", "numbers.js", "saving.js", "views.js")
-# By the id that an answer gives. That of the first answer goes first.
+# By the id that an answer gives. Those of the leading answers go first.
 SECTIONS = {
     "doses": treatments.doses,
     "effects": treatments.effects,
@@ -36,8 +36,9 @@ def write_page(results: Findings, path: Path) -> None:
     """Write the report of `results`."""
     results = without_folders(results)
     story = tell(results)
-    answered = [*(answer.section for answer in story.answers), "samples", "quality"]
-    wanted = dict.fromkeys([answered[0], *(name for name in SECTIONS if name in answered)])
+    answered = {answer.section for answer in story.answers} | {"samples", "quality"}
+    first = [a.section for a in story.answers if a.leading and a.section != "quality"]
+    wanted = dict.fromkeys([*first, *(name for name in SECTIONS if name in answered)])
     sections = {name: section for name in wanted if (section := SECTIONS[name](results))}
     placed = {note for section in sections.values() for note in section.notes}
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuhet.analysis.effects.result import CELL_COUNT
 from gpuhet.core.names import find_column
+from gpuhet.report.wording import listed
 from gpuhet.store.findings import Findings
 
 RATIO = "nucleus_over_cytoplasm"
@@ -33,7 +34,12 @@ class FeatureNames:
     def _measured(self) -> dict[Any, dict[Any, Any]]:
         if self.dictionary is None:
             return {}
-        return dict(self.dictionary[self.dictionary["family"] != "table"].to_dict("index"))
+        columns = {name: self.dictionary[name].tolist() for name in ("marker", "meaning", "unit")}
+        return {
+            name: {key: values[row] for key, values in columns.items()}
+            for row, (name, family) in enumerate(self.dictionary["family"].items())
+            if family != "table"
+        }
 
     def __call__(self, column: object) -> str:
         """As "mean FKHR in the nucleus" or "nuclear area"."""
@@ -74,6 +80,15 @@ def classes_of(results: Findings) -> pd.Series | None:
 def plate_words(results: Findings) -> tuple[str, str]:
     """The unit that is normalised, in the singular and the plural: a plate, if it has wells."""
     return ("plate", "plates") if results.wells["well"].ne("").any() else ("batch", "batches")
+
+
+def replication(results: Findings) -> tuple[str, str]:
+    """What a replicate is, and what replicates are compared within, if anything."""
+    assert results.effects is not None
+    units, blocks = results.effects.replicate, results.effects.block
+    if "well" not in units:  # a batch stands in as the plate
+        blocks = tuple(name for name in blocks if name != "plate") or blocks
+    return units[-1] if units else "population", listed(blocks)
 
 
 def flagged(results: Findings, column: str) -> list[str]:

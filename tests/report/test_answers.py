@@ -46,7 +46,7 @@ def test_doses_lead_a_screen_with_the_ec50_and_the_manner_of_response(screen):
     doses = answer(screen, "doses")
     assert "q < 0.05" in doses.rule
     assert "The assay separates its negative and positive controls well" in doses.details[-1]
-    assert not any("go together" in line for line in summary(screen))
+    assert not any("marker" in line for line in summary(screen))
 
 
 def test_many_series_are_counted(screen):
@@ -147,6 +147,7 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
     results = gpuhet.run(cohort, out=tmp_path / "out", controls="healthy", **options)
     assert summary(results)[1].startswith(f"As measured, the {start}accounts for")
     assert "Normalised to healthy, the classes differ: they explain" in summary(results)[1]
+    assert re.match(r"Against healthy, sick differs in .* it is higher in A ", summary(results)[2])
     assert "Each batch was normalised" in methods(results)[0]
     before, after = (
         levels.groupby("plate").mean().diff().abs().max(axis=None)
@@ -166,7 +167,7 @@ def test_a_pair_is_said_to_be_inverse_and_one_of_it_can_go(screen):
         first,
     )
     assert re.match(
-        r"1 of the 3 markers \((other|mirror)\) is predicted by the rest \(R² 0.5 ", second
+        r"1 of the 3 markers \((other|mirror)\) is predicted by the others \(R² 0.5 ", second
     )
 
 
@@ -174,8 +175,8 @@ def test_a_panel_that_needs_every_marker_and_one_of_a_given_size(screen):
     coverage = screen.panel.coverage.assign(verdict=verdicts.KEEP, reason=verdicts.NO_STAND_IN)
     panel = replace(screen.panel, coverage=coverage, pairs=verdicts.pair_table())
     assert summary(replace(screen, effects=None, panel=panel))[1:3] == [
-        "No two markers are shown to go together (R² 0.5 or more).",
-        "No marker can go: none of the 3 is predicted by the rest (R² 0.5 or more).",
+        "No marker can go: none of the 3 is predicted by the others (R² 0.5 or more).",
+        "No one marker alone is shown to predict another (R² 0.5 or more).",
     ]
     coverage.loc["signal", ["verdict", "reason"]] = verdicts.DROP, verdicts.NO_ROOM
     sized = replace(screen, panel=panel, settings=screen.settings | {"panel_size": 2})

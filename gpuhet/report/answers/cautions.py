@@ -11,6 +11,8 @@ from gpuhet.report.subjects import flagged, plate_words
 from gpuhet.report.wording import agreeing, counted, listed
 from gpuhet.store.findings import Findings
 
+FEW_CELLS = 100  # leave a share uncertain by a tenth; named where others have ten times as many
+
 
 def _by_reason(reasons: Iterable[tuple[str, str]]) -> str:
     """As "a and b (constant); c (a clock)"."""
@@ -75,9 +77,14 @@ def _left_out(results: Findings) -> list[str]:
     if results.gains is not None and (unscaled := results.gains.unnormalised):
         plates = dict.fromkeys(plate for plates in unscaled.values() for plate in plates)
         said.append(f"{listed(unscaled, 4)} could not be normalised in {listed(plates, 4)}.")
-    if results.set_aside:
+    cells = results.populations["cells"]
+    if len(few := cells[cells < min(FEW_CELLS, cells.median() / 10)]):
+        sizes = listed((f"{name} ({count})" for name, count in few.items()), 4)
+        said.append(f"Figures are rough for populations of under {FEW_CELLS} cells: {sizes}.")
+    design = () if results.well_profiles is None else results.well_profiles.columns
+    if unused := [(name, why) for name, why in results.set_aside.items() if name not in design]:
         said.append(
-            f"Columns that were not taken for markers: {_by_reason(results.set_aside.items())}. "
+            f"Columns that were not taken for markers: {_by_reason(unused)}. "
             "--marker overrules that."
         )
     if results.skipped:

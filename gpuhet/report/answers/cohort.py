@@ -93,8 +93,12 @@ def classes_and_plates(results: Findings, subtypes: Subtypes) -> Answer | None:
             f"{after} {named.removeprefix('the ')} {verdict}: they explain {_explains(classes)} of "
             "the variation."
         )
-        if plates is not None and plates.explained is not None:
-            details.append(f"The {several} {'now ' * normalised}explain {_explains(plates)}.")
+        if _differs(classes) and classes.table.shape[1] > 2:
+            details.append("That means that some classes differ, and not that every pair does.")
+        if plates is not None and _differs(plates):
+            headline += f" The {several} {'still ' * normalised}explain {_explains(plates)}."
+        elif plates is not None and plates.explained is not None:
+            details.append(f"The {several} are not shown to differ: {_explains(plates)}.")
     return Answer("classes", question, headline, tuple(details), rule)
 
 

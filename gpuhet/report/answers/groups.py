@@ -5,7 +5,7 @@ import pandas as pd
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE, STRONG, Subtypes
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.ranking import population_doses
-from gpuhet.report.subjects import FeatureNames, flagged
+from gpuhet.report.subjects import FeatureNames, flagged, plate_words
 from gpuhet.report.wording import chance, counted, dosage, listed, rounded
 from gpuhet.store.findings import Findings
 
@@ -101,6 +101,11 @@ def grouping(results: Findings, subtypes: Subtypes, names: FeatureNames, leading
     doses, details = population_doses(results.effects), []
     if subtypes.n_groups > 1:
         headline += _along_doses(results, subtypes.groups, doses)
+        if (plates := subtypes.plate_agreement) is not None and plates.p_value <= SIGNIFICANCE:
+            headline += (
+                f" They follow the {plate_words(results)[1]} ({chance('p', plates.p_value)}), so "
+                "they may not be biological."
+            )
         details = _of_groups(subtypes, doses, names)
     elif subtypes.p_value is not None and subtypes.axis_features is not None:
         traits = listed(map(names, subtypes.axis_features.index[:MAX_FEATURES_NAMED]))

@@ -62,7 +62,7 @@ def redundancy(result: S3Result, panel: Panel, apart: bool, leading: bool) -> An
         headline = f"There is no pair to judge: only {antibodies.index[0]} could be replaced."
         return Answer("markers", question, headline, leading=False)
     pairs = [pair_in_words(pair) for pair in panel.pairs.itertuples()]
-    headline = f"No two markers are shown to go together ({_thresholds(panel, apart)})."
+    headline = f"No one marker alone is shown to predict another ({_thresholds(panel, apart)})."
     if pairs:
         rest = f"; and {len(pairs) - MAX_PAIRS_NAMED} more pairs" * (
             len(pairs) > MAX_PAIRS_NAMED + 1
@@ -119,16 +119,20 @@ def panel_advice(panel: Panel, size: int | None, apart: bool, leading: bool) -> 
         lead = "Few markers can go: only " if len(dropped) <= FEW * total else ""
         headline = (
             f"{lead}{len(dropped)} of the {total} markers ({listed(dropped.index)}) "
-            f"{agreeing(dropped, 'is', 'are')} predicted by the rest ({limits})"
+            f"{agreeing(dropped, 'is', 'are')} predicted by the others ({limits})"
             f"{'' if lead else ', and can go'}."
         )
     else:
-        headline = f"No marker can go: none of the {total} is predicted by the rest ({limits})."
+        headline = f"No marker can go: none of the {total} is predicted by the others ({limits})."
     if len(dropped) and panel.variance_kept is not None:
-        headline += f" The other {len(kept)} keep" if size is None else " They keep"
+        headline += f" The remaining {len(kept)} keep" if size is None else " They keep"
         headline += f" {panel.variance_kept:.0%} of the variance."
-    rule = "This holds for populations and conditions like these." * bool(len(dropped))
-    return Answer("panel", "Which markers can go?", headline, tuple(details), rule, leading)
+    rule = "R² is the share of a marker's variance that the kept markers together predict. "
+    rule = rule if panel.variance_kept is not None else ""
+    if len(dropped):
+        rule += "The advice holds for populations and conditions like these. --keep-marker keeps a "
+        rule += "marker that you need for another reason."
+    return Answer("panel", "Which markers can go?", headline, tuple(details), rule.strip(), leading)
 
 
 def subpopulations(model: SubpopulationModel, leading: bool) -> Answer:

@@ -38,7 +38,7 @@ def _of_the_design(results: Findings, names: FeatureNames) -> list[Answer]:
     answers = [
         dose_response(effects, names) if effects and len(effects.curves) else None,
         subtypes and cohort.classes_and_plates(results, subtypes),
-        changes(effects, names) if effects and len(effects.populations) else None,
+        changes(results, effects, names) if effects and len(effects.populations) else None,
     ]
     return [answer for answer in answers if answer]
 
@@ -50,7 +50,8 @@ def _of_the_markers(results: Findings, asked: bool) -> list[Answer]:
     apart = markers.stained_apart(panel, results.mutual_information)
     pairs = markers.redundancy(results.s3, panel, apart, asked)
     advice = markers.panel_advice(panel, size, apart, asked)
-    return [pairs, advice] if advice else [pairs]
+    answers = [pairs, advice] if advice else [pairs]
+    return answers if len(panel.pairs) else answers[::-1]
 
 
 def _title(results: Findings, first: Answer) -> str:
@@ -93,7 +94,7 @@ def tell(results: Findings) -> Story:
     if results.states is not None:
         answers.append(cohort.cell_states(results.states, not dosed and not compared))
     if results.subtypes is not None:
-        answers.append(grouping(results, results.subtypes, names, not designed))
+        answers.append(grouping(results, results.subtypes, names, results.effects is None))
     if results.model is not None:
         answers.append(markers.subpopulations(results.model, not designed and len(panel) < 2))
     if len(results.fields):

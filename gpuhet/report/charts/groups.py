@@ -62,8 +62,9 @@ def population_map(
     if labels is None:
         labels = "Group " + subtypes.groups.astype(str)
     members = dict(list(places.groupby(labels.reindex(places.index).fillna("").astype(str))))
+    first = 0 if by in ("group", "class") else 3  # so that no batch has the colour of a class
     legend = tuple(
-        (str(name), colours.category(i)) if name else (f"No one {by}", colours.GREY)
+        (str(name), colours.category(i + first)) if name else (f"No one {by}", colours.GREY)
         for i, name in enumerate(members, -("" in members))
     )
     wide, tall = (extent(places[axis], margin=0.08) for axis in "xy")

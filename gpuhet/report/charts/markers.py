@@ -7,20 +7,24 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.analysis.subpopulations.model import MarkerFit
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Bars, Chart, Curve, Gallery, Legend, Tile
+from gpuhet.report.drawing.chart import Bars, Chart, Curve, Gallery, Legend, Points, Tile
 from gpuhet.report.drawing.layout import (
     asinh_axis,
     choice_chart,
+    extent,
     name_axis,
     number_axis,
     pitch_for,
     thinned,
+    upright_guide,
 )
 from gpuhet.report.subjects import FeatureNames
 
 MAX_COLUMNS = 4  # of a marker, each drawn on its own
+MAX_PREDICTED = 14
 CURVE_POINTS = 160
 CROP_GAP = 2  # pixels between the cells of a gallery
 CROP_WIDTH = 48  # as shown
@@ -99,6 +103,26 @@ def strips(
 def gallery(marker: str, fit: MarkerFit, crops: Sequence[NDArray[np.uint8]]) -> Gallery:
     """Real cells of each subpopulation."""
     return strips(f"{marker}: cells of each subpopulation, on one grey scale", fit.names, crops)
+
+
+def predictability(panel: Panel) -> Chart | None:
+    """The markers that the kept ones predict best, against the R² from which one can go."""
+    table = panel.coverage.dropna(subset="r2").nlargest(MAX_PREDICTED, "r2")
+    if table.empty:
+        return None
+    down, r2 = name_axis("Marker", table.index, 17, down=True), table["r2"].to_numpy(float)
+    kinds = {verdicts.DROP: ("Can go", colours.ORANGE), verdicts.KEEP: ("Keep", colours.BLUE)}
+    dots = [
+        Points(np.where(table["verdict"] == verdict, r2, np.nan), np.arange(len(r2)), colour)
+        for verdict, (_, colour) in kinds.items()
+    ]
+    return Chart(
+        "The markers that the others predict best",
+        number_axis("R² from the kept markers", extent(r2, 0, 1, margin=0.02), 300),
+        down,
+        (upright_guide(MIN_R2, down), *dots),
+        (*kinds.values(), (f"Threshold, {MIN_R2}", colours.GREY)),
+    )
 
 
 def variance_kept(panel: Panel) -> Chart | None:

@@ -17,6 +17,7 @@ CATEGORIES = (
     *(BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", ORANGE, INK, "#d9c92b"),
     *("#5b2a86", "#9ad9b8", "#7a4a1e", "#f5b9a8", "#1c5c48", "#b9a7e8", "#8c1d40", "#b8c2cc"),
     *("#13306e", "#f7e3a1", "#6f8a1f", "#ee4f8f", "#3ad1cf", "#6b6b6b", "#c99a6b", "#c7e6fa"),
+    *("#a3162b", "#2e8b2e", "#7b68d9", "#f2c9e1", "#4d4a12", "#ff8c5a", "#4a7f8c", "#cfe86b"),
 )
 
 AMOUNT = ("#fbfcf5", "#d5ebd3", "#86c7c1", "#3f95bd", "#24599b", "#14265c")

@@ -48,7 +48,9 @@ class Embedding:
 
     def _encode(self, value: Any) -> Any:
         match value:
-            case None | str() | int():
+            case None | str() | int() | float():
+                return value
+            case tuple() if all(type(item) in (str, float, int) for item in value):
                 return value
             case tuple() | list():
                 return [self._encode(item) for item in value]

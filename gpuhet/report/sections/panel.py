@@ -40,13 +40,15 @@ def _pair_views(result: S3Result, panel: Panel, charts: Pairs) -> dict[str, dict
     places = {both: place for place, both in enumerate(related)}
     pairs = result.pairs().dropna(subset="s3")
     usable = result.scores.index[usable_markers(result)]
+    empty = [marker for marker, profiles in result.profiles.items() if profiles.little_signal]
+    pairs["empty"] = pairs[["source", "target"]].isin(empty).any(axis=1)
     pairs["doubtful"] = ~pairs[["source", "target"]].isin(usable).all(axis=1)
     first = [
         places.get(both, len(places)) for both in zip(pairs["source"], pairs["target"], strict=True)
     ]
     views: dict[str, dict[str, list[Any]]] = {}
     for rank, pair in enumerate(
-        pairs.iloc[np.lexsort((pairs["doubtful"], first))[:MAX_PAIRS]].itertuples()
+        pairs.iloc[np.lexsort((pairs["doubtful"] | pairs["empty"], first))[:MAX_PAIRS]].itertuples()
     ):
         both = pair.source, pair.target
         words = (
@@ -55,11 +57,16 @@ def _pair_views(result: S3Result, panel: Panel, charts: Pairs) -> dict[str, dict
         )
         if pair.doubtful:
             words += " The populations are not shown to differ in both, so this cannot be judged."
+        if pair.empty:
+            words += " A marker that is nearly empty can score high by its noise alone."
+        cells = charts.single_cells(*both)
         if verdict := related.get(both) or related.get(both[::-1]):
             words = f"These go together: {pair_in_words(verdict)}. {words}"
+        elif cells is not None and panel.variance_kept is not None:
+            words = f"Cell by cell, these are not shown to go together. {words}"
         views.setdefault(pair.source, {})[pair.target] = [
             words,
-            charts.single_cells(*both),
+            cells,
             charts.two_states(*both, named=rank < NAMED_PAIRS),
             charts.transfer(*both),
         ]
@@ -115,21 +122,23 @@ def markers(results: Findings) -> Section:
 
 def advice(results: Findings) -> Section:
     """The verdict on each marker, those that can go first."""
-    panel = _panel(results)[1]
+    result, panel = _panel(results)
     table = panel.coverage.sort_values("verdict", kind="stable").rename_axis("name").reset_index()
     table["reason"] = table["reason"].map(lambda reason: REASONS.get(reason, reason))
     headings = {"name": "Marker", "verdict": "Advice", "reason": "Reason"}
     headings |= {"r2": "R² from the kept markers", "stand_in": "Best stand-in"}
     headings |= {"r2_alone": "Its R²", "s3": "Its S3"}
-    curve = marker_charts.variance_kept(panel)
+    charts = [marker_charts.predictability(panel), marker_charts.variance_kept(panel)]
     blocks: list[Block] = [
         "An R² near or below 0 means that the other markers do not predict it."
         if table["r2"].notna().any()
         else None,
         listing("Advice for each marker", table.round(2), headings),
-        View([curve]),
+        View(charts),
     ]
-    return Section("Panel", blocks, [curve], notes_of(results, panel))
+    return Section(
+        "Panel", blocks, [charts[0] or s3_charts.matrix(result, room=330)], notes_of(results, panel)
+    )
 
 
 def subpopulations(results: Findings) -> Section:
