@@ -31,7 +31,7 @@ def _unusual(results: Findings) -> list[str]:
         ways.update((level > level.median()).map({True: "high", False: "low"}))
     sentences = [
         f"{counted(len(alike), 'population')} {agreeing(alike, 'is', 'are')} {way} in nearly every "
-        f"marker: {listed(alike.index)}."
+        f"marker: {listed(alike.index, 5)}."
         for way, alike in ways.groupby(ways)
     ]
     remark = (

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from gpuhet.analysis.states.result import States
+from gpuhet.analysis.subpopulations.variation import MIN_PLATE_SHARE
 from gpuhet.analysis.subtypes.agreement import ClassAgreement
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE, Subtypes
 from gpuhet.report.answers.answer import Answer
@@ -72,7 +73,8 @@ def classes_and_plates(results: Findings, subtypes: Subtypes) -> Answer | None:
         if plates is None or not _differs(plates):
             return None
         headline = f"The {several} differ: they explain {_explains(plates)} of the variation."
-        return Answer("classes", f"Do the {several} differ?", headline, (remedy,), rule)
+        large = _excess(plates) >= MIN_PLATE_SHARE
+        return Answer("classes", f"Do the {several} differ?", headline, (remedy,), rule, large)
 
     named = f"the classes ({listed(classes.table.columns, 4)})"
     question = f"Do the known classes (“{results.settings.get('classes')}”) differ?"

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from gpuhet.analysis.subtypes.plates import FOLLOWS_INDEX, FOLLOWS_P
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE, STRONG, Subtypes
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.ranking import population_doses
@@ -101,10 +102,11 @@ def grouping(results: Findings, subtypes: Subtypes, names: FeatureNames, leading
     doses, details = population_doses(results.effects), []
     if subtypes.n_groups > 1:
         headline += _along_doses(results, subtypes.groups, doses)
-        if (plates := subtypes.plate_agreement) is not None and plates.p_value <= SIGNIFICANCE:
+        if (plates := subtypes.plate_agreement) is not None and plates.p_value <= FOLLOWS_P:
+            one, several = plate_words(results)
             headline += (
-                f" They follow the {plate_words(results)[1]} ({chance('p', plates.p_value)}), so "
-                "they may not be biological."
+                f" They {'partly ' if plates.adjusted_rand < FOLLOWS_INDEX else ''}follow the "
+                f"{several} ({chance('p', plates.p_value)}), so they may be a {one} effect."
             )
         details = _of_groups(subtypes, doses, names)
     elif subtypes.p_value is not None and subtypes.axis_features is not None:

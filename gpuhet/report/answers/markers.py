@@ -59,7 +59,9 @@ def redundancy(result: S3Result, panel: Panel, apart: bool, leading: bool) -> An
     """The pairs of markers that go together."""
     question = "Which markers go together?"
     if len(antibodies := _antibodies(panel)) < 2:
-        headline = f"There is no pair to judge: only {antibodies.index[0]} could be replaced."
+        headline = (
+            f"There is no pair to judge, as the panel has one marker ({antibodies.index[0]})."
+        )
         return Answer("markers", question, headline, leading=False)
     pairs = [pair_in_words(pair) for pair in panel.pairs.itertuples()]
     headline = f"No one marker alone is shown to predict another ({_thresholds(panel, apart)})."

@@ -32,17 +32,6 @@ def _overview(results: Findings) -> str:
     return line + "."
 
 
-def _of_the_design(results: Findings, names: FeatureNames) -> list[Answer]:
-    """The questions that doses, classes, batches and controls ask."""
-    effects, subtypes = results.effects, results.subtypes
-    answers = [
-        dose_response(effects, names) if effects and len(effects.curves) else None,
-        subtypes and cohort.classes_and_plates(results, subtypes),
-        changes(results, effects, names) if effects and len(effects.populations) else None,
-    ]
-    return [answer for answer in answers if answer]
-
-
 def _of_the_markers(results: Findings, asked: bool) -> list[Answer]:
     if results.s3 is None or results.panel is None:
         return []
@@ -79,24 +68,27 @@ def tell(results: Findings) -> Story:
     stained in several sets, or a panel was asked for.
     """
     names, settings = FeatureNames(results.features), results.settings
-    designed = _of_the_design(results, names)
-    dosed = any(answer.section == "doses" for answer in designed)
+    effects, subtypes = results.effects, results.subtypes
+    doses = dose_response(effects, names) if effects and len(effects.curves) else None
+    changed = changes(results, effects, names) if effects and len(effects.populations) else None
+    sorted_by = cohort.classes_and_plates(results, subtypes) if subtypes else None
+    classes, plates = (sorted_by, None) if subtypes and subtypes.agreement else (None, sorted_by)
+    designed = [answer for answer in (classes, changed) if answer]
     compared = bool(
         (results.s3 is not None and results.s3.control_scores is not None)
         or settings.get("panel_size")
         or settings.get("keep_markers")
     )
-    only_plates = not settings.get("classes") and [a.section for a in designed] == ["classes"]
-    panel = _of_the_markers(results, compared or only_plates or not designed)
-    answers = (
-        [*panel, *designed] if (compared and not dosed) or only_plates else [*designed, *panel]
-    )
+    undesigned = not doses and not designed
+    panel = _of_the_markers(results, compared or undesigned)
+    rest = [*panel, *designed] if compared else [*designed, *panel]
+    answers = [answer for answer in (doses, *rest, plates) if answer]
     if results.states is not None:
-        answers.append(cohort.cell_states(results.states, not dosed and not compared))
+        answers.append(cohort.cell_states(results.states, not doses and not compared))
     if results.subtypes is not None:
         answers.append(grouping(results, results.subtypes, names, results.effects is None))
     if results.model is not None:
-        answers.append(markers.subpopulations(results.model, not designed and len(panel) < 2))
+        answers.append(markers.subpopulations(results.model, undesigned and len(panel) < 2))
     if len(results.fields):
         answers.append(image_quality(results))
     if not any(answer.leading for answer in answers):

@@ -18,7 +18,7 @@ from gpuhet.report.wording import dosage, dose_unit
 CURVE_POINTS = 80
 ZERO_GAP = 3  # the dose axis is linear below the lowest dose over this, and logarithmic above
 RIDGE_HEIGHT = 1.5  # rows
-SMOOTHING = 1 / 45  # of the axis: wide enough to hide the steps between 49 quantiles
+SMOOTHING = 1 / 45  # of the axis; more where the quantiles are far apart, to hide their steps
 
 
 class DoseCharts:
@@ -77,8 +77,10 @@ class DoseCharts:
         places = self._places(curve.feature, scores)
         span = extent(places, margin=0.06)
         x = np.linspace(*span, CURVE_POINTS)
-        distances = (x[:, None] - places[:, None]) / (SMOOTHING * (span[1] - span[0]))
-        density = np.exp(-(distances**2) / 2).sum(axis=2)
+        least = SMOOTHING * (span[1] - span[0])
+        widths = np.hypot(least, 1.5 * np.gradient(places, axis=1).clip(max=2 * least))[:, None]
+        distances = (x[:, None] - places[:, None]) / widths  # (doses, x, quantiles)
+        density = (np.exp(-(distances**2) / 2) / widths).sum(axis=2)
         heights = RIDGE_HEIGHT * density / density.max()
         shades = colours.ramp(colours.DIM_TO_BRIGHT, len(rows))
         marks: list[Mark] = []

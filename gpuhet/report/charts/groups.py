@@ -1,5 +1,7 @@
 """The charts of consensus subtyping."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -25,7 +27,7 @@ MAX_FEATURES = 18  # in the chart of differences, shared among the groups
 MAX_CLASSES = 40  # the commonest; a column with more is an identifier
 MAX_GROUPS = 40  # the largest; only a number given by hand is higher
 MAX_CONSENSUS = 400  # populations: more would each be under two pixels
-MAP_PIXELS = 400
+MAP_PIXELS = 410
 
 
 def consensus(subtypes: Subtypes, n: int | None = None) -> Chart:
@@ -55,7 +57,12 @@ def consensus(subtypes: Subtypes, n: int | None = None) -> Chart:
 
 
 def population_map(
-    subtypes: Subtypes, labels: pd.Series | None = None, by: str = "group", *, small: bool = False
+    subtypes: Subtypes,
+    labels: pd.Series | None = None,
+    by: str = "group",
+    *,
+    small: bool = False,
+    controls: Sequence[str] = (),
 ) -> Chart:
     """The populations in two dimensions, on one scale, coloured by their groups or by `labels`."""
     places = subtypes.coordinates
@@ -67,7 +74,7 @@ def population_map(
         (str(name), colours.category(i + first)) if name else (f"No one {by}", colours.GREY)
         for i, name in enumerate(members, -("" in members))
     )
-    wide, tall = (extent(places[axis], margin=0.08) for axis in "xy")
+    wide, tall = (extent(places[axis], margin=0.08 if small else 0.17) for axis in "xy")
     height = 170 if small else MAP_PIXELS
     per_pixel = max((wide[1] - wide[0]) / MAP_PIXELS, (tall[1] - tall[0]) / height)
     wide = extent(wide, np.mean(wide) + np.array([-0.5, 0.5]) * MAP_PIXELS * per_pixel)
@@ -80,7 +87,7 @@ def population_map(
     ]
     if not small:
         x, y = places[["x", "y"]].to_numpy().T
-        marks.append(dot_labels(across, up, x, y, places.index))
+        marks.append(dot_labels(across, up, x, y, places.index, [*controls, *subtypes.unusual]))
     title = "Map of the populations" + f", by {by}" * (len(members) > 1)
     return Chart(title, across, up, tuple(marks), legend[:MAX_GROUPS] * (len(members) > 1))
 

@@ -142,8 +142,15 @@ def upright_guide(x: float, axis: Axis) -> Curve:
     return Curve(np.array([x, x]), np.array([axis.low, axis.high]), colours.GREY, "guide")
 
 
-def dot_labels(across: Axis, up: Axis, x: Numbers, y: Numbers, names: Iterable[object]) -> Labels:
-    """Name the dots that have room for it, the outermost first."""
+def dot_labels(
+    across: Axis,
+    up: Axis,
+    x: Numbers,
+    y: Numbers,
+    names: Iterable[object],
+    first: Sequence[str] = (),
+) -> Labels:
+    """Name the dots that have room for it: those called `first`, then the outermost."""
     left = (x - across.low) / (across.high - across.low) * across.length
     top = (y - up.low) / (up.high - up.low) * up.length
     drawn = np.flatnonzero(np.isfinite(left + top))
@@ -151,10 +158,12 @@ def dot_labels(across: Axis, up: Axis, x: Numbers, y: Numbers, names: Iterable[o
     boxes = np.c_[left - 3, left + 3, top]  # what is taken: from, to, and the middle of its line
     chosen, sides = [], []
     outward = np.hypot(left - np.median(left), top - np.median(top)) if len(drawn) else left
-    for dot in np.argsort(-outward)[:MAX_LABELS]:
+    urgent = np.isin(short, first)
+    for dot in np.lexsort((-outward, ~urgent))[:MAX_LABELS]:
         short[dot] = shortened(short[dot], LABEL_LETTERS)
-        level = boxes[np.abs(boxes[:, 2] - top[dot]) < LINE_PIXELS - 2]
-        for side in (1, -1):
+        taken = boxes[len(drawn) :] if urgent[dot] else boxes  # an urgent name may cover dots
+        level = taken[np.abs(taken[:, 2] - top[dot]) < LINE_PIXELS - 2]
+        for side in (1, -1) if left[dot] > across.length / 2 else (-1, 1):
             near = left[dot] + side * LABEL_GAP
             start, end = sorted((near, near + side * 0.9 * LETTER_PIXELS * len(short[dot])))
             inside = start >= 0 and end <= across.length + LABEL_GAP

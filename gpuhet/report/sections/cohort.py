@@ -7,10 +7,11 @@ from gpuhet.report.charts import states as state_charts
 from gpuhet.report.drawing.layout import pages
 from gpuhet.report.ranking import in_dose_order
 from gpuhet.report.sections.blocks import Block, Section, View, listing, notes_of
-from gpuhet.report.subjects import FeatureNames, classes_of, plate_words
+from gpuhet.report.subjects import FeatureNames, classes_of, flagged, plate_words
 from gpuhet.store.findings import Findings
 
 MAX_PAGES = 20
+MAX_CONTROLS = 4  # that are named on the map before any other population
 MAX_MATRIX_VALUES = 200_000  # over the consensus matrices of all the numbers of clusters
 
 
@@ -18,7 +19,7 @@ def classes(results: Findings) -> Section:
     """The map of the populations, by class and by plate."""
     subtypes = results.subtypes
     assert subtypes is not None
-    known, one = classes_of(results), plate_words(results)[0]
+    known, (one, several) = classes_of(results), plate_words(results)
     labels = {"class": known, one: subtypes.plates if subtypes.plate_agreement else None}
     shown = {by: values for by, values in labels.items() if values is not None}
     maps = [group_charts.population_map(subtypes, values, by) for by, values in shown.items()]
@@ -27,7 +28,7 @@ def classes(results: Findings) -> Section:
     guide = "Each dot is a population, and near means alike."
     blocks: list[Block] = [View(maps, guide=guide), View([shares])]
     notes = notes_of(results, subtypes.agreement)
-    return Section("Classes" if known is not None else one.title(), blocks, small, notes)
+    return Section("Classes" if subtypes.agreement else several.title(), blocks, small, notes)
 
 
 def states(results: Findings) -> Section:
@@ -60,7 +61,8 @@ def groups(results: Findings) -> Section:
     members = members.loc[in_dose_order(list(members.index), results.effects)]
     members = members.sort_values("group", kind="stable").rename_axis("name").reset_index()
     headings = {"name": "Population", "group": "Group", "firmness": "Resamplings in it (%)"}
-    population_map = group_charts.population_map(subtypes)
+    controls = [*flagged(results, "control"), *flagged(results, "positive")]
+    population_map = group_charts.population_map(subtypes, controls=controls[:MAX_CONTROLS])
     traits = group_charts.differences(subtypes, names) or group_charts.main_axis(subtypes, names)
     agreement = group_charts.classes(subtypes.agreement) if subtypes.agreement and grouped else None
     blocks: list[Block] = [

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.effects.result import ALL, DISCOVERY
@@ -41,6 +42,7 @@ def doses(results: Findings) -> Section:
             else None,
         ]
     shown = curves[curves["ec50"].notna() | ~curves["series"].duplicated()]
+    shown = shown.iloc[np.argsort(shown["series"].duplicated(), kind="stable")]
     shown = shown.assign(
         feature=shown["feature"].map(names),
         unit=shown["unit"].map(dose_unit),
@@ -55,7 +57,7 @@ def doses(results: Findings) -> Section:
     )
     blocks: list[Block] = [
         View(views, ("Series", "Feature"), guide=guide, printed=True),
-        listing("EC50s", shown, headings),
+        listing("EC50s, with each series' leading curve first", shown, headings),
     ]
     leading = curves.drop_duplicates("series").head(2).itertuples()
     return Section("Dose response", blocks, [charts.curve(curve, 150) for curve in leading])
