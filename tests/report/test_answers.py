@@ -18,7 +18,7 @@ from gpuhet.report.page import write_page
 from gpuhet.report.sections.quality import CHECKS
 from gpuhet.report.subjects import FeatureNames
 from gpuhet.report.summary import summary
-from tests.report.experiments import EC50, single_doses
+from tests.report.experiments import EC50, screen_cells, single_doses
 from tests.support.panels import AWKWARD_NAMES, QUIET
 
 
@@ -55,6 +55,23 @@ def test_many_series_are_counted(screen):
     effects = replace(screen.effects, curves=pd.concat(copies, ignore_index=True))
     headline = answer(replace(screen, effects=effects), "doses").headline
     assert headline.startswith("8 of the 12 dose series give an EC50. The clearest: ")
+
+
+def test_too_few_doses_for_a_curve_let_the_effects_lead(screen):
+    cells = screen_cells("a", "b", "c").query("dose in (0, 1, 100)")
+    effects, doses = summary(with_effects(screen, cells))[1:3]
+    assert "populations differ from DMSO" in effects
+    assert doses == "There is no EC50 for a, b and c: for each, a curve needs 4 doses above zero."
+
+
+def test_a_compound_that_kills_is_said_to(screen):
+    cells = screen_cells("a", "b", "c")
+    chances = np.where(cells["compound"] == "b", 0.1 + 0.8 * EC50 / (EC50 + cells["dose"]), 0.9)
+    cells = cells[np.random.default_rng(0).random(len(cells)) < chances]
+    assert re.search(
+        r"b lowers the number of cells: EC50|Cells are lost with rising doses of b \(EC50",
+        summary(with_effects(screen, cells))[1],
+    )
 
 
 def test_low_doses_group_with_the_negative_control(screen):
@@ -181,7 +198,7 @@ def test_a_panel_that_needs_every_marker_and_one_of_a_given_size(screen):
     coverage.loc["signal", ["verdict", "reason"]] = verdicts.DROP, verdicts.NO_ROOM
     sized = replace(screen, panel=panel, settings=screen.settings | {"panel_size": 2})
     assert answer(sized, "panel").headline.startswith(
-        "The best 2 of the 3 markers are other and mirror. They have no stand-in for signal."
+        "The best panel of 2 of the 3 markers is other and mirror. It has no stand-in for signal."
     )
 
 

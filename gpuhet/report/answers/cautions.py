@@ -41,7 +41,7 @@ def _unusual(results: Findings) -> list[str]:
     return [" ".join([*sentences, remark])] * bool(names)
 
 
-def _markers(results: Findings, compared: bool) -> list[str]:
+def _markers(results: Findings, by_s3: bool) -> list[str]:
     fits = results.model.fits if results.model else {}
     said = []
     if empty := [marker for marker, fit in fits.items() if fit.little_signal]:
@@ -52,7 +52,7 @@ def _markers(results: Findings, compared: bool) -> list[str]:
             * (results.s3 is not None)
             + "."
         )
-    if not compared:
+    if not by_s3:
         return said
     if flat := [marker for marker, fit in fits.items() if fit.profiles.informative is False]:
         said.append(
@@ -94,9 +94,9 @@ def _left_out(results: Findings) -> list[str]:
     return said
 
 
-def cautions(results: Findings, *, markers_lead: bool) -> list[str]:
-    """Sentences for the first screen. Those on S3 are given only where the markers are on it."""
-    return [*_unusual(results), *_markers(results, markers_lead), *_left_out(results)]
+def cautions(results: Findings, *, by_s3: bool) -> list[str]:
+    """Sentences for the first screen. `by_s3` says that a verdict there rests on S3 scores."""
+    return [*_unusual(results), *_markers(results, by_s3), *_left_out(results)]
 
 
 def image_quality(results: Findings) -> Answer:

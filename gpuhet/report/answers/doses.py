@@ -47,7 +47,8 @@ def _headline(leading: pd.DataFrame, names: FeatureNames) -> str:
             )
         sentences, unfitted = [count], unfitted[unfitted["reason"] == unfitted["reason"].mode()[0]]
     for reason, alike in unfitted.groupby("reason", sort=False):
-        sentences.append(f"There is no EC50 for {listed(alike['series'], 4)}: {reason}.")
+        each = "for each, " if len(alike) > 1 else ""
+        sentences.append(f"There is no EC50 for {listed(alike['series'], 4)}: {each}{reason}.")
     return " ".join(sentences)
 
 
@@ -90,6 +91,7 @@ def dose_response(effects: Effects, names: FeatureNames) -> Answer:
     details += assay_quality(effects, next(iter(fitted["feature"]), None), names)
     counts = effects.curves[effects.curves["feature"] == CELL_COUNT]
     headline = _headline(leading, names)
+    counts = counts.drop(index=fitted.index, errors="ignore")  # which the headline has already
     if len(toxic := counts[counts["plateau"] < counts["baseline"]]):
         ec50s = (f"{c.series} (EC50 {dosage(c.ec50, c.unit, 2)})" for c in toxic.itertuples())
         headline += f" Cells are lost with rising doses of {listed(ec50s, MAX_SERIES_NAMED)}."

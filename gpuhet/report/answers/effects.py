@@ -139,7 +139,7 @@ def _lost_cells(effects: Effects) -> str:
 def changes(results: Findings, effects: Effects, names: FeatureNames) -> Answer:
     """Each population against the controls. Where all are doses of some series, the curves lead."""
     compared = effects.populations.index
-    treated = not results.settings.get("classes") or len(population_doses(effects)) > 0
+    treated = not results.settings.get("classes") or compared[0] in results.populations.index
     headline, *details = _Sentences(effects, names, treated=treated).all()
     details += assay_quality(effects, None, names) if effects.curves.empty else []
     unit, block = replication(results)
@@ -155,5 +155,5 @@ def changes(results: Findings, effects: Effects, names: FeatureNames) -> Answer:
         headline + _lost_cells(effects),
         tuple(details),
         rule,
-        leading=effects.curves.empty or bool(undosed),
+        leading=not effects.curves["ec50"].count() or bool(undosed),
     )

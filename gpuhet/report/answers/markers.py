@@ -13,6 +13,7 @@ from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import SubpopulationModel
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.wording import agreeing, counted, listed
+from gpuhet.store.findings import Findings
 
 MAX_PAIRS_NAMED = 4
 FEW = 0.25  # of the markers
@@ -38,9 +39,10 @@ def pair_in_words(pair: Any) -> str:
     return f"{pair.source} and {pair.target} ({figure}{inverse})"
 
 
-def stained_apart(panel: Panel, information: pd.DataFrame | None) -> bool:
+def stained_apart(results: Findings) -> bool:
     """Whether S3 judged some pair, for want of cells that have both markers."""
-    if information is None or panel.variance_kept is None:
+    information, panel = results.mutual_information, results.panel
+    if information is None or panel is None or panel.variance_kept is None:
         return True
     return bool(np.triu(information.isna().to_numpy(), 1).any())
 
@@ -114,9 +116,9 @@ def panel_advice(panel: Panel, size: int | None, apart: bool, leading: bool) -> 
     limits = _thresholds(panel, apart)
     details = [_stand_in(str(name), row) for name, row in replaced.head(6).iterrows()]
     if size is not None and len(dropped):
-        headline = f"The best {len(kept)} of the {total} markers are {listed(kept, 12)}."
+        headline = f"The best panel of {len(kept)} of the {total} markers is {listed(kept, 12)}."
         if len(missed := dropped.index.difference(replaced.index, sort=False)):
-            headline += f" They have no stand-in for {listed(missed)}."
+            headline += f" It has no stand-in for {listed(missed)}."
     elif len(dropped):
         lead = "Few markers can go: only " if len(dropped) <= FEW * total else ""
         headline = (
@@ -127,8 +129,7 @@ def panel_advice(panel: Panel, size: int | None, apart: bool, leading: bool) -> 
     else:
         headline = f"No marker can go: none of the {total} is predicted by the others ({limits})."
     if len(dropped) and panel.variance_kept is not None:
-        headline += f" The remaining {len(kept)} keep" if size is None else " They keep"
-        headline += f" {panel.variance_kept:.0%} of the variance."
+        headline += f" The panel of {len(kept)} keeps {panel.variance_kept:.0%} of the variance."
     rule = "R² is the share of a marker's variance that the kept markers together predict. "
     rule = rule if panel.variance_kept is not None else ""
     if len(dropped):

@@ -36,7 +36,7 @@ def _of_the_markers(results: Findings, asked: bool) -> list[Answer]:
     if results.s3 is None or results.panel is None:
         return []
     panel, size = upgrade_panel(results.panel, results.s3), results.settings.get("panel_size")
-    apart = markers.stained_apart(panel, results.mutual_information)
+    apart = markers.stained_apart(results)
     pairs = markers.redundancy(results.s3, panel, apart, asked)
     advice = markers.panel_advice(panel, size, apart, asked)
     answers = [pairs, advice] if advice else [pairs]
@@ -82,7 +82,10 @@ def tell(results: Findings) -> Story:
     undesigned = not doses and not designed
     panel = _of_the_markers(results, compared or undesigned)
     rest = [*panel, *designed] if compared else [*designed, *panel]
-    answers = [answer for answer in (doses, *rest, plates) if answer]
+    # Too few doses for any curve make a comparison of treatments, and no dose response.
+    fitted = effects is not None and effects.curves["p_value"].notna().any()
+    order = (doses, *rest, plates) if fitted or not changed else (*rest, doses, plates)
+    answers = [answer for answer in order if answer]
     if results.states is not None:
         answers.append(cohort.cell_states(results.states, not doses and not compared))
     if results.subtypes is not None:
@@ -94,5 +97,6 @@ def tell(results: Findings) -> Story:
     if not any(answer.leading for answer in answers):
         answers = [replace(answer, leading=True) for answer in answers]
     answers.sort(key=lambda answer: not answer.leading)
-    warnings = cautions(results, markers_lead=any(answer.leading for answer in panel))
+    by_s3 = any(answer.leading for answer in panel) and markers.stained_apart(results)
+    warnings = cautions(results, by_s3=by_s3)
     return Story(_title(results, answers[0]), _overview(results), answers, warnings)
