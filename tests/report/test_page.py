@@ -117,7 +117,7 @@ def test_the_first_screen_says_what_the_terminal_does(visit, request, run):
 
 def test_a_figure_is_saved_as_svg_png_and_csv(visit, screen):
     page = visit(screen)
-    page.locator("#doses").get_by_label("Series").select_option("=1+1")
+    page.locator("#doses select").first.select_option("=1+1")
     figure = page.locator("#doses figure").first
 
     name, path = save(page, figure, "SVG")
