@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.design import Codes, Replicates, combine
 from gpuhet.analysis.effects.linear import LINKED, fit_by_pattern, indicator
@@ -110,7 +111,7 @@ class Comparison:
         }
         effects, margin, p_value = (values.ravel() for values in contrasts[:3])
         columns |= {effect: effects, "low": effects - margin, "high": effects + margin}
-        columns |= {"p_value": p_value, "q_value": inference.q_values(p_value)}
+        columns |= {"p_value": p_value, "q_value": q_values(p_value)}
         return pd.DataFrame(columns | {"reason": self.reasons(contrasts.reason)}, copy=False)
 
 
@@ -148,7 +149,7 @@ def compare_populations(
                 np.nansum(overall**2, axis=1) / np.where(measured, measured, np.nan)
             ),
             "p_value": p_value,
-            "q_value": inference.q_values(p_value),
+            "q_value": q_values(p_value),
             "replicates": comparison.total(np.ones(len(design)))[1:].astype(int),
             "cells": comparison.total(design.cells)[1:].astype(int),
             "reason": np.asarray(reasons, object),

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.design import Codes
 from gpuhet.analysis.effects.hill import fit_hill
@@ -106,7 +107,7 @@ def _fit_and_judge(data: DoseMeans, device: str) -> tuple[Floats, NDArray[Any]]:
     variance = np.maximum((fit.misfit + data.scatter) / freedom, inference.MIN_VARIANCE)
     gain = np.maximum(flat - fit.misfit, 0) / (PARAMETERS - 1)
     p_value = special.fdtrc(PARAMETERS - 1, freedom, gain / variance)
-    q_value = inference.q_values(p_value)
+    q_value = q_values(p_value)
 
     dosed = np.where((data.doses > 0) & (data.weights > 0), data.doses, np.nan)
     first, last = np.log(np.nanmin(dosed, axis=1)), np.log(np.nanmax(dosed, axis=1))
