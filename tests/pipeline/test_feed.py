@@ -4,6 +4,7 @@ import shutil
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from gpuhet.backend.threads import thread_count
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline import job, workers
 from gpuhet.pipeline.images import stages
-from gpuhet.pipeline.images.feed import batches, budget, tasks
+from gpuhet.pipeline.images.feed import batches, budget, crew, tasks
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.survey import Pending
 from gpuhet.pipeline.workers import Workers
@@ -89,14 +90,18 @@ def test_batches_run_side_by_side_as_far_as_memory_allows(device, pixels, at_onc
 def test_tasks_span_whole_wells_and_suit_the_device(device, largest):
     fields = [Field("P", f"{n // 4:03}", n % 4, 1, ()) for n in range(1000)]
     pending = [Pending(field, ((str(field.key), 1000, 0),)) for field in fields]
-    crew = Workers(None, lambda: 8, device, threads=8, local=True)
+    eight = Workers(None, lambda: 8, device, threads=8, local=True)
     recipe = Recipe({"1": "DNA"}, (), 16.0, 80.0, 0.0, {}, (), None, ())
-    parts = [part for _, part in tasks.split({recipe: pending}, Path(), crew)]
+    parts = [part for _, part in tasks.split({recipe: pending}, Path(), eight)]
     assert [entry for part in parts for entry in part] == pending
     assert max(map(len, parts)) == largest
     cut = [part for part in parts if part[0].field.site]
     assert all(part[0].field.well > "230" for part in cut)  # only to even out the very end
     assert device == "cuda" or len(parts[-1]) == 1
+
+
+def test_the_modules_that_are_imported_ahead_exist():
+    assert [import_module(name).__name__ for name in crew.LATER_MODULES] == [*crew.LATER_MODULES]
 
 
 @pytest.mark.cuda_compile
