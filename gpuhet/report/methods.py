@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.panel.selection import MIN_R2
-from gpuhet.report.subjects import flagged, plate_words, replication
+from gpuhet.report.subjects import FeatureNames, flagged, plate_words, replication
 from gpuhet.report.wording import agreeing, counted, listed
 from gpuhet.store.findings import Findings
 
@@ -161,7 +161,8 @@ def _populations(results: Findings) -> list[str]:
     if (states := results.states) is not None and not results.settings.get("reference"):
         said.append(
             f"Cell states were found in {counted(len(states.markers), 'feature')} "
-            f"({listed(states.markers, 12)}) by splitting the cells at valleys of their density."
+            f"({listed(map(FeatureNames(results.features), states.markers), 12)}) by "
+            "splitting the cells at valleys of their density."
         )
         if states.continuum:
             said.append("Cells that formed a continuum were divided further, to describe it.")

@@ -11,7 +11,7 @@ from gpuhet.report.drawing.embedding import Embedding
 from gpuhet.report.methods import citations, methods
 from gpuhet.report.privacy import without_folders
 from gpuhet.report.sections import cohort, panel, quality, treatments
-from gpuhet.report.wording import listed, tabulated
+from gpuhet.report.wording import tabulated
 from gpuhet.store.findings import Findings
 
 ASSETS = Path(__file__).with_name("assets")
@@ -52,7 +52,7 @@ def write_page(results: Findings, path: Path) -> None:
     environment.filters["tabulated"] = tabulated
     script = "\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
     embedding, paragraphs = Embedding(), methods(results)
-    source = listed(results.settings.get("source", ()), 2) or "a table in memory"
+    source = results.settings.get("source") or "a table in memory"
     page = environment.get_template("page.html").render(
         **vars(story),
         origin=f"Source: {source}. Analysed on {results.provenance['finished'][:10]}.",

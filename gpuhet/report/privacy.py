@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any
 
+from gpuhet.report.wording import listed
 from gpuhet.settings import OPTIONS
 from gpuhet.store.findings import Findings
 
@@ -25,7 +26,7 @@ def _name(path: str) -> str:
 
 def _names(entries: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: [_name(path) for path in _paths(value)] if key in _PATHS else value
+        key: listed(map(_name, _paths(value)), 3) if key in _PATHS else value
         for key, value in entries.items()
     }
 

@@ -228,6 +228,7 @@ def test_quality_has_a_verdict_and_states_the_limits_that_are_applied(results):
         r"\d of the \d+ fields were left out: blur \(\d\) and unreadable \(1\)\.",
         answer(results, "quality").headline,
     )
+    assert not any("platemap.csv" in line for line in summary(results))
     sound = replace(results, fields=results.fields.assign(status="ok"))
     assert "passed the checks" in answer(sound, "quality").headline
     stated = [float(n) for *_, limit in CHECKS for n in re.findall(r"\d+(?:\.\d+)?", limit)]

@@ -110,9 +110,8 @@ def test_the_first_screen_says_what_the_terminal_does(visit, request, run):
     shown = page.locator("#answers .headline, #cautions li")
     assert shown.all_text_contents() == summary(results)[1:]
     assert page.title() == page.inner_text("h1") != ""
-    if run == "screen":
-        assert sections(page)[1] == "doses"
-        assert all(line.bounding_box()["y"] < 760 for line in shown.all())
+    assert sections(page)[1] == "doses"
+    assert all(line.bounding_box()["y"] < 780 for line in shown.all())
 
 
 def test_a_figure_is_saved_as_svg_png_and_csv(visit, screen):

@@ -51,8 +51,10 @@ def choose_pictures(study: Study, options: dict[str, Any], report: Report) -> Pi
 
     # One field of each population that has one, spread from the controls to the highest doses.
     viewed = np.flatnonzero(cells.analysed & (placement["index"] == 0))
-    by_population = dict(zip(fields["population"].iloc[viewed], viewed.tolist(), strict=True))
-    rows = [by_population[name] for name in in_dose_order(list(by_population), effects)]
+    places = fields.iloc[viewed].groupby("population", observed=True).indices
+    order = in_dose_order(list(map(str, places)), effects)
+    # Taking turns among a population's fields meets its several plates and staining sets.
+    rows = [int(viewed[places[name][turn % len(places[name])]]) for turn, name in enumerate(order)]
     rows += [row for row in viewed.tolist() if row not in rows][
         : max(OUTLINED_FIELDS - len(rows), 0)
     ]

@@ -1,6 +1,7 @@
 """What a reader must know before trusting the answers, and how good the images are."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 
 import pandas as pd
 
@@ -87,10 +88,10 @@ def _left_out(results: Findings) -> list[str]:
             f"Columns that were not taken for markers: {_by_reason(unused)}. "
             "--marker overrules that."
         )
-    if results.skipped:
-        count = counted(len(results.skipped), "file")
-        verb = agreeing(results.skipped, "was", "were")
-        said.append(f"{count} {verb} not read: {_by_reason(results.skipped)}.")
+    platemap = PurePath(results.settings.get("platemap") or "").name  # which is no image, but read
+    if skipped := [(name, why) for name, why in results.skipped if PurePath(name).name != platemap]:
+        verb = agreeing(skipped, "was", "were")
+        said.append(f"{counted(len(skipped), 'file')} {verb} not read: {_by_reason(skipped)}.")
     return said
 
 

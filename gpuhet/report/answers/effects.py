@@ -77,7 +77,7 @@ class _Sentences:
             + (f"; next come {listed(sizes[1:4])}." if len(sizes) > 2 else ".")
         )
         interval = (
-            f"The effect in {self.names(top['feature'])} of {name} has a 95% interval of "
+            f"The largest effect of {name} has a 95% interval of "
             f"{top['low']:+.1f} to {top['high']:+.1f} SD ({chance('q', top['q_value'])})."
         )
         smaller = [f"Further effects of {name}, in SD: {listed(sizes[4:])}."] if sizes[4:] else []

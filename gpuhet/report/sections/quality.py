@@ -29,7 +29,7 @@ CHECKS = (
         "The highest level that fills a square of 2.5 nuclear diameters",
         "Over 1.5 times the brightness of nuclei, and 3 times the usual",
     ),
-    ("Empty", "The number of cells", "None"),
+    ("Empty", "The number of cells", "No cells"),
 )
 
 
