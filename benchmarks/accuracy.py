@@ -83,7 +83,7 @@ def main():
         scores = []
         for image, truth in drawn_nuclei(data, name):
             ours = segment_nuclei(image, device=device)
-            theirs = nuclei.segment_nuclei(image, median_diameter(truth))
+            theirs = nuclei.segment_nuclei(image, median_diameter(truth), **nuclei.BEST[name])
             scores.append([f1_scores(ours, truth), f1_scores(theirs, truth)])
         _print_row(name, scores)
     scores = []
@@ -92,7 +92,7 @@ def main():
         diameter = median_diameter(seeds)
         ours = segment_cells(seeds, actin, device=device)
         flat = background.subtract_background(actin, 5 * diameter)
-        theirs = cells.segment_cells(seeds, flat, diameter)
+        theirs = cells.segment_cells(seeds, flat, diameter, valleys=True)
         scores.append([f1_scores(ours, truth), f1_scores(theirs, truth)])
     _print_row("cil6843, whole cells", scores)
 

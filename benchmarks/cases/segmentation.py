@@ -24,17 +24,19 @@ def accuracies(truths, ours, theirs):
 
 def cases(device):
     def nuclei_case(name, images, truths, diameter, given):
+        options = nuclei.BEST.get(name.split(",")[0].lower(), {})
         return Case(
             "nuclei",
             f"{name}, diameter {'given' if given else 'estimated'}",
             "scikit-image",
             partial(segment_nuclei, images, diameter=diameter if given else None, device=device),
-            lambda: [nuclei.segment_nuclei(image, diameter) for image in images],
+            lambda: [nuclei.segment_nuclei(image, diameter, **options) for image in images],
             partial(accuracies, truths),
             work=(images.size / 1e6, "megapixels"),
         )
 
-    def cells_case(name, stains, seeds, bodies):
+    def cells_case(name, stains, seeds, bodies, valleys=False):
+        grow = partial(cells.segment_cells, valleys=valleys)
         diameters = [median_diameter(labels) for labels in seeds]
         return Case(
             "cell bodies",
@@ -42,14 +44,14 @@ def cases(device):
             "scikit-image",
             partial(segment_cells, seeds, stains, device=device),
             lambda: [
-                cells.segment_cells(labels, background.subtract_background(stain, 5 * size), size)
+                grow(labels, background.subtract_background(stain, 5 * size), size)
                 for labels, stain, size in zip(seeds, stains, diameters, strict=True)
             ],
             partial(accuracies, bodies),
             work=(stains.size / 1e6, "megapixels"),
         )
 
-    yield from (cells_case(*real) for real in real_cells())
+    yield from (cells_case(*real, valleys=True) for real in real_cells())
     for real in real_nuclei():
         yield from (nuclei_case(*real, given) for given in (True, False))
     for name, images, seeds, bodies, diameter in simulated_fields():

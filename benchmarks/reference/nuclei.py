@@ -1,14 +1,30 @@
 """scikit-image's usual recipe for nuclei, which has to be told their diameter."""
 
+import cv2
 import numpy as np
 from scipy import ndimage
 from skimage import feature, filters, segmentation
 
+# What a user would settle on for each annotated set, after trying these options on its tuning part.
+BEST = {"bbbc039": {"li": True}, "dsb2018": {}, "nih3t3": {"li": True, "top_hat": True}}
 
-def segment_nuclei(image, diameter):
-    """Gaussian, Otsu, fill holes, distance transform, peaks, watershed; then drop the specks."""
+
+def li_threshold(image):
+    """Li's threshold, from a sample of the pixels, which is many times faster than from all."""
+    return filters.threshold_li(image[::4, ::4], tolerance=np.ptp(image) / 1000)
+
+
+def segment_nuclei(image, diameter, *, li=False, top_hat=False):
+    """Gaussian, threshold, fill holes, distance transform, peaks, watershed; then drop the specks.
+
+    The threshold is Otsu's or Li's. A top-hat filter first removes uneven light.
+    """
     smooth = filters.gaussian(image.astype(np.float32), sigma=diameter / 20)
-    mask = ndimage.binary_fill_holes(smooth > filters.threshold_otsu(smooth))
+    if top_hat:
+        square = np.ones((int(2 * diameter) | 1,) * 2, np.uint8)
+        smooth = cv2.morphologyEx(smooth, cv2.MORPH_TOPHAT, square)
+    threshold = li_threshold(smooth) if li else filters.threshold_otsu(smooth)
+    mask = ndimage.binary_fill_holes(smooth > threshold)
     distance = ndimage.distance_transform_edt(mask)
     peaks = feature.peak_local_max(
         distance, min_distance=max(round(diameter / 2.5), 1), exclude_border=False

@@ -1,6 +1,6 @@
 """Where each label of a batch lies, so that kernels can work object by object."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,3 +38,12 @@ def find_objects(backend: Backend, labels: Array, counts: Array | None = None) -
     areas = backend.xp.zeros(len(fields), np.int32)
     backend.launch(bound_rows, n_fields * height, labels, offsets, boxes, areas)
     return Objects(offsets, backend.to_device(fields), backend.to_device(numbers), boxes, areas)
+
+
+def find_again(backend: Backend, objects: Objects, labels: Array) -> Objects:
+    """The boxes and areas of the same objects in another batch, without leaving the device."""
+    xp, (n_fields, height, width) = backend.xp, labels.shape
+    boxes, areas = xp.zeros_like(objects.boxes), xp.zeros_like(objects.areas)
+    boxes[:, 0], boxes[:, 2] = height, width
+    backend.launch(bound_rows, n_fields * height, labels, objects.offsets, boxes, areas)
+    return replace(objects, boxes=boxes, areas=areas)

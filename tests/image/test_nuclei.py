@@ -8,6 +8,7 @@ from benchmarks.accuracy import drawn_nuclei, mean_f1, median_diameter
 from gpuhet import InputError, segment_nuclei, simulate_field
 from gpuhet.backend.device import get_backend
 from gpuhet.image.nuclei.find import estimate_diameter, find_nuclei
+from tools.fit.synthetic import empty_field, lobed_field
 
 FIELD = simulate_field(120, shape=(400, 440), diameter=18, touching=0.3, vignetting=0.4)
 DNA = FIELD.images["DNA"]
@@ -63,6 +64,28 @@ def test_fields_with_no_nuclei_give_none(seed, diameter):
     }
     found = {name: segment_nuclei(image, diameter=diameter).max() for name, image in fields.items()}
     assert found == dict.fromkeys(fields, 0)
+
+
+def test_a_hundred_empty_fields_under_uneven_light_give_nothing():
+    assert [seed for seed in range(100) if segment_nuclei(empty_field(seed)).any()] == []
+
+
+@pytest.mark.parametrize("width", [0.1, 0.2, 0.4])
+def test_a_glow_in_the_middle_is_no_nucleus(width):
+    y, x = np.indices((400, 400)) / 400 - 0.5
+    light = 100 + 600 * np.exp(-(y**2 + x**2) / (2 * width**2))
+    assert not segment_nuclei(np.random.default_rng(0).poisson(light)).any()
+
+
+def test_dark_rows_at_the_edge_make_no_nuclei():
+    image, truth = discs([(100, 60), (120, 170)], [900, 700], noise=2)
+    image[:3] -= 60
+    assert segment_nuclei(image).max() == truth.max()
+
+
+def test_lobed_and_mottled_nuclei_stay_whole():
+    fields = [lobed_field(seed) for seed in range(6)]
+    assert np.mean([mean_f1(segment_nuclei(image), truth) for image, truth in fields]) > 0.9
 
 
 @pytest.mark.parametrize("name", ["F13_s7", "L01_s2"])

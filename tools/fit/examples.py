@@ -10,6 +10,7 @@ from benchmarks.accuracy import drawn_cells, drawn_nuclei, median_diameter
 from gpuhet import segment_nuclei, simulate_field
 from gpuhet.backend.cpu import CpuBackend
 from gpuhet.image.flatten import flatten_background
+from gpuhet.image.nuclei.diameter import guess_diameters
 from gpuhet.image.nuclei.find import estimate_diameter
 from tools.fit.synthetic import blur, empty_field, glow, lobed_field
 
@@ -21,7 +22,7 @@ SHARES = {
     "altered": 0.12,
     "lobed": 0.08,
     "simulated": 0.04,
-    "empty": 0.05,
+    "empty": 0.1,
     "cil6843": 0.15,
     "simulated cells": 0.1,
 }
@@ -104,9 +105,10 @@ def debris_examples(data):
     examples = [
         _example("cil6843", dna, cells) for dna, _, cells in drawn_cells(data, held_out=False)
     ]
-    for k in range(60):
+    for k in range(200):
         image = empty_field(FIRST_SEED + k)
-        examples.append(_example("empty", image, np.zeros(image.shape), 8 * 2 ** (k % 6)))
+        for diameter in (*guess_diameters(CpuBackend(), image[None]), 6 * 1.8 ** (k % 6)):
+            examples.append(_example("empty", image, np.zeros(image.shape), diameter))
     return _weighted(examples)
 
 

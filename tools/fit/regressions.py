@@ -18,7 +18,7 @@ OFFSETS = np.arange(-0.9, 1.6, 0.3)  # steps: where each outline is tried
 # Penalties on the squared weights of standardised traits, beside a loss that is a mean.
 EVIDENCE_PENALTY, OFFSET_PENALTY, JOIN_PENALTY = 3e-4, 0.03, 1e-3
 # These describe the microscope, which must not decide whether an object is a nucleus.
-NO_EVIDENCE = ("coarseness", "field_dome", "field_texture", "field_halo")
+NO_EVIDENCE = ("coarseness", "field_texture")
 FALSE_JOIN = 3.0  # in a simulation; cells that touch must not be lost from a count
 
 
@@ -67,7 +67,7 @@ def _candidates(example, parameters):
     return traits.T[chosen], shared_pixels
 
 
-def offset_table(examples, parameters):
+def _offset_table(examples, parameters):
     """Each outline's traits, its weight in the objective, and its credit at each of `OFFSETS`."""
     rows = []
     for example in examples:
@@ -79,8 +79,9 @@ def offset_table(examples, parameters):
     return map(np.concatenate, zip(*rows, strict=True))
 
 
-def fit_offsets(traits, weights, table):
+def fit_offsets(examples, parameters):
     """How far to move each outline, so that it best matches the one that was drawn."""
+    traits, weights, table = _offset_table(examples, parameters)
 
     def loss(offsets):  # the table, smoothed between its columns
         distances = (OFFSETS - offsets[:, None]) / 0.18
@@ -91,7 +92,7 @@ def fit_offsets(traits, weights, table):
     return _minimise(Traits, traits, weights, loss, OFFSET_PENALTY)
 
 
-def evidence_table(examples, parameters):
+def _evidence_table(examples, parameters):
     """Each outline's traits, the change in F1 from keeping it, and whether that is a gain."""
     rows = []
     for example in examples:
@@ -112,12 +113,13 @@ def evidence_table(examples, parameters):
     return map(np.concatenate, zip(*rows, strict=True))
 
 
-def fit_evidence(traits, weights, answers):
+def fit_evidence(examples, parameters):
     """Which outlines are nuclei."""
+    traits, weights, answers = _evidence_table(examples, parameters)
     return _minimise(Traits, traits, weights, _logistic(answers), EVIDENCE_PENALTY, NO_EVIDENCE)
 
 
-def join_table(examples, parameters):
+def _join_table(examples, parameters):
     """Each close pair's traits, its weight, and whether both nuclei are in one true cell."""
     rows = []
     for example in [*examples, *map(cut_in_two, examples)]:
@@ -133,6 +135,7 @@ def join_table(examples, parameters):
     return map(np.concatenate, zip(*rows, strict=True))
 
 
-def fit_joins(traits, weights, answers):
+def fit_joins(examples, parameters):
     """Which neighbours are parts of one cell."""
+    traits, weights, answers = _join_table(examples, parameters)
     return _minimise(Joins, traits, weights, _logistic(answers), JOIN_PENALTY)

@@ -5,12 +5,11 @@ import numpy as np
 
 from tools.fit.objective import objective
 
-STEP = 0.12  # of each constant's unit, at the start
+STEP = 0.1  # of each constant's unit, at the start
 BATCHES = 3  # each generation is ranked on a third of the images
 # A constant moves in proportion to its value, which keeps its sign, unless it has a unit here.
 UNITS = {
     "per_trough": 8,
-    "per_dome": 6,
     "cost_per_texture": 15,
     "cost_per_sharpness": 10,
     "cost_of_small_piece": 2,
@@ -22,9 +21,7 @@ UNITS = {
     "neck": 0.3,
     "local_inner": 0.8,
     "local_outer": 0.8,
-    "steepest": 0.6,
     "smoothing": 1,
-    "rounding": 2,
     "pixel_offset": 0.4,
     "downhill_discount": 1,
 }
@@ -43,9 +40,11 @@ def _moved(parameters, groups, steps):
 
 
 def search(examples, parameters, groups, generations, seed):
-    """Improve the named groups, from `parameters`. The result is the last generations' mean."""
+    """Improve the named groups, from `parameters`. They stay if the search ends on worse."""
     size, rng = sum(len(getattr(parameters, name)) for name in groups), np.random.default_rng(seed)
-    strategy = cma.CMAEvolutionStrategy(np.zeros(size), STEP, {"seed": seed + 1, "verbose": -9})
+    strategy = cma.CMAEvolutionStrategy(
+        np.zeros(size), STEP, {"seed": seed + 1, "verbose": -9, "CMA_diagonal": True}
+    )
     means = []
     for generation in range(generations):
         if generation % BATCHES == 0:  # deal each source's images out evenly
@@ -53,4 +52,5 @@ def search(examples, parameters, groups, generations, seed):
         batch, trials = dealt[generation % BATCHES :: BATCHES], strategy.ask()
         strategy.tell(trials, [-objective(batch, _moved(parameters, groups, t)) for t in trials])
         means.append(strategy.mean.copy())
-    return _moved(parameters, groups, np.mean(means[-max(generations // 5, 1) :], axis=0))
+    moved = _moved(parameters, groups, np.mean(means[-max(generations // 3, 1) :], axis=0))
+    return max(parameters, moved, key=lambda candidate: objective(examples, candidate))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.objects import Objects
+from gpuhet.image.objects import Objects, find_again
 from gpuhet.image.parameters import upload
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.image import joins as kernels
@@ -45,13 +45,14 @@ def describe_pairs(backend: Backend, nuclei: Objects, grown: Territories, diamet
     partners = xp.full((n, kernels.PARTNERS), -1, np.int32)
     brightness = xp.empty(n, np.float32)
     traits = xp.zeros((partners.size, len(Joins._fields)), np.float64)
-    objects = nuclei.fields, nuclei.labels, nuclei.boxes, nuclei.areas
-    cells = *objects, grown.owners, grown.cores, grown.ways
+    names, grids = (nuclei.fields, nuclei.labels), (grown.owners, grown.cores, grown.ways)
     scale = grown.block, diameter / grown.block
-    backend.launch(kernels.find_partners, n, *cells, grown.stain, *scale, partners, brightness)
+    arguments = *names, nuclei.boxes, nuclei.areas, *grids, grown.stain, *scale
+    backend.launch(kernels.find_partners, n, *arguments, partners, brightness)
     sums = Scratch((2, kernels.PART_SUMS), np.float64)
-    arguments = partners, *cells, grown.levels, *scale, sums, traits
-    backend.launch(kernels.describe_pairs, partners.size, *arguments)
+    boxes = find_again(backend, nuclei, grown.owners).boxes
+    arguments = *names, boxes, nuclei.areas, *grids, grown.levels, *scale
+    backend.launch(kernels.describe_pairs, partners.size, partners, *arguments, sums, traits)
     return Pairs(partners, traits.reshape(n, kernels.PARTNERS, -1), brightness)
 
 

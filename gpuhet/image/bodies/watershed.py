@@ -22,9 +22,12 @@ def flood(
     start = relief, margins, seeds, discount, heights, ways.reshape(shape)
     backend.launch(kernels.seed_rows, n_fields * rows, *start)
     heights, n_chunks = heights.reshape(-1), -(-heights.size // kernels.CHUNK)
+    n_flags = n_chunks + 2 * ((columns + 2) // kernels.CHUNK + 2)
+    changed, changes = xp.ones(n_flags, np.int32), xp.zeros(n_flags, np.int32)
     for _ in range(reach):
-        backend.launch(kernels.relax_chunks, n_chunks, heights, columns + 2, ways, spare)
-        ways, spare = spare, ways
+        arguments = heights, columns + 2, ways, changed, spare, changes
+        backend.launch(kernels.relax_chunks, n_chunks, *arguments)
+        ways, spare, changed, changes = spare, ways, changes, changed
     ways, owners = ways.reshape(shape), xp.empty_like(seeds)
     backend.launch(kernels.claim_rows, n_fields * rows, ways, seeds, reach, owners)
     return owners, ways

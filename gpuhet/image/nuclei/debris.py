@@ -14,6 +14,12 @@ MIN_PIXELS = 6.76  # of the raw image; a hot pixel is smaller
 MIN_BRIGHTNESS = 0.05
 MIN_CLARITY = 5.0  # contrast over noise, at a typical size
 MAX_FIELD_SHARE = 0.25  # anything larger that touches the image's edge is uneven light
+# So is a soft or hollow patch that is wider than any blur, and a good part of the field.
+GLOW_SHARPNESS = 0.26
+HOLLOW = -0.4
+GLOW_PIXELS = 1200  # of the raw image
+GLOW_FIELD_SHARE = 0.015
+CONVINCING = 2.5  # log odds: a field with no such nucleus is empty, and its blobs are noise
 CLEAR = 30.0  # more clarity than this is no more evidence
 HAZY_SHARPNESS = 0.22
 
@@ -67,9 +73,7 @@ def describe(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
         halo=halo,
         coarseness=xp.full_like(size, min(image.pixel / image.step, 2)),
         field_sharpness=usual_sharpness,
-        field_dome=typical(dome),
         field_texture=typical(texture),
-        field_halo=typical(halo),
     )
     return xp.stack(list(traits))
 
@@ -84,7 +88,20 @@ def plausible(backend: Backend, image: WorkingImage, found: Outlines, traits: Ar
     named = Traits(*(traits[row] for row in range(len(traits))))
     area = found.traits[:, columns.AREA]
     lighting = (named.border > 0) & (area > MAX_FIELD_SHARE * image.fine[0].size)
+    wide = area > max(GLOW_PIXELS * image.pixel**2, GLOW_FIELD_SHARE * image.fine[0].size)
+    lighting |= wide & ((named.sharpness < GLOW_SHARPNESS) | (named.dome < HOLLOW))
     large = area > max(MIN_SIZE * image.typical_area, MIN_PIXELS * image.pixel**2)
     clear = found.traits[:, columns.CONTRAST] * backend.xp.exp(named.small / 2)
     visible = clear > MIN_CLARITY * image.noise[found.fields]
     return large & visible & (named.dim > np.log(MIN_BRIGHTNESS)) & ~lighting
+
+
+def select_nuclei(
+    backend: Backend, image: WorkingImage, found: Outlines, traits: Array, weights: Traits
+) -> Array:
+    """Which of the outlines are nuclei."""
+    xp, n_fields = backend.xp, len(image.noise)
+    evidence = weigh(backend, weights, traits) * plausible(backend, image, found, traits)
+    occupied = xp.zeros(n_fields + 1, bool)
+    occupied[xp.where(evidence > CONVINCING, found.fields, n_fields)] = True
+    return (evidence > 0) & occupied[found.fields]

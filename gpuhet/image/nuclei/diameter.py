@@ -4,8 +4,8 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
+from gpuhet.image.blocks import block_means
 from gpuhet.image.noise import estimate_noise
-from gpuhet.image.nuclei.outlines import shrink
 from gpuhet_kernels.nuclei.blobs import sum_blobness
 
 SIGMA = 1.0  # pixels of each octave
@@ -17,13 +17,13 @@ MAX_GUESSES = 2  # the first may be a patch of haze
 
 def _spectrum(backend: Backend, field: Array) -> npt.NDArray[np.float64]:
     """The blobness per pixel of each octave, from half the resolution down."""
-    xp, octave, sums = backend.xp, shrink(backend, field, 2), []
+    xp, octave, sums = backend.xp, block_means(backend, field, 2), []
     floor = estimate_noise(backend, octave) * np.float32(MIN_CURVATURE)
     while min(octave.shape[1:]) >= 3:
         rows = xp.empty((1, octave.shape[1] - 2), np.float32)
         backend.launch(sum_blobness, rows.size, backend.gaussian(octave, SIGMA), floor, rows)
         sums.append(rows.sum(axis=1, dtype=np.float64) / octave.size)
-        octave, floor = shrink(backend, octave, 2), floor / 2
+        octave, floor = block_means(backend, octave, 2), floor / 2
     return backend.to_host(xp.concatenate(sums)) if sums else np.zeros(1)
 
 

@@ -11,7 +11,7 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import as_pixels, check_image, map_images
-from gpuhet.image.nuclei.debris import describe, plausible, weigh
+from gpuhet.image.nuclei.debris import describe, select_nuclei, weigh
 from gpuhet.image.nuclei.diameter import guess_diameters
 from gpuhet.image.nuclei.outlines import (
     Outlines,
@@ -34,7 +34,7 @@ MAX_BORDER = 0.2  # of its outline: a nucleus with more on the image's edge says
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Search:
     image: WorkingImage
     outlines: Outlines
     chosen: Array  # the outlines that are nuclei, field by field
@@ -60,19 +60,13 @@ def segment_nuclei(image: Any, *, diameter: float | None = None, device: Device 
             f"diameter must be None or at least {MIN_DIAMETER} pixels, not {diameter!r}."
         )
 
-    def unsized(field: Array) -> Array:
-        found = _size(backend, field)[0]
-        return (
-            _paint(backend, found, field.shape)
-            if found
-            else backend.xp.zeros(field.shape, np.int32)
-        )
+    fitted = load_parameters()
 
     def stage(batch: Array) -> Array:
         batch = _without_offset(batch)
         if diameter is not None:
             return find_nuclei(backend, batch, diameter)
-        fields = [unsized(field[None]) for field in batch]
+        fields = [find_unsized(backend, batch[i : i + 1], fitted) for i in range(len(batch))]
         return fields[0] if len(fields) == 1 else backend.xp.concatenate(fields)
 
     return map_images(backend, stage, image)
@@ -93,40 +87,49 @@ def find_nuclei(
     return _paint(backend, found, batch.shape)
 
 
+def find_unsized(backend: Backend, field: Array, fitted: Parameters) -> Array:
+    """`segment_nuclei` of a device batch of one field, with no diameter given."""
+    found = _size(backend, field, fitted)[0]
+    return _paint(backend, found, field.shape) if found else backend.xp.zeros(field.shape, np.int32)
+
+
 def estimate_diameter(backend: Backend, field: Array) -> float | None:
     """The diameter of the median nucleus in a batch of one field, or None if it has no nuclei."""
-    return _size(backend, field)[1]
+    return _size(backend, field, load_parameters())[1]
 
 
-def _find(backend: Backend, batch: Array, diameter: float, fitted: Parameters) -> _Found:
+def _find(backend: Backend, batch: Array, diameter: float, fitted: Parameters) -> _Search:
     xp, image = backend.xp, prepare(backend, batch, float(diameter), fitted.seeds)
     found = find_outlines(backend, image, fitted)
     if not (count := len(found.fields)):
-        return _Found(image, found, xp.arange(0))
+        return _Search(image, found, xp.arange(0))
     traits = describe(backend, image, found)
-    kept = plausible(backend, image, found, traits) & (weigh(backend, fitted.evidence, traits) > 0)
     offsets = xp.clip(weigh(backend, fitted.offsets, traits), -MAX_OFFSET, MAX_OFFSET)
     refine(backend, image, found, fitted.edges.level, offsets, fitted.edges)
-    chosen = xp.flatnonzero(kept)
-    return _Found(
+    chosen = xp.flatnonzero(select_nuclei(backend, image, found, traits, fitted.evidence))
+    return _Search(
         image, found, chosen[xp.argsort(found.fields[chosen].astype(np.int64) * count + chosen)]
     )
 
 
-def _size(backend: Backend, field: Array) -> tuple[_Found | None, float | None]:
+def _size(
+    backend: Backend, field: Array, fitted: Parameters
+) -> tuple[_Search | None, float | None]:
     """The nuclei and their diameter, from the first guess at it that leads to any."""
-    outcomes = (_settle(backend, field, guess) for guess in guess_diameters(backend, field))
+    outcomes = (_settle(backend, field, guess, fitted) for guess in guess_diameters(backend, field))
     return next(filter(None, outcomes), (None, None))
 
 
-def _settle(backend: Backend, field: Array, assumed: float) -> tuple[_Found, float] | None:
+def _settle(
+    backend: Backend, field: Array, assumed: float, fitted: Parameters
+) -> tuple[_Search, float] | None:
     """Seek nuclei of an assumed size, then of the size of those found, until the two agree."""
     outcome = None
     for _ in range(SIZING_ROUNDS):
-        attempt = _find(backend, field, assumed, load_parameters())
+        attempt = _find(backend, field, assumed, fitted)
         traits = backend.to_host(attempt.outlines.traits[attempt.chosen])
-        if not len(traits):
-            break
+        if not len(traits):  # what was found at another size was an artefact of that size
+            return None
         whole = traits[:, BORDER] <= MAX_BORDER
         area = np.median(traits[whole | ~whole.any(), AREA]) * field.size / attempt.image.fine.size
         diameter = max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
@@ -137,7 +140,7 @@ def _settle(backend: Backend, field: Array, assumed: float) -> tuple[_Found, flo
     return outcome
 
 
-def _paint(backend: Backend, found: _Found, shape: tuple[int, ...]) -> Array:
+def _paint(backend: Backend, found: _Search, shape: tuple[int, ...]) -> Array:
     chosen = found.chosen
     while True:
         labels, areas = paint(backend, found.image, found.outlines, chosen, shape)

@@ -13,6 +13,7 @@ from gpuhet_kernels.compiler.dialect import (
     kernel,
     lane,
     lanes,
+    max_lanes,
     sync,
     tail,
     team_kernel,
@@ -26,7 +27,7 @@ STEP = 12  # the cost of a straight step between blocks
 DIAGONAL_STEP = 17
 NO_WAY = 1 << 29
 CLIFF = 1 << 30  # the height of empty background, which no way can afford
-CHUNK = 512  # blocks that a team relaxes
+CHUNK = 128  # blocks that a team relaxes: few, so that most chunks soon settle
 TILE = 8  # pixels a side of a sample of the background: small enough to fit between cells
 SKIRT_REACH = 2  # blocks over which optics and smoothing spread a cell's edge
 PATCH = 4  # blocks a side that share a fringe level
@@ -138,18 +139,33 @@ def _from_row(ways: Array, heights: Array, row: int, x: int, height: np.int32, d
 
 
 @team_kernel
-def relax_chunks(item: int, heights: Array, stride: int, ways: Array, out: Array) -> None:
-    """Let a chunk of the flattened, bordered batch take cheaper ways through its neighbours."""
-    top = item * CHUNK
-    middle, bottom = top + stride, top + 2 * stride
-    for x in range(lane(), min(int(CHUNK), ways.shape[0] - bottom - 2), lanes()):
-        height = tail(heights, middle + 1)[x]
-        left = _through(ways, heights, middle, x, height, STEP * COST - 1)
-        right = _through(ways, heights, middle, x + 2, height, STEP * COST + 1)
-        upper = _from_row(ways, heights, top, x, height, -1)
-        lower = _from_row(ways, heights, bottom, x, height, 1)
-        cheapest = min(min(left, right), min(upper, lower))
-        tail(out, middle + 1)[x] = min(cheapest, tail(ways, middle + 1)[x])
+def relax_chunks(
+    item: int, heights: Array, stride: int, ways: Array, changed: Array, out: Array, changes: Array
+) -> None:
+    """Let a chunk of the flattened, bordered batch take cheaper ways through its neighbours.
+
+    `changed` flags the chunks that the last round changed, after `stride // CHUNK + 2` spare flags.
+    Where none nearby did, `out` is already right from the round before.
+    """
+    row = stride // CHUNK
+    place = item + row + 2
+    stale = int(changed[place - 1] | changed[place] | changed[place + 1])
+    for k in range(-1, 2):
+        stale |= int(changed[place - row + k] | changed[place + row + k])
+    gain = np.int32(0)
+    if stale != 0:
+        top = item * CHUNK
+        middle, bottom = top + stride, top + 2 * stride
+        for x in range(lane(), min(int(CHUNK), ways.shape[0] - bottom - 2), lanes()):
+            height, way = tail(heights, middle + 1)[x], tail(ways, middle + 1)[x]
+            left = _through(ways, heights, middle, x, height, STEP * COST - 1)
+            right = _through(ways, heights, middle, x + 2, height, STEP * COST + 1)
+            upper = _from_row(ways, heights, top, x, height, -1)
+            lower = _from_row(ways, heights, bottom, x, height, 1)
+            cheapest = min(min(min(left, right), min(upper, lower)), way)
+            tail(out, middle + 1)[x] = cheapest
+            gain = max(gain, np.int32(way - cheapest))
+    changes[place] = max_lanes(gain)
 
 
 @helper

@@ -8,8 +8,7 @@ from gpuhet_kernels.image.parameters import Joins, positions
 
 JOIN = positions(Joins)
 PARTNERS = 3  # neighbours weighed for each cell
-MAX_GAP = 0.5  # nuclear diameters between the rings of one cell's nuclei
-WINDOW = 2.0  # nuclear diameters around two nuclei, within which their cells are compared
+MAX_GAP = 0.25  # nuclear diameters between the rings of one cell's nuclei
 FLANK = 0.25  # nuclear diameters from a border to the stain that it is compared with
 # Columns of a part's sums. The moments are the nucleus's, and the level is the cytoplasm's.
 AREA, CORE, CORE_Y, CORE_X, LEVEL, OUTLINE, TOUCHED = range(7)
@@ -58,14 +57,14 @@ def find_partners(
     """
     field, label = fields[cell], int(labels[cell])
     owner, core, way, image = owners[field], cores[field], ways[field], stain[field]
-    top, bottom, left, right = _window(boxes[cell], block, int(MAX_GAP * diameter) + 1, owner)
+    top, bottom, left, right = _window(boxes[cell], block, int(MAX_GAP * diameter) + 2, owner)
     count, total, covered = 0, 0.0, 0
     for y in range(top, bottom):
         for x in range(left, right):
             if core[y, x] == label:
                 total += float(image[y, x])
                 covered += 1
-            if owner[y, x] == label:
+            elif owner[y, x] == label:
                 for side in range(4):
                     dy, dx = _side(side)
                     neighbour = int(owner[y + dy, x + dx])
@@ -87,14 +86,12 @@ def _sum_part(
     label: int,
     partner: int,
     box: Array,
-    block: int,
-    margin: int,
     owner: Array,
     core: Array,
     level: Array,
     sums: Array,
 ) -> None:
-    top, bottom, left, right = _window(box, block, margin, owner)
+    top, bottom, left, right = _window(box, 1, 0, owner)
     for column in range(PART_SUMS):
         sums[column] = 0.0
     for y in range(top, bottom):
@@ -141,21 +138,26 @@ def describe_pairs(
     sums: Array,
     traits: Array,
 ) -> None:
-    """Write the traits of a cell and one of its partners, in the order of `Joins`."""
+    """Write the traits of a cell and one of its partners, in the order of `Joins`.
+
+    `boxes` are the whole cells', in blocks, and `areas` the nuclei's, in pixels.
+    """
     cell = item // PARTNERS
     other = int(partners[cell, item % PARTNERS])
     if other >= 0:
         field, label, partner = fields[cell], int(labels[cell]), int(labels[other])
         owner, core, way, level = owners[field], cores[field], ways[field], levels[field]
-        margin, a, b = int(WINDOW * diameter), sums[0], sums[1]
-        _sum_part(label, partner, boxes[cell], block, margin, owner, core, level, a)
-        _sum_part(partner, label, boxes[other], block, margin, owner, core, level, b)
+        a, b = sums[0], sums[1]
+        _sum_part(label, partner, boxes[cell], owner, core, level, a)
+        _sum_part(partner, label, boxes[other], owner, core, level, b)
         along_y, along_x = b[CORE_Y] - a[CORE_Y], b[CORE_X] - a[CORE_X]
         spacing = max(np.sqrt(along_y * along_y + along_x * along_x), 1.0)
         v = int(np.floor(FLANK * diameter * along_y / spacing + 0.5))
         u = int(np.floor(FLANK * diameter * along_x / spacing + 0.5))
 
-        top, bottom, left, right = _window(boxes[cell], block, margin, owner)
+        top, bottom, left, right = _window(boxes[cell], 1, 0, owner)
+        top, bottom = max(top, int(boxes[other, 0]) - 1), min(bottom, int(boxes[other, 1]) + 1)
+        left, right = max(left, int(boxes[other, 2]) - 1), min(right, int(boxes[other, 3]) + 1)
         gap, contact, border, height, valley, step = diameter, 0.0, 0.0, 0.0, 0.0, 0.0
         for y in range(top, bottom):
             for x in range(left, right):

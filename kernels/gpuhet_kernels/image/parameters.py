@@ -47,12 +47,11 @@ class Cuts(NamedTuple):
     per_lesser_notch: float
     per_aim: float  # of the notches, along the chord
     per_valley: float  # below the mean of both flanks
-    per_trough: float  # below the darker flank, all along the chord
+    per_trough: float  # below the darker side, further off: a valley that blur has widened
     per_step: float  # in brightness, across the chord
     max_pixel_evidence: float  # from those three, since chromatin has valleys too
     per_log_size: float  # of the clump
     per_border: float  # a clump that the image's edge cuts is larger than it looks
-    per_dome: float  # nuclei that lie on each other are brighter in the middle
     cost_per_texture: float
     cost_per_sharpness: float  # in a sharp image, two nuclei would show a clear line
     cost_per_length: float
@@ -69,10 +68,8 @@ class Edges(NamedTuple):
     stride: float  # steps between samples across the edge
     local_inner: float  # how far the inside level follows nearby vertices, not the whole outline
     local_outer: float  # and the outside level
-    steepest: float  # how far a vertex goes to the steepest place, not to the level
     pixel_offset: float  # raw pixels outward
     smoothing: float  # how far a vertex's shift follows those of its neighbours
-    rounding: float  # how far a vertex on a weak edge falls into line with its neighbours
 
 
 class Traits(NamedTuple):
@@ -98,9 +95,7 @@ class Traits(NamedTuple):
     halo: float  # how far the light still falls beyond the edge
     coarseness: float  # a raw pixel, in steps
     field_sharpness: float  # the typical nucleus's
-    field_dome: float
     field_texture: float
-    field_halo: float
 
 
 class Bodies(NamedTuple):

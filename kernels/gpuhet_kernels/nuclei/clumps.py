@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel
 from gpuhet_kernels.image.parameters import Cuts, positions
-from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST, DOME, SLOPE, TEXTURE
+from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST, SLOPE, TEXTURE
 from gpuhet_kernels.nuclei.polygons import (
     CONTACT,
     X,
@@ -21,6 +21,8 @@ NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running 
 WORK_COLUMNS = 9
 CHORD_SAMPLES = 7
 MAX_NOTCH = 1.2  # radians
+USUAL_SHARPNESS = 0.28
+FAR = 2.5  # flanks from a chord to the sides of a trough
 CUT = positions(Cuts)
 
 
@@ -80,15 +82,18 @@ def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, w: A
     """The depth of the valley along a chord and the step across it, weighted, in grey levels."""
     dy, dx, length = direction(polygon, i, j)
     vy, vx = w[CUT.flank] * step * dx, -w[CUT.flank] * step * dy
-    valley, trough, rise = 0.0, 0.0, 0.0
+    valley, rise, far_left, far_right = 0.0, 0.0, 0.0, 0.0
     for k in range(CHORD_SAMPLES):
         along = length * (k + 1) / (CHORD_SAMPLES + 1)
         y, x = polygon[i, Y] + along * dy, polygon[i, X] + along * dx
         left, right = sample(image, y + vy, x + vx), sample(image, y - vy, x - vx)
         middle = sample(image, y, x)
         valley += (left + right) / 2 - middle
-        trough += min(min(left, right) - middle, 0.0)
+        if k % 2 == 1:
+            far_left += sample(image, y + FAR * vy, x + FAR * vx) - middle
+            far_right += sample(image, y - FAR * vy, x - FAR * vx) - middle
         rise += left - right
+    trough = max(min(far_left, far_right), 0.0) * CHORD_SAMPLES / (CHORD_SAMPLES // 2)
     score = w[CUT.per_valley] * valley + w[CUT.per_trough] * trough + w[CUT.per_step] * np.abs(rise)
     return score / CHORD_SAMPLES
 
@@ -141,10 +146,8 @@ def choose_cuts(
             w[CUT.per_log_size] * np.log(whole[0] / typical)
             + w[CUT.per_border] * traits[index, BORDER]
         )
-        best += (
-            w[CUT.cost_per_texture] * traits[index, TEXTURE] - w[CUT.per_dome] * traits[index, DOME]
-        ) / contrast
-        best += w[CUT.cost_per_sharpness] * (traits[index, SLOPE] / contrast - 0.28)
+        best += w[CUT.cost_per_texture] * traits[index, TEXTURE] / contrast
+        best += w[CUT.cost_per_sharpness] * (traits[index, SLOPE] / contrast - USUAL_SHARPNESS)
         for start in range(n):
             notch = work[start, NOTCH]
             deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])

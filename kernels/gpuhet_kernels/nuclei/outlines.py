@@ -48,17 +48,6 @@ def _crossing(profile: Array, threshold: float) -> float:
 
 
 @helper
-def _steepest(profile: Array) -> float:
-    """The middle of a profile's fall, in samples outward, with the steep parts counting most."""
-    total, moment = 1e-60, 0.0
-    for k in range(SAMPLES - 1):
-        fall = max(profile[k] - profile[k + 1], 0.0)
-        total += fall * fall * fall
-        moment += fall * fall * fall * (k + 0.5 - DEPTH)
-    return moment / total
-
-
-@helper
 def _around(work: Array, i: int, n: int, column: int) -> float:
     near = work[wrap(i - 1, n), column] + work[i, column] + work[wrap(i + 1, n), column]
     return (near + work[wrap(i - 2, n), column] + work[wrap(i + 2, n), column]) * 0.2
@@ -145,13 +134,12 @@ def refine_outlines(
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
     stride, out = fitted[EDGE.stride] * step, traits[index]
     inner = _sample_edge(polygon, n, image, stride, work, out)
-    outer, slope = inner - out[CONTRAST], max(float(out[SLOPE]), 1e-30)
+    outer = inner - out[CONTRAST]
     for i in range(lane(), n, lanes()):
         row = work[i]
         high = inner + fitted[EDGE.local_inner] * (_around(work, i, n, INNER) - inner)
         low = outer + fitted[EDGE.local_outer] * (_around(work, i, n, OUTER) - outer)
         shift = _crossing(row, low + level * (high - low))
-        shift += fitted[EDGE.steepest] * (_steepest(row) - shift)
         shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + offsets[index]
         row[SHIFT] = shift * (1 - polygon[i, CONTACT])
     sync()
@@ -160,17 +148,8 @@ def refine_outlines(
         shift = row[SHIFT] + fitted[EDGE.smoothing] * free * (
             _around(work, i, n, SHIFT) - row[SHIFT]
         )
-        row[Y + 1] = polygon[i, Y] + shift * row[NORMAL_Y]  # the profile's middle is free again
-        row[X + 1] = polygon[i, X] + shift * row[NORMAL_X]
-    sync()
-    for i in range(lane(), n, lanes()):
-        row = work[i]
-        weakness = min(max(1 - row[FALL] / slope, 0.0), 1.0) * (1 - polygon[i, CONTACT])
-        share = min(fitted[EDGE.rounding] * weakness, 1.0)
-        for axis in range(2):
-            polygon[i, axis] = row[axis + 1] + share * (
-                _around(work, i, n, axis + 1) - row[axis + 1]
-            )
+        polygon[i, Y] += shift * row[NORMAL_Y]
+        polygon[i, X] += shift * row[NORMAL_X]
     sync()
     _describe(polygon, n, image, stride, inner, work, out)
     sync()
