@@ -107,7 +107,7 @@ def debris_examples(data):
     ]
     for k in range(200):
         image = empty_field(FIRST_SEED + k)
-        for diameter in (*guess_diameters(CpuBackend(), image[None]), 6 * 1.8 ** (k % 6)):
+        for diameter in (*guess_diameters(CpuBackend(), image[None])[0], 6 * 1.8 ** (k % 6)):
             examples.append(_example("empty", image, np.zeros(image.shape), diameter))
     return _weighted(examples)
 

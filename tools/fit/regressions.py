@@ -19,6 +19,7 @@ OFFSETS = np.arange(-0.9, 1.6, 0.3)  # steps: where each outline is tried
 EVIDENCE_PENALTY, OFFSET_PENALTY, JOIN_PENALTY = 3e-4, 0.03, 1e-3
 # These describe the microscope, which must not decide whether an object is a nucleus.
 NO_EVIDENCE = ("coarseness", "field_texture")
+USUAL_F1 = 0.8  # what one more object costs, where a perfect match gains 2
 FALSE_JOIN = 3.0  # in a simulation; cells that touch must not be lost from a count
 
 
@@ -59,7 +60,7 @@ def _candidates(example, parameters):
         moved = replace(outlines, polygons=outlines.polygons.copy(), traits=outlines.traits.copy())
         offsets = weigh(BACKEND, parameters.offsets, traits)
         offsets = offsets if offset is None else np.full_like(offsets, offset)
-        refine(BACKEND, image, moved, parameters.edges.level, offsets, parameters.edges)
+        refine(BACKEND, image, moved, parameters.edges, offsets)
         labels, _ = paint(BACKEND, image, moved, chosen, example.image.shape)
         shared = overlaps(labels[0], example.truth)
         return np.pad(shared, [(0, len(chosen) + 1 - len(shared)), (0, 0)])
@@ -99,16 +100,17 @@ def _evidence_table(examples, parameters):
         traits, shared_pixels = _candidates(example, parameters)
         if len(traits):
             shared = shared_pixels()
-            gains = 2 * credits(shared) - 0.8  # where F1 is about 0.8
-            drawn = shared[1:, 1:].sum(axis=1) > shared[1:, 0]
-            if example.source == "cil6843":  # the largest outline in a cell is surely a nucleus
-                gains = np.where(drawn, 0.0, -0.8)
-                gains[np.unique(shared[1:, 1:].argmax(axis=0)[shared[1:, 1:].any(axis=0)])] = 1
+            gains = 2 * credits(shared) - USUAL_F1
+            inside = shared[1:, 1:]  # (outlines, drawn objects)
+            drawn = inside.sum(axis=1) > shared[1:, 0]
+            largest = np.zeros(len(gains), bool)
+            largest[inside.argmax(axis=0)[inside.any(axis=0)]] = True
+            if (
+                example.source == "cil6843"
+            ):  # only the largest outline in a cell is surely a nucleus
+                gains = np.select([largest, drawn], [1, 0], -USUAL_F1)
             else:  # a nucleus that is outlined badly is still not debris
-                main = np.isin(
-                    np.arange(len(gains)), shared[1:, 1:].argmax(axis=0) if drawn.any() else []
-                )
-                gains = np.where(drawn & main, np.maximum(gains, 0.1), gains)
+                gains = np.where(drawn & largest, np.maximum(gains, 0.1), gains)
             rows.append((traits, example.weight * np.abs(gains) / count_objects(shared), gains > 0))
     return map(np.concatenate, zip(*rows, strict=True))
 

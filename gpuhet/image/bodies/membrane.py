@@ -32,7 +32,7 @@ def enclosed(backend: Backend, walls: Array, seeds: Array, reach: int, n_labels:
     relief = walls * np.float32(WALL_REACHES * reach * STEP)
     owners, ways = flood(backend, relief, xp.ones_like(walls), seeds, reach, 0.0)
     # What is left of a way's cost without the climb to its end: its length, and twice its descents.
-    lengths = (ways[:, 1:-1, 1:-1] - NO_WAY // 2) // COST - relief
+    lengths = (ways[:, 1:-1, 1 : 1 + walls.shape[2]] - NO_WAY // 2) // COST - relief
     inside = (owners != 0) & (lengths < reach * STEP)
     cells = owners + xp.arange(len(owners))[:, None, None] * (n_labels + 1)
     level = inside & (lengths > LEAK * reach * STEP) & (walls == 0)

@@ -1,5 +1,7 @@
 """Give each block to the seed that it has the cheapest way to."""
 
+import math
+
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
@@ -9,23 +11,24 @@ from gpuhet_kernels.image import cells as kernels
 def flood(
     backend: Backend, relief: Array, margins: Array, seeds: Array, reach: int, discount: float
 ) -> tuple[Array, Array]:
-    """Return each block's label, and its way to that seed with a border of one block.
+    """Return each block's label, and its way to that seed inside a border of at least one block.
 
     A way has at most `reach` steps, all on blocks with a margin above 0. It costs its length plus
     its changes of `relief`, less the `discount` on descents.
     """
     xp = backend.xp
     n_fields, rows, columns = relief.shape
-    shape = n_fields, rows + 2, columns + 2
+    stride = math.ceil((columns + 2) / kernels.CHUNK) * kernels.CHUNK
+    shape = n_fields, rows + 2, stride
     heights = xp.full(shape, kernels.CLIFF, np.int32)
     ways, spare = (xp.full(heights.size, kernels.NO_WAY, np.int32) for _ in range(2))
     start = relief, margins, seeds, discount, heights, ways.reshape(shape)
     backend.launch(kernels.seed_rows, n_fields * rows, *start)
-    heights, n_chunks = heights.reshape(-1), -(-heights.size // kernels.CHUNK)
-    n_flags = n_chunks + 2 * ((columns + 2) // kernels.CHUNK + 2)
-    changed, changes = xp.ones(n_flags, np.int32), xp.zeros(n_flags, np.int32)
+    heights, n_chunks = heights.reshape(-1), (heights.size - 2 * stride) // kernels.CHUNK
+    n_flags = heights.size // kernels.CHUNK + 2
+    changed, changes = xp.full(n_flags, kernels.ANY, np.int32), xp.zeros(n_flags, np.int32)
     for _ in range(reach):
-        arguments = heights, columns + 2, ways, changed, spare, changes
+        arguments = heights, stride, ways, changed, spare, changes
         backend.launch(kernels.relax_chunks, n_chunks, *arguments)
         ways, spare, changed, changes = spare, ways, changes, changed
     ways, owners = ways.reshape(shape), xp.empty_like(seeds)

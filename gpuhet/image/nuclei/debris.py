@@ -34,16 +34,18 @@ def field_medians(backend: Backend, values: Array, weights: Array, fields: Array
     return xp.where(ends[1:] > ends[:-1], values[order[middles]], np.float32(np.nan))
 
 
-def describe(backend: Backend, image: WorkingImage, found: Outlines) -> Array:
+def describe(backend: Backend, image: WorkingImage, candidates: Outlines) -> Array:
     """The outlines' traits, shaped (traits, outlines), in the order of `Traits`."""
-    xp, raw = backend.xp, found.traits.T.astype(np.float64)
+    xp, raw = backend.xp, candidates.traits.T.astype(np.float64)
     size = xp.log(xp.clip(raw[columns.AREA] / image.typical_area, 0.01, 8))
     contrast = xp.maximum(raw[columns.CONTRAST], 1e-30)
-    clarity = contrast / xp.maximum(image.noise[found.fields], contrast * 1e-6)
+    clarity = contrast / xp.maximum(image.noise[candidates.fields], contrast * 1e-6)
     weights = (xp.exp(xp.minimum(size, 0)) * xp.sqrt(clarity) * 64).astype(np.int32) + 1
 
     def typical(values: Array) -> Array:
-        return field_medians(backend, values, weights, found.fields, len(image.noise))[found.fields]
+        return field_medians(backend, values, weights, candidates.fields, len(image.noise))[
+            candidates.fields
+        ]
 
     def share(column: int, low: float = 0) -> Array:
         return xp.clip(raw[column] / contrast, low, 0.5)
@@ -83,25 +85,25 @@ def weigh(backend: Backend, weights: Traits, traits: Array) -> Array:
     return (upload(backend, weights)[:, None] * traits).sum(axis=0)
 
 
-def plausible(backend: Backend, image: WorkingImage, found: Outlines, traits: Array) -> Array:
+def plausible(backend: Backend, image: WorkingImage, candidates: Outlines, traits: Array) -> Array:
     """Which of the outlines are within the limits for a nucleus."""
     named = Traits(*(traits[row] for row in range(len(traits))))
-    area = found.traits[:, columns.AREA]
+    area = candidates.traits[:, columns.AREA]
     lighting = (named.border > 0) & (area > MAX_FIELD_SHARE * image.fine[0].size)
     wide = area > max(GLOW_PIXELS * image.pixel**2, GLOW_FIELD_SHARE * image.fine[0].size)
     lighting |= wide & ((named.sharpness < GLOW_SHARPNESS) | (named.dome < HOLLOW))
     large = area > max(MIN_SIZE * image.typical_area, MIN_PIXELS * image.pixel**2)
-    clear = found.traits[:, columns.CONTRAST] * backend.xp.exp(named.small / 2)
-    visible = clear > MIN_CLARITY * image.noise[found.fields]
+    clear = candidates.traits[:, columns.CONTRAST] * backend.xp.exp(named.small / 2)
+    visible = clear > MIN_CLARITY * image.noise[candidates.fields]
     return large & visible & (named.dim > np.log(MIN_BRIGHTNESS)) & ~lighting
 
 
 def select_nuclei(
-    backend: Backend, image: WorkingImage, found: Outlines, traits: Array, weights: Traits
+    backend: Backend, image: WorkingImage, candidates: Outlines, traits: Array, weights: Traits
 ) -> Array:
     """Which of the outlines are nuclei."""
     xp, n_fields = backend.xp, len(image.noise)
-    evidence = weigh(backend, weights, traits) * plausible(backend, image, found, traits)
+    evidence = weigh(backend, weights, traits) * plausible(backend, image, candidates, traits)
     occupied = xp.zeros(n_fields + 1, bool)
-    occupied[xp.where(evidence > CONVINCING, found.fields, n_fields)] = True
-    return (evidence > 0) & occupied[found.fields]
+    occupied[xp.where(evidence > CONVINCING, candidates.fields, n_fields)] = True
+    return (evidence > 0) & occupied[candidates.fields]

@@ -60,14 +60,11 @@ def segment_nuclei(image: Any, *, diameter: float | None = None, device: Device 
             f"diameter must be None or at least {MIN_DIAMETER} pixels, not {diameter!r}."
         )
 
-    fitted = load_parameters()
-
     def stage(batch: Array) -> Array:
         batch = _without_offset(batch)
-        if diameter is not None:
-            return find_nuclei(backend, batch, diameter)
-        fields = [find_unsized(backend, batch[i : i + 1], fitted) for i in range(len(batch))]
-        return fields[0] if len(fields) == 1 else backend.xp.concatenate(fields)
+        if diameter is None:
+            return find_unsized(backend, batch, load_parameters())
+        return find_nuclei(backend, batch, diameter)
 
     return map_images(backend, stage, image)
 
@@ -83,40 +80,48 @@ def find_nuclei(
     backend: Backend, batch: Array, diameter: float, parameters: Parameters | None = None
 ) -> Array:
     """`segment_nuclei` of a device batch, with a known diameter."""
-    found = _find(backend, batch, diameter, parameters or load_parameters())
-    return _paint(backend, found, batch.shape)
+    search = _find(backend, batch, diameter, parameters or load_parameters())
+    return _paint(backend, search, batch.shape)
 
 
-def find_unsized(backend: Backend, field: Array, fitted: Parameters) -> Array:
-    """`segment_nuclei` of a device batch of one field, with no diameter given."""
-    found = _size(backend, field, fitted)[0]
-    return _paint(backend, found, field.shape) if found else backend.xp.zeros(field.shape, np.int32)
+def find_unsized(backend: Backend, batch: Array, fitted: Parameters) -> Array:
+    """`segment_nuclei` of a device batch, with a diameter estimated for each field."""
+    fields = []
+    for index, guesses in enumerate(guess_diameters(backend, batch)):
+        field = batch[index : index + 1]
+        if search := _size(backend, field, guesses, fitted)[0]:
+            fields.append(_paint(backend, search, field.shape))
+        else:
+            fields.append(backend.xp.zeros(field.shape, np.int32))
+    return fields[0] if len(fields) == 1 else backend.xp.concatenate(fields)
 
 
 def estimate_diameter(backend: Backend, field: Array) -> float | None:
     """The diameter of the median nucleus in a batch of one field, or None if it has no nuclei."""
-    return _size(backend, field, load_parameters())[1]
+    return _size(backend, field, guess_diameters(backend, field)[0], load_parameters())[1]
 
 
 def _find(backend: Backend, batch: Array, diameter: float, fitted: Parameters) -> _Search:
     xp, image = backend.xp, prepare(backend, batch, float(diameter), fitted.seeds)
-    found = find_outlines(backend, image, fitted)
-    if not (count := len(found.fields)):
-        return _Search(image, found, xp.arange(0))
-    traits = describe(backend, image, found)
+    candidates = find_outlines(backend, image, fitted)
+    if not (count := len(candidates.fields)):
+        return _Search(image, candidates, xp.arange(0))
+    traits = describe(backend, image, candidates)
     offsets = xp.clip(weigh(backend, fitted.offsets, traits), -MAX_OFFSET, MAX_OFFSET)
-    refine(backend, image, found, fitted.edges.level, offsets, fitted.edges)
-    chosen = xp.flatnonzero(select_nuclei(backend, image, found, traits, fitted.evidence))
+    refine(backend, image, candidates, fitted.edges, offsets)
+    chosen = xp.flatnonzero(select_nuclei(backend, image, candidates, traits, fitted.evidence))
     return _Search(
-        image, found, chosen[xp.argsort(found.fields[chosen].astype(np.int64) * count + chosen)]
+        image,
+        candidates,
+        chosen[xp.argsort(candidates.fields[chosen].astype(np.int64) * count + chosen)],
     )
 
 
 def _size(
-    backend: Backend, field: Array, fitted: Parameters
+    backend: Backend, field: Array, guesses: list[float], fitted: Parameters
 ) -> tuple[_Search | None, float | None]:
     """The nuclei and their diameter, from the first guess at it that leads to any."""
-    outcomes = (_settle(backend, field, guess, fitted) for guess in guess_diameters(backend, field))
+    outcomes = (_settle(backend, field, guess, fitted) for guess in guesses)
     return next(filter(None, outcomes), (None, None))
 
 
@@ -140,10 +145,10 @@ def _settle(
     return outcome
 
 
-def _paint(backend: Backend, found: _Search, shape: tuple[int, ...]) -> Array:
-    chosen = found.chosen
+def _paint(backend: Backend, search: _Search, shape: tuple[int, ...]) -> Array:
+    chosen = search.chosen
     while True:
-        labels, areas = paint(backend, found.image, found.outlines, chosen, shape)
+        labels, areas = paint(backend, search.image, search.outlines, chosen, shape)
         if areas.all():
             return labels
         chosen = chosen[areas > 0]  # painted over, which would leave a gap in the numbers

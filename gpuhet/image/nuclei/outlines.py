@@ -1,5 +1,6 @@
 """Candidate nuclei of a known size, as polygons on a reduced image."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,9 +57,13 @@ def shrink(backend: Backend, batch: Array, factor: float) -> Array:
     if shape == batch.shape:
         return batch.astype(np.float32, copy=False)
     out = backend.xp.empty(shape, np.float32)
-    backend.launch(
-        seeds.shrink_rows, n_fields * shape[1], batch, Scratch((width,), np.float32), out
-    )
+    bounds = np.arange(shape[2] + 1) * (width / shape[2])
+    firsts = bounds[:-1].astype(np.uint32)
+    sides = firsts + np.arange(math.ceil(bounds[1]) + 2)[:, None]
+    shares = np.diff(np.clip(sides, bounds[:-1], bounds[1:]), axis=0).astype(np.float32)
+    tables = backend.to_device(firsts), backend.to_device(shares)
+    line = Scratch((width + len(shares),), np.float32)
+    backend.launch(seeds.shrink_rows, n_fields * shape[1], batch, *tables, line, out)
     return out
 
 
@@ -94,27 +99,12 @@ def _find_seeds(backend: Backend, image: WorkingImage, fitted: Seeds) -> tuple[A
     noise = image.noise * np.float32(SMOOTHED_NOISE / fitted.sigma)
     floor = fitted.min_laplacian * np.sqrt(2) / sigma**2
     uphill = xp.full(padded, seeds.PEAK, np.int8)
-    backend.launch(
-        seeds.point_uphill,
-        n_fields * height,
-        relief,
-        image.smooth,
-        noise,
-        float(floor * gain),
-        uphill,
-    )
+    slopes = relief, image.smooth, noise, float(floor * gain), uphill
+    backend.launch(seeds.point_uphill, n_fields * height, *slopes)
     places = xp.flatnonzero(uphill == seeds.SEED)
     levels = xp.empty((len(places), 3), np.float32)
-    backend.launch(
-        seeds.rate_seeds,
-        len(places),
-        places,
-        image.smooth,
-        noise,
-        image.step,
-        upload(backend, fitted),
-        levels,
-    )
+    arguments = places, image.smooth, noise, image.step, upload(backend, fitted), levels
+    backend.launch(seeds.rate_seeds, len(places), *arguments)
     kept = xp.flatnonzero(xp.isfinite(levels[:, seeds.THRESHOLD]))
     return uphill, places[kept], levels[kept]
 
@@ -134,19 +124,8 @@ def _trace(
     backend.launch(seeds.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
     neighbours = xp.full((n, seeds.LINKS), -1, np.int32)
     strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 2), np.float64)
-    backend.launch(
-        seeds.link_basins,
-        n,
-        places,
-        levels,
-        extents,
-        fine,
-        owners,
-        links,
-        sums,
-        neighbours,
-        strengths,
-    )
+    basins = places, levels, extents, fine, owners
+    backend.launch(seeds.link_basins, n, *basins, links, sums, neighbours, strengths)
     clump_of = xp.full(n + 1, -1, np.int32)  # by owner, so the background comes first
     members = Scratch((MAX_MEMBERS,), np.int32)
     backend.launch(
@@ -161,13 +140,13 @@ def _trace(
         clump_of,
     )
     roots = xp.flatnonzero(clump_of[1:] == xp.arange(n))
-    found = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
+    candidates = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
     trail = Scratch((MAX_TRAIL, 3), np.float32)
     backend.launch(
         polygons.trace_clumps,
         len(roots),
         roots,
-        found.fields,
+        candidates.fields,
         extents,
         levels,
         clump_of,
@@ -175,10 +154,10 @@ def _trace(
         fine,
         image.step,
         trail,
-        found.polygons,
-        found.counts,
+        candidates.polygons,
+        candidates.counts,
     )
-    return found
+    return candidates
 
 
 def _allocate(backend: Backend, fields: Array) -> Outlines:
@@ -192,49 +171,49 @@ def _allocate(backend: Backend, fields: Array) -> Outlines:
 def refine(
     backend: Backend,
     image: WorkingImage,
-    found: Outlines,
-    level: float,
-    offsets: Array,
+    candidates: Outlines,
     fitted: Edges,
+    offsets: Array | None = None,
 ) -> None:
-    """Move each outline to a `level`, which is a share of the way from outside to inside.
-
-    It goes on outward by its entry in `offsets`, in steps.
-    """
+    """Move each outline onto its edge: a first time, or finally and `offsets` steps beyond it."""
+    first, n = offsets is None, len(candidates.fields)
+    offsets = backend.xp.zeros(n) if offsets is None else offsets * image.step
     work = Scratch((MAX_VERTICES, outlines.WORK_COLUMNS), np.float64)
     backend.launch(
         outlines.refine_outlines,
-        len(offsets),
-        level,
-        offsets * image.step + fitted.pixel_offset * image.pixel,
-        found.fields,
+        n,
+        first,
+        offsets + fitted.pixel_offset * image.pixel,
+        candidates.fields,
         image.fine,
         image.step,
         upload(backend, fitted),
         work,
-        found.polygons,
-        found.counts,
-        found.traits,
+        candidates.polygons,
+        candidates.counts,
+        candidates.traits,
     )
 
 
-def _cut(backend: Backend, image: WorkingImage, found: Outlines, fitted: Parameters) -> Outlines:
+def _cut(
+    backend: Backend, image: WorkingImage, candidates: Outlines, fitted: Parameters
+) -> Outlines:
     xp, weights = backend.xp, upload(backend, fitted.cuts)
     work = Scratch((MAX_VERTICES + 1, clumps.WORK_COLUMNS), np.float64)
     trail = Scratch((MAX_VERTICES, 3), np.float32)
     done = []
     for attempt in range(MAX_CUT_ROUNDS + 1):
-        n = len(found.fields)
-        refine(backend, image, found, fitted.edges.first_level, xp.zeros(n), fitted.edges)
+        n = len(candidates.fields)
+        refine(backend, image, candidates, fitted.edges)
         cuts = xp.zeros((n, 2), np.int32)
         if attempt < MAX_CUT_ROUNDS:
             backend.launch(
                 clumps.choose_cuts,
                 n,
-                found.fields,
-                found.polygons,
-                found.counts,
-                found.traits,
+                candidates.fields,
+                candidates.polygons,
+                candidates.counts,
+                candidates.traits,
                 image.fine,
                 image.step,
                 image.typical_area,
@@ -242,24 +221,24 @@ def _cut(backend: Backend, image: WorkingImage, found: Outlines, fitted: Paramet
                 work,
                 cuts,
             )
-        done.append((found, xp.flatnonzero(cuts[:, 1] == 0)))
+        done.append((candidates, xp.flatnonzero(cuts[:, 1] == 0)))
         chosen = xp.flatnonzero(cuts[:, 1])
         if not len(chosen):
             break
-        pieces = _allocate(backend, xp.repeat(found.fields[chosen], 2))
+        pieces = _allocate(backend, xp.repeat(candidates.fields[chosen], 2))
         backend.launch(
             clumps.apply_cuts,
             2 * len(chosen),
             chosen,
             cuts[chosen],
-            found.polygons,
-            found.counts,
+            candidates.polygons,
+            candidates.counts,
             image.step,
             trail,
             pieces.polygons,
             pieces.counts,
         )
-        found = pieces
+        candidates = pieces
     return Outlines(
         *(
             xp.concatenate([getattr(o, name)[whole] for o, whole in done])
@@ -269,13 +248,17 @@ def _cut(backend: Backend, image: WorkingImage, found: Outlines, fitted: Paramet
 
 
 def paint(
-    backend: Backend, image: WorkingImage, found: Outlines, chosen: Array, shape: tuple[int, ...]
+    backend: Backend,
+    image: WorkingImage,
+    candidates: Outlines,
+    chosen: Array,
+    shape: tuple[int, ...],
 ) -> tuple[Array, Array]:
     """Label the chosen outlines, which are in order of field, at full size. Also give the areas."""
-    xp, fields = backend.xp, found.fields[chosen]
+    xp, fields = backend.xp, candidates.fields[chosen]
     numbers = (xp.arange(len(chosen)) - xp.searchsorted(fields, fields) + 1).astype(np.int32)
     labels, areas = xp.zeros(shape, np.int32), xp.zeros(len(chosen), np.int32)
     tall, wide = (shape[axis] / image.fine.shape[axis] for axis in (1, 2))
-    shapes = chosen, numbers, found.fields, found.polygons, found.counts
+    shapes = chosen, numbers, candidates.fields, candidates.polygons, candidates.counts
     backend.launch(polygons.paint_polygons, len(chosen), *shapes, tall, wide, labels, areas)
     return labels, areas

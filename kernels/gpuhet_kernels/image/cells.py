@@ -27,7 +27,8 @@ STEP = 12  # the cost of a straight step between blocks
 DIAGONAL_STEP = 17
 NO_WAY = 1 << 29
 CLIFF = 1 << 30  # the height of empty background, which no way can afford
-CHUNK = 128  # blocks that a team relaxes: few, so that most chunks soon settle
+CHUNK = 64  # blocks that a team relaxes: few, so that most chunks soon settle
+ANY, FIRST, LAST = 1, 2, 4  # flags: which of a chunk's blocks a round changed
 TILE = 8  # pixels a side of a sample of the background: small enough to fit between cells
 SKIRT_REACH = 2  # blocks over which optics and smoothing spread a cell's edge
 PATCH = 4  # blocks a side that share a fringe level
@@ -144,17 +145,16 @@ def relax_chunks(
 ) -> None:
     """Let a chunk of the flattened, bordered batch take cheaper ways through its neighbours.
 
-    `changed` flags the chunks that the last round changed, after `stride // CHUNK + 2` spare flags.
-    Where none nearby did, `out` is already right from the round before.
+    The `stride` is a whole number of chunks. `changed` has each chunk's flags from the last round,
+    after a spare row and one more. If nothing nearby changed, `out` is right from the round before.
     """
-    row = stride // CHUNK
-    place = item + row + 2
-    stale = int(changed[place - 1] | changed[place] | changed[place + 1])
-    for k in range(-1, 2):
-        stale |= int(changed[place - row + k] | changed[place + row + k])
-    gain = np.int32(0)
+    row, stale, flags = stride // CHUNK, 0, 0
+    place = item + row + 1
+    for k in range(3):
+        near = item + k * row
+        stale |= (changed[near] & LAST) | (changed[near + 1] & ANY) | (changed[near + 2] & FIRST)
     if stale != 0:
-        top = item * CHUNK
+        top, gain = item * CHUNK, np.int32(0)
         middle, bottom = top + stride, top + 2 * stride
         for x in range(lane(), min(int(CHUNK), ways.shape[0] - bottom - 2), lanes()):
             height, way = tail(heights, middle + 1)[x], tail(ways, middle + 1)[x]
@@ -165,7 +165,11 @@ def relax_chunks(
             cheapest = min(min(min(left, right), min(upper, lower)), way)
             tail(out, middle + 1)[x] = cheapest
             gain = max(gain, np.int32(way - cheapest))
-    changes[place] = max_lanes(gain)
+        sync()
+        first, last = middle + 1, middle + CHUNK
+        flags = ANY * int(max_lanes(gain) > 0) + FIRST * int(out[first] != ways[first])
+        flags += LAST * int(out[last] != ways[last])
+    changes[place] = flags
 
 
 @helper

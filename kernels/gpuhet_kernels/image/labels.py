@@ -16,7 +16,7 @@ def mark_labels(item: int, labels: Array, offsets: Array, present: Array) -> Non
     field, y = item // labels.shape[1], item % labels.shape[1]
     row, flags = labels[field, y], tail(present, offsets[field])
     for x in range(lane(), labels.shape[2], lanes()):
-        flags[row[x]] = np.uint8(1)
+        flags[np.uint32(row[x])] = np.uint8(1)
 
 
 @team_kernel
@@ -25,7 +25,7 @@ def map_labels(item: int, labels: Array, offsets: Array, table: Array, out: Arra
     field, y = item // labels.shape[1], item % labels.shape[1]
     row, mapped, entries = labels[field, y], out[field, y], tail(table, offsets[field])
     for x in range(lane(), labels.shape[2], lanes()):
-        mapped[x] = entries[row[x]]
+        mapped[x] = entries[np.uint32(row[x])]
 
 
 @team_kernel
@@ -56,12 +56,12 @@ def expand_rows(
         step = np.int32((dx * dx << 16) + dx + MAX_REACH)
         for x in range(lane(), width, lanes()):
             ways[x] = min(ways[x], np.int32(shifted[x] + step))
-    own, grown = labels[field, y], out[field, y]
+    given, grown = labels[field, y], out[field, y]
     for x in range(lane(), width, lanes()):
-        grown[x] = own[x]
+        grown[x] = given[x]
     for x in range(lane(), width, lanes()):
         if np.uint32((ways[x] >> 16) - 1) < limit:  # near a label, but not on one
-            found = ways[x]
+            nearest = ways[x]
             grown[x] = labels[
-                field, y + (found >> 8 & 255) - MAX_REACH, x + (found & 255) - MAX_REACH
+                field, y + (nearest >> 8 & 255) - MAX_REACH, x + (nearest & 255) - MAX_REACH
             ]

@@ -26,6 +26,7 @@ FREE, BORDER, GAPS = range(9, 12)
 TRAITS = 12
 
 MAX_SHIFT = 2.0  # samples
+MIDDLE = 0.35  # of the root of the area: how far inside an outline its middle is sampled
 WEAK_EDGE = 0.4  # of the outline's mean slope
 EDGE = positions(Edges)
 
@@ -87,17 +88,21 @@ def _sample_edge(
 
 
 @helper
-def _describe(
-    polygon: Array, n: int, image: Array, stride: float, inner: float, work: Array, out: Array
-) -> None:
-    """Measure an outline's shape, and the light further in and further out than its edge."""
+def _measure_shape(polygon: Array, n: int, out: Array) -> None:
     area, y, x, yy, xx, xy = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(n):
         m0, m1, m2, m3, m4, m5 = edge_moments(polygon, i, wrap(i + 1, n))
         area, y, x, yy, xx, xy = area + m0, y + m1, x + m2, yy + m3, xx + m4, xy + m5
     misfit, stretch = fit_ellipse(area, y, x, yy, xx, xy)
     out[AREA], out[MISFIT], out[STRETCH] = area, misfit, stretch
-    depth = 0.35 * np.sqrt(max(area, 0.0))
+
+
+@helper
+def _measure_light(
+    polygon: Array, n: int, image: Array, stride: float, inner: float, work: Array, out: Array
+) -> None:
+    """Measure the light further in and further out than an outline's edge."""
+    depth = MIDDLE * np.sqrt(max(float(out[AREA]), 0.0))
     middle, rough, halo, gaps, free = 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(lane(), n, lanes()):
         row, weight = work[i], 1.001 - polygon[i, CONTACT]
@@ -116,7 +121,7 @@ def _describe(
 @team_kernel
 def refine_outlines(
     index: int,
-    level: float,
+    first: bool,
     offsets: Array,
     fields: Array,
     fine: Array,
@@ -129,12 +134,14 @@ def refine_outlines(
 ) -> None:
     """Slide each free vertex along its normal to a level between the inside and the outside.
 
-    It then goes on outward by the outline's entry in `offsets`, in working pixels.
+    It then goes on outward by the outline's entry in `offsets`, in working pixels. Only the `first`
+    pass measures all the traits.
     """
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
     stride, out = fitted[EDGE.stride] * step, traits[index]
     inner = _sample_edge(polygon, n, image, stride, work, out)
     outer = inner - out[CONTRAST]
+    level = fitted[EDGE.first_level] if first else fitted[EDGE.level]
     for i in range(lane(), n, lanes()):
         row = work[i]
         high = inner + fitted[EDGE.local_inner] * (_around(work, i, n, INNER) - inner)
@@ -151,5 +158,7 @@ def refine_outlines(
         polygon[i, Y] += shift * row[NORMAL_Y]
         polygon[i, X] += shift * row[NORMAL_X]
     sync()
-    _describe(polygon, n, image, stride, inner, work, out)
+    _measure_shape(polygon, n, out)
+    if first:
+        _measure_light(polygon, n, image, stride, inner, work, out)
     sync()

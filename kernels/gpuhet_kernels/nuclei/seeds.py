@@ -30,13 +30,18 @@ SEEDS, LINK = positions(Seeds), positions(Links)
 
 
 @team_kernel
-def shrink_rows(item: int, batch: Array, line: Array, out: Array) -> None:
-    """One row of a smaller image, each pixel the mean of the area that it covers."""
+def shrink_rows(
+    item: int, batch: Array, firsts: Array, shares: Array, line: Array, out: Array
+) -> None:
+    """One row of a smaller image, each pixel the mean of the area that it covers.
+
+    Column x covers `shares[k, x]` of the batch's column `firsts[x] + k`. `line` has room for all.
+    """
     height, width = int(batch.shape[1]), int(batch.shape[2])
     rows, columns = int(out.shape[1]), int(out.shape[2])
     field, y = item // rows, item % rows
     tall, wide = height / rows, width / columns
-    for x in range(lane(), width, lanes()):
+    for x in range(lane(), line.shape[0], lanes()):
         line[x] = 0
     for v in range(y * height // rows, ((y + 1) * height - 1) // rows + 1):
         weight = np.float32((min(v + 1.0, (y + 1) * tall) - max(v * 1.0, y * tall)) / (tall * wide))
@@ -46,12 +51,11 @@ def shrink_rows(item: int, batch: Array, line: Array, out: Array) -> None:
     sync()
     target = out[field, y]
     for x in range(lane(), columns, lanes()):
-        start, stop = x * wide, (x + 1) * wide
-        first, last = int(start), min(int(stop), width - 1)
-        total = line[last] * (stop - last) - line[first] * (start - first)
-        for u in range(first, last):
-            total += line[u]
-        target[x] = total
+        target[x] = 0
+    for k in range(shares.shape[0]):
+        row = shares[k]
+        for x in range(lane(), columns, lanes()):
+            target[x] += row[x] * tail(line, k)[firsts[x]]
     sync()
 
 
