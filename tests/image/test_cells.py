@@ -184,3 +184,16 @@ def test_a_marker_that_enters_the_nucleus_changes_no_count(data):
     assert kept["negative"] == pytest.approx(kept["positive"], abs=0.015)
     spread = ratios["negative"].std() + ratios["positive"].std()
     assert 1 - 3 * spread / (ratios["positive"].mean() - ratios["negative"].mean()) >= 0.7
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 2), (7, 5), (70, 2)])
+def test_tiny_images_keep_their_nuclei(shape):
+    nuclei, stain = np.zeros(shape, np.int32), np.zeros(shape)
+    nuclei[0, 0] = 3
+    assert segment_cells(nuclei, stain, membrane=stain)[0, 0] == 3
+
+
+def test_a_stained_sliver_at_the_edge_keeps_its_cell(mixed):
+    nuclei, stain = (image[:, :277].copy() for image in mixed)
+    assert 0 < (nuclei == 4).sum() < 20
+    assert (segment_cells(nuclei, stain)[nuclei == 4] == 4).all()

@@ -36,7 +36,7 @@ class Pairs:
 
     partners: Array  # (cells, PARTNERS): places in the list of cells, or -1
     traits: Array  # (cells, PARTNERS, traits), in the order of `Joins`; zeros with no partner
-    brightness: Array  # (cells,): the stain on the nucleus, in floors
+    brightness: Array  # (cells,): the stain in the nucleus's box, in floors
 
 
 def describe_pairs(backend: Backend, nuclei: Objects, grown: Territories, diameter: float) -> Pairs:

@@ -35,6 +35,17 @@ def _from_seed(ways: Array, y: int, x: int) -> float:
     return np.sqrt(float(dy * dy + dx * dx))
 
 
+@helper
+def _mean_in_box(image: Array, box: Array, block: int) -> float:
+    """The mean of the blocks that a box of pixels reaches into."""
+    total, count = 0.0, 0
+    for y in range(int(box[0]) // block, (int(box[1]) - 1) // block + 1):
+        for x in range(int(box[2]) // block, (int(box[3]) - 1) // block + 1):
+            total += float(image[y, x])
+            count += 1
+    return total / max(count, 1)
+
+
 @kernel
 def find_partners(
     cell: int,
@@ -51,20 +62,17 @@ def find_partners(
     partners: Array,
     brightness: Array,
 ) -> None:
-    """List the cells with a larger nucleus close by, and find the mean stain on this nucleus.
+    """List the cells with a larger nucleus close by, and find the stain in this one's box.
 
     `diameter` is in blocks. `partners` starts at -1, and gets places in the batch's list of cells.
     """
     field, label = fields[cell], int(labels[cell])
     owner, core, way, image = owners[field], cores[field], ways[field], stain[field]
     top, bottom, left, right = _window(boxes[cell], block, int(MAX_GAP * diameter) + 2, owner)
-    count, total, covered = 0, 0.0, 0
+    count = 0
     for y in range(top, bottom):
         for x in range(left, right):
-            if core[y, x] == label:
-                total += float(image[y, x])
-                covered += 1
-            elif owner[y, x] == label:
+            if owner[y, x] == label and core[y, x] != label:
                 for side in range(4):
                     dy, dx = _side(side)
                     neighbour = int(owner[y + dy, x + dx])
@@ -78,7 +86,7 @@ def find_partners(
                         if new:
                             partners[cell, count] = other
                             count += 1
-    brightness[cell] = total / max(covered, 1)
+    brightness[cell] = _mean_in_box(image, boxes[cell], block)
 
 
 @helper
