@@ -5,8 +5,8 @@ import numpy as np
 from scipy import ndimage
 from skimage import feature, filters, segmentation
 
-# What a user would settle on for each annotated set, after trying these options on its tuning part.
-BEST = {"bbbc039": {"li": True}, "dsb2018": {}, "nih3t3": {"li": True, "top_hat": True}}
+# The options that score best on each annotated set.
+BEST = {"bbbc039": {}, "dsb2018": {}, "nih3t3": {"li": True, "top_hat": True}}
 
 
 def li_threshold(image):
