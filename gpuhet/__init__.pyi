@@ -14,10 +14,10 @@ from .analysis.states.result import States as States
 from .analysis.subpopulations.fit import fit_subpopulations as fit_subpopulations
 from .analysis.subpopulations.model import SubpopulationModel as SubpopulationModel
 from .analysis.subpopulations.profiling import apply_model as apply_model
-from .analysis.subtypes.agreement import ClassAgreement as ClassAgreement
 from .analysis.subtypes.agreement import compare_classes as compare_classes
 from .analysis.subtypes.agreement import compare_subtypes as compare_subtypes
 from .analysis.subtypes.find import subtype as subtype
+from .analysis.subtypes.result import ClassAgreement as ClassAgreement
 from .analysis.subtypes.result import Subtypes as Subtypes
 from .analysis.unusual import find_unusual as find_unusual
 from .commands.demo import demo as demo

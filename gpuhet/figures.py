@@ -15,8 +15,7 @@ from gpuhet.analysis.panel.advice import Panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel, require_marker
-from gpuhet.analysis.subtypes.agreement import ClassAgreement
-from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
 from gpuhet.analysis.table import require_choice
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import listed

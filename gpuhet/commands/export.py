@@ -1,13 +1,16 @@
 """Save a results folder's cells as one table, for other tools."""
 
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 
 from gpuhet.commands.read_cells import read_cells
 from gpuhet.core.errors import InputError
 from gpuhet.io.export import write_cells
+from gpuhet.io.images.fields import file_stamp
 from gpuhet.io.outputs import OUTPUTS
 from gpuhet.store.folder import Store
+from gpuhet.store.records import Contents
 
 
 def export_cells(
@@ -24,21 +27,7 @@ def export_cells(
     """
     folder, path = Path(results).expanduser(), Path(path).expanduser()
     findings, contents = Store(folder).finished()
-    given = contents.settings.get("source", [])
-    inputs = [*([given] if isinstance(given, str) else given), contents.settings.get("platemap")]
-    inputs += [stamp[0] for stamp in contents.table_stamps]
-    taken = [*map(Path, filter(None, inputs)), *(folder / name for name in OUTPUTS)]
-    if any(_is_same(path, other) for other in taken):
-        raise InputError(f"{path} is one of the run's own files. Name another for the cells.")
-    if (
-        contents.table_shards
-        and any(map(path.resolve().is_relative_to, taken))
-        and not path.resolve().is_relative_to(folder.resolve())
-    ):
-        raise InputError(
-            f"{path} is in the run's source, whose next run would count its cells twice. Name a "
-            "file elsewhere."
-        )
+    _refuse_to_harm(folder.resolve(), contents, path.resolve())
     cells = read_cells(folder, raw=raw, excluded=excluded, subpopulations=True)
     features = findings.features
     measured = features.index[~features["family"].isin(["identifier", "position"])]
@@ -46,7 +35,23 @@ def export_cells(
     return path
 
 
-def _is_same(path: Path, other: Path) -> bool:
-    if path.exists() and other.exists():
-        return path.samefile(other)
-    return path.resolve() == other.resolve()
+def _refuse_to_harm(folder: Path, contents: Contents, path: Path) -> None:
+    def places(*stored: str | None) -> list[Path]:
+        return [p for one in stored if one for p in (Path(one), contents.moved(one, folder))]
+
+    given = contents.settings.get("source", [])
+    sources = places(*([given] if isinstance(given, str) else given))
+    tables = (stamp[0] for stamp in contents.table_stamps)
+    taken = [*sources, *places(contents.settings.get("platemap"), *tables)]
+    taken += [folder / name for name in OUTPUTS]
+    if any(path == p or (path.exists() and p.exists() and path.samefile(p)) for p in taken) or (
+        file_stamp(path) in {stamp[1:] for stamp in contents.table_stamps}  # one that was moved
+    ):
+        raise InputError(f"{path} is one of the run's own files. Name another for the cells.")
+    is_apart = path.is_relative_to(folder) and folder not in sources  # readers skip such a folder
+    is_read = any(path.is_relative_to(p) or fnmatch(str(path), str(p)) for p in sources)
+    if contents.table_shards and is_read and not is_apart:
+        raise InputError(
+            f"{path} is in the run's source, whose next run would count its cells twice. Name a "
+            "file elsewhere."
+        )

@@ -173,7 +173,7 @@ def make_request(source: Source, options: Mapping[str, Any]) -> Request:
         return Request(saved | overrides, origin=path.parent)  # of a table that was in memory
     if not others and _is_results_to_analyse(path, given):
         try:
-            saved = _checked_saved(Store(path).finished()[1].settings, path)
+            saved = _saved_in(path)
         except UnreadableError:
             if not (path / "settings.toml").is_file():
                 raise
@@ -182,6 +182,21 @@ def make_request(source: Source, options: Mapping[str, Any]) -> Request:
         values = saved | {"device": None} | overrides | {"out": given.get("out") or path}
         return Request(values, origin=path)
     return Request(given)
+
+
+def _saved_in(folder: Path) -> dict[str, Any]:
+    """A results folder's settings. Inputs that were moved along with it are followed."""
+    contents = Store(folder).finished()[1]
+
+    def follow(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(follow, value))
+        gone = isinstance(value, Path) and not value.exists()
+        return moved if gone and (moved := contents.moved(value, folder)).exists() else value
+
+    return {
+        name: follow(value) for name, value in _checked_saved(contents.settings, folder).items()
+    }
 
 
 def _is_results_to_analyse(path: Path, given: Mapping[str, Any]) -> bool:

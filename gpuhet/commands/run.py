@@ -69,8 +69,9 @@ def run(source: Source, *, client: Any = None, **options: Any) -> Results:
         settings = replace(settings, segmenter=stack.enter_context(loaded(settings.segmenter)))
         if settings.save_labels and request.origin and request.origin != store.folder:
             copy_labels(Store(request.origin), store)
+        given = replace(request.settings(), segmenter=settings.segmenter)
         findings = run_job(
-            settings, request.frame, store, earlier, reference, workers, device, notes
+            settings, given, request.frame, store, earlier, reference, workers, device, notes
         )
         if not len(findings.fields):  # a table has taken the place of any images
             SavedLabels(store).keep_only(())
@@ -92,4 +93,7 @@ def _earlier(request: Request, store: Store, notes: Notes) -> Earlier:
     store.copy_cells_of(Store(request.origin))
     if own.contents is None:
         return replace(origin, store=store, damaged=own.damaged)
-    return replace(own, source=origin.source)
+    # The design is the origin's as it is now; only the analyses may be the variant's own.
+    design = ("settings", "platemap", "folder") if origin.contents else ()
+    contents = replace(own.contents, **{name: getattr(origin.contents, name) for name in design})
+    return replace(own, source=origin.source, contents=contents)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, bare, find_column, find_roles, listed, match_column, tidy
 from gpuhet.core.notes import Notes
@@ -21,7 +22,6 @@ BLANK = "blank"  # names the samples that the plate map lists, but gives no popu
 ON_REQUEST = "on request"  # the reason for leaving out what a setting excludes
 PLACES = ("plate", "well", "site", "time", "file", "path")  # the columns that say where a sample is
 TREATMENTS = ("treatment", "condition", "compound", "drug", "perturbation", "genotype")
-DOSES = ("dose", "concentration", "conc")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Samples:
     described: tuple[str, ...] = ()  # columns that count as a plate map's, as a file list's do
     plate_aliases: Aliases = field(default_factory=dict)
     named_for_files: bool = False  # whether `population` is no more than the files' names
-    may_be_batches: bool = False  # whether a column `batch` can stand in for the plates
+    may_be_moved: bool = False  # whether a sample sheet or a batch may give them other places
     text_columns: tuple[str, ...] = ()  # of a cell table, to suggest in a message
 
 
@@ -61,6 +61,8 @@ def design_experiment(
         mapped, entries = rows >= 0, platemap.reset_index(drop=True).reindex(rows)
         for name, values in entries.items():
             if name in PLACES and name in samples:
+                if source.may_be_moved and "file" in platemap and name in ("plate", "well", "time"):
+                    samples[name] = np.where(values.notna(), values, samples[name])
                 continue
             if name in samples and not (name == "population" and source.named_for_files):
                 notes.add(f"The plate map's {name!r} replaces the table's own.")
@@ -68,7 +70,7 @@ def design_experiment(
             described.append(name)
     channels = samples[[name for name in described if name.startswith(CHANNEL)]]
     samples = samples.drop(columns=[*channels, "path"], errors="ignore")
-    if source.may_be_batches:
+    if source.may_be_moved:
         _take_batches_for_plates(samples, notes)
 
     described = [name for name in samples if name in described]
@@ -124,8 +126,9 @@ def _population_column(
         where = "the plate map" if described else "the table"
         choices = dict.fromkeys([*samples, *source.text_columns])
         return match_column(settings.population, choices, where=where)
-    roles = (settings.classes, settings.replicate, settings.block, settings.dose)
-    spoken_for = {"control", "batch", "replicate", *DOSES, *(bare(r) for r in roles if r)}
+    roles = (settings.classes, settings.replicate, settings.block)
+    doses = _dose_columns(samples, settings).values()
+    spoken_for = {"control", "batch", "replicate", *(bare(r) for r in (*roles, *doses) if r)}
     free = [name for name in described if name not in PLACES and bare(name) not in spoken_for]
     treatments = [name for name in free if bare(name) in TREATMENTS]
     column = find_roles(described).get("population")
@@ -149,16 +152,25 @@ def _population_column(
     )
 
 
+def _dose_columns(samples: pd.DataFrame, settings: Settings) -> dict[str, str]:
+    """The columns of the "dose" and its "unit", as far as there are any."""
+    roles = usual_columns(samples, ())
+    if settings.dose and (named := find_column(settings.dose, [*samples])):
+        roles["dose"] = named
+    return {role: roles[role] for role in ("dose", "unit") if role in roles}
+
+
 def _population_names(samples: pd.DataFrame, column: str, settings: Settings) -> pd.Series:
     values = sample_names(samples) if column == "well" else samples[column]
     names = pd.Series(values, samples.index, object).map(as_name, na_action="ignore")
     names = names.astype(object).where(names != "")
-    dose = next((name for name in samples if bare(name) in DOSES), None)
-    if dose and settings.population is None and bare(column) in TREATMENTS:
+    roles = _dose_columns(samples, settings)
+    if "dose" in roles and settings.population is None and bare(column) in TREATMENTS:
         # A treatment that was taken for the population unasked must not pool its doses.
-        doses = samples[dose].astype(object).map(as_name, na_action="ignore").astype(object)
+        parts = zip(*(texts(samples, name) for name in roles.values()), strict=True)
+        doses = pd.Series([" ".join(filter(None, part)) for part in parts], samples.index)
         series = doses.groupby(names).transform("nunique") > 1
-        names = names.mask(series & doses.notna(), names + " " + doses)
+        names = names.mask(series & (doses != ""), names + " " + doses)
     return names
 
 

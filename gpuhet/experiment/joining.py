@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import fold, listed
+from gpuhet.core.names import as_name, fold, listed
 from gpuhet.core.notes import Notes
 from gpuhet.core.wells import normalise_well
 from gpuhet.experiment.platemap import match_plates
@@ -23,7 +23,7 @@ def texts(table: pd.DataFrame, column: str) -> list[str]:
     """A column of names, with "" for those that are missing."""
     if column not in table:
         return [""] * len(table)
-    return ["" if pd.isna(value) else str(value) for value in table[column]]
+    return ["" if pd.isna(value) else as_name(value) for value in table[column]]
 
 
 def sample_names(samples: pd.DataFrame) -> list[str]:

@@ -1,6 +1,5 @@
 """What earlier runs left in a results folder."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,9 +38,8 @@ class Earlier:
         """Whether `path` is the stored one, or is where that went along with the results."""
         if not isinstance(stored, str):
             return False
-        if self.store and self.contents and self.contents.folder and path != Path(stored):
-            way = os.path.relpath(stored, self.contents.folder)
-            return path == (self.store.folder / way).resolve()
+        if self.store and self.contents and path != Path(stored):
+            return path == self.contents.moved(stored, self.store.folder)
         return path == Path(stored)
 
 
@@ -54,7 +52,7 @@ def recall_earlier(store: Store, notes: Notes) -> Earlier:
             damaged = True
             notes.add("The earlier results could not be read, so every analysis was done again.")
     source = store.source()
-    if source is None and contents and contents.table_shards:
+    if contents and contents.table_shards not in ((), getattr(source, "shards", None)):
         paths = Earlier(contents=contents).source_paths
         source = TableRecord(paths, contents.table_shards, contents.table_stamps)
     return Earlier(store, findings, contents, source, damaged)

@@ -27,12 +27,14 @@ from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings, saved_settings
 from gpuhet.store.findings import Findings
 from gpuhet.store.folder import Store
+from gpuhet.store.records import Contents, TableRecord
 
 MAIN_ANALYSES = ("model", "subtypes", "states", "effects")
 
 
 def run_job(
     settings: Settings,
+    given: Settings,
     frame: pd.DataFrame | None,
     store: Store,
     earlier: Earlier,
@@ -41,7 +43,11 @@ def run_job(
     device: Literal["cpu", "cuda"],
     notes: Notes,
 ) -> Findings:
-    """Do whatever `earlier` lacks. `frame` is a table in memory, and `device` the analyses'."""
+    """Do whatever `earlier` lacks.
+
+    `given` is `settings` without what the reference lends, `frame` is a table in memory, and
+    `device` is the analyses'.
+    """
     progress, memory = Progress(settings.progress), Memory(earlier, notes)
     source = open_source(settings, frame, earlier, notes)
     platemap = load_platemap(settings, earlier, notes)
@@ -51,23 +57,33 @@ def run_job(
     notes.announce_with(progress.say)  # from here on, since a refusal is best alone
 
     measured = source.measure(plan.design, store, workers, progress)
-    asked = plan.questions.measured
-    cells, key = normalise(measured, asked, reference, memory, notes, progress, device)
-
-    offer = source.offer(plan.design, cells.features)
-    questions = ask(settings, plan.design, offer, notes)
-    study = Study(
-        cells, plan.design, measured.left_out, questions, settings, reference, device, memory.parts
-    )
-    analyse(study, key, memory, progress)
-    if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
-        raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))
+    try:
+        asked = plan.questions.normalised
+        cells, key = normalise(measured, asked, reference, memory, notes, progress, device)
+        offer = source.offer(plan.design, cells.features)
+        questions = ask(settings, plan.design, offer, notes)
+        study = Study(
+            cells,
+            plan.design,
+            measured.left_out,
+            questions,
+            settings,
+            reference,
+            device,
+            memory.parts,
+        )
+        analyse(study, key, memory, progress)
+        if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
+            raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))
+    except BaseException:
+        source.abandon(store)
+        raise
     lost = lost_populations(study, notes)
     del study  # and with it the cells, which the report does not need
 
-    used = replace(measured.settings, device="cuda" if settings.device == "cuda" else device)
+    used = replace(measured.settings, controls=plan.controls)
     findings = Findings(
-        settings=saved_settings(used),
+        settings=saved_settings(replace(used, device="cuda" if used.device == "cuda" else device)),
         provenance=provenance(settings.seed, device, measured.inputs, reference.key),
         notes=tuple(notes),
         fields=measured.fields,
@@ -77,23 +93,38 @@ def run_job(
         skipped=source.skipped,
         **memory.parts,
     )
-    given = saved_settings(settings)
     contents = replace(
-        measured.contents, settings=given, platemap=platemap, analyses=memory.entries
+        measured.contents,
+        settings=saved_settings(given),
+        platemap=platemap,
+        analyses=memory.entries,
     )
-    state = (memory.entries, findings.notes, findings.skipped, findings.fields, contents.inventory)
-    contents = replace(contents, fingerprint=make_key(given, findings.settings, *state))
-    files = outputs(findings, report=settings.report)
+    return _commit(findings, contents, measured.table, store, earlier, settings)
+
+
+def _commit(
+    findings: Findings,
+    contents: Contents,
+    table: TableRecord | None,
+    store: Store,
+    earlier: Earlier,
+    settings: Settings,
+) -> Findings:
+    """Replace the results, unless they are the same and their files are as they were written."""
+    told = (findings.settings, findings.notes, findings.skipped, findings.fields)
+    key = make_key(contents.settings, contents.analyses, contents.inventory, *told)
+    files, before = outputs(findings, report=settings.report), earlier.contents
     if (
         earlier.findings
-        and earlier.contents
-        and earlier.contents.fingerprint == contents.fingerprint
-        and store.has_outputs(earlier.contents, files)
+        and before
+        and before.fingerprint == key
+        and store.has_outputs(before, files)
     ):
         return earlier.findings
     if settings.report:
-        progress.say("Drawing the report")
-    store.commit(findings, contents, files, keep_earlier=earlier.damaged)
+        Progress(settings.progress).say("Drawing the report")
+    contents = replace(contents, fingerprint=key)
+    store.commit(findings, contents, files, table=table, keep_earlier=earlier.damaged)
     return findings
 
 

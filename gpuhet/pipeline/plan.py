@@ -25,6 +25,7 @@ class Plan:
     design: Design
     offer: Offer
     questions: Questions
+    controls: tuple[str, ...]  # as named, here or by a reference
 
 
 def holds_images(settings: Settings, earlier: Earlier) -> bool:
@@ -68,8 +69,9 @@ def make_plan(
         with suppress(InputError):
             controlled = replace(settings, controls=tuple(usual_controls))
             design = design_experiment(source.samples, platemap, controlled, notes)
+            settings = controlled
     offer = source.offer(design)
-    return Plan(design, offer, ask(settings, design, offer, notes))
+    return Plan(design, offer, ask(settings, design, offer, notes), settings.controls)
 
 
 def load_platemap(settings: Settings, earlier: Earlier, notes: Notes) -> pd.DataFrame | None:

@@ -16,7 +16,7 @@ from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings
 from gpuhet.store.folder import Store
-from gpuhet.store.records import Contents
+from gpuhet.store.records import Contents, TableRecord
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Measured:
     fields: pd.DataFrame  # `Findings.fields`
     left_out: pd.Series  # by sample, why its cells are not analysed; "" if they are
     inputs: dict[str, Any]  # for the provenance
+    table: TableRecord | None = None
 
 
 class Source(ABC):
@@ -51,6 +52,9 @@ class Source(ABC):
         self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         """Bring the store up to date. `workers` starts them, so it is called only if need be."""
+
+    def abandon(self, store: Store) -> None:  # noqa: B027  (measured images are kept, to resume)
+        """Take back what `measure` stored, since the run has failed."""
 
 
 def counted(title: str, names: Iterable[object]) -> str:

@@ -25,14 +25,13 @@ FORMAT_VERSION = 2
 RECORD_CLASSES = {
     "gpuhet.analysis.effects.result": ("Effects",),
     "gpuhet.analysis.states.result": ("States",),
-    "gpuhet.analysis.subtypes.agreement": ("ClassAgreement",),
     "gpuhet.analysis.subpopulations.mixtures": ("Mixtures",),
     "gpuhet.analysis.subpopulations.model": ("SubpopulationModel", "MarkerFit", "Profiles"),
     "gpuhet.analysis.normalise.gains": ("PlateGains",),
     "gpuhet.analysis.panel.advice": ("Panel",),
     "gpuhet.analysis.pca": ("Pca",),
     "gpuhet.analysis.s3.result": ("S3Result",),
-    "gpuhet.analysis.subtypes.result": ("Subtypes",),
+    "gpuhet.analysis.subtypes.result": ("Subtypes", "ClassAgreement"),
     "gpuhet.io.images.fields": ("Field", "Plane"),
     "gpuhet.store.findings": ("Findings", "Pictures", "Picture"),
     "gpuhet.store.shards": ("StoredField",),
@@ -91,6 +90,10 @@ def _encode(value: Any, file: Any, name: str) -> Any:
             return tagged("frame", values=columns, index=value.index, labels=value.columns)
         case pd.Categorical():
             return tagged("categorical", codes=value.codes, categories=value.categories)
+        case pd.arrays.DatetimeArray() | pd.arrays.TimedeltaArray():
+            kind, zone = value.dtype.kind, getattr(value, "tz", None)
+            unit = f"{kind}8[{value.unit}]"
+            return tagged("times", ticks=value.asi8, unit=unit, zone=zone and str(zone))
         case pd.api.extensions.ExtensionArray():
             dtype: Any = getattr(value.dtype, "numpy_dtype", None)
             if type(value) is pd.arrays.NumpyExtensionArray and dtype.kind in "biuf":
@@ -98,7 +101,10 @@ def _encode(value: Any, file: Any, name: str) -> Any:
             plain = value.to_numpy(object, na_value=None)
             if value.dtype.kind in "biuf":
                 return tagged("nullable", values=tuple(plain), dtype=str(value.dtype))
-            return tagged("objects", values=tuple(plain))
+            basic = (str, int, float, np.generic, type(None))  # others, such as dates, become text
+            return tagged(
+                "objects", values=tuple(v if isinstance(v, basic) else str(v) for v in plain)
+            )
     kind = type(value).__name__
     if kind not in _MODULES:
         raise TypeError(f"{name} is a {kind}, which cannot be stored")
@@ -134,6 +140,9 @@ def _decode(node: Any, file: Any) -> Any:
             return frame
         case "categorical":
             return pd.Categorical.from_codes(part["codes"], part["categories"])
+        case "times":
+            times = pd.array(part["ticks"].view(part["unit"]))
+            return times.tz_localize("UTC").tz_convert(part["zone"]) if part["zone"] else times
         case "nullable":
             return pd.array(part["values"], part["dtype"])
         case "objects":

@@ -149,11 +149,13 @@ class Store:
         contents: Contents,
         outputs: Mapping[str, Callable[[Path], Any]],
         *,
+        table: TableRecord | None,
         keep_earlier: bool,
     ) -> None:
         """Replace the results and `outputs` together, then delete the shards that they give up.
 
-        Earlier results that could not be read are kept under another name, if `keep_earlier`.
+        `table` is the record of a table's copy, which is the source only from now on. Earlier
+        results that could not be read are kept under another name, if `keep_earlier`.
         """
         with ExitStack() as drafts:
             written = {}
@@ -172,6 +174,8 @@ class Store:
                 for name in self.own_outputs():
                     (self.folder / name).unlink(missing_ok=True)
         self._own(outputs)
+        if table:
+            self.save_source(table)
         for name, kept in contents.inventory.items():
             if not kept:
                 self.shard_path(name).unlink(missing_ok=True)

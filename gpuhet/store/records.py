@@ -1,6 +1,8 @@
 """What a store remembers of its source and of its last run, beside the findings."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -56,3 +58,9 @@ class Contents:
     analyses: dict[str, tuple[str, str]] = field(default_factory=dict)  # key, and why it failed
     outputs: dict[str, str] = field(default_factory=dict)  # the content key of each file
     folder: str = ""  # where the results were, so that a move of the whole project can be followed
+
+    def moved(self, path: str | Path, folder: Path) -> Path:
+        """Where a stored path is, if it has gone along with the results to `folder`."""
+        return (
+            (folder / os.path.relpath(path, self.folder)).resolve() if self.folder else Path(path)
+        )

@@ -102,7 +102,7 @@ def test_blank_wells_can_be_named_as_the_controls(tmp_path):
 def test_a_treatments_doses_are_not_pooled_unasked(tmp_path):
     cells = small_table().assign(well=lambda t: "A0" + t["population"].str[-1])
     rows = [f"A0{i + 1},{drug}" for i, drug in enumerate(["DMSO,0"] * 2 + ["x,1", "x,10"] * 2)]
-    (tmp_path / "map.csv").write_text("\n".join(["well,compound,dose", *rows]))
+    (tmp_path / "map.csv").write_text("\n".join(["well,compound,Dose (uM)", *rows]))
     results = gpuhet.run(
         cells.drop(columns="population"),
         out=tmp_path / "out",
@@ -243,3 +243,68 @@ def test_wells_csv_has_each_wells_design_count_means_and_states(finished):
     shares = cells["state"].apply(lambda states: (states == 0).mean()).astype(float)
     np.testing.assert_allclose(wells["Cells_gpuhet_state_0_share"], shares)
     assert wells.columns.str.match("Metadata_|Cells_|Nuclei_|Cytoplasm_").all()
+
+
+def two_plates(folder):
+    """A table of six wells on each of two plates, of which the second is brighter."""
+    cells = (
+        small_table()
+        .assign(well=lambda t: "A0" + t["population"].str[-1])
+        .drop(columns="population")
+    )
+    brighter = cells.assign(**{marker: 2 * cells[marker] for marker in "ABC"})
+    pd.concat([cells.assign(plate="P1"), brighter.assign(plate="P2")]).to_csv(
+        folder / "cells.csv", index=False
+    )
+    return folder / "cells.csv"
+
+
+def write_map(folder, **columns):
+    wells = pd.DataFrame(
+        {"well": [f"A0{n}" for n in range(1, 7)], "drug": list("ccxxyy")} | columns
+    )
+    wells.to_csv(folder / "map.csv", index=False)
+    return folder / "map.csv"
+
+
+def assert_counts_are_fresh(results):
+    counts = gpuhet.read_cells(results.path, ["population"])["population"].value_counts()
+    assert results.populations["cells"].to_dict() == counts.to_dict()
+
+
+def test_nothing_stale_is_kept_when_what_a_gate_tests_changes(tmp_path):
+    options = {"out": tmp_path / "out", "controls": "c", "markers": ["A", "B"], **QUIET}
+    options |= {"where": "qc == ok and C > 150", "platemap": write_map(tmp_path, qc="ok")}
+    gpuhet.run(two_plates(tmp_path), **options)
+    write_map(tmp_path, qc=["ok"] * 5 + ["bad"], cells=5000)
+    assert_counts_are_fresh(gpuhet.run(tmp_path / "cells.csv", **options))
+    results = gpuhet.run(tmp_path / "out", subtype_features=["A", "C"], block="none", **QUIET)
+    assert_counts_are_fresh(results)
+    assert results.effects.block == ()
+    assert gpuhet.read_cells(results.path).groupby("plate").size().std() < 5
+    wells = pd.read_csv(results.path / "wells.csv")
+    assert (wells["Metadata_cells_in_design"] == 5000).all()
+    assert wells["Metadata_cells"].sum() == results.populations["cells"].sum()
+
+
+def test_another_column_of_populations_is_analysed_afresh(tmp_path):
+    cells = small_table().assign(second=np.repeat(list("abcdef"), [50, 100, 150, 150, 200, 250]))
+    cells = cells.rename(columns={"population": "first"})
+    cells = cells.assign(day=pd.Timestamp("2026-01-02", tz="UTC"), size=pd.cut(cells["A"], 3))
+    for column in ("first", "second"):
+        cells[column] = cells[column].map(dict(zip(cells[column].unique(), "abcdef", strict=True)))
+        assert_counts_are_fresh(gpuhet.run(cells, out=tmp_path, population=column, **QUIET))
+    assert (gpuhet.read_cells(tmp_path)["day"] == cells["day"]).all()
+
+
+def test_a_references_controls_outlive_it_and_its_settings_do_not(tmp_path):
+    cells = pd.read_csv(two_plates(tmp_path))
+    options = {"platemap": write_map(tmp_path), **QUIET}
+    first, second = (rows for _, rows in cells.groupby("plate"))
+    gpuhet.run(first, out=tmp_path / "first", controls="c", markers=["A", "B"], **options)
+    gpuhet.run(second, out=tmp_path / "second", reference=tmp_path / "first", **options)
+    shutil.rmtree(tmp_path / "first")
+    assert gpuhet.run(tmp_path / "second", **QUIET).effects.controls == ("c",)
+    level = gpuhet.read_cells(tmp_path / "second")["A"].median()
+    assert level == pytest.approx(first["A"].median(), rel=0.05)
+    assert gpuhet.run(tmp_path / "second", reference=None, **QUIET).model.markers == ("A", "B", "C")

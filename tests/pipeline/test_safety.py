@@ -221,3 +221,31 @@ def test_the_report_holds_no_local_path(experiment, table):
     gpuhet.run(table, out=table.parent / "out", **QUIET | {"report": True})
     for out in (experiment.out, table.parent / "out"):
         assert table.parent.name not in (out / "report.html").read_text()
+
+
+def test_a_refused_run_leaves_the_stored_table_as_it_was(tmp_path):
+    cells = small_table()
+    gpuhet.run(cells, out=tmp_path, **QUIET)
+    before = snapshot(tmp_path)
+    with pytest.raises(gpuhet.InputError, match="none passes"):
+        gpuhet.run(cells.iloc[::5], out=tmp_path, where="A < 0", **QUIET)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_project_that_was_moved_keeps_its_source(table, tmp_path_factory):
+    moved = shutil.move(table.parent, tmp_path_factory.mktemp("moved") / "project")
+    with pytest.raises(gpuhet.InputError, match="the run's own files"):
+        gpuhet.export_cells(moved / "out", moved / table.name)
+    assert not any("has gone" in note for note in gpuhet.run(moved / "out", **QUIET).notes)
+
+
+def test_other_images_do_not_take_the_place_of_archived_ones(experiment, finished):
+    pattern = "{plate}/{well}_s{site}_ch{channel}.*"
+    experiment.run(pattern=pattern)
+    for channel in (1, 2, 3):
+        path = experiment.image(channel=channel)
+        tifffile.imwrite(path.with_suffix(".tiff"), tifffile.imread(path)[::-1])
+        path.unlink()
+    with pytest.raises(gpuhet.InputError, match="is of the same field as"):
+        experiment.run(pattern=pattern)
+    assert_same_results(experiment.out, finished.out)

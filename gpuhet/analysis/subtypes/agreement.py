@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,35 +12,12 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subtypes.permanova import PERMUTATIONS, permanova
-from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
 from gpuhet.analysis.table import code_names, require_whole
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed
 
 UNKNOWN = frozenset({"unknown", "unclassified", "n/a", "na", "nan", "?"})  # as people type them
-
-
-@dataclass(frozen=True, repr=False)
-class ClassAgreement:
-    """Two partitions of the populations, side by side."""
-
-    table: pd.DataFrame  # group x class: how many populations
-    adjusted_rand: float  # 1 for the same partition, about 0 for unrelated ones
-    p_value: float  # of so high an index, with the classes dealt to the populations at random
-    mismatched: tuple[str, ...]  # populations outside their group's commonest class
-    left_out: tuple[str, ...]  # populations that only one of the partitions has
-    notes: tuple[str, ...]
-    # The share of the squared distances between populations that the classes explain, which needs
-    # no groups; its permutation p-value; and the share that random classes would explain.
-    explained: float | None = None
-    explained_p_value: float | None = None
-    explained_by_chance: float | None = None
-
-    def __repr__(self) -> str:
-        head = f"Adjusted Rand index {self.adjusted_rand:.2f}, p = {self.p_value:.2g}"
-        if self.explained is not None:
-            head += f"; the classes explain {self.explained:.0%}, p = {self.explained_p_value:.2g}"
-        return "\n".join([head, self.table.to_string(), *self.notes])
 
 
 def _pairs(sizes: NDArray[Any]) -> int:

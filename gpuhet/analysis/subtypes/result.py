@@ -10,10 +10,31 @@ if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
-    from gpuhet.analysis.subtypes.agreement import ClassAgreement
-
 SIGNIFICANCE = 0.05  # the p-value up to which groups are reported
 STRONG = 0.01
+
+
+@dataclass(frozen=True, repr=False)
+class ClassAgreement:
+    """Two partitions of the populations, side by side."""
+
+    table: pd.DataFrame  # group x class: how many populations
+    adjusted_rand: float  # 1 for the same partition, about 0 for unrelated ones
+    p_value: float  # of so high an index, with the classes dealt to the populations at random
+    mismatched: tuple[str, ...]  # populations outside their group's commonest class
+    left_out: tuple[str, ...]  # populations that only one of the partitions has
+    notes: tuple[str, ...]
+    # The share of the squared distances between populations that the classes explain, which needs
+    # no groups; its permutation p-value; and the share that random classes would explain.
+    explained: float | None = None
+    explained_p_value: float | None = None
+    explained_by_chance: float | None = None
+
+    def __repr__(self) -> str:
+        head = f"Adjusted Rand index {self.adjusted_rand:.2f}, p = {self.p_value:.2g}"
+        if self.explained is not None:
+            head += f"; the classes explain {self.explained:.0%}, p = {self.explained_p_value:.2g}"
+        return "\n".join([head, self.table.to_string(), *self.notes])
 
 
 @dataclass(frozen=True, repr=False)

@@ -50,7 +50,8 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
 def _column(values: pd.Series) -> Column:
     try:
         column = pa.array(values, from_pandas=True)
-        if not pa.types.is_nested(column.type):
+        kind = getattr(column.type, "value_type", column.type)
+        if not pa.types.is_nested(column.type) and not isinstance(kind, pa.BaseExtensionType):
             return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         pass  # objects of several types, such as the names 231 and "MCF7"

@@ -15,6 +15,7 @@ from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.cells.base import SAMPLE, Cells
+from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.cells.images import ImageCells
 from gpuhet.pipeline.cells.tables import TableCells
 from gpuhet.pipeline.cells.texture import fit_texture, with_components
@@ -42,7 +43,8 @@ def normalise(
     """
     cells, settings = measured.cells, measured.settings
     names = cells.samples.filter(["plate", "well", "population", "control"])
-    inputs = (measured.key, names, cells.analysed, settings.normalisation, reference.key)
+    method = (settings.normalisation, settings.replicate if "well" not in names else None)
+    inputs = (measured.key, names, cells.analysed, method, reference.key)
     plates = cells.samples.get("plate", cells.samples["control"].iloc[:0]).nunique()
     controlled = (cells.samples["control"] & cells.analysed).any()
     if settings.normalisation != "none" and not controlled and (plates > 1 or reference.gains):
@@ -68,7 +70,10 @@ def normalise(
     components = memory.answer("texture", inputs, texture)
     features = with_components(cells.features, components)
     cells = replace(cells, texture=components, features=features, where=settings.where)
-    return cells, make_key(inputs, settings.where)
+    gated = cells.samples.filter(
+        [gate.column for gate in parse_gates(settings.where, cells.columns())]
+    )
+    return cells, make_key(inputs, settings.where, gated if gated.size else None)
 
 
 def _gains_from_pixels(cells: ImageCells, reference: PlateGains | None) -> PlateGains:

@@ -105,7 +105,12 @@ def _classes(study: Study) -> Any:
 
 
 def _whole_design(study: Study) -> Any:
-    return study.design.samples, study.design.positive.to_numpy(), study.left_out.tolist()
+    return (
+        study.settings.block,
+        study.design.samples,
+        study.design.positive.to_numpy(),
+        study.left_out.tolist(),
+    )
 
 
 SCALE = ("transform", "cofactor")

@@ -15,6 +15,7 @@ from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.settings import Settings
 
 ROLES = ("classes", "replicate", "block", "dose", "series")  # settings that name a column
+NO_BLOCK = "none"
 UNASKED_MARKERS = 64  # S3 compares every pair, and no panel of antibodies is larger
 
 
@@ -39,6 +40,7 @@ class Questions:
     subtype_features: list[str]
     state_columns: list[str]
     effect_features: list[str]
+    gated: list[str]  # the measurements that `where` tests
     keep_markers: list[str]
     roles: dict[str, str]  # those of classes, replicate, block, dose and series that are named
     nuclei: str | None  # the nuclear stain, which is scored once per staining set
@@ -48,6 +50,10 @@ class Questions:
         """Every column of numbers that some analysis reads."""
         others = (self.subtype_features, self.state_columns, self.effect_features)
         return columns_of([*self.markers.values(), *others])
+
+    @property
+    def normalised(self) -> list[str]:
+        return columns_of([self.measured, self.gated])
 
 
 def columns_of(groups: Iterable[Iterable[str]]) -> list[str]:
@@ -68,17 +74,19 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
     if not settings.markers and len(markers) > UNASKED_MARKERS:
         markers = _channels(measured, notes)
     named = {role: getattr(settings, role) for role in ROLES}
-    parse_gates(settings.where, [*offer.labels, *offer.features.index])
+    gates = parse_gates(settings.where, list(dict.fromkeys([*offer.labels, *offer.features.index])))
+    unblocked = named["block"] == NO_BLOCK and not find_column(NO_BLOCK, offer.labels)
     questions = Questions(
         markers=markers,
         subtype_features=subtype_features or offer.morphometry or measured,
         state_columns=columns_of(states) or measured,
         effect_features=columns_of([measured, offer.responses]),
+        gated=[gate.column for gate in gates if gate.column in offer.markers],
         keep_markers=[match_column(m, markers, where="the markers") for m in settings.keep_markers],
         roles={
             role: match_column(name, offer.labels, where="the cells or the plate map")
             for role, name in named.items()
-            if name
+            if name and not (role == "block" and unblocked)
         },
         nuclei=offer.nuclei if offer.nuclei in markers else None,
     )

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.experiment.design import Design
@@ -34,6 +36,11 @@ class Study:
         names = {*self.design.samples, "staining_set", *self.questions.roles.values(), *designed}
         extra = [SAMPLE, CROP] if isinstance(self.cells, ImageCells) else [SAMPLE]
         return self.cells.read([*(c for c in available if c in names), *measured, *extra])
+
+    @cached_property
+    def cell_counts(self) -> NDArray[np.intp]:
+        """The analysed cells of each sample."""
+        return np.bincount(self.table[SAMPLE], minlength=len(self.design.samples))
 
     @cached_property
     def state_labels(self) -> pd.Series | None:

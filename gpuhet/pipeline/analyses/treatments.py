@@ -11,6 +11,7 @@ import pandas as pd
 from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.core.names import listed
 from gpuhet.experiment.joining import texts
+from gpuhet.pipeline.analyses.questions import NO_BLOCK
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.cells.base import SAMPLE, spread
 from gpuhet.pipeline.cells.images import ImageCells
@@ -29,7 +30,7 @@ def find_states(study: Study, options: dict[str, Any], report: Report) -> States
     if study.reference.states is not None:
         return study.reference.states.apply(study.table, population="population")
     columns: Any = study.questions.state_columns
-    controls = study.names(study.design.samples["control"] & study.cells.analysed)
+    controls = study.names(study.design.samples["control"] & (study.cell_counts > 0))
     if controls and not study.settings.state_markers:
         columns = choose_state_markers(
             study.table,
@@ -55,7 +56,7 @@ def find_effects(study: Study, options: dict[str, Any], report: Report) -> Effec
     """None where the design has neither controls nor doses."""
     design, features, by = study.design, study.questions.effect_features, study.compared_by
     roles = usual_columns(study.table, features) | study.questions.roles
-    control = design.samples["control"] & study.cells.analysed
+    control = design.samples["control"] & (study.cell_counts > 0)
     if not control.any() and "dose" not in roles:
         return None
     from gpuhet.analysis.effects.compare import compare_to_controls
@@ -69,16 +70,20 @@ def find_effects(study: Study, options: dict[str, Any], report: Report) -> Effec
     if isinstance(study.cells, ImageCells):
         # A field with no cells is a count of zero, and not a failure.
         wells = samples[study.left_out.isin(["", EMPTY]) & ~design.excluded].assign(fields=1)
-    block = roles.get("block")
+    block: Any = roles.get("block")
+    if block and "plate" in changed:
+        block = [block, "plate"]
+    elif not block and study.settings.block == NO_BLOCK:
+        block = "plate" if "plate" in changed else NO_BLOCK  # time points are never pooled
     effects = compare_to_controls(
         table,
         features=features,
         population=by,
         controls=list(samples[by][control].unique()),
-        positives=list(samples[by][design.positive & study.cells.analysed].unique()),
+        positives=list(samples[by][design.positive & (study.cell_counts > 0)].unique()),
         replicate=roles.get("replicate")
         or ("population" if by != "population" and "well" not in samples else None),
-        block=[block, "plate"] if block and "plate" in changed else block,
+        block=block,
         dose=study.questions.roles.get("dose", "dose"),
         series=study.questions.roles.get("series", "compound"),
         states=study.answers["states"],

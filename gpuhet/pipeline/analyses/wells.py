@@ -21,8 +21,8 @@ WELL_COLUMNS = ["plate", "well", "population", "control", "cells"]
 
 
 def _samples_with_cells(study: Study) -> pd.DataFrame:
-    samples = study.design.samples.assign(positive=study.design.positive)
-    return samples.assign(cells=np.bincount(study.table[SAMPLE], minlength=len(samples)))
+    added = {"positive": study.design.positive, "cells": study.cell_counts}
+    return study.design.samples.rename(columns={n: f"{n}_in_design" for n in added}).assign(**added)
 
 
 def describe_populations(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
@@ -65,14 +65,18 @@ def lost_populations(study: Study, notes: Notes) -> dict[str, str]:
 
 
 def _well_keys(study: Study) -> list[str]:
-    return [name for name in ("plate", "well") if name in study.design.samples]
+    """Where there are plates or batches but no wells, each population there counts as a well."""
+    keys = [name for name in ("plate", "well") if name in study.design.samples]
+    return ["plate", "population"] if keys == ["plate"] else keys
 
 
 def count_wells(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
     """`Findings.wells`."""
     if not (keys := _well_keys(study)):
         return pd.DataFrame(columns=WELL_COLUMNS)
-    how = {"population": "first", "control": "any", "cells": "sum"}
+    how = {"control": "any", "cells": "sum"} | (
+        {} if "population" in keys else {"population": "first"}
+    )
     wells = _samples_with_cells(study).query("cells > 0").groupby(keys).agg(how).reset_index()
     wells = wells.reindex(columns=WELL_COLUMNS, fill_value="")
     return wells.astype(dict.fromkeys(WELL_COLUMNS[:3], str))
@@ -110,7 +114,8 @@ def profile_wells(study: Study, options: dict[str, Any], report: Report) -> pd.D
             return (sums / np.bincount(of_cell[rows], minlength=count)).astype(np.float32)
 
     columns = study.questions.measured
-    means = dict(zip(columns, parallel_map(mean, columns), strict=True))
+    names = ["cells_mean" if column == "cells" else column for column in columns]
+    means = dict(zip(names, parallel_map(mean, columns), strict=True))
     if (labels := study.state_labels) is not None:
         n = study.answers["states"].n_states + 1  # the first is for cells with no state
         pairs = of_cell * n + labels.to_numpy(np.int16, na_value=-1) + 1
@@ -118,7 +123,7 @@ def profile_wells(study: Study, options: dict[str, Any], report: Report) -> pd.D
         with np.errstate(invalid="ignore"):
             shares = counts / counts.sum(axis=1, keepdims=True)
         means |= {f"state_{state}_share": share for state, share in enumerate(shares.T)}
-    groups = samples.drop(columns=["site", *columns], errors="ignore").groupby(well)
+    groups = samples.drop(columns=["site", *names], errors="ignore").groupby(well)
     design = groups.first().assign(cells=groups["cells"].sum())
     wanted = (design["population"].notna() & ~study.design.excluded.groupby(well).all()).to_numpy()
     return pd.concat([design, pd.DataFrame(means)], axis=1)[wanted].reset_index(drop=True)

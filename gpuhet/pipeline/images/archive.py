@@ -149,6 +149,13 @@ def _archived(recalled: Recalled) -> dict[Key, Place]:
     def is_replaced(key: Key) -> bool:
         if all(identity in arrived for identity in lost[key]):
             return True  # renamed, and so measured under its new name
-        return key in present and not {*present[key].files} <= {*stored[latest[key]].field.files}
+        if key in present and not {*present[key].files} <= {*stored[latest[key]].field.files}:
+            raise InputError(
+                f"{present[key].files[0]} is of the same field as "
+                f"{stored[latest[key]].stamps[0][0]}, which has gone and whose cells are stored. "
+                "Put the new images in a folder of their own, as another plate, or forget the old "
+                "cells with --drop-missing."
+            )
+        return False
 
     return {key: latest[key] for key in latest if lost[key] and not is_replaced(key)}

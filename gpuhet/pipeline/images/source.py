@@ -13,6 +13,7 @@ from gpuhet.core.names import listed, match_column
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import Design, Samples
 from gpuhet.experiment.joining import list_samples
+from gpuhet.experiment.platemap import make_platemap
 from gpuhet.pipeline.analyses.questions import Offer
 from gpuhet.pipeline.cells.images import ImageCells, field_samples
 from gpuhet.pipeline.earlier import Earlier
@@ -50,12 +51,12 @@ class ImageSource(Source):
                 f"The images of {len(gone):,} fields have gone, in {list_samples(gone)}. Their "
                 "cells are kept; --drop-missing forgets them."
             )
-        listed_with = pd.DataFrame(
-            [listing.well_metadata.get(f.key[:2], {}) for f in listing.fields]
-        )
-        listed_with = listed_with.drop(columns=KEY_COLUMNS, errors="ignore").replace("", None)
+        if wells := listing.well_metadata:  # as a file list gives it
+            entries = [{**more, "plate": key[0], "well": key[1]} for key, more in wells.items()]
+            described = make_platemap(entries).drop(columns=KEY_COLUMNS[2:], errors="ignore")
+            table = table.merge(described, how="left", on=KEY_COLUMNS[:2])
         self.samples = Samples(
-            table.join(listed_with), tuple(listed_with.columns), listing.plate_aliases
+            table, tuple(table.columns[len(KEY_COLUMNS) :]), listing.plate_aliases
         )
 
     def _refuse_to_lose(self, recoverable: Iterable[Key]) -> None:

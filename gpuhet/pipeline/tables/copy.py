@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import content_key, make_key
 from gpuhet.core.names import listed
@@ -38,7 +39,10 @@ def load_table(
         if stored and stored.content_keys == keys and _is_whole(stored, earlier):
             return table, stored
         if stored and not settings.drop_missing and _lost(stored, record):
-            _refuse_unless_edited(table, stored, earlier, settings)
+            _refuse_unless_edited(table, keys, stored, earlier, settings)
+            notes.add(
+                "This table takes the place of the earlier version of it that was stored here."
+            )
         return table, record
     if not settings.source:
         return _stored_copy(stored, earlier)
@@ -58,6 +62,13 @@ def load_table(
             raise InputError(
                 f"{settings.out} holds the only copy of the cells of {listed(lost, 3)}. {REPLACE}"
             )
+        compensated = (
+            earlier.contents.settings.get("compensate", True) if earlier.contents else None
+        )
+        if compensated not in (None, settings.compensate) and any(
+            name.lower().endswith(".fcs") for name in lost
+        ):
+            raise InputError(f"compensate needs the files again, and {listed(lost, 3)} has gone.")
         notes.add(f"The table {listed(lost, 3)} has gone, so its stored copy is used.")
         return _stored_copy(stored, earlier)
     if stored and replace(stored, shards=(), attrs={}) == record and _is_whole(stored, earlier):
@@ -139,12 +150,19 @@ def _stored_copy(stored: TableRecord | None, earlier: Earlier) -> tuple[pd.DataF
 
 
 def _refuse_unless_edited(
-    table: pd.DataFrame, stored: TableRecord, earlier: Earlier, settings: Settings
+    table: pd.DataFrame,
+    keys: tuple[str, ...],
+    stored: TableRecord,
+    earlier: Earlier,
+    settings: Settings,
 ) -> None:
     """A table in memory may replace an earlier one that it shares some measured cells with."""
     if not stored.stamps:
         if not _is_whole(stored, earlier):
             return  # a copy that cannot be read is left where it is
+        same = [name for name, key in zip(table, keys, strict=True) if key in stored.content_keys]
+        if measurement_columns(table[same]):
+            return
         before, _ = _stored_copy(stored, earlier)
         fewer, more = sorted((table, before), key=len)
         for name in fewer.select_dtypes("floating").columns.intersection(more.columns):

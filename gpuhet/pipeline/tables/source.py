@@ -30,6 +30,8 @@ FIRST_LOOK = 1000  # rows: enough to see that most columns vary within a sample
 
 
 class TableSource(Source):
+    added: tuple[str, ...] = ()  # the shards that this run has written
+
     def __init__(
         self, settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
     ) -> None:
@@ -83,14 +85,15 @@ class TableSource(Source):
         ]
         samples = table.iloc[first][columns].reset_index(drop=True)
         samples = samples.astype({c: object for c in columns if samples[c].dtype.kind == "O"})
-        if len(files := attrs.get("files", {})) == 1:
-            samples["path"] = next(iter(files.values()))
-        elif "file" in samples:
+        files = attrs.get("files", {})
+        if "file" in samples:
             samples["path"] = samples["file"].map(lambda label: files.get(label, label))
+        elif len(files) == 1:
+            samples["path"] = next(iter(files.values()))
         text_columns = tuple(c for c, dtype in table.dtypes.items() if dtype.kind not in "biuf")
         from_files = bool(attrs.get("population_from_files"))
         return Samples(
-            samples, named_for_files=from_files, may_be_batches=True, text_columns=text_columns
+            samples, named_for_files=from_files, may_be_moved=True, text_columns=text_columns
         )
 
     def describe(self) -> list[str]:
@@ -129,8 +132,8 @@ class TableSource(Source):
     ) -> Measured:
         record, before = self.record, self.earlier
         if not record.shards:
-            shards = tuple(map(store.add_shard, table_shards(self.table)))
-            store.save_source(record := replace(record, shards=shards))
+            self.added = tuple(map(store.add_shard, table_shards(self.table)))
+            record = replace(record, shards=self.added)
         features = self.offer(design).features
         self.table = self.table.iloc[:0].copy()  # from here on, the cells come from the store
 
@@ -173,6 +176,16 @@ class TableSource(Source):
             "population column": design.population_column,
         }
         sizes_and_times = [stamp[1:] for stamp in record.stamps]
-        key = make_key(names, sizes_and_times, record.content_keys, self.settings.compensate)
+        key = make_key(
+            names,
+            sizes_and_times,
+            record.content_keys,
+            self.settings.compensate,
+            self.sample_columns,
+        )
         fields = pd.DataFrame(columns=["plate", "well", "site", "status", "reason"])
-        return Measured(cells, key, contents, self.settings, fields, left_out, inputs)
+        return Measured(cells, key, contents, self.settings, fields, left_out, inputs, record)
+
+    def abandon(self, store: Store) -> None:
+        for name in self.added:
+            store.shard_path(name).unlink()

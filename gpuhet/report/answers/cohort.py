@@ -4,8 +4,7 @@ import pandas as pd
 
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subpopulations.variation import MIN_PLATE_SHARE
-from gpuhet.analysis.subtypes.agreement import ClassAgreement
-from gpuhet.analysis.subtypes.result import SIGNIFICANCE, Subtypes
+from gpuhet.analysis.subtypes.result import SIGNIFICANCE, ClassAgreement, Subtypes
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.subjects import classes_of, plate_words
 from gpuhet.report.wording import chance, counted, listed

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.subtypes.agreement import ClassAgreement
-from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
 from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Chart, Curve, Grid, Mark, Points, texts
 from gpuhet.report.drawing.layout import (
