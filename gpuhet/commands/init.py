@@ -10,6 +10,7 @@ from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
 from gpuhet.io.toml import write_template
 from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.images.masks.segmenter import check_may_run
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.plan import Plan, load_platemap, make_plan, open_source
 from gpuhet.pipeline.source import counted, describe_by_reason
@@ -26,6 +27,7 @@ def init(source: Source, *, out: str | os.PathLike[str] = "experiment.toml", **o
     are those of `run`, and are written into the file.
     """
     settings, notes = make_request(source, options).settings(), Notes()
+    check_may_run(settings.segmenter, "A new experiment")
     if not settings.source:
         raise InputError("init describes files. A table in memory goes straight to run.")
     found = open_source(settings, None, Earlier(), notes)

@@ -51,7 +51,9 @@ def _images(results: Findings) -> list[str]:
             "ImageJ's rolling ball" if settings["background"] == "imagej" else "a flat opening"
         )
         said.append(f"Background was removed with {element} (radius {radius:.3g} pixels).")
-    if settings.get("nuclei_labels"):
+    if segmenter := settings.get("segmenter"):
+        said.append(f"Outlines came from the function {segmenter}, as far as it gave them.")
+    elif settings.get("nuclei_labels"):
         said.append("Nuclei were taken from label images that were supplied.")
     else:
         said.append(

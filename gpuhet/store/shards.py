@@ -47,7 +47,8 @@ class Shard:
     crops: npt.NDArray[np.uint8]  # (crops, markers, y, x)
     crop_scales: npt.NDArray[np.float32]  # (crops, markers): grey levels per step of `crops`
     thumbnails: npt.NDArray[np.uint8]  # (fields, markers, y, x)
-    view: npt.NDArray[np.uint8]  # (markers, y, x): the middle of the first field
+    viewed: int  # the field that `view` shows
+    view: npt.NDArray[np.uint8]  # (markers, y, x): the middle of a field
     outlines: npt.NDArray[np.uint8]  # (y, x), over `view`
 
     def to_bytes(self) -> bytes:
@@ -64,6 +65,12 @@ def read_shard(path: Path, *parts: str, **slices: Any) -> list[Any]:
             for part in parts
         ]
         return whole + [record.array(part)[index] for part, index in slices.items()]
+
+
+def read_viewed(path: Path) -> int:
+    """The field that a shard's view shows. In format 1 it is the first."""
+    with open_record(path, "shard") as record:
+        return int(record.read("viewed")) if "viewed" in record.file else 0
 
 
 def table_shards(table: pd.DataFrame) -> Iterator[bytes]:

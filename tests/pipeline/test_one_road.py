@@ -240,7 +240,7 @@ def test_wells_csv_has_each_wells_design_count_means_and_states(finished):
     assert wells["Metadata_population"].tolist() == cells["population"].first().tolist()
     means = wells["Nuclei_gpuhet_A_nucleus_mean"]
     np.testing.assert_allclose(means, cells["A_nucleus_mean"].mean(), rtol=1e-5)
-    shares = cells["state"].apply(lambda states: (states == 0).mean()).astype(float)
+    shares = cells["state"].apply(lambda states: (states.dropna().astype(int) == 0).mean())
     np.testing.assert_allclose(wells["Cells_gpuhet_state_0_share"], shares)
     assert wells.columns.str.match("Metadata_|Cells_|Nuclei_|Cytoplasm_").all()
 
@@ -281,7 +281,8 @@ def test_nothing_stale_is_kept_when_what_a_gate_tests_changes(tmp_path):
     results = gpuhet.run(tmp_path / "out", subtype_features=["A", "C"], block="none", **QUIET)
     assert_counts_are_fresh(results)
     assert results.effects.block == ()
-    assert gpuhet.read_cells(results.path).groupby("plate").size().std() < 5
+    passed = gpuhet.read_cells(results.path).groupby("plate").size()
+    assert passed["P2"] == pytest.approx(passed["P1"], rel=0.06)  # so C was normalised first
     wells = pd.read_csv(results.path / "wells.csv")
     assert (wells["Metadata_cells_in_design"] == 5000).all()
     assert wells["Metadata_cells"].sum() == results.populations["cells"].sum()
@@ -299,7 +300,7 @@ def test_another_column_of_populations_is_analysed_afresh(tmp_path):
 
 def test_a_references_controls_outlive_it_and_its_settings_do_not(tmp_path):
     cells = pd.read_csv(two_plates(tmp_path))
-    options = {"platemap": write_map(tmp_path), **QUIET}
+    options = {"platemap": write_map(tmp_path, drug=list("cdxxyy")), **QUIET}
     first, second = (rows for _, rows in cells.groupby("plate"))
     gpuhet.run(first, out=tmp_path / "first", controls="c", markers=["A", "B"], **options)
     gpuhet.run(second, out=tmp_path / "second", reference=tmp_path / "first", **options)

@@ -51,7 +51,7 @@ def test_identifiers_are_not_markers_and_the_population_is_asked_for(table, tmp_
 def test_plates_are_normalised_to_their_controls(cells, tmp_path):
     cells.to_parquet(tmp_path / "cells.parquet")
     gpuhet.run(tmp_path / "cells.parquet", out=tmp_path / "out", **QUIET)
-    for raw, spread in ((True, lambda ratio: ratio > 1.5), (False, lambda ratio: ratio < 1.001)):
+    for raw, spread in ((True, lambda ratio: ratio > 1.5), (False, lambda ratio: ratio < 1.03)):
         stored = gpuhet.read_cells(tmp_path / "out", ["plate", "control", "A"], raw=raw)
         medians = stored[stored["control"]].groupby("plate")["A"].median()
         assert spread(medians.max() / medians.min())

@@ -7,10 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gpuhet.analysis.panel.costained import Mask
-from gpuhet.analysis.s3.pairs import make_pairs, permute
-from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.s3.score import MAX_ERROR
 from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import Profiles
 from gpuhet.analysis.unusual import MAX_SHARE
@@ -48,6 +45,11 @@ def _restrict(profiles: Profiles, populations: Sequence[str], replicates: int | 
 
 def _scores(result: S3Result, subsets: Sequence[Subset], *, quick: bool) -> Floats:
     """S3 on some of the populations; NaN on too few. If `quick`, of the best replicates alone."""
+    # These load JAX, which opening a stored panel does not need.
+    from gpuhet.analysis.s3.pairs import make_pairs, permute
+    from gpuhet.analysis.s3.permuter import Permuter
+    from gpuhet.analysis.s3.score import MAX_ERROR
+
     numbers = {names: i for i, names in enumerate(dict.fromkeys(names for *_, names in subsets))}
     wanted = [(f"{numbers[names]} {a}", f"{numbers[names]} {b}") for a, b, names in subsets]
     parts = {f"{numbers[names]} {m}": (m, names) for a, b, names in subsets for m in (a, b)}

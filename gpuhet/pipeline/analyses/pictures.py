@@ -19,7 +19,7 @@ from gpuhet.pipeline.images.estimates import spread
 from gpuhet.pipeline.progress import Report
 from gpuhet.report.ranking import in_dose_order, leading_curves
 from gpuhet.store.findings import Picture, Pictures
-from gpuhet.store.shards import read_shard
+from gpuhet.store.shards import read_shard, read_viewed
 
 Rows = npt.NDArray[np.intp]
 Crops = npt.NDArray[np.uint8]
@@ -50,7 +50,8 @@ def choose_pictures(study: Study, options: dict[str, Any], report: Report) -> Pi
         return Picture(place, *read_shard(shard, "markers", *parts, **slices))
 
     # One field of each population that has one, spread from the controls to the highest doses.
-    viewed = np.flatnonzero(cells.analysed & (placement["index"] == 0))
+    shown = {path.stem: read_viewed(path) for path, _ in cells.by_shard(cells.analysed)}
+    viewed = np.flatnonzero(cells.analysed & (placement["index"] == placement["shard"].map(shown)))
     places = fields.iloc[viewed].groupby("population", observed=True).indices
     order = in_dose_order(list(map(str, places)), effects)
     # Taking turns among a population's fields meets its several plates and staining sets.

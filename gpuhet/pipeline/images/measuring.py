@@ -1,5 +1,6 @@
 """A worker's task: from the files of some fields to the bytes of their shard."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -124,7 +125,10 @@ def _measure(
     crops, scales = snapshots.crops(backend, flat, field[chosen], values[1:3, chosen], diameter)
     crop = np.full(len(field), -1, np.int32)
     crop[chosen] = np.arange(len(chosen))
-    view, outlines = snapshots.view(backend, [f[0] for f in flat], nuclei[0], bodies[0], diameter)
+    # Tasks start at the plate's edge, where the controls are, so the first field would be one.
+    shown = zlib.crc32(repr(stored[0].field.key).encode()) % len(stored)
+    planes = [image[shown] for image in flat]
+    view, outlines = snapshots.view(backend, planes, nuclei[shown], bodies[shown], diameter)
     shard = Shard(
         fields=stored,
         markers=markers,
@@ -138,6 +142,7 @@ def _measure(
         crops=crops,
         crop_scales=scales,
         thumbnails=snapshots.thumbnails(backend, list(segmented.raw.values())),
+        viewed=shown,
         view=view,
         outlines=outlines,
     )
