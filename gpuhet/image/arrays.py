@@ -1,6 +1,6 @@
 """The boundary of the public image functions: check users' arrays, and batch them for a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,26 +47,44 @@ def as_pixels(batch: Array) -> Array:
     return batch if batch.dtype in PIXEL_TYPES else batch.astype(np.float32)
 
 
-def map_batches(backend: Backend, stage: Callable[..., Any], *images: Any) -> list[Any]:
-    """Call `stage` on device batches of checked images of one shape, and list what it returns."""
+def _map_spans(backend: Backend, work: Callable[..., Any], images: Sequence[Any]) -> list[Any]:
+    """Call `work` with each batch's slice of the fields, and then its part of each image."""
     stacks = [image.reshape(-1, *image.shape[-2:]) for image in images]
     if backend.name == "cpu":
         stacks = [stack.get() if on_gpu(stack) else stack for stack in stacks]
     size = backend.batch_size(sum(stack[0].size for stack in stacks))
+    spans = [slice(start, start + size) for start in range(0, len(stacks[0]), size)]
     return backend.map(
-        lambda start: stage(*(backend.to_device(s[start : start + size]) for s in stacks)),
-        range(0, len(stacks[0]), size),
+        lambda span: work(span, *(backend.to_device(s[span]) for s in stacks)), spans
     )
 
 
-def map_images(backend: Backend, stage: Callable[..., Array], *images: Any) -> Any:
-    """Like `map_batches`, for a stage that makes images: the result is like the first image."""
+def map_batches(backend: Backend, stage: Callable[..., Any], *images: Any) -> list[Any]:
+    """Call `stage` on device batches of checked images of one shape, and list what it returns."""
+    return _map_spans(backend, lambda _, *batches: stage(*batches), images)
+
+
+def map_images(
+    backend: Backend, stage: Callable[..., Array], *images: Any, dtype: Any = None
+) -> Any:
+    """Like `map_batches`, for a stage that makes images: the result is like the first image.
+
+    If the result's `dtype` is known, batches go straight into it, which halves the memory.
+    """
     first = images[0]
     if on_gpu(first):
         import cupy as xp
 
-        parts = map_batches(backend, lambda *batches: xp.asarray(stage(*batches)), *images)
+        fetch = xp.asarray
     else:
-        xp = np
-        parts = map_batches(backend, lambda *batches: backend.to_host(stage(*batches)), *images)
-    return (parts[0] if len(parts) == 1 else xp.concatenate(parts)).reshape(first.shape)
+        xp, fetch = np, backend.to_host
+    if dtype is None or first.ndim == 2 or len(first) == 1:
+        parts = map_batches(backend, lambda *batches: fetch(stage(*batches)), *images)
+        return (parts[0] if len(parts) == 1 else xp.concatenate(parts)).reshape(first.shape)
+    result = xp.empty(first.shape, dtype)
+
+    def fill(span: slice, *batches: Array) -> None:
+        result[span] = fetch(stage(*batches))
+
+    _map_spans(backend, fill, images)
+    return result

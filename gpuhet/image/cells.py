@@ -86,7 +86,8 @@ def segment_cells(
             bodies[alike] = grow(numbered.labels[alike], [r[alike] for r in raw], size, None)
         return restore_numbers(backend, bodies, numbered)
 
-    return map_images(backend, stage, nuclei, *images)
+    dtype = np.int32 if np.can_cast(nuclei.dtype, np.int32) else None
+    return map_images(backend, stage, nuclei, *images, dtype=dtype)
 
 
 def match_nuclei(nuclei: Any, cells: Any) -> Any:

@@ -56,7 +56,9 @@ def correct_illumination(
         if not applies_to(illumination, image.shape):
             size = tuple(int(side) for side in illumination[:2])
             raise InputError(f"image is shaped {image.shape}, but the illumination is for {size}.")
-    return map_images(backend, lambda batch: evenly_lit(backend, batch, illumination), image)
+    return map_images(
+        backend, lambda batch: evenly_lit(backend, batch, illumination), image, dtype=np.float32
+    )
 
 
 def flatten_background(image: Any, *, diameter: float, device: Device = "auto") -> Any:
@@ -67,7 +69,12 @@ def flatten_background(image: Any, *, diameter: float, device: Device = "auto") 
     """
     image, backend = check_image(image, "image"), get_backend(device)
     radius = RADIUS_IN_DIAMETERS * check_pixels(diameter, "diameter", MAX_DIAMETER)
-    return map_images(backend, lambda batch: remove_flat_background(backend, batch, radius), image)
+    return map_images(
+        backend,
+        lambda batch: remove_flat_background(backend, batch, radius),
+        image,
+        dtype=np.float32,
+    )
 
 
 def evenly_lit(backend: Backend, raw: Array, flat_field: Floats | None) -> Array:

@@ -66,7 +66,7 @@ def segment_nuclei(image: Any, *, diameter: float | None = None, device: Device 
             return find_unsized(backend, batch, load_parameters())
         return find_nuclei(backend, batch, diameter)
 
-    return map_images(backend, stage, image)
+    return map_images(backend, stage, image, dtype=np.int32)
 
 
 def _without_offset(batch: Array) -> Array:
