@@ -21,16 +21,14 @@ def flood(
     stride = math.ceil((columns + 2) / kernels.CHUNK) * kernels.CHUNK
     shape = n_fields, rows + 2, stride
     heights = xp.full(shape, kernels.CLIFF, np.int32)
-    ways, spare = (xp.full(heights.size, kernels.NO_WAY, np.int32) for _ in range(2))
-    start = relief, margins, seeds, discount, heights, ways.reshape(shape)
+    rounds = xp.full((2, heights.size), kernels.NO_WAY, np.int32)
+    start = relief, margins, seeds, discount, heights, rounds[0].reshape(shape)
     backend.launch(kernels.seed_rows, n_fields * rows, *start)
     heights, n_chunks = heights.reshape(-1), (heights.size - 2 * stride) // kernels.CHUNK
-    n_flags = heights.size // kernels.CHUNK + 2
-    changed, changes = xp.full(n_flags, kernels.ANY, np.int32), xp.zeros(n_flags, np.int32)
-    for _ in range(reach):
-        arguments = heights, stride, ways, changed, spare, changes
-        backend.launch(kernels.relax_chunks, n_chunks, *arguments)
-        ways, spare, changed, changes = spare, ways, changes, changed
-    ways, owners = ways.reshape(shape), xp.empty_like(seeds)
+    news = xp.zeros((2, heights.size // kernels.CHUNK + 2), np.int32)
+    news[0] = kernels.ANY
+    for step in range(reach):
+        backend.launch(kernels.relax_chunks, n_chunks, heights, stride, step % 2, rounds, news)
+    ways, owners = rounds[reach % 2].reshape(shape), xp.empty_like(seeds)
     backend.launch(kernels.claim_rows, n_fields * rows, ways, seeds, reach, owners)
     return owners, ways

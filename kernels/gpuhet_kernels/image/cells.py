@@ -141,13 +141,15 @@ def _from_row(ways: Array, heights: Array, row: int, x: int, height: np.int32, d
 
 @team_kernel
 def relax_chunks(
-    item: int, heights: Array, stride: int, ways: Array, changed: Array, out: Array, changes: Array
+    item: int, heights: Array, stride: int, turn: int, rounds: Array, news: Array
 ) -> None:
     """Let a chunk of the flattened, bordered batch take cheaper ways through its neighbours.
 
-    The `stride` is a whole number of chunks. `changed` has each chunk's flags from the last round,
-    after a spare row and one more. If nothing nearby changed, `out` is right from the round before.
+    `rounds` has the ways of two rounds, of which row `turn` is the last. `news` likewise has each
+    chunk's flags, after a spare row and one more. If nothing nearby changed, the other row of ways
+    is still right from the round before. The `stride` is a whole number of chunks.
     """
+    ways, out, changed, changes = rounds[turn], rounds[1 - turn], news[turn], news[1 - turn]
     row, stale, flags = stride // CHUNK, 0, 0
     place = item + row + 1
     for k in range(3):
