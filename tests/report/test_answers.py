@@ -37,9 +37,9 @@ def with_subtypes(results, **changes):
 
 def test_doses_lead_a_screen_with_the_ec50_and_the_manner_of_response(screen):
     headline = summary(screen)[1]
-    for name, manner in (("=1+1", "gradually"), ("a/b", "all-or-none")):
+    for name, manner in (("=1+1", "gradually (cells respond by degrees)"), ("a/b", "all-or-none")):
         ec50 = re.search(
-            rf"{re.escape(name)} raises signal, {manner}: EC50 ([\d.]+) µM\.", headline
+            rf"{re.escape(name)} raises signal, {re.escape(manner)}: EC50 ([\d.]+) µM\.", headline
         )
         assert float(ec50[1]) == pytest.approx(EC50, rel=0.3)
     assert "There is no EC50 for $x_1^$: the response is flat, within the noise." in headline
@@ -163,7 +163,7 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
 
     results = gpuhet.run(cohort, out=tmp_path / "out", controls="healthy", **options)
     assert summary(results)[1].startswith(f"As measured, the {start}accounts for")
-    assert "Normalised to healthy, the classes differ: they explain" in summary(results)[1]
+    assert "aligned on healthy, the classes differ: they explain" in summary(results)[1]
     assert re.match(r"Against healthy, sick differs in .* it is higher in A ", summary(results)[2])
     assert "Each batch was normalised" in methods(results)[0]
     before, after = (

@@ -36,8 +36,9 @@ def _unusual(results: Findings) -> list[str]:
         for way, alike in ways.groupby(ways)
     ]
     remark = (
-        f"That is over {MAX_Z:g} SD from the rest, and may be the staining or a real effect. The "
-        "verdicts on markers and groups do not rest on such populations."
+        f"That is over {MAX_Z:g} SD from the rest, and may be the staining or a real effect. They "
+        "are still drawn, but were left out of the test for groups, and a marker can go only if "
+        "that also holds without them."
     )
     return [" ".join([*sentences, remark])] * bool(names)
 

@@ -79,7 +79,7 @@ def classes_and_plates(results: Findings, subtypes: Subtypes) -> Answer | None:
     question = f"Do the known classes (“{results.settings.get('classes')}”) differ?"
     before = _as_measured(results, named)
     controls = listed(results.settings.get("controls", ()), 3) or "the controls"
-    after = f"{before}Normalised to {controls}, the" if normalised else "The"
+    after = f"{before}With the {several} aligned on {controls}, the" if normalised else "The"
     named = "the classes" if before else named
     details = []
     if plates is not None and _differs(plates) and _excess(plates) > _excess(classes):
@@ -95,7 +95,10 @@ def classes_and_plates(results: Findings, subtypes: Subtypes) -> Answer | None:
             "the variation."
         )
         if _differs(classes) and classes.table.shape[1] > 2:
-            details.append("That means that some classes differ, and not that every pair does.")
+            details.append(
+                "That means that some classes differ, and not that every pair does. To test two "
+                "of them, leave the others out with --exclude-population."
+            )
         if plates is not None and _differs(plates):
             headline += f" The {several} {'still ' * normalised}explain {_explains(plates)}."
         elif plates is not None and plates.explained is not None:
@@ -119,6 +122,12 @@ def cell_states(states: States, leading: bool) -> Answer:
     if count > 1:
         headline += (
             f" {'They are' if count <= MAX_STATES_NAMED else 'The commonest are'} {commonest}."
+        )
+    names = (states.names[state] for state in shares.index)
+    if unmarked := [n for n in names if n.endswith("-") and "+" not in n and " mid" not in n]:
+        details.append(
+            f"No marker is high in “{unmarked[0]}”. Those may be cells that the panel does not "
+            "stain, or debris."
         )
     rule = (
         f"A state is a kind of cell, found over {counted(len(states.markers), 'measurement')} at "

@@ -12,7 +12,7 @@ from gpuhet.report.wording import dosage, listed, rounded
 
 MAX_SERIES_NAMED = 4
 GOOD_ASSAY = 0.5  # Z', as screeners use it
-MANNER = {"graded": ", gradually", "all-or-none": ", all-or-none"}
+MANNER = {"graded": ", gradually (cells respond by degrees)", "all-or-none": ", all-or-none"}
 MEANING = {
     "graded": "Gradually means that at a middle dose every cell responds in part.",
     "all-or-none": "All-or-none means that at a middle dose only some cells respond, but fully.",

@@ -66,7 +66,12 @@ class _Sentences:
         if changed.empty:
             headline = f"{name} differs from {self.controls} ({THRESHOLD}), but in no one feature."
             return [headline, *self._shares(name)]
-        sizes = [f"{self.names(row.feature)} ({row.effect:+.1f})" for row in changed.itertuples()]
+        # Each feature's largest shift, in its own cells, which need not be those of the first.
+        rows = [shifts[shifts["feature"] == feature] for feature in changed["feature"]]
+        sizes = [
+            f"{self.names(of.iloc[0]['feature'])}{self._where(of)} ({of.iloc[0]['effect']:+.1f})"
+            for of in rows
+        ]
         top, large = changed.iloc[0], int((changed["effect"].abs() >= 1).sum())
         features = counted(self.effects.shifts["feature"].nunique(), "feature")
         headline = (
@@ -74,13 +79,16 @@ class _Sentences:
             f"{len(changed)} of the {features} ({THRESHOLD})"
             + (f", {large or 'none'} of them by 1 SD or more" if len(changed) > 1 else "")
             + f". Most of all it {self._strongest(shifts)}"
-            + (f"; next come {listed(sizes[1:4])}." if len(sizes) > 2 else ".")
+            + "."
+            + f" It also {' and '.join(map(self._strongest, rows[1:3]))}." * (len(rows) > 1)
         )
         interval = (
             f"The largest effect of {name} has a 95% interval of "
             f"{top['low']:+.1f} to {top['high']:+.1f} SD ({chance('q', top['q_value'])})."
         )
-        smaller = [f"Further effects of {name}, in SD: {listed(sizes[4:])}."] if sizes[4:] else []
+        smaller = (
+            [f"Further effects of {name}, in SD: {listed(sizes[3:], 4)}."] if sizes[3:] else []
+        )
         return [headline, interval, *smaller, *self._shares(name)]
 
     def _untested(self) -> str:

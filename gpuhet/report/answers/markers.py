@@ -103,7 +103,10 @@ def redundancy(result: S3Result, panel: Panel, apart: bool, leading: bool) -> An
 def _stand_in(name: str, row: pd.Series) -> str:
     if row["reason"] == verdicts.BY_S3:
         return f"{row['stand_in']} stands in for {name} across populations (S3 {row['s3']:.2f})."
-    return f"The kept markers predict {name} (R² {row['r2']:.2f}), above all {row['stand_in']}."
+    return (
+        f"The kept markers recover {row['r2']:.0%} of the variance of {name} between cells "
+        f"(R² {row['r2']:.2f}); {row['stand_in']} contributes most."
+    )
 
 
 def panel_advice(panel: Panel, size: int | None, apart: bool, leading: bool) -> Answer | None:

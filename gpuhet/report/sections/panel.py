@@ -22,7 +22,7 @@ NAMED_PAIRS = 12  # the first, whose dots have their names written beside them
 REASONS = {
     verdicts.NOT_AN_ANTIBODY: "it is not an antibody",
     verdicts.NEEDED: "the others predict it, but it adds to the panel",
-    verdicts.LITTLE_SIGNAL: "it is nearly empty, so nothing can be shown to replace it",
+    verdicts.LITTLE_SIGNAL: "it is nearly empty; keep it only if rare positive cells matter",
     verdicts.CANNOT_TELL: "these data cannot tell whether anything replaces it",
     verdicts.NO_STAND_IN: "nothing is shown to replace it",
     verdicts.NO_ROOM: "there is no room for it, though nothing replaces it",
@@ -78,7 +78,7 @@ def markers(results: Findings) -> Section:
     result, panel = _panel(results)
     charts, bits = Pairs.of(results), results.mutual_information
     matrices = {name: [s3_charts.matrix(result, shown)] for shown, name in s3_charts.SHOWN.items()}
-    related = panel.pairs.assign(way=np.where(panel.pairs["inverse"], "inversely", "directly"))
+    related = panel.pairs.assign(way=np.where(panel.pairs["inverse"], "inversely", "rise together"))
     headings = {"source": "Marker", "target": "Goes with", "way": "Related", "r2": "R²", "s3": "S3"}
     caveat = (
         " These scores include the unusual populations, which make unrelated markers look alike; "
@@ -91,8 +91,9 @@ def markers(results: Findings) -> Section:
             ("Marker", "Against"),
             "One pair",
             "For the populations' dots, each marker's cells are split into a lower and an upper "
-            "part. The transfer matrix is inferred from the populations; where S3 is low, it means "
-            "little.",
+            "part. The transfer matrix says where each part of one marker's cells would lie in "
+            "the other. It is inferred from the populations' totals, and not counted in cells, so "
+            "it means little unless S3, which runs from 0 (unrelated) to 1, is high.",
             id="pair",
         ),
         View(
