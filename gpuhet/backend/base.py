@@ -59,17 +59,6 @@ class Backend(ABC):
     def gaussian(self, batch: Array, sigma: float) -> Array:
         """Smooth a float32 batch, out to three sigmas, mirroring it at the edges (cba|abc)."""
 
-    @abstractmethod
-    def label(self, mask: Array) -> Array:
-        """Number a boolean batch's 4-connected components 1..n per field, in raster order."""
-
-    @abstractmethod
-    def distance(self, mask: Array) -> Array:
-        """Each true pixel's Euclidean distance, as float32, to the nearest false one in its field.
-
-        A field with no false pixel gets values beyond its longer side.
-        """
-
 
 def gaussian_radius(sigma: float) -> int:
     """The half-width of `Backend.gaussian`'s filter."""

@@ -59,15 +59,3 @@ class CpuBackend(Backend):
         for field, smooth in zip(batch, out, strict=True):
             cv2.GaussianBlur(field, size, sigma, smooth, sigma, cv2.BORDER_REFLECT)
         return out
-
-    def label(self, mask: Array) -> Array:
-        out = np.empty(mask.shape, np.int32)
-        for field, labels in zip(mask.view(np.uint8), out, strict=True):
-            cv2.connectedComponents(field, labels, 4, cv2.CV_32S)
-        return out
-
-    def distance(self, mask: Array) -> Array:
-        out = np.empty(mask.shape, np.float32)
-        for field, distances in zip(mask.view(np.uint8), out, strict=True):
-            cv2.distanceTransform(field, cv2.DIST_L2, cv2.DIST_MASK_PRECISE, distances)
-        return out

@@ -99,16 +99,3 @@ class CudaBackend(Backend):
         weights = np.exp(-0.5 * (offsets / sigma) ** 2)
         taps = cupy.asarray(weights / weights.sum(), np.float32)
         return ndimage.correlate1d(ndimage.correlate1d(batch, taps, axis=1), taps, axis=2)
-
-    def label(self, mask: Array) -> Array:
-        within_fields = np.zeros((3, 3, 3), bool)
-        within_fields[1, 1] = within_fields[1, :, 1] = True
-        labels, _ = ndimage.label(mask, within_fields)  # numbered in raster order over the batch
-        last = cupy.asnumpy(labels.reshape(len(mask), -1).max(axis=1))
-        before = np.concatenate([[0], np.maximum.accumulate(last)[:-1]])
-        return cupy.maximum(labels - cupy.asarray(before, np.int32)[:, None, None], 0)
-
-    def distance(self, mask: Array) -> Array:
-        return cupy.stack(
-            [ndimage.distance_transform_edt(field, float64_distances=False) for field in mask]
-        )

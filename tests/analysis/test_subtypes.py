@@ -17,6 +17,9 @@ SIMULATED = gpuhet.simulate_cells(15, 400, n_features=6, n_groups=3)
 CELLS, TRUTH = SIMULATED.cells, SIMULATED.truth.groups
 
 
+ITERATIONS = 25  # a quarter of the default, which keeps seventy simulations quick
+
+
 def panel(seed, **options):
     return gpuhet.simulate_cells(41, 600, n_features=10, seed=seed, **options)
 
@@ -36,7 +39,10 @@ def found():
 @pytest.mark.parametrize("n_groups", [2, 3, 4])
 def test_planted_groups_of_overlapping_cells_come_back(n_groups):
     made = [panel(seed, n_groups=n_groups, separation=1.5, spread=0.1) for seed in range(10)]
-    assert sum(recovers(subtype(one.cells), one.truth.groups) for one in made) >= 9
+    assert (
+        sum(recovers(subtype(one.cells, iterations=ITERATIONS), one.truth.groups) for one in made)
+        >= 9
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +56,8 @@ def test_planted_groups_of_overlapping_cells_come_back(n_groups):
     ids=["identical", "cloud", "gradient", "long gradient"],
 )
 def test_a_panel_without_groups_is_one_group(options):
-    assert sum(subtype(panel(seed, **options).cells).n_groups == 1 for seed in range(10)) >= 9
+    found = (subtype(panel(seed, **options).cells, iterations=ITERATIONS) for seed in range(10))
+    assert sum(subtypes.n_groups == 1 for subtypes in found) >= 9
 
 
 def test_each_device_finds_the_groups(device):

@@ -60,17 +60,6 @@ def test_gaussian_agrees_with_scipy(backend, sigma):
     np.testing.assert_allclose(smooth, expected, atol=1e-5)
 
 
-def test_label_agrees_with_scipy(backend, blobs):
-    labels = backend.to_host(backend.label(backend.to_device(blobs)))
-    np.testing.assert_array_equal(labels, [ndimage.label(field)[0] for field in blobs])
-
-
-def test_distance_agrees_with_scipy(backend, blobs):
-    distances = backend.to_host(backend.distance(backend.to_device(blobs)))
-    expected = [ndimage.distance_transform_edt(field) for field in blobs]
-    np.testing.assert_allclose(distances, expected, atol=1e-4)
-
-
 def test_objects_agree_with_scipy(backend, blobs):
     labels = np.array([ndimage.label(field)[0] for field in blobs], np.int32)
     objects = find_objects(backend, backend.to_device(labels))

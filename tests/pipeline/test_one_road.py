@@ -300,7 +300,7 @@ def test_another_column_of_populations_is_analysed_afresh(tmp_path):
 
 def test_a_references_controls_outlive_it_and_its_settings_do_not(tmp_path):
     cells = pd.read_csv(two_plates(tmp_path))
-    options = {"platemap": write_map(tmp_path, drug=list("cdxxyy")), **QUIET}
+    options = {"platemap": write_map(tmp_path, drug=list("cdefgh")), **QUIET}
     first, second = (rows for _, rows in cells.groupby("plate"))
     gpuhet.run(first, out=tmp_path / "first", controls="c", markers=["A", "B"], **options)
     gpuhet.run(second, out=tmp_path / "second", reference=tmp_path / "first", **options)

@@ -135,17 +135,11 @@ def channel_order(channel: str) -> tuple[int, str]:
     return (len(channel) if channel.isdecimal() else 1000), channel
 
 
-def file_stamps(root: Path, field: Field) -> tuple[tuple[str, int, int], ...]:
-    """Return the path, size and modification time (ns) of each file behind a field.
-
-    An OME-Zarr image counts as one file, with its chunks' total size and latest time. A file that
-    has gone gives -1 for both.
-    """
-    return tuple((path, *file_stamp(Path(root, path))) for path in field.files)
-
-
 def file_stamp(path: Path) -> tuple[int, int]:
-    """Return the size and modification time (ns) of a file or a folder; -1 if it has gone."""
+    """Return the size and modification time (ns) of a file; -1 for both if it has gone.
+
+    A folder, such as an OME-Zarr image, has its files' total size and latest time.
+    """
     try:
         files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
         stats = [file.stat() for file in files]

@@ -125,8 +125,7 @@ def _measure(
     crops, scales = snapshots.crops(backend, flat, field[chosen], values[1:3, chosen], diameter)
     crop = np.full(len(field), -1, np.int32)
     crop[chosen] = np.arange(len(chosen))
-    # Tasks start at the plate's edge, where the controls are, so the first field would be one.
-    shown = zlib.crc32(repr(stored[0].field.key).encode()) % len(stored)
+    shown = _field_to_view(stored)
     planes = [image[shown] for image in flat]
     view, outlines = snapshots.view(backend, planes, nuclei[shown], bodies[shown], diameter)
     shard = Shard(
@@ -167,6 +166,11 @@ def _pack(backend: Backend, segmented: Segmented, starts: npt.NDArray[Any]) -> l
     return parallel_map(pack, range(len(starts) - 1))
 
 
+def _field_to_view(fields: Sequence[StoredField]) -> int:
+    """Any one, but the same however they are batched. The first would mostly be a control."""
+    return int(np.argmin([zlib.crc32(repr(entry.field.key).encode()) for entry in fields]))
+
+
 def _join(parts: Sequence[Shard]) -> Shard:
     """Put the batches of a task end to end."""
     if len(parts) == 1:
@@ -179,8 +183,11 @@ def _join(parts: Sequence[Shard]) -> Shard:
         n_cells, n_crops = n_cells + len(part.label), n_crops + len(part.crops)
     stacked = ("texture", "label", "on_edge", "histograms", "crops", "crop_scales", "thumbnails")
     joined: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in stacked}
+    viewed = _field_to_view(fields)
+    part_of = [part for part in parts for _ in part.fields]
     return replace(
-        parts[0],
+        part_of[viewed],
+        viewed=viewed,
         fields=tuple(fields),
         values=np.concatenate([part.values for part in parts], axis=1),
         crop=np.concatenate(crop),
