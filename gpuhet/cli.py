@@ -1,7 +1,9 @@
 """The `gpuhet` command: arguments in, messages out."""
 
 import argparse
+import atexit
 import errno
+import gc
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,6 +16,7 @@ from gpuhet.settings import IMAGE_OPTIONS, OPTIONS, Settings
 DONE, FAILED, BAD_INPUT, SOME_FIELDS_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 SOURCE_HELP = "a folder of images, a file list, cell tables, an experiment.toml or results"
+GC_ALLOCATIONS = 100_000  # between collections; Python's own figure is 700 to 2,000
 RESUMING = "What was finished is kept: the same command resumes from there."
 
 
@@ -146,6 +149,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     resuming = f" {RESUMING}" if command == "run" else ""
     if argv is None:  # a scheduler's request to stop ends the job as cleanly as Ctrl-C
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # Collections would spend a second on the objects of the libraries, which are never freed.
+        gc.set_threshold(GC_ALLOCATIONS)
+        atexit.register(gc.freeze)
         # A name that the terminal cannot show must not end a finished job in an error.
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
