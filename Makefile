@@ -50,6 +50,7 @@ lint: $(VENV)/.test
 bench: $(VENV)/.base
 	$(INSTALL) $(FORMATS) --group bench
 	$(BIN)/python -m benchmarks --publish $(BENCH_ARGS)
+	$(if $(GPUHET_DATA),$(BIN)/python -m benchmarks.release)
 	$(BIN)/python -m benchmarks.scale --device $(if $(CUDA),cuda,cpu)
 
 $(BIN)/uv:
