@@ -2,8 +2,8 @@
 from . import figures as figures
 from .analysis.effects.compare import compare_to_controls as compare_to_controls
 from .analysis.effects.result import Effects as Effects
-from .analysis.panel.advice import Panel as Panel
 from .analysis.panel.advice import suggest_panel as suggest_panel
+from .analysis.panel.result import Panel as Panel
 from .analysis.s3.information import mutual_information as mutual_information
 from .analysis.s3.result import S3Result as S3Result
 from .analysis.s3.score import s3 as s3

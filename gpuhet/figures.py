@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gpuhet.analysis.effects.result import Effects
-from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel, require_marker

@@ -11,8 +11,8 @@ import pandas as pd
 
 if TYPE_CHECKING:
     from gpuhet.analysis.effects.result import Effects
-    from gpuhet.analysis.normalise.gains import PlateGains
-    from gpuhet.analysis.panel.advice import Panel
+    from gpuhet.analysis.normalise.result import PlateGains
+    from gpuhet.analysis.panel.result import Panel
     from gpuhet.analysis.pca import Pca
     from gpuhet.analysis.s3.result import S3Result
     from gpuhet.analysis.states.result import States

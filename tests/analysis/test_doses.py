@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 from scipy import optimize, stats
 
-import gpuhet
 from gpuhet.analysis.effects.compare import compare_to_controls
-from gpuhet.analysis.effects.doses import in_one_unit, read_doses
+from gpuhet.analysis.effects.doses.amounts import in_one_unit, read_doses
 from gpuhet.store.codec import open_record, record_bytes
 
 DOSES = (0, 0.3, 1, 3, 10, 30, 100, 300)
@@ -173,8 +172,7 @@ def test_graded_and_all_or_none_are_told_apart(kind, size):
     assert set(responses) <= {kind, "cannot tell"} and (responses == kind).mean() > 0.75
 
 
-def test_effects_are_stored_whole(tmp_path, monkeypatch):
-    monkeypatch.setitem(gpuhet.store.codec._MODULES, "Effects", "gpuhet.analysis.effects.result")
+def test_effects_are_stored_whole(tmp_path):
     cells = titrate()
     for table in (cells, cells.drop(columns="dose")):
         effects = compare_to_controls(table, controls=["drug 0"], labels=cells.index % 2)

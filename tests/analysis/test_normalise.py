@@ -5,7 +5,8 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.cluster import KMeans
 
 from gpuhet import InputError
-from gpuhet.analysis.normalise.gains import PlateGains, gains_from_cells, gains_from_histograms
+from gpuhet.analysis.normalise.gains import gains_from_cells, gains_from_histograms
+from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.table import code_names
 from gpuhet.image.bins import bin_values

@@ -12,7 +12,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import gpuhet
 from gpuhet import InputError, suggest_panel
-from gpuhet.analysis.panel.advice import upgrade_panel
+from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.analysis.scale import find_cofactor
 
 MARKERS = {"A": "x", "B": "x", "C": "y", "D": "y", "E": "z", "flat": None}

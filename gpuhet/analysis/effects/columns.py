@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.effects.doses import unit_in_name
+from gpuhet.analysis.effects.doses.amounts import unit_in_name
 from gpuhet.analysis.table import code_names, require_columns
 from gpuhet.core import names
 

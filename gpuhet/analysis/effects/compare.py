@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.analysis.effects.contrasts import Comparison, compare_populations, z_prime
-from gpuhet.analysis.effects.curves import fit_curves
 from gpuhet.analysis.effects.design import Codes, Replicates, combine, find_replicates
+from gpuhet.analysis.effects.doses.curves import fit_curves
+from gpuhet.analysis.effects.doses.response import DoseCells, judge_responses, leading_quantiles
+from gpuhet.analysis.effects.doses.series import DoseSeries, find_series
 from gpuhet.analysis.effects.linear import fit_by_pattern
-from gpuhet.analysis.effects.response import DoseCells, judge_responses, leading_quantiles
 from gpuhet.analysis.effects.result import CELL_COUNT, Effects
-from gpuhet.analysis.effects.series import DoseSeries, find_series
 from gpuhet.analysis.effects.summaries import Floats, Summaries, summarise
 from gpuhet.analysis.scale import find_cofactor, fixed_cofactors
 from gpuhet.analysis.table import require_columns, require_whole

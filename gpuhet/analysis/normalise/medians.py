@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.normalise import controls
+from gpuhet.analysis.normalise.result import POOL
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -15,7 +16,6 @@ MAX_VALUES = 8192  # order statistics that stand for a larger sample of cells
 MAX_DARK_SHARE = 0.4  # of the controls may be zero or negative; beyond, their median is noise
 MIN_LIT_RATIO = 0.15  # a median pixel below this share of the lit ones lies outside the stain
 MIN_PRESENCE = 0.05  # of a control's usual numbers; with fewer, its well on that plate failed
-POOL = ""  # names the controls taken together
 
 
 class Distribution(NamedTuple):

@@ -1,7 +1,7 @@
 """Panel advice: which markers to keep, and which the kept ones can replace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.apart import judge_apart
 from gpuhet.analysis.panel.costained import Costained, Mask, read_costained
+from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import Evidence
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import require_marker
@@ -19,60 +20,6 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
 
 MIN_SCORE = 0.7  # S3: most of the way from unrelated markers (0) to a repeated stain (about 0.9)
-
-
-@dataclass(frozen=True, repr=False)
-class Panel:
-    """One verdict for each marker, keep or drop, and the evidence for it."""
-
-    markers: list[str]  # those whose verdict is "keep"
-    # By marker: verdict and reason; r2, from the other kept markers in held-out populations; and
-    # for a replaced marker its best single stand_in, with that one's r2_alone, its s3, the
-    # interval (low, high) and the Monte Carlo stderr. status is "in panel", "covered", "not
-    # covered" or "not informative".
-    coverage: pd.DataFrame
-    min_score: float  # the S3 from which a marker that was stained apart can stand in
-    notes: tuple[str, ...]
-    # Markers that go together, strongest first: source, target, costained, r2, s3, low, high,
-    # mutual (does the target predict the source too?) and inverse.
-    pairs: pd.DataFrame = field(default_factory=verdicts.pair_table)
-    variance_kept: float | None = None  # the share that `markers` hold or predict; needs the cells
-    variance_by_size: pd.Series | None = None  # that share, for the best panel found of each size
-    unusual: tuple[str, ...] = ()  # the populations without which the advice holds too
-
-    def __repr__(self) -> str:
-        table = self.coverage.drop(columns=["stderr", "status"]).dropna(axis=1, how="all")
-        return "\n".join([f"Panel({self.markers})", table.round(2).to_string(), *self.notes])
-
-
-def upgrade_panel(panel: Panel, result: S3Result) -> Panel:
-    """Give verdicts and pairs to a panel that release 0.1.0 stored. Others come back as they are.
-
-    That release left the nuclear stain and the uninformative markers without a verdict; they stay.
-    """
-    table = panel.coverage
-    if "verdict" in table:
-        return panel
-    status = table["status"]
-    reasons = {
-        verdicts.NUCLEAR: table.index == result.control_marker,
-        verdicts.CANNOT_TELL: status == "not informative",
-        verdicts.BY_S3: status == "covered",
-        verdicts.NO_ROOM: status == "not covered",
-        verdicts.STANDS_IN: table.index.isin(table["stand_in"][status == "covered"]),
-    }
-    reason = verdicts.first_that_applies(reasons, verdicts.NO_STAND_IN)
-    kept, replaced = ~np.isin(reason, [verdicts.BY_S3, verdicts.NO_ROOM]), reason == verdicts.BY_S3
-    table = table.assign(
-        **{name: table[name].where(replaced) for name in ("s3", "stderr")},
-        **dict.fromkeys(["r2", "r2_alone", "low", "high"], np.nan),
-        stand_in=table["stand_in"].where(replaced, None),
-        verdict=np.where(kept, verdicts.KEEP, verdicts.DROP).astype(object),
-        reason=reason,
-        status=status.mask(kept, "in panel"),
-    )
-    pairs = verdicts.stored_pairs(result, table[replaced], panel.min_score)
-    return replace(panel, markers=list(table.index[kept]), coverage=table, pairs=pairs)
 
 
 def _named(markers: Sequence[str], result: S3Result) -> Mask:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpuhet.analysis.panel.apart import brightness_correlation, shared_populations
 from gpuhet.analysis.panel.costained import Mask
+from gpuhet.analysis.panel.result import pair_table
 from gpuhet.analysis.panel.selection import MIN_R2, Evidence
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.mixtures import Floats
@@ -26,13 +27,6 @@ NO_STAND_IN = "no stand-in"
 BY_CELLS = "predicted cell by cell"
 BY_S3 = "predicted across populations"
 NO_ROOM = "no room"
-
-
-def pair_table(rows: Sequence[tuple[object, ...]] = ()) -> pd.DataFrame:
-    """Rows of `Panel.pairs` as a table."""
-    kinds: dict[str, type] = {"source": object, "target": object, "costained": bool}
-    kinds |= dict.fromkeys(["r2", "s3", "low", "high"], float) | {"mutual": bool, "inverse": bool}
-    return pd.DataFrame(list(rows), columns=list(kinds)).astype(kinds)
 
 
 def single_r2(evidence: Evidence) -> Floats:
@@ -128,15 +122,4 @@ def related_pairs(
             correlation, s3 = brightness_correlation(result, subset), apart.scores[a, b]
         figures = alone[a, b], s3, apart.low[a, b], apart.high[a, b]
         rows.append((source, target, costained, *figures, predicts[b, a], correlation < 0))
-    return pair_table(rows)
-
-
-def stored_pairs(result: S3Result, replaced: pd.DataFrame, min_score: float) -> pd.DataFrame:
-    """`Panel.pairs` for a panel that only named each replaced marker's stand-in."""
-    rows = []
-    for target, row in replaced.sort_values("s3", ascending=False).iterrows():
-        source = row["stand_in"]
-        mutual = result.scores.at[target, source] >= min_score
-        inverse = brightness_correlation(result, shared_populations(result, source, target, ())) < 0
-        rows.append((source, target, False, np.nan, row["s3"], np.nan, np.nan, mutual, inverse))
     return pair_table(rows)

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.normalise.controls import PLENTY_CELLS
-from gpuhet.analysis.normalise.gains import PlateGains
 from gpuhet.analysis.normalise.quantiles import LEVELS, log_size
+from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.normalise.wells import WELL_NOISE
 from gpuhet.analysis.subpopulations.labelling import is_stained, stack_rows

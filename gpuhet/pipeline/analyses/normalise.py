@@ -25,7 +25,7 @@ from gpuhet.settings import Settings
 from gpuhet.store.shards import read_shard
 
 if TYPE_CHECKING:
-    from gpuhet.analysis.normalise.gains import PlateGains
+    from gpuhet.analysis.normalise.result import PlateGains
 
 
 def normalise(

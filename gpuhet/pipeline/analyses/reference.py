@@ -13,7 +13,7 @@ from gpuhet.settings import Settings
 from gpuhet.store.folder import Store
 
 if TYPE_CHECKING:
-    from gpuhet.analysis.normalise.gains import PlateGains
+    from gpuhet.analysis.normalise.result import PlateGains
     from gpuhet.analysis.pca import Pca
     from gpuhet.analysis.states.result import States
     from gpuhet.analysis.subpopulations.model import SubpopulationModel

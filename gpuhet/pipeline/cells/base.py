@@ -16,7 +16,7 @@ from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.store.folder import Store
 
 if TYPE_CHECKING:
-    from gpuhet.analysis.normalise.gains import PlateGains
+    from gpuhet.analysis.normalise.result import PlateGains
     from gpuhet.analysis.pca import Pca
 
 Mask = NDArray[np.bool_]

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.panel import verdicts
-from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import SubpopulationModel

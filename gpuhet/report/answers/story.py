@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gpuhet.analysis.panel.advice import upgrade_panel
+from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.report.answers import cohort, markers
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.cautions import cautions, image_quality

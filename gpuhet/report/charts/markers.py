@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.panel import verdicts
-from gpuhet.analysis.panel.advice import Panel
+from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.analysis.subpopulations.model import MarkerFit
 from gpuhet.report.drawing import colours

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuhet.analysis.panel import verdicts
-from gpuhet.analysis.panel.advice import Panel, upgrade_panel
+from gpuhet.analysis.panel.result import Panel
+from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.report.answers.markers import pair_in_words, usable_markers
 from gpuhet.report.charts import markers as marker_charts

@@ -1,7 +1,7 @@
 """Least-squares Hill curves in batches, with profile-likelihood intervals for the EC50.
 
 Given the midpoint (the log of the EC50) and the slope, a curve is linear in its baseline and its
-plateau, so only those two are searched for.
+plateau. So only the midpoint and the slope are searched for (variable projection).
 """
 
 from typing import Any, NamedTuple
@@ -115,12 +115,12 @@ def _fit(x: Any, y: Any, weight: Any, scatter: Any, tolerance: Any) -> HillFit:
         def bisect(_: Any, state: Any) -> Any:
             inner, outer, slope = state
             width = (inner + outer) / 2
-            _, refitted, worse = descend(
+            _, refitted_slope, refitted_misfit = descend(
                 midpoint + side * jnp.exp(width), slope, PROFILE_STEPS, False
             )
-            inside = worse <= limit
+            inside = refitted_misfit <= limit
             return jnp.where(
-                inside, jnp.stack([width, outer, refitted]), jnp.stack([inner, width, slope])
+                inside, jnp.stack([width, outer, refitted_slope]), jnp.stack([inner, width, slope])
             )
 
         bounds = [jnp.full_like(midpoint, np.log(width)) for width in WIDTHS]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuhet.analysis.effects.design import Codes, Replicates
+from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.result import CELL_COUNT
-from gpuhet.analysis.effects.series import DoseSeries
 from gpuhet.analysis.effects.summaries import Floats, Summaries
 from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import Names, group_rows, numeric_column

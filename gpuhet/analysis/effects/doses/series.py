@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.design import Codes, Replicates, combine
-from gpuhet.analysis.effects.doses import (
+from gpuhet.analysis.effects.doses.amounts import (
     VEHICLES,
     Dose,
     in_one_unit,

@@ -11,10 +11,9 @@ from scipy import special
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.design import Codes
-from gpuhet.analysis.effects.hill import fit_hill
+from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.linear import LINKED, fit_linear, indicator
 from gpuhet.analysis.effects.result import DISCOVERY
-from gpuhet.analysis.effects.series import DoseSeries
 from gpuhet.analysis.effects.summaries import Floats
 from gpuhet.analysis.scale import MAD_TO_SD
 
@@ -99,6 +98,8 @@ def _dose_means(
 
 def _fit_and_judge(data: DoseMeans, device: str) -> tuple[Floats, NDArray[Any]]:
     """Return each curve's `FIGURES`, and why it has no EC50."""
+    from gpuhet.analysis.effects.doses.hill import fit_hill  # which loads JAX
+
     freedom = data.freedom - PARAMETERS
     tolerance = special.stdtrit(freedom, inference.UPPER) ** 2 / freedom
     fit = fit_hill(data.doses, data.means, data.weights, data.scatter, tolerance, device=device)
