@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpuhet.commands.read_cells import read_cells
 from gpuhet.core.errors import InputError
+from gpuhet.core.files import file_stamp
 from gpuhet.io.export import write_cells
-from gpuhet.io.images.fields import file_stamp
 from gpuhet.io.outputs import OUTPUTS
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuhet.core.names import bare
+from gpuhet.core.names import column_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -173,7 +173,7 @@ def _numeric_columns(cells: pd.DataFrame) -> list[str]:
 def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
     reasons = {name: reason for name in numeric if (reason := _reason_by_name(str(name)))}
     remaining = [name for name in numeric if name not in reasons]
-    plain = {name: bare(str(name)) for name in numeric}
+    plain = {name: column_key(str(name)) for name in numeric}
     mass_cytometer = any(map(_MASS_CYTOMETER.fullmatch, plain.values()))
     axes = {name: match[1] for name in numeric if (match := _NUMBERED_AXIS.fullmatch(plain[name]))}
     first_rows = cells.head(FIRST_ROWS)[remaining].to_numpy(float, na_value=np.nan)

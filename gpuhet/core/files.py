@@ -40,3 +40,16 @@ def naming(path: object) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from error
     except Exception as error:  # readers raise every kind of error on damaged bytes
         raise InputError(f"{path} is damaged, truncated or misnamed ({error})") from error
+
+
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Return the size and modification time (ns) of a file; -1 for both if it has gone.
+
+    A folder, such as an OME-Zarr image, has its files' total size and latest time.
+    """
+    try:
+        files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+        stats = [file.stat() for file in files]
+    except OSError:
+        return -1, -1
+    return sum(s.st_size for s in stats), max((s.st_mtime_ns for s in stats), default=-1)

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuhet.core.errors import InputError, did_you_mean
 
-# What a column is called, in order of preference, without case, punctuation or a Metadata_ prefix.
-ROLES = {
+# What a column is called, in order of preference, as `column_key` spells it.
+ROLE_NAMES = {
     "plate": ("plate", "platename", "platebarcode", "assayplatebarcode", "barcode", "plateid"),
     "well": ("well", "wellname", "wellposition", "wellid"),
     "row": ("wellrow", "row"),
@@ -62,28 +62,31 @@ def as_typed(text: str) -> str:
 
 
 @lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
-def bare(name: str) -> str:
-    """Return a column's name as `ROLES` spells it."""
+def column_key(name: str) -> str:
+    """Return a column's name without case, punctuation or a Metadata_ prefix."""
     return re.sub(r"^(?:image)?metadata", "", re.sub(r"[\W_]", "", name.casefold()))
+
+
+bare = column_key
 
 
 def holds_names(column: str) -> bool:
     """Whether a column's name says that its values are names, not numbers."""
-    return _NAME_COLUMN.fullmatch(bare(column)) is not None
+    return _NAME_COLUMN.fullmatch(column_key(column)) is not None
 
 
 def find_roles(columns: Iterable[str]) -> dict[str, str]:
-    """Return, for each of `ROLES` that some column plays, that column."""
+    """Return, for each of `ROLE_NAMES` that some column plays, that column."""
     present: dict[str, str] = {}
     for column in sorted(columns, key=len):  # "well" before "Metadata_Well"
-        present.setdefault(bare(column), column)
+        present.setdefault(column_key(column), column)
     roles = {
         role: found
-        for role, names in ROLES.items()
+        for role, names in ROLE_NAMES.items()
         if (found := next((present[name] for name in names if name in present), None))
     }
     # Without wells, a barcode is a cell's or a sample's, not a plate's.
-    if bare(roles.get("plate", "")) == "barcode" and not roles.keys() & {"well", "row"}:
+    if column_key(roles.get("plate", "")) == "barcode" and not roles.keys() & {"well", "row"}:
         del roles["plate"]
     return roles
 

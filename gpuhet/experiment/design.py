@@ -12,7 +12,15 @@ import pandas as pd
 
 from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.core.names import as_name, bare, find_column, find_roles, listed, match_column, tidy
+from gpuhet.core.names import (
+    as_name,
+    column_key,
+    find_column,
+    find_roles,
+    listed,
+    match_column,
+    tidy,
+)
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.joining import Aliases, find_entries, list_samples, sample_names, texts
 from gpuhet.experiment.platemap import CHANNEL, control_flags
@@ -112,7 +120,7 @@ def design_experiment(
 
 
 def _take_batches_for_plates(samples: pd.DataFrame, notes: Notes) -> None:
-    batch = next((name for name in samples if bare(name) in ("batch", "batchid")), None)
+    batch = next((name for name in samples if column_key(name) in ("batch", "batchid")), None)
     if batch and samples[batch].nunique() > 1 == len(set(texts(samples, "plate"))):
         samples["plate"] = samples[batch].astype(object).map(as_name, na_action="ignore")
         notes.add(f"Each {batch!r} is treated as a plate: the unit that controls normalise.")
@@ -128,9 +136,9 @@ def _population_column(
         return match_column(settings.population, choices, where=where)
     roles = (settings.classes, settings.replicate, settings.block)
     doses = _dose_columns(samples, settings).values()
-    spoken_for = {"control", "batch", "replicate", *(bare(r) for r in (*roles, *doses) if r)}
-    free = [name for name in described if name not in PLACES and bare(name) not in spoken_for]
-    treatments = [name for name in free if bare(name) in TREATMENTS]
+    spoken_for = {"control", "batch", "replicate", *(column_key(r) for r in (*roles, *doses) if r)}
+    free = [name for name in described if name not in PLACES and column_key(name) not in spoken_for]
+    treatments = [name for name in free if column_key(name) in TREATMENTS]
     column = find_roles(described).get("population")
     own = "population" in samples
     if not column and (not own or source.named_for_files) and 1 in (len(free), len(treatments)):
@@ -165,7 +173,7 @@ def _population_names(samples: pd.DataFrame, column: str, settings: Settings) ->
     names = pd.Series(values, samples.index, object).map(as_name, na_action="ignore")
     names = names.astype(object).where(names != "")
     roles = _dose_columns(samples, settings)
-    if "dose" in roles and settings.population is None and bare(column) in TREATMENTS:
+    if "dose" in roles and settings.population is None and column_key(column) in TREATMENTS:
         # A treatment that was taken for the population unasked must not pool its doses.
         parts = zip(*(texts(samples, name) for name in roles.values()), strict=True)
         doses = pd.Series([" ".join(filter(None, part)) for part in parts], samples.index)

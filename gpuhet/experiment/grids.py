@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import bare, holds_names
+from gpuhet.core.names import column_key, holds_names
 from gpuhet.core.wells import ROWS, well_name
 
 Rows = list[list[str]]
@@ -50,7 +50,7 @@ def find_grids(sheet: str, rows: Rows) -> Iterator[DrawnPlate]:
                 n for n in range(top - 1, max(top - 1 - _TITLE_ROWS, -1), -1) if n not in taken
             ]
             titles = [_title(rows[line][left - 1 : right]) for line in above]
-            corner = "" if _CORNER.fullmatch(bare(row[left - 1])) else row[left - 1]
+            corner = "" if _CORNER.fullmatch(column_key(row[left - 1])) else row[left - 1]
             yield DrawnPlate(sheet, list(filter(None, [corner, *titles])), values)
             taken.update(lines)
 
@@ -58,7 +58,9 @@ def find_grids(sheet: str, rows: Rows) -> Iterator[DrawnPlate]:
 def _title(cells: list[str]) -> str:
     texts = list(dict.fromkeys(filter(None, cells)))
     return (
-        f"plate: {texts[1]}" if len(texts) == 2 and bare(texts[0]) == "plate" else " ".join(texts)
+        f"plate: {texts[1]}"
+        if len(texts) == 2 and column_key(texts[0]) == "plate"
+        else " ".join(texts)
     )
 
 
@@ -106,7 +108,9 @@ def _grid_rows(rows: Rows, top: int, side: int) -> list[int]:
 
 
 def _is_variable(label: str) -> bool:
-    return bare(label) != "plate" and (holds_names(label) or bool(_VARIABLE.fullmatch(bare(label))))
+    return column_key(label) != "plate" and (
+        holds_names(label) or bool(_VARIABLE.fullmatch(column_key(label)))
+    )
 
 
 def grid_entries(grids: list[DrawnPlate]) -> list[Entry]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import bare, find_roles, fold, listed
+from gpuhet.core.names import column_key, find_roles, fold, listed
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
 from gpuhet.io.tables.numbers import is_number
@@ -40,7 +40,7 @@ def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
     """Return the name of each plate's map, and its other columns; none for other sheets."""
 
     def plate_column(header: list[str]) -> str | None:
-        return find_roles([*header, "well"]).get("plate")  # here, a bare "barcode" is a plate's
+        return find_roles([*header, "well"]).get("plate")  # here, a lone "barcode" is a plate's
 
     start = _header_row(rows, lambda row: bool(plate_column(row) and _column(_MAP, row)))
     if start is None or any(map(_well_columns, rows)):
@@ -56,11 +56,11 @@ def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
 
 def names_a_map(column: str) -> bool:
     """Whether a column gives the name of a plate map."""
-    return _MAP.fullmatch(bare(column)) is not None
+    return _MAP.fullmatch(column_key(column)) is not None
 
 
 def _column(kind: re.Pattern[str], header: list[str]) -> str:
-    return next((name for name in header if kind.fullmatch(bare(name))), "")
+    return next((name for name in header if kind.fullmatch(column_key(name))), "")
 
 
 def _well_columns(header: list[str]) -> list[str]:

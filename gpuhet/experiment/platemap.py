@@ -17,7 +17,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import (
     as_typed,
-    bare,
+    column_key,
     doubts_about,
     fold,
     holds_names,
@@ -130,9 +130,9 @@ def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
 def _column_name(name: str) -> str:
     if match := _CHANNEL.fullmatch(name):
         return CHANNEL + channel_id(match[1] or match[2])
-    if bare(name) in ("control", "controls", "iscontrol"):
+    if column_key(name) in ("control", "controls", "iscontrol"):
         return "control"
-    return "population" if bare(name) == "population" else name
+    return "population" if column_key(name) == "population" else name
 
 
 def make_platemap(entries: list[Entry], *, semicolons: bool = False) -> pd.DataFrame:

@@ -6,9 +6,8 @@ from collections.abc import Collection, Mapping
 
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import find_column, fold, listed, tidy
-from gpuhet.io.images.fields import Listing, channel_id, channel_order
+from gpuhet.io.images.fields import Listing, Well, channel_id, channel_order
 
-Well = tuple[str, str]
 Stains = dict[str, str]  # the marker, by channel id
 
 _UNSTAINED = frozenset({"", "-", "--", "none", "empty", "blank", "unstained", "na", "n/a"})

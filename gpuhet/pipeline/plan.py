@@ -10,7 +10,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import Design, design_experiment
 from gpuhet.experiment.platemap import read_platemap
-from gpuhet.io.sources import source_kind
+from gpuhet.io.kind import source_kind
 from gpuhet.pipeline.analyses.questions import Offer, Questions, ask
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.source import ImageSource

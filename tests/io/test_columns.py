@@ -9,8 +9,9 @@ import pytest
 
 from gpuhet import InputError
 from gpuhet.core.columns import is_panel_candidate, measurement_columns, set_aside
+from gpuhet.io.tables.dataframe import tidy_table
 from gpuhet.io.tables.formats.sqlite import read_only_uri
-from gpuhet.io.tables.read import read_table, tidy_table
+from gpuhet.io.tables.read import read_table
 
 ROWS = 200
 

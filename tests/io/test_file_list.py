@@ -7,7 +7,7 @@ import tifffile
 from gpuhet import InputError
 from gpuhet.io.images.listing import find_images
 from gpuhet.io.images.read import read_field
-from gpuhet.io.sources import source_kind
+from gpuhet.io.kind import source_kind
 from tests.io.image_writers import save
 
 PIXELS = np.random.default_rng(0).integers(1, 4096, (6, 2, 12, 16), np.uint16)

@@ -12,7 +12,7 @@ from gpuhet import InputError
 from gpuhet.experiment.staining import nuclear_marker, well_stains
 from gpuhet.io.images.listing import find_images
 from gpuhet.io.images.read import read_field
-from gpuhet.io.sources import source_kind
+from gpuhet.io.kind import source_kind
 from tests.io.image_writers import hyperstack, save
 
 PIXELS = np.random.default_rng(0).integers(1, 4096, (10, 2, 24, 32), np.uint16)

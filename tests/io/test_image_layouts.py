@@ -8,7 +8,8 @@ import pytest
 from gpuhet.io.images.layouts import LAYOUTS, stem
 from gpuhet.io.images.listing import find_images
 from gpuhet.io.images.read import read_field
-from gpuhet.io.sources import IMAGE_SUFFIXES, source_kind
+from gpuhet.io.kind import source_kind
+from gpuhet.io.sources import IMAGE_SUFFIXES
 from tests.io.image_writers import NAMED_PLANES, WRITERS, Experiment, save
 
 

@@ -11,6 +11,7 @@ from gpuhet.core.names import tidy
 DEFAULT_PLATE = "plate1"
 DEFAULT_WELL = "A01"
 
+Well = tuple[str, str]  # with its plate first
 Skipped = tuple[str, str]  # a file or one of its series, and why it is not used
 
 
@@ -88,10 +89,10 @@ class Listing:
     # Other names that a plate map may use for a plate: parts of its folder's and its files' names.
     plate_aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Channel names by plate and well. Filled only where the files disagree.
-    well_channel_names: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    well_channel_names: dict[Well, dict[str, str]] = field(default_factory=dict)
     transmitted: tuple[str, ...] = ()  # channels that the files say are transmitted light
     # A file list's other Metadata_ columns, without that prefix, by plate and well.
-    well_metadata: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    well_metadata: dict[Well, dict[str, str]] = field(default_factory=dict)
 
     @property
     def channel_ids(self) -> tuple[str, ...]:
@@ -100,7 +101,7 @@ class Listing:
         return tuple(sorted(ids, key=channel_order))
 
     @property
-    def wells(self) -> tuple[tuple[str, str], ...]:
+    def wells(self) -> tuple[Well, ...]:
         """Each plate and well that has images."""
         return tuple(dict.fromkeys((field.plate, field.well) for field in self.fields))
 
@@ -133,16 +134,3 @@ def channel_id(text: object) -> str:
 def channel_order(channel: str) -> tuple[int, str]:
     """Sort key that puts channel 2 before channel 10."""
     return (len(channel) if channel.isdecimal() else 1000), channel
-
-
-def file_stamp(path: Path) -> tuple[int, int]:
-    """Return the size and modification time (ns) of a file; -1 for both if it has gone.
-
-    A folder, such as an OME-Zarr image, has its files' total size and latest time.
-    """
-    try:
-        files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-        stats = [file.stat() for file in files]
-    except OSError:
-        return -1, -1
-    return sum(s.st_size for s in stats), max((s.st_mtime_ns for s in stats), default=-1)

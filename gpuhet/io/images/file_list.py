@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import as_name, as_typed, bare, find_roles, fold, holds_names, listed
+from gpuhet.core.names import as_name, as_typed, column_key, find_roles, fold, holds_names, listed
 from gpuhet.core.wells import normalise_well, well_name
-from gpuhet.io.images.fields import DEFAULT_PLATE, Placed, Plane, Skipped, channel_id
+from gpuhet.io.images.fields import DEFAULT_PLATE, Placed, Plane, Skipped, Well, channel_id
 from gpuhet.io.images.layouts import stem
 from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
 from gpuhet.io.tables import text
@@ -24,7 +24,7 @@ from gpuhet.io.tables.table import Reading
 
 _MAX_BYTES = 1 << 28  # about 200,000 fields of eight channels
 _METADATA = re.compile(r"(?:image[_ ])?metadata[_ ]+(.+)", re.IGNORECASE)
-# Besides plate, well and site. As in `names.ROLES`: in order of preference, without punctuation.
+# Besides plate, well and site. As in `ROLE_NAMES`: in order of preference, without punctuation.
 _MORE_ROLES = {
     "time": ("timepoint", "timepointid", "time", "t"),
     "z": ("z", "zplane", "zstep", "zindex", "zslice", "plane", "planeid", "slice"),
@@ -33,7 +33,6 @@ _MORE_ROLES = {
 _NUMBER = re.compile(r"[a-z]{0,5}[_ ]?(\d{1,9})(?:[.,]0+)?", re.IGNORECASE)  # 2, 2.0, s2 or f02
 _FILE_URL = re.compile(r"^file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?")  # before the path
 
-Well = tuple[str, str]
 _Row = dict[str, str]
 
 
@@ -128,7 +127,7 @@ def _image_columns(header: list[str]) -> dict[str, dict[str, str]]:
     for name in header:
         if matched := FILE_LIST_COLUMN.fullmatch(name):
             marker = spellings.setdefault(fold(matched["marker"]), channel_id(matched["marker"]))
-            columns[marker][bare(matched["kind"])] = name
+            columns[marker][column_key(matched["kind"])] = name
     markers = {m: kinds for m, kinds in columns.items() if kinds.keys() & {"filename", "url"}}
     if not markers:
         raise InputError(
@@ -148,7 +147,7 @@ def _roles(header: list[str], rows: list[tuple[int, _Row]]) -> dict[str, str]:
     roles.pop("population", None)
     if not {"row", "column"} <= roles.keys():
         roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
-    plain = {bare(name): name for name in header}
+    plain = {column_key(name): name for name in header}
     for role, names in _MORE_ROLES.items():
         if column := next((plain[name] for name in names if name in plain), None):
             roles[role] = column

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from gpuhet.io.images.assembly import assemble
 from gpuhet.io.images.fields import Listing
-from gpuhet.io.images.guessing.folder import guess_folder
-from gpuhet.io.images.guessing.positions import open_positions
+from gpuhet.io.images.guess.folder import guess_folder
+from gpuhet.io.images.guess.positions import open_positions
 from gpuhet.io.images.headers import Headers
 from gpuhet.io.sources import TABLE_SUFFIXES, existing, walk
 

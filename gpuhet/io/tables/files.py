@@ -13,7 +13,7 @@ from gpuhet.io import sources
 from gpuhet.io.outputs import OUTPUTS, own_outputs
 from gpuhet.io.tables.table import EmptyFileError, Reading, Table
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _MODULES = {
     **dict.fromkeys(sources.EXCEL_SUFFIXES, "excel"),
@@ -59,7 +59,7 @@ def common_folder(files: Iterable[Path]) -> Path:
     return Path(os.path.commonpath([file.absolute().parent for file in files]))
 
 
-def list_files(source: Source) -> list[Path]:
+def list_files(source: Paths) -> list[Path]:
     """Return the files of a source that have a table's suffix, each once."""
     given = [source] if isinstance(source, str | os.PathLike) else source
     if not isinstance(given, Iterable) or hasattr(given, "columns"):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_typed, doubts_about, natural_key
-from gpuhet.io.tables.table import NAMES, Column, Columns, Reading, as_names, distinct, is_text
+from gpuhet.io.tables.table import NAMES, ArrowColumn, Columns, Reading, as_names, distinct, is_text
 
 _MAX_CATEGORIES = 20_000  # more distinct texts than this identify cells, and stay plain text
 _RELEASED_ROWS = 2_000_000  # from here on, each column's pieces are returned to the system at once
@@ -62,7 +62,9 @@ def with_account(
     return cells
 
 
-def _stacked(name: str, pieces: dict[str, Column], rows: list[int], reading: Reading) -> Column:
+def _stacked(
+    name: str, pieces: dict[str, ArrowColumn], rows: list[int], reading: Reading
+) -> ArrowColumn:
     kinds = {
         label: piece.type
         for label, piece in pieces.items()
@@ -93,7 +95,7 @@ def _stacked(name: str, pieces: dict[str, Column], rows: list[int], reading: Rea
     return pa.chunked_array(chunks, kind)
 
 
-def _names(name: str, column: Column, reading: Reading) -> Any:
+def _names(name: str, column: ArrowColumn, reading: Reading) -> Any:
     """Return text as a categorical in natural order, in which only a blank is missing."""
     if column.type != NAMES:
         return pd.arrays.ArrowStringArray(column)
@@ -115,7 +117,7 @@ def _names(name: str, column: Column, reading: Reading) -> Any:
     return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
 
 
-def _values(column: Column, addresses: set[int]) -> Any:
+def _values(column: ArrowColumn, addresses: set[int]) -> Any:
     """Return an array that can be written to. `addresses` are the buffers already given out."""
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import bare
-from gpuhet.io.tables.table import Column, Reading, coded, distinct
+from gpuhet.core.names import column_key
+from gpuhet.io.tables.table import ArrowColumn, Reading, coded, distinct
 
 # What stands for a missing number. In a column of names, only a blank does.
 MISSING = (
@@ -64,7 +64,7 @@ def _matches(texts: Any, regex: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(texts, regex).to_numpy(zero_copy_only=False))
 
 
-def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) -> Column:
+def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Reading) -> ArrowColumn:
     """Return a column of text as numbers if it holds numbers, and as it is if it holds names.
 
     A measurement with stray text in it, or whose decimal mark cannot be told, is an error.
@@ -85,7 +85,7 @@ def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) 
     if (stray := present & ~numeric).any():
         levels, rows = int(numeric.sum()), int(counts[numeric].sum())
         if is_measurement(name) and (levels > _MAX_LEVELS or rows >= counts[stray].sum()):
-            needed = reading.measured is None or bare(name) in reading.measured
+            needed = reading.measured is None or column_key(name) in reading.measured
             if needed and levels > min(_MAX_LEVELS, rows / 2):
                 on_top = codes[0] >= 0 and stray[codes[0]]
                 hint = " If that row is the header, remove the title above it." if on_top else ""
@@ -134,5 +134,5 @@ def numbers_or_names(name: str, column: Column, style: Style, reading: Reading) 
     return _spread(digits.cast(pa.int64() if whole else pa.float64()), codes)
 
 
-def _spread(numbers: Any, codes: NDArray[np.int32]) -> Column:
+def _spread(numbers: Any, codes: NDArray[np.int32]) -> ArrowColumn:
     return pa.chunked_array([numbers.take(pa.array(codes, mask=codes < 0))])

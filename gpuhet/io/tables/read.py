@@ -10,22 +10,19 @@ import pandas as pd
 from gpuhet.core.columns import is_measurement, may_be_design
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import bare, fold, listed, match_column
-from gpuhet.io.tables.files import Part, Source, common_folder
+from gpuhet.core.names import column_key, fold, listed, match_column
+from gpuhet.io.tables.files import Part, Paths, common_folder
 from gpuhet.io.tables.frames import to_frame, with_account
 from gpuhet.io.tables.guess.file_names import add_plates, describe, label_parts
 from gpuhet.io.tables.guess.repeats import refuse_repeats
 from gpuhet.io.tables.guess.same_cells import join_same_cells
 from gpuhet.io.tables.guess.side_tables import find_parts
-from gpuhet.io.tables.memory import tidy_table
 from gpuhet.io.tables.roles import ROLES, settle_time
 from gpuhet.io.tables.table import Columns, Reading, length, renamed
 
-__all__ = ["read_table", "table_files", "tidy_table"]
-
 
 def read_table(
-    source: Source,
+    source: Paths,
     columns: Iterable[str] | None = None,
     *,
     text: Iterable[str] = (),
@@ -46,8 +43,8 @@ def read_table(
     with the reason, ``files`` gives the path of each label in the column ``file``, and
     ``population_from_files`` says whether the populations are only those labels.
     """
-    strict = None if measured is None else frozenset(map(bare, _as_list(measured)))
-    reading = Reading(frozenset(map(bare, _as_list(text))), strict, compensate)
+    strict = None if measured is None else frozenset(map(column_key, _as_list(measured)))
+    reading = Reading(frozenset(map(column_key, _as_list(text))), strict, compensate)
     parts = find_parts(source, reading)
     if len(parts) > 1:
         parts = join_same_cells(parts, reading)
@@ -68,7 +65,7 @@ def read_table(
     return with_account(cells, reading, skipped, files, population_from_files=by_label)
 
 
-def table_files(source: Source) -> list[Path]:
+def table_files(source: Paths) -> list[Path]:
     """Return the files that `read_table` takes cells or their metadata from."""
     parts = find_parts(source, Reading(measured=frozenset()))
     return list(dict.fromkeys(file for part in parts for file in part.files))
@@ -136,7 +133,7 @@ def _unneeded(parts: list[Part], reading: Reading) -> set[str]:
     """Return the measurements that were not named. A misspelt name keeps its nearest column."""
     if reading.measured is None:
         return set()
-    present = {name: bare(name) for part in parts for name in part.table.columns}
+    present = {name: column_key(name) for part in parts for name in part.table.columns}
     named = set(reading.measured)
     for name in named.difference(present.values()):
         named.update(difflib.get_close_matches(name, present.values(), n=1))

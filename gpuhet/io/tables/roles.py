@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from gpuhet.core.columns import has_levels
-from gpuhet.core.names import as_typed, bare, find_roles, fold
+from gpuhet.core.names import as_typed, column_key, find_roles, fold
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images import layouts
-from gpuhet.io.tables.table import Column, Columns, Reading, Table, coded, distinct, renamed
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, coded, distinct, renamed
 
 ROLES = ("plate", "well", "site", "time", "population")
 # In an export for pycytominer, gpuhet is the feature group: Nuclei_gpuhet_DNA_nucleus_mean.
@@ -57,7 +57,7 @@ def with_roles(table: Table, reading: Reading) -> Table:
 
 def settle_time(cells: pd.DataFrame, reading: Reading, *, cytometer: bool = False) -> None:
     """Leave a column ``time`` only if it holds an experiment's time points, and not a clock."""
-    names = {name: bare(name) for name in cells.columns if isinstance(name, str)}
+    names = {name: column_key(name) for name in cells.columns if isinstance(name, str)}
     cytometer = cytometer or any(map(_OF_CYTOMETER.match, names.values()))
 
     def holds_time_points(name: str) -> bool:
@@ -87,13 +87,13 @@ def names_before_export(columns: list[str]) -> dict[str, str]:
     return {name: name for name in columns}
 
 
-def _wells(column: Column) -> Column:
+def _wells(column: ArrowColumn) -> ArrowColumn:
     """Spell wells as A01. Other names, such as a sample's, stay as they are."""
     codes, texts = distinct(column)
     return coded(codes, [normalise_well(as_typed(text)) or text for text in texts.to_pylist()])
 
 
-def _wells_at(row: Column, column: Column) -> Column | None:
+def _wells_at(row: ArrowColumn, column: ArrowColumn) -> ArrowColumn | None:
     """Return the wells at rows and columns; None if they are off any plate, as pixels would be."""
     (row_codes, rows), (column_codes, columns) = distinct(row), distinct(column)
     if not all(well_name(r, "1") for r in rows.to_pylist() if r) or not len(rows):
@@ -105,7 +105,7 @@ def _wells_at(row: Column, column: Column) -> Column | None:
     return coded(np.where(known, row_codes * len(columns) + column_codes, -1), wells)
 
 
-def _from_file_names(role: str, column: Column) -> Column | None:
+def _from_file_names(role: str, column: ArrowColumn) -> ArrowColumn | None:
     """Read a role from the names of the images, if they all follow an instrument's layout."""
     codes, files = distinct(column)
     match = layouts.layout_matcher()

@@ -15,7 +15,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import fold
 from gpuhet.io.tables.numbers import MISSING, Style, is_number, numbers_or_names
 from gpuhet.io.tables.table import (
-    Column,
+    ArrowColumn,
     Columns,
     EmptyFileError,
     Reading,
@@ -126,7 +126,7 @@ def finish(columns: Columns, header: Header, style: Style, reading: Reading) -> 
     return columns
 
 
-def _holds(column: Column, *texts: str) -> NDArray[np.bool_]:
+def _holds(column: ArrowColumn, *texts: str) -> NDArray[np.bool_]:
     """Which rows are missing or hold one of `texts`."""
     if not is_text(column):
         return np.asarray(column.is_null().to_numpy())

@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, as_typed, bare, holds_names, listed
+from gpuhet.core.names import as_name, as_typed, column_key, holds_names, listed
 
-Column = Any  # a pyarrow ChunkedArray
-Columns = dict[str, Column]
+ArrowColumn = Any  # a pyarrow ChunkedArray
+Columns = dict[str, ArrowColumn]
 NAMES = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -26,8 +26,8 @@ class EmptyFileError(InputError):
 class Reading:
     """What a reader is asked for, and where it leaves its notes."""
 
-    text: frozenset[str] = frozenset()  # columns to keep as text, spelled by `bare`
-    # The only columns that must hold numbers, spelled by `bare`; None for all measurements.
+    text: frozenset[str] = frozenset()  # columns to keep as text, spelled by `column_key`
+    # The only columns that must hold numbers, spelled by `column_key`; None for all measurements.
     measured: frozenset[str] | None = None
     compensate: bool = True  # whether an FCS file's spillover matrix is applied
     notes: dict[str, list[str]] = field(
@@ -49,7 +49,7 @@ class Reading:
 
     def keeps_text(self, column: str) -> bool:
         """Whether a column holds names, even if they all look like numbers."""
-        return holds_names(column) or bare(column) in self.text
+        return holds_names(column) or column_key(column) in self.text
 
 
 class Table(NamedTuple):
@@ -103,30 +103,30 @@ def length(columns: Columns) -> int:
     return len(next(iter(columns.values()), ()))
 
 
-def from_numpy(values: NDArray[Any]) -> Column:
+def from_numpy(values: NDArray[Any]) -> ArrowColumn:
     """Wrap an array of numbers, without a copy if it is contiguous."""
     return pa.chunked_array([pa.array(values)])
 
 
-def coded(codes: NDArray[Any], names: Any) -> Column:
+def coded(codes: NDArray[Any], names: Any) -> ArrowColumn:
     """Return the column of names that `codes` pick; -1 is for a missing one."""
     indices = pa.array(codes.astype(np.int32, copy=False), mask=codes < 0)
     dictionary = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
     return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)])
 
 
-def constant(name: str, rows: int) -> Column:
+def constant(name: str, rows: int) -> ArrowColumn:
     """Return a column that holds one name."""
     return coded(np.zeros(rows, np.int32), [name])
 
 
-def is_text(column: Column) -> bool:
+def is_text(column: ArrowColumn) -> bool:
     """Whether a column holds text, coded or plain."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
-def distinct(column: Column) -> tuple[NDArray[np.int32], Any]:
+def distinct(column: ArrowColumn) -> tuple[NDArray[np.int32], Any]:
     """Return each row's code, -1 if missing, and the distinct values as an Arrow array of text."""
     if pa.types.is_null(column.type) or not len(column):
         return np.full(len(column), -1, np.int32), pa.array([], pa.string())
@@ -140,7 +140,7 @@ def distinct(column: Column) -> tuple[NDArray[np.int32], Any]:
     return codes, pa.array(["" if v is None or v != v else as_name(v) for v in values], pa.string())
 
 
-def as_names(column: Column) -> Column:
+def as_names(column: ArrowColumn) -> ArrowColumn:
     """Return any column as coded text."""
     return column if column.type == NAMES else coded(*distinct(column))
 

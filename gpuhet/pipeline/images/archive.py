@@ -7,8 +7,9 @@ from pathlib import Path
 
 from gpuhet.backend.threads import parallel_map, thread_count
 from gpuhet.core.errors import InputError
+from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key
-from gpuhet.io.images.fields import Field, Listing, file_stamp
+from gpuhet.io.images.fields import Field, Listing
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.survey import Key, list_fields
 from gpuhet.settings import Settings

@@ -6,8 +6,8 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import Design
 from gpuhet.experiment.joining import list_samples
-from gpuhet.experiment.staining import Stains, Well, nuclear_marker, well_stains
-from gpuhet.io.images.fields import Field, Listing, Plane
+from gpuhet.experiment.staining import Stains, nuclear_marker, well_stains
+from gpuhet.io.images.fields import Field, Listing, Plane, Well
 from gpuhet.io.images.listing import find_images
 from gpuhet.settings import Settings
 from gpuhet.store.shards import Stamps

@@ -8,11 +8,12 @@ import pandas as pd
 
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
+from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key, make_key
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
-from gpuhet.io.images.fields import file_stamp
-from gpuhet.io.tables.read import read_table, table_files, tidy_table
+from gpuhet.io.tables.dataframe import tidy_table
+from gpuhet.io.tables.read import read_table, table_files
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.settings import Settings

@@ -10,7 +10,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
 from gpuhet.io.tables.rows import find_header, finish, numeric_in
-from gpuhet.io.tables.table import Column, Columns, EmptyFileError, Reading, Table, places
+from gpuhet.io.tables.table import ArrowColumn, Columns, EmptyFileError, Reading, Table, places
 
 _HEAD_ROWS = 60
 _MAX_CELLS = 100_000_000  # a sheet is held as Python objects, at about 32 bytes each
@@ -84,7 +84,7 @@ def _open_sheet(rows: Sheet, reading: Reading) -> Table:
     )
 
 
-def _column(cells: list[Any], *, text: bool) -> Column:
+def _column(cells: list[Any], *, text: bool) -> ArrowColumn:
     kinds = set(map(type, cells))
     if str in kinds and not text:
         cells = [None if cell == "" else cell for cell in cells]

@@ -14,7 +14,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed
 from gpuhet.io.tables import cellprofiler
 from gpuhet.io.tables.numbers import MISSING
-from gpuhet.io.tables.table import Column, Columns, Reading, Table, header_name, places
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, header_name, places
 
 _BATCH_VALUES = 1 << 18  # held as Python objects at a time
 
@@ -95,7 +95,7 @@ def _array(values: tuple[Any, ...], *, text: bool) -> Any:
     return pa.array([v if v is None or type(v) is str else as_name(v) for v in values], pa.string())
 
 
-def _column(arrays: list[Any]) -> Column:
+def _column(arrays: list[Any]) -> ArrowColumn:
     kinds = {array.type for array in arrays}
     kind = next((k for k in (pa.string(), pa.float64(), pa.int64()) if k in kinds), pa.float64())
     return pa.chunked_array([array.cast(kind, safe=False) for array in arrays], kind)

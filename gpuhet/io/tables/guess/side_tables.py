@@ -8,8 +8,8 @@ from pathlib import Path
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import bare, find_roles, squash
-from gpuhet.io.tables.files import Part, Source, format_of, list_files, open_parts, stem
+from gpuhet.core.names import column_key, find_roles, squash
+from gpuhet.io.tables.files import Part, Paths, format_of, list_files, open_parts, stem
 from gpuhet.io.tables.guess.exports import join_exports, of_export
 from gpuhet.io.tables.table import Reading, distinct, key_index, length
 
@@ -33,7 +33,7 @@ _CELL_NUMBER = re.compile(r"(?:.*object)number|(?:object|cell)(?:no|id|label|ind
 _MAX_SIDE_BYTES = 1 << 26  # dozens of plates, with thousands of figures for each well
 
 
-def find_parts(source: Source, reading: Reading) -> list[Part]:
+def find_parts(source: Paths, reading: Reading) -> list[Part]:
     """Open the headers of a source's tables of cells."""
     files = list_files(source)
     beside_binary = any(format_of(file) in ("fcs", "sqlite") for file in files)
@@ -79,7 +79,7 @@ def size(part: Part) -> int:
 
 def cell_number(columns: list[str]) -> str | None:
     """Return the column that numbers the cells."""
-    return next((name for name in columns if _CELL_NUMBER.fullmatch(bare(name))), None)
+    return next((name for name in columns if _CELL_NUMBER.fullmatch(column_key(name))), None)
 
 
 def sample_columns(columns: list[str]) -> list[str]:
@@ -87,7 +87,7 @@ def sample_columns(columns: list[str]) -> list[str]:
     roles = find_roles(columns)
     if not {"row", "column"} <= roles.keys():
         roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
-    return [*roles.values(), *(name for name in columns if _NO_CELL.fullmatch(bare(name)))]
+    return [*roles.values(), *(name for name in columns if _NO_CELL.fullmatch(column_key(name)))]
 
 
 def names_its_samples(part: Part) -> bool:
@@ -110,7 +110,7 @@ def _reason_by_name(file: Path, beside_binary: bool) -> str | None:
 def _reason_by_content(part: Part, *, stray: bool) -> str | None:
     """`stray` is for a small table whose measurements are in no other."""
     columns = part.table.columns
-    if any(pair <= set(map(bare, columns)) for pair in _PAIRS):
+    if any(pair <= set(map(column_key, columns)) for pair in _PAIRS):
         return "it has a row for each pair of cells"
     if not measurements(part):
         return "it has no measurements"
@@ -118,7 +118,7 @@ def _reason_by_content(part: Part, *, stray: bool) -> str | None:
         return None
     if keys := sample_columns(columns):
         # A summary may also be by dose, by feature or by any other word that recurs in it.
-        words = [c for c in columns if c not in part.table.numeric or _DOSE.match(bare(c))]
+        words = [c for c in columns if c not in part.table.numeric or _DOSE.match(column_key(c))]
         with naming(part.name):
             read = part.table.read(list(dict.fromkeys([*keys, *words])))
         words = [

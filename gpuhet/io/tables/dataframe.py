@@ -6,10 +6,10 @@ import pandas as pd
 import pyarrow as pa
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, bare
+from gpuhet.core.names import as_name, column_key
 from gpuhet.io.tables.frames import to_frame, with_account
 from gpuhet.io.tables.roles import ROLES, names_before_export, settle_time, with_roles
-from gpuhet.io.tables.table import Column, Columns, Reading, Table, header_name, places
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, header_name, places
 
 
 def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
@@ -20,7 +20,7 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
     """
     if frame.empty:
         raise InputError("The DataFrame has no cells.")
-    reading = Reading(frozenset(map(bare, [text] if isinstance(text, str) else text)))
+    reading = Reading(frozenset(map(column_key, [text] if isinstance(text, str) else text)))
     levels = [name for name in frame.index.names if name is not None and name not in frame]
     arrays = [frame.index.get_level_values(level).array for level in levels]
     arrays += [series.array for _, series in frame.items()]
@@ -47,7 +47,7 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
     return with_account(cells, reading, [], {}, population_from_files=False)
 
 
-def _column(values: pd.Series) -> Column:
+def _column(values: pd.Series) -> ArrowColumn:
     try:
         column = pa.array(values, from_pandas=True)
         kind = getattr(column.type, "value_type", column.type)

@@ -10,7 +10,7 @@ from gpuhet.core.names import listed, tidy
 from gpuhet.core.wells import well_name
 from gpuhet.io.images.fields import Placed, Skipped, by_plate_and_channel
 from gpuhet.io.images.formats.stack import Stack
-from gpuhet.io.images.guessing.placing import read_folder
+from gpuhet.io.images.guess.placing import read_folder
 from gpuhet.io.images.headers import Headers
 from gpuhet.io.images.layouts import is_microscope_file
 

@@ -14,7 +14,7 @@ from gpuhet.core.wells import normalise_well, numbered_well
 from gpuhet.io.images import layouts
 from gpuhet.io.images.fields import Placed, Skipped, channel_id
 from gpuhet.io.images.formats import ome_zarr
-from gpuhet.io.images.guessing.patterns import NUMBERED_WELLS, Pattern, time_point
+from gpuhet.io.images.guess.patterns import NUMBERED_WELLS, Pattern, time_point
 from gpuhet.io.images.layouts import Parts
 
 _WELL_FIELDS = ("well", "row", "column", *NUMBERED_WELLS)
@@ -33,7 +33,7 @@ def by_layout(paths: list[str]) -> tuple[str, list[Placed]]:
 
 
 def by_pattern(paths: list[str], pattern: Pattern) -> list[Placed]:
-    """Place the paths that match. If none does, a bare file name is sought in every subfolder."""
+    """Place the paths that match. If none does, a lone file name is sought in every subfolder."""
     placed = [
         _place(path, parts, use_folder=False, pages=pattern.pages)
         for path in paths

@@ -10,11 +10,11 @@ from gpuhet.core.names import listed
 from gpuhet.io.images import layouts
 from gpuhet.io.images.fields import Placed, Skipped
 from gpuhet.io.images.formats import ome_zarr
-from gpuhet.io.images.guessing import placing
-from gpuhet.io.images.guessing.copies import without_copies, without_pictures
-from gpuhet.io.images.guessing.patterns import Pattern
-from gpuhet.io.images.guessing.positions import wells_in_names
-from gpuhet.io.images.guessing.side_files import derived_files, instrument_files
+from gpuhet.io.images.guess import placing
+from gpuhet.io.images.guess.copies import without_copies, without_pictures
+from gpuhet.io.images.guess.patterns import Pattern
+from gpuhet.io.images.guess.positions import wells_in_names
+from gpuhet.io.images.guess.side_files import derived_files, instrument_files
 from gpuhet.io.images.headers import Headers, spread
 from gpuhet.io.sources import IMAGE_FORMATS, IMAGE_SUFFIXES
 
