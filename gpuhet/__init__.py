@@ -1,4 +1,4 @@
-"""Single-cell heterogeneity on GPU and CPU: subpopulations, S3 scores and consensus subtypes.
+"""Single-cell heterogeneity on GPU and CPU: cell states, effects, S3 scores and subtypes.
 
 Start with `run`, which does the whole job, or with `read_cells` and `fit_subpopulations`. Each
 name is imported when it is first used, so importing gpuhet is instant.

@@ -142,8 +142,9 @@ def find_centres(
     centres = _seed_centres(points[: 2 * BLOCK], weights[: 2 * BLOCK], uniforms)
     if len(points) >= 2 * BLOCK:
         centres = _approach(points, weights, centres, ks)
-    mean = weights @ points / weights.sum()
-    negligible = tolerance * (weights @ ((points - mean) ** 2).sum(1))
+    sample, masses = points[: 2 * BLOCK], weights[: 2 * BLOCK]
+    variance = masses @ ((sample - masses @ sample / masses.sum()) ** 2).sum(1) / masses.sum()
+    negligible = tolerance * variance * weights.sum()
 
     def step(state: Any) -> Any:
         centres, moving, iteration = state
@@ -190,9 +191,9 @@ def cuml_centres(
             max_iter=max_iterations,
             random_state=int(rng.integers(2**31)),
         ).fit(points, sample_weight=weights)
-        found = np.asarray(fit.cluster_centers_)  # NumPy in, so cuML answers in NumPy
-        slots[:] = found[0]
-        slots[: len(found)] = found
+        fitted = np.asarray(fit.cluster_centers_)  # NumPy in, so cuML answers in NumPy
+        slots[:] = fitted[0]
+        slots[: len(fitted)] = fitted
     return centres
 
 

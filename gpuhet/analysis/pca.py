@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.core.errors import InputError
 
 if TYPE_CHECKING:
     from gpuhet.backend.base import Array, Backend
 
-Floats = npt.NDArray[np.float64]
 
 BLOCK_ROWS = {"cpu": 1 << 10, "cuda": 1 << 15}  # a block stays in cache, or fills a GPU
 CONSTANT = 1e-6  # a column whose spread is under this share of its mean is float32 rounding
@@ -71,9 +71,8 @@ def moments(backend: Backend, chunk: Any) -> Moments:
     xp, n_columns = backend.xp, chunk.shape[1]
     n_rows, origin = 0, xp.zeros(n_columns)
     sums, products = xp.zeros(n_columns), xp.zeros((n_columns, n_columns))
-    step = BLOCK_ROWS[backend.name]
-    for start in range(0, len(chunk), step):
-        block = backend.to_device(chunk[start : start + step])
+    for rows in blocks(len(chunk), BLOCK_ROWS[backend.name]):
+        block = backend.to_device(chunk[rows])
         whole = xp.isfinite(block).all(axis=1)
         block = (block if whole.all() else block[whole]).astype(np.float64)
         if not n_rows and len(block):
@@ -129,8 +128,7 @@ def project(backend: Backend, pca: Pca, chunk: Any) -> Array:
     mean = backend.to_device(pca.mean.astype(np.float32))
     weights = backend.to_device((pca.components / pca.scale).T.astype(np.float32))
     scores = backend.xp.empty((len(chunk), len(pca.components)), np.float32)
-    step = BLOCK_ROWS[backend.name]
-    for start in range(0, len(chunk), step):
-        block = backend.to_device(chunk[start : start + step])
-        scores[start : start + step] = (block - mean) @ weights
+    for rows in blocks(len(chunk), BLOCK_ROWS[backend.name]):
+        block = backend.to_device(chunk[rows])
+        scores[rows] = (block - mean) @ weights
     return scores

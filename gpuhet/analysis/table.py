@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Rows
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, natural_key
-
-Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,15 @@ def code_names(values: pd.Series) -> Names:
     place = {name: index for index, name in enumerate(names)}
     recode = np.array([*(place.get(text, -1) for text in texts), -1], np.int32)
     return Names(tuple(names), recode[codes])
+
+
+def number_combinations(columns: Iterable[Names], n_rows: int) -> NDArray[np.int32]:
+    """Number the rows' combinations of names from 0, in the order of their first rows."""
+    numbers = np.zeros(n_rows, np.int32)
+    for column in columns:
+        pairs = numbers * np.int64(len(column.names) + 1) + (column.codes + 1)
+        numbers = pd.factorize(pairs)[0].astype(np.int32)
+    return numbers
 
 
 def optional_names(cells: pd.DataFrame, column: str | None, role: str) -> Names | None:

@@ -81,11 +81,11 @@ class CudaBackend(Backend):
             )
             fitting = SCRATCH_BYTES // max(sum(sizes), 1)
             workers = max(min(workers, RESIDENT_THREADS // lanes, fitting), 1)
-        own = (
+        arrays = (
             cupy.empty((workers, *a.shape), a.dtype) if isinstance(a, Scratch) else a for a in args
         )
-        blocks = -(-workers * lanes // BLOCK)
-        compile_kernel(kernel, scratch)((blocks,), (BLOCK,), (int(n_items), workers, *own))
+        blocks = math.ceil(workers * lanes / BLOCK)
+        compile_kernel(kernel, scratch)((blocks,), (BLOCK,), (int(n_items), workers, *arrays))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [function(item) for item in items]

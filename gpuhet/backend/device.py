@@ -50,3 +50,10 @@ def get_backend(device: str) -> "Backend":
     from gpuhet.backend.cpu import CpuBackend
 
     return CpuBackend()
+
+
+def gpu_name() -> str:
+    """The model of the GPU in use."""
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 from gpuhet import __version__
 from gpuhet.backend.cache import cache_folder, why_no_cache
-from gpuhet.backend.device import why_no_gpu
+from gpuhet.backend.device import gpu_name, why_no_gpu
 from gpuhet.backend.threads import available_cores
-from gpuhet.pipeline.provenance import gpu_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +22,7 @@ PACKAGES = (
 def info() -> str:
     """Describe the devices and the installed libraries."""
     installed = {
-        name: found.version for name in PACKAGES for found in metadata.distributions(name=name)
+        name: package.version for name in PACKAGES for package in metadata.distributions(name=name)
     }
     gpu = f"none, since {why_no_gpu()}" if why_no_gpu() else gpu_name()
     return "\n".join(

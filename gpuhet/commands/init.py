@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gpuhet.commands.resolve import Source, make_request
+from gpuhet.commands.resolve import SourceArgument, make_request
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
@@ -20,7 +20,9 @@ from gpuhet.settings import OPTIONS, Settings, saved_settings
 THIS_RUN = ("workers", "scheduler", "report", "progress")
 
 
-def init(source: Source, *, out: str | os.PathLike[str] = "experiment.toml", **options: Any) -> str:
+def init(
+    source: SourceArgument, *, out: str | os.PathLike[str] = "experiment.toml", **options: Any
+) -> str:
     """Write a short, commented experiment.toml for `source`, and return what was found there.
 
     `out` is the file, or the folder to put it in. A file that exists is left as it is. `options`
@@ -30,19 +32,19 @@ def init(source: Source, *, out: str | os.PathLike[str] = "experiment.toml", **o
     check_may_run(settings.segmenter, "A new experiment")
     if not settings.source:
         raise InputError("init describes files. A table in memory goes straight to run.")
-    found = open_source(settings, None, Earlier(), notes)
+    opened = open_source(settings, None, Earlier(), notes)
     platemap = load_platemap(settings, Earlier(), notes)
-    lines = [*found.describe(), *describe_by_reason("Skipped", found.skipped)]
+    lines = [*opened.describe(), *describe_by_reason("Skipped", opened.skipped)]
     resolved: dict[str, Any] = {}
     examples: dict[str, Any] = {"platemap": "platemap.csv", "population": "cell line"}
     examples["controls"] = ["DMSO"]
-    if isinstance(found, ImageSource):
-        names = {c: found.listing.channel_names.get(c, c) for c in found.listing.channel_ids}
+    if isinstance(opened, ImageSource):
+        names = {c: opened.listing.channel_names.get(c, c) for c in opened.listing.channel_ids}
         examples |= {"nuclei": next(iter(names.values())), "diameter": 20}
         if platemap is None or not any(str(column).startswith("channel_") for column in platemap):
             examples["channels"] = names
     try:
-        plan = make_plan(found, platemap, settings, notes)
+        plan = make_plan(opened, platemap, settings, notes)
     except InputError as error:
         lines.append(f"Still needed: {error}")
     else:

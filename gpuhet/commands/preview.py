@@ -13,7 +13,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images import snapshots
-from gpuhet.pipeline.images.estimates import Estimator, spread
+from gpuhet.pipeline.images.estimates import Estimator, pick_all_over
 from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.masks.segmenter import check_may_run, loaded
 from gpuhet.pipeline.images.recipe import make_recipes
@@ -67,7 +67,7 @@ def preview(
         estimates = estimator.estimates()
         diameter = estimates.diameter
         recipes = make_recipes(images.settings, staining, diameter, estimates.flat_fields)
-        for field in spread(mapped, len(mapped)):
+        for field in pick_all_over(mapped, len(mapped)):
             recipe = recipes[field.plate, field.well]
             try:
                 pixels = crew.feed.load(field, recipe.channels)

@@ -18,7 +18,7 @@ from gpuhet.settings import OPTIONS, SEGMENTER_KEY, Option, Segmenter, Settings
 from gpuhet.store.codec import UnreadableError
 from gpuhet.store.folder import Store
 
-Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
+SourceArgument: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
 _ALIASES = {option.singular: name for name, option in OPTIONS.items() if option.singular}
 
@@ -83,9 +83,9 @@ def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
             return int(value) if whole else float(value)
         case "pairs":
             pairs = {key: _text(name, item) for key, item in _pairs(name, value).items()}
-            if bare := [key for key, item in pairs.items() if not item]:
+            if unnamed := [key for key, item in pairs.items() if not item]:
                 raise InputError(
-                    f"{name} needs a channel and its marker, as 1=DNA, not {bare[0]!r}."
+                    f"{name} needs a channel and its marker, as 1=DNA, not {unnamed[0]!r}."
                 )
             return pairs or None
         case "markers":
@@ -157,7 +157,7 @@ class Request:
         return settings
 
 
-def make_request(source: Source, options: Mapping[str, Any]) -> Request:
+def make_request(source: SourceArgument, options: Mapping[str, Any]) -> Request:
     """Take `options` over the settings that `source` holds, if it is a TOML file or results."""
     if isinstance(source, pd.DataFrame):
         return Request(_checked(options, Path.cwd()), frame=source)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import limit_threads
-from gpuhet.commands.resolve import Request, Source, make_request
+from gpuhet.commands.resolve import Request, SourceArgument, make_request
 from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.analyse import check_libraries
@@ -23,7 +23,7 @@ from gpuhet.settings import SEGMENTER_KEY
 from gpuhet.store.folder import Store, open_store
 
 
-def run(source: Source, *, client: Any = None, **options: Any) -> Results:
+def run(source: SourceArgument, *, client: Any = None, **options: Any) -> Results:
     """Take images or a cell table to states, effects, S3 scores, subtypes and a report.
 
     Running the same job again does only what is missing or has changed.
@@ -81,19 +81,21 @@ def run(source: Source, *, client: Any = None, **options: Any) -> Results:
 
 def _earlier(request: Request, store: Store, notes: Notes) -> Earlier:
     """What the run builds on. A variant starts from a copy of the cells of its origin."""
-    own = recall_earlier(store, notes)
+    existing = recall_earlier(store, notes)
     if request.origin in (None, store.folder):
-        return own
+        return existing
     assert request.origin is not None
     origin = recall_earlier(Store(request.origin), notes)
     shared = set(store.shard_names()) & set(Store(request.origin).shard_names())
-    related = shared or (own.source_paths and own.source_paths == origin.source_paths)
+    related = shared or (existing.source_paths and existing.source_paths == origin.source_paths)
     if store.shard_names() and not related:
         raise InputError(f"{store.folder} holds other cells. Name another folder for the variant.")
     store.copy_cells_of(Store(request.origin))
-    if own.contents is None:
-        return replace(origin, store=store, damaged=own.damaged)
+    if existing.contents is None:
+        return replace(origin, store=store, damaged=existing.damaged)
     # The design is the origin's as it is now; only the analyses may be the variant's own.
     design = ("settings", "platemap", "folder") if origin.contents else ()
-    contents = replace(own.contents, **{name: getattr(origin.contents, name) for name in design})
-    return replace(own, source=origin.source, contents=contents)
+    contents = replace(
+        existing.contents, **{name: getattr(origin.contents, name) for name in design}
+    )
+    return replace(existing, source=origin.source, contents=contents)

@@ -10,7 +10,7 @@ QUIET_SECONDS = 2  # a stage that is quicker gets no estimate
 LOG_SECONDS = 15  # between lines in a log
 BAR = "{percentage:3.0f}%|{bar:30}| {elapsed} so far, {remaining} left"
 
-Report = Callable[[float], None]  # takes the share of a stage that is done
+OnProgress = Callable[[float], None]  # takes the share of a stage that is done
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Progress:
             print(message, file=sys.stderr, flush=True)
 
     @contextmanager
-    def stage(self, title: str) -> Iterator[Report]:
+    def stage(self, title: str) -> Iterator[OnProgress]:
         """Name a stage, and estimate the time that is left from what it reports."""
         from tqdm import tqdm
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gpuhet import __version__
+from gpuhet.backend.device import gpu_name
 
 # The libraries that bear on the numbers.
 LIBRARIES = (
@@ -20,12 +21,6 @@ LIBRARIES = (
     "cupy",
     "cuml",
 )
-
-
-def gpu_name() -> str:
-    import cupy
-
-    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
 
 
 def provenance(seed: int, device: str, inputs: dict[str, Any], reference: str) -> dict[str, Any]:

@@ -125,16 +125,16 @@ class Store:
     def inspect(self, contents: Contents | None) -> Inspection:
         """Read which fields the shards of images hold."""
         inventory = contents.inventory if contents else {}
-        found: dict[Place, StoredField] = {}
+        stored: dict[Place, StoredField] = {}
         readable = []
         for name in filter(self.is_whole, self.shard_names()):
             with suppress(UnreadableError):  # a table's shard, for one
                 (fields,) = read_shard(self.shard_path(name), "fields")
-                found |= {(name, i): fields[i] for i in inventory.get(name, range(len(fields)))}
+                stored |= {(name, i): fields[i] for i in inventory.get(name, range(len(fields)))}
                 readable.append(name)
         used = {name for name, kept in inventory.items() if kept}
         lost = used.difference(readable, contents.table_shards if contents else ())
-        return Inspection(found, tuple(readable), tuple(sorted(lost)))
+        return Inspection(stored, tuple(readable), tuple(sorted(lost)))
 
     def has_outputs(self, contents: Contents, names: Iterable[str]) -> bool:
         """Whether these files are as the last run wrote them."""

@@ -83,12 +83,12 @@ def table_shards(table: pd.DataFrame) -> Iterator[bytes]:
 
 def read_table_shards(paths: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Put a cell table together again, skipping the shards that hold none of `columns`."""
-    found: dict[str, pd.Series] = {}
+    stored: dict[str, pd.Series] = {}
     for path in paths:
         with open_record(path, "table shard") as record:
             if columns is None or set(columns) & set(record.read("columns")):
-                found.update(record.read("table").items())
-    return pd.DataFrame({n: found[n] for n in columns or found if n in found}, copy=False)
+                stored.update(record.read("table").items())
+    return pd.DataFrame({n: stored[n] for n in columns or stored if n in stored}, copy=False)
 
 
 def table_shard_columns(paths: Sequence[Path]) -> list[str]:

@@ -84,6 +84,15 @@ def test_plate_gains_make_no_groups_once_controls_are_named(seed):
     assert "plate" in " ".join(subtype(made.cells).notes)
 
 
+def test_inactive_compounds_are_one_group_though_one_plate_holds_the_active_ones():
+    wells = pd.DataFrame({"population": range(48), "plate": np.repeat(["A", "B"], 24)})
+    cells = wells.loc[wells.index.repeat(100)].reset_index(drop=True)
+    noise = np.random.default_rng(0).normal(size=(len(cells), 3))
+    cells[["u", "v", "w"]] = noise + (cells[["population"]] < 8).to_numpy()
+    result = subtype(cells, iterations=10, sample_size=100, transform="none")
+    assert list(result.groups) == [2] * 8 + [1] * 40
+
+
 def test_the_distance_is_scipys():
     counts = np.random.default_rng(0).multinomial(500, [0.2, 0.3, 0.5], (7, 4)).swapaxes(1, 2)
     distances = consensus.mean_distances(counts, "jensen-shannon", np.full(4, 500))

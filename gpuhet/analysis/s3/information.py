@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.arrays import Floats, Rows
 from gpuhet.analysis.subpopulations.labelling import Labeller, is_stained, stack_rows
-from gpuhet.analysis.subpopulations.mixtures import Floats, Labels
+from gpuhet.analysis.subpopulations.mixtures import Labels
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel
-from gpuhet.analysis.table import Rows, code_names, group_rows, require_columns, require_whole
+from gpuhet.analysis.table import code_names, group_rows, require_columns, require_whole
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 
@@ -27,8 +28,8 @@ def _joint(labels: Labels, stops: Rows, ks: Sequence[int]) -> Floats:
     marker_of, starts = np.repeat(np.arange(len(ks)), ks), np.cumsum([0, *ks[:-1]])
     states = (np.arange(len(marker_of)) - starts[marker_of]).astype(np.int8)[:, None]
     joint = np.zeros((len(marker_of),) * 2)
-    for own in np.split(labels, stops[:-1], axis=1):
-        members = (own[marker_of] == states).astype(np.float32)
+    for population in np.split(labels, stops[:-1], axis=1):
+        members = (population[marker_of] == states).astype(np.float32)
         counts = members @ members.T
         cells = np.add.reduceat(np.add.reduceat(counts, starts), starts, axis=1)
         joint += (
@@ -72,7 +73,7 @@ def mutual_information(
     if not (groups := group_rows(code_names(cells[model.population]))):
         raise InputError(f"Column {model.population!r} names no population.")
     groups = _sample(groups, seed) if len(cells) > SAMPLE_CELLS else groups
-    rows, stops = np.concatenate(groups), np.cumsum([len(own) for own in groups])
+    rows, stops = np.concatenate(groups), np.cumsum([len(population) for population in groups])
 
     def label(fit: MarkerFit) -> Labels:
         values = stack_rows(fit.read(cells), rows)

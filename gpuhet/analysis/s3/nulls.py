@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.s3.interior_point import TOLERANCE
-from gpuhet.analysis.s3.permutations import Strata
+from gpuhet.analysis.s3.strata import Strata
 from gpuhet.analysis.s3.transfer import CHUNK
-from gpuhet.analysis.subpopulations.mixtures import Floats
 
 Pooling: TypeAlias = Literal["pooled", "paper"]
 Places: TypeAlias = NDArray[np.intp]

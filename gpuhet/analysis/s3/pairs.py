@@ -8,11 +8,11 @@ from functools import cache
 
 import numpy as np
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.s3.nulls import Null, Pooling
-from gpuhet.analysis.s3.permutations import Strata, shared_strata
 from gpuhet.analysis.s3.permuter import Permuter
+from gpuhet.analysis.s3.strata import Strata, shared_strata
 from gpuhet.analysis.strata import MIN_POPULATIONS
-from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.analysis.subpopulations.model import Profiles
 
 FIRST_PERMUTATIONS = 500  # enough to tell how many more are needed

@@ -8,10 +8,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.s3.interior_point import TOLERANCE, Solution
 from gpuhet.analysis.s3.nulls import Null, Places
-from gpuhet.analysis.s3.permutations import Strata
 from gpuhet.analysis.s3.rough import rough_divergences
+from gpuhet.analysis.s3.strata import Strata
 from gpuhet.analysis.s3.transfer import (
     CHUNK,
     PADDED_SUBPOPULATIONS,
@@ -20,7 +21,6 @@ from gpuhet.analysis.s3.transfer import (
     solve_chunks,
 )
 from gpuhet.analysis.strata import shuffle_within
-from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.backend.threads import parallel_map
 
 Shape: TypeAlias = tuple[int, int]  # populations and subpopulations, padded

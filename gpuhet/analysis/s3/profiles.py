@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gpuhet.analysis.subpopulations.mixtures import Floats
-from gpuhet.analysis.subpopulations.model import MAX_POPULATIONS, MAX_SUBPOPULATIONS, Profiles
+from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.subpopulations.model import MAX_PROFILES, MAX_SUBPOPULATIONS, Profiles
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed, natural_key
 
@@ -28,10 +28,10 @@ def as_fractions(profiles: ArrayLike, name: str) -> Floats:
             f"not {values.shape}."
         )
     n, k = values.shape[-2:]
-    if k > MAX_SUBPOPULATIONS or n > MAX_POPULATIONS:
+    if k > MAX_SUBPOPULATIONS or n > MAX_PROFILES:
         raise InputError(
             f"The profiles of {name} have {n:,} populations (rows) and {k:,} subpopulations; "
-            f"the limits are {MAX_POPULATIONS:,} and {MAX_SUBPOPULATIONS}."
+            f"the limits are {MAX_PROFILES:,} and {MAX_SUBPOPULATIONS}."
         )
     sums = np.einsum("...k->...", values)
     worst = np.maximum(sums.max(initial=1) - 1, 1 - sums.min(initial=1))
@@ -81,7 +81,9 @@ def read_profiles(given: Mapping[str, ArrayLike]) -> dict[str, Profiles]:
     }
     everything = tables | arrays
     if arrays and len({profiles.populations for profiles in everything.values()}) > 1:
-        sizes = listed(f"{name}: {len(own.populations)}" for name, own in everything.items())
+        sizes = listed(
+            f"{name}: {len(profiles.populations)}" for name, profiles in everything.items()
+        )
         raise InputError(
             f"The populations of the markers ({sizes}) cannot be matched, since arrays do not "
             "name theirs. Give every marker as a DataFrame indexed by population."

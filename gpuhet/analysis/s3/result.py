@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.discovery import q_values
-from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import Profiles, require_marker
 from gpuhet.core.errors import InputError
 

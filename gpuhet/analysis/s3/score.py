@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gpuhet.analysis.limits import check_limits
 from gpuhet.analysis.s3.nulls import Pooling
 from gpuhet.analysis.s3.pairs import MAX_PERMUTATIONS, Pair, make_pairs, permute
 from gpuhet.analysis.s3.permuter import Permuter
@@ -22,7 +23,6 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
 
 MAX_ERROR = 0.02
-MAX_MARKERS = 200  # 40,000 ordered pairs; imaging and cytometry panels have at most about 100
 UNVARYING = 1e-9  # fractions that differ by less between the populations are the same
 
 # The tables of an `S3Result`: a pair's entry, and that of a pair with too few populations.
@@ -53,10 +53,7 @@ def _gather(
         raise InputError(
             f"s3 takes a fitted model or {{marker: profiles}}, not a {type(given).__name__}."
         )
-    if len(profiles) > MAX_MARKERS:
-        raise InputError(
-            f"S3 compares up to {MAX_MARKERS} markers, not {len(profiles):,}; choose some."
-        )
+    check_limits(n_markers=len(profiles))
     notes = []
     if few := [
         marker for marker, profile in profiles.items() if len(profile.populations) < MIN_POPULATIONS

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.s3.interior_point import TOLERANCE, Solution, minimise
 from gpuhet.analysis.s3.profiles import as_fractions
-from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.programs import program
 from gpuhet.backend.threads import parallel_map

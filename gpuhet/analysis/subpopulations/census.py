@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subpopulations.labelling import CHUNK, Labeller, is_stained, stack_rows
-from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
 from gpuhet.analysis.subpopulations.model import Profiles
 from gpuhet.analysis.subpopulations.variation import plates_differ, population_variation
-from gpuhet.analysis.table import Names
+from gpuhet.analysis.table import Names, number_combinations
 
 
 class Census:
@@ -22,12 +21,10 @@ class Census:
         self, populations: Names, plates: Names | None, wells: Names | None, sets: Names | None
     ) -> None:
         self.populations, self.plates, self.sets = populations, plates, sets
-        self.well_of = populations.codes
-        for names in filter(None, (plates, wells, sets)):
-            keys = self.well_of * np.int64(len(names.names) + 1) + (names.codes + 1)
-            self.well_of = pd.factorize(keys)[0].astype(np.int32)
-        if self.well_of is populations.codes:
-            self.well_of = self.well_of + 1
+        others = list(filter(None, (plates, wells, sets)))
+        self.well_of = populations.codes + 1
+        if others:
+            self.well_of = number_combinations([populations, *others], len(self.well_of))
         self.n_wells = int(self.well_of.max()) + 1
 
         def per_well(names: Names | None) -> NDArray[np.intp]:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, Rows, blocks
 from gpuhet.analysis.pca import Moments, Pca, fit_pca
 from gpuhet.analysis.scale import find_cofactor
 from gpuhet.analysis.subpopulations.labelling import to_fitted_units
-from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
-from gpuhet.analysis.table import Rows, draw_equally, order_by_value
+from gpuhet.analysis.table import draw_equally, order_by_value
 from gpuhet.core.columns import is_measurement
 
-MAX_FEATURES = 4  # of a mixture: a marker with more columns is reduced to this many components
+MAX_DIMENSIONS = 4  # of a mixture: a marker with more columns is reduced to this many components
 MAX_COLUMNS = 3000  # of one marker: their correlations take a few seconds to diagonalise
 SAMPLE_CELLS = 10_000
 MAX_SCORE = 6.0  # standard deviations: a wilder value would have a component to itself
@@ -63,7 +63,7 @@ def fit_projection(
     groups = [rows for rows in (rows[stained[rows]] for rows in groups) if len(rows)]
     if not groups:
         return None
-    ordered = [order_by_value(rows, columns[:MAX_FEATURES]) for rows in groups]
+    ordered = [order_by_value(rows, columns[:MAX_DIMENSIONS]) for rows in groups]
     rows = draw_equally(ordered, max(SAMPLE_CELLS // len(groups), 1), seed=seed).ravel()
     values = np.array([column[rows] for column in columns], float)
     scales = None
@@ -78,7 +78,7 @@ def fit_projection(
         reach = MAX_SCORE * np.sqrt((values**2).mean(1, keepdims=True))
         centred = values.clip(-reach, reach)
         values = centred + mean[:, None]
-    pca = fit_pca(Moments(len(rows), mean, centred @ centred.T), max_components=MAX_FEATURES)
+    pca = fit_pca(Moments(len(rows), mean, centred @ centred.T), max_components=MAX_DIMENSIONS)
     return (pca, scales) if len(pca.components) else None
 
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpuhet.analysis.algebra import apply, invert, largest, total
-from gpuhet.analysis.subpopulations.mixtures import Floats, blocks
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.backend.programs import program
 from gpuhet.backend.threads import parallel_map
 

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
 from gpuhet.analysis.pca import Pca
 from gpuhet.analysis.scale import Cofactor, differ, given_cofactors
 from gpuhet.analysis.subpopulations.channels import (
     MAX_COLUMNS,
-    MAX_FEATURES,
+    MAX_DIMENSIONS,
     fit_projection,
     project_columns,
 )
-from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import (
     MAX_SUBPOPULATIONS,
     MarkerFit,
@@ -91,7 +91,7 @@ def _prepare(
     """
     constant = [f"Marker {marker!r} is set aside: it is constant."]
     projection = projection_scales = scores = scales = ceiling = None
-    if len(columns) > MAX_FEATURES:
+    if len(columns) > MAX_DIMENSIONS:
         if not (reduced := fit_projection(columns, profiler.groups, cofactors, profiler.seed)):
             return None, constant
         projection, projection_scales = reduced

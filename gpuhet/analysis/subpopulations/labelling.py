@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.analysis.subpopulations.mixtures import Floats, Labels, Mixtures
-from gpuhet.analysis.table import Rows
+from gpuhet.analysis.arrays import Floats, Rows
+from gpuhet.analysis.subpopulations.mixtures import Labels, Mixtures
 
 CHUNK = 1 << 16  # cells: bounds the memory, and keeps repeated passes in a core's cache
 

@@ -3,7 +3,6 @@
 This is NumPy on the host, where the cells are: a cell costs less to label than to send to a GPU.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from gpuhet.analysis.arrays import Floats, blocks
+
 Labels = NDArray[np.int8]
 
 BLOCK = 4096  # cells: their scores under every component stay in a core's cache
@@ -21,11 +21,6 @@ def quadratic_terms(points: Floats) -> Floats:
     """1, x and the upper triangle of x x' for (d, n) points: a log density is linear in these."""
     first, second = np.triu_indices(len(points))
     return np.concatenate([np.ones((1, points.shape[1])), points, points[first] * points[second]])
-
-
-def blocks(count: int, size: int) -> Iterator[slice]:
-    """Cut `count` items into slices of `size`."""
-    return (slice(start, start + size) for start in range(0, count, size))
 
 
 @dataclass(frozen=True, repr=False)

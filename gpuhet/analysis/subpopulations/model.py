@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.pca import Pca
 from gpuhet.analysis.subpopulations.channels import project_columns
 from gpuhet.analysis.subpopulations.labelling import (
@@ -19,7 +20,7 @@ from gpuhet.analysis.subpopulations.labelling import (
     to_fitted_units,
     to_raw_units,
 )
-from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures, blocks
+from gpuhet.analysis.subpopulations.mixtures import Mixtures
 from gpuhet.analysis.subpopulations.naming import name_by_column, name_by_level
 from gpuhet.analysis.subpopulations.shifts import (
     ADVICE,
@@ -34,7 +35,7 @@ from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, listed
 
 MAX_SUBPOPULATIONS = 32
-MAX_POPULATIONS = 10_000
+MAX_PROFILES = 10_000  # of one marker: one for each population
 
 
 def require_marker(marker: object, markers: Iterable[str], holder: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from gpuhet.analysis.subpopulations.mixtures import Floats
+from gpuhet.analysis.arrays import Floats
 
 # Nucleus over cytoplasm: the line between the two lies midway between the extremes, within these.
 # It is above 1 since a cell is thickest at its nucleus, and most of it is cytoplasm.

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtri
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.scale import MAD_TO_SD, NEGATIVE_SHARE, noise_level
-from gpuhet.analysis.subpopulations.mixtures import Floats
 
 CEILING = 3.0  # noise levels: the top of a peak that is centred on zero
 PEAK_REACH = 2.5  # of its own standard deviations: the top of a peak

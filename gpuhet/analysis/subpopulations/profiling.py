@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.subpopulations.census import Census
 from gpuhet.analysis.subpopulations.labelling import Labeller, is_stained, to_fitted_units
-from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures
-from gpuhet.analysis.subpopulations.model import MAX_POPULATIONS, MarkerFit, SubpopulationModel
+from gpuhet.analysis.subpopulations.mixtures import Mixtures
+from gpuhet.analysis.subpopulations.model import MAX_PROFILES, MarkerFit, SubpopulationModel
 from gpuhet.analysis.subpopulations.negatives import has_little_signal
 from gpuhet.analysis.subpopulations.samples import draw_rows, histograms
 from gpuhet.analysis.subpopulations.shifts import (
@@ -56,10 +57,10 @@ class Profiler:
     ) -> None:
         self.min_cells, self.seed = min_cells, seed
         self.populations = code_names(cells[population])
-        if not 1 <= len(self.populations.names) <= MAX_POPULATIONS:
+        if not 1 <= len(self.populations.names) <= MAX_PROFILES:
             raise InputError(
                 f"Column {population!r} names {len(self.populations.names):,} populations; "
-                f"there must be 1 to {MAX_POPULATIONS:,}."
+                f"there must be 1 to {MAX_PROFILES:,}."
             )
         plates = optional_names(cells, plate, "plate")
         self.census = Census(

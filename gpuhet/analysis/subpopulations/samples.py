@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, Rows
 from gpuhet.analysis.scale import differ, find_cofactor
 from gpuhet.analysis.subpopulations.labelling import to_fitted_units
-from gpuhet.analysis.subpopulations.mixtures import Floats, quadratic_terms
-from gpuhet.analysis.table import Rows, draw_equally, order_by_value
+from gpuhet.analysis.subpopulations.mixtures import quadratic_terms
+from gpuhet.analysis.table import draw_equally, order_by_value
 
 SAMPLE_CELLS = 10_000  # as in Steininger et al., as is the number of replicates
 REPLICATES = 10

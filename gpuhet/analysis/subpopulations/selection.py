@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, fit_kmeans
 from gpuhet.analysis.subpopulations.em import Fits, fit_mixtures
-from gpuhet.analysis.subpopulations.mixtures import Floats, Mixtures
+from gpuhet.analysis.subpopulations.mixtures import Mixtures
 from gpuhet.analysis.subpopulations.samples import REPLICATES, MarkerSamples
 from gpuhet.backend.threads import parallel_map
 

@@ -1,13 +1,12 @@
 """Do the populations, or the plates, differ in a marker by more than its noise would make them?"""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import fdtrc
 
+from gpuhet.analysis.arrays import Codes, Floats
 from gpuhet.analysis.normalise.controls import MIN_CELLS
 from gpuhet.analysis.normalise.shrinkage import TwoWayLayout
 from gpuhet.analysis.normalise.wells import WELL_NOISE
-from gpuhet.analysis.subpopulations.mixtures import Floats
 
 MIN_VARIATION = 2  # times the noise
 MAX_P_VALUE = 0.01
@@ -16,8 +15,6 @@ PRIOR_REPLICATES = 3  # what the noise of sampling cells counts for, beside the 
 PLATE_P_VALUE = 0.05
 MIN_PLATE_SHARE = 0.1  # of the populations' variance: a smaller plate effect hardly lowers S3
 _KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
-
-Codes = NDArray[np.intp]
 
 
 def _pool(values: Floats, groups: Codes) -> Floats:

@@ -1,5 +1,6 @@
 """The consensus of Han et al.: draw cells, cluster them, and compare the populations' shares."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import (
     KMeansMethod,
     cuml_centres,
@@ -15,7 +17,7 @@ from gpuhet.analysis.kmeans import (
     find_centres,
     nearest_centres,
 )
-from gpuhet.analysis.subtypes.morphometry import Floats, Morphometry
+from gpuhet.analysis.subtypes.morphometry import Morphometry
 from gpuhet.backend.programs import program
 from gpuhet.backend.threads import parallel_map, thread_count
 
@@ -23,6 +25,7 @@ Distance: TypeAlias = Literal["jensen-shannon", "kolmogorov-smirnov"]
 Counts: TypeAlias = NDArray[np.intp]  # (iterations, n, clusters, populations)
 
 FITTED_CELLS = 1 << 15  # place a few centres well; any further cells of a draw are only assigned
+TOLERANCE = 1e-3  # of k-means: ten times tighter moves the consensus far less than the seed does
 GPU_BATCH_VALUES = 1 << 25  # float32 per call: fills a GPU, and leaves other calls to overlap
 GPU_BATCH = 25  # iterations per call
 PROGRESS_STEPS = 5
@@ -31,13 +34,14 @@ PROGRESS_STEPS = 5
 def _padded(size: int) -> int:
     """Round up to one of four sizes per doubling, so that similar tables share compiled code."""
     step = max(1 << max(size.bit_length() - 3, 0), 4)
-    return -(-size // step) * step
+    return math.ceil(size / step) * step
 
 
 @program
 def _cluster(points: Any, weights: Any, ks: Any, uniforms: Any) -> Any:
     def labels(points: Any, uniforms: Any) -> Any:
-        centres = find_centres(points[:FITTED_CELLS], weights[:FITTED_CELLS], ks, uniforms)
+        fitted = points[:FITTED_CELLS], weights[:FITTED_CELLS]
+        centres = find_centres(*fitted, ks, uniforms, tolerance=TOLERANCE)
         return nearest_centres(points, centres, ks).astype(jnp.int8)
 
     if len(points) == 1:  # without the selects that a batch of loops needs

@@ -9,16 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import leaves_list
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.subtypes import consensus, grouping, inputs, traits
 from gpuhet.analysis.subtypes.agreement import compare_classes, compare_plates
 from gpuhet.analysis.subtypes.consensus import Distance
-from gpuhet.analysis.subtypes.morphometry import (
-    Floats,
-    Morphometry,
-    build_morphometry,
-)
+from gpuhet.analysis.subtypes.morphometry import Morphometry, build_morphometry
 from gpuhet.analysis.subtypes.plates import Placement, place_populations, plate_notes
 from gpuhet.analysis.subtypes.result import Subtypes
 from gpuhet.analysis.table import code_names, optional_names, require_columns, require_whole

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.limits import check_limits
 from gpuhet.analysis.normalise.gains import gains_from_cells
 from gpuhet.analysis.subtypes.agreement import known_classes
 from gpuhet.analysis.subtypes.consensus import Distance
@@ -14,13 +15,18 @@ from gpuhet.analysis.subtypes.morphometry import (
     Morphometry,
     PlateFactors,
 )
-from gpuhet.analysis.table import Names, code_names, require_columns, require_whole
+from gpuhet.analysis.table import (
+    Names,
+    code_names,
+    number_combinations,
+    require_choice,
+    require_columns,
+    require_whole,
+)
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
-MAX_POPULATIONS = 4000  # the result holds five matrices of their pairs: 640 MB at this size
-MAX_FEATURES = 10_000
 MAX_CLUSTERS = 32
 MAX_ITERATIONS = 10_000
 MAX_DRAW = 1 << 29  # values in one iteration's draw: 2 GB
@@ -37,21 +43,13 @@ def check_options(
     require_whole("sample_size", sample_size, max(ks))
     require_whole("min_cells", min_cells, 1)
     require_whole("seed", seed, 0)
-    if distance not in get_args(Distance):
-        choices = " or ".join(map(repr, get_args(Distance)))
-        raise InputError(f"distance must be {choices}, not {distance!r}.")
+    require_choice("distance", distance, get_args(Distance))
     return sorted(set(map(int, ks)))
 
 
 def check_size(column: str, n_populations: int, n_features: int, sample_size: int) -> None:
     """Refuse a table that is past the limits."""
-    if n_populations > MAX_POPULATIONS:
-        raise InputError(
-            f"Column {column!r} names {n_populations:,} populations, and subtypes take up to "
-            f"{MAX_POPULATIONS:,}. Does it name single cells?"
-        )
-    if n_features > MAX_FEATURES:
-        raise InputError(f"features has {n_features:,} columns; the most is {MAX_FEATURES:,}.")
+    check_limits(column, n_populations=n_populations, n_features=n_features)
     if n_populations * n_features * sample_size > MAX_DRAW:
         raise InputError(
             f"A draw of sample_size={sample_size:,} cells from each of {n_populations:,} "
@@ -85,8 +83,7 @@ def well_codes(plates: Names | None, wells: Names | None) -> NDArray[np.integer[
     """Number the wells of all the plates from 0."""
     if wells is None:
         return None
-    plate = 0 if plates is None else (plates.codes + 1) * np.int64(len(wells.names) + 1)
-    return np.asarray(pd.factorize(plate + wells.codes)[0])
+    return number_combinations(filter(None, (plates, wells)), len(wells.codes))
 
 
 def plate_factors(
@@ -98,13 +95,9 @@ def plate_factors(
     controls: Iterable[str] | None,
 ) -> PlateFactors | None:
     """The gains that bring the plates' `controls` together; None without controls."""
-    named = (
-        [controls]
-        if isinstance(controls, str | int)
-        else []
-        if controls is None
-        else list(controls)
-    )
+    if controls is None:
+        return None
+    named = [controls] if isinstance(controls, str | int) else list(controls)
     if not named:
         return None
     if plate is None or plates is None:

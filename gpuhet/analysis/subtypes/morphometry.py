@@ -4,6 +4,7 @@ Every population weighs the same in the z-scores, and cells and populations are 
 values. So the points do not depend on names, row order, units or the number of cells.
 """
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -12,14 +13,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, Rows
 from gpuhet.analysis.scale import find_cofactor, on_scale
-from gpuhet.analysis.table import Names, Rows, group_rows, numeric_column, order_by_value
+from gpuhet.analysis.table import Names, group_rows, numeric_column, order_by_value
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
 Column: TypeAlias = NDArray[np.floating[Any]]
-Floats: TypeAlias = NDArray[np.float64]
 
 MIN_PRESENT = 0.6  # share of all cells; two staining sets give each of their markers a half
 MIN_PRESENT_LOCALLY = 0.25  # share of each population's and each well's cells
@@ -103,7 +104,7 @@ def build_morphometry(
         columns = _shared_features(columns, gappy, groups, wells(), min_cells, notes)
 
     keys = [columns[name] for name in sorted(columns, key=gappy.__contains__)[:RANKING_FEATURES]]
-    rows = parallel_map(lambda own: order_by_value(own, keys), groups.values())
+    rows = parallel_map(lambda group: order_by_value(group, keys), groups.values())
 
     def read(name: str, picks: Rows) -> Column:
         values = columns[name][picks]
@@ -112,7 +113,7 @@ def build_morphometry(
         return values
 
     # Rows at the same quantiles of each population, so that a larger one counts no more.
-    picks = np.concatenate([_evenly(own, -(-SCALING_CELLS // len(rows))) for own in rows])
+    picks = np.concatenate([_evenly(group, math.ceil(SCALING_CELLS / len(rows))) for group in rows])
     samples = {name: read(name, picks) for name in columns}
     scales = dict(zip(columns, parallel_map(_centre_and_sd, samples.values()), strict=True))
     constant += [name for name, (_, sd) in scales.items() if sd == 0]
@@ -135,7 +136,7 @@ def build_morphometry(
 
     final_scales = parallel_map(rescale, names)
     most = max(POOL_VALUES // (len(names) * len(rows)), sample_size)
-    sizes = np.array([min(len(own), most) for own in rows])
+    sizes = np.array([min(len(group), most) for group in rows])
     starts = sizes.cumsum() - sizes
     points = np.empty((sizes.sum(), len(names)), np.float32)
 
@@ -218,7 +219,7 @@ def _shared_features(
 ) -> dict[str, Column]:
     """Keep the features that every population and every well was measured for."""
     rows = np.concatenate(list(groups.values()))
-    sizes = np.array([len(own) for own in groups.values()])
+    sizes = np.array([len(group) for group in groups.values()])
     well_of = np.zeros(len(rows), np.int8) if wells is None else wells[rows]
     well_sizes = np.bincount(well_of)
 

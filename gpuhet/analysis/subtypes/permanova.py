@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.strata import shuffle_within
-from gpuhet.analysis.subtypes.morphometry import Floats
 
 PERMUTATIONS = 1999  # resolves p down to 0.0005
 FEWEST_PERMUTATIONS = 199

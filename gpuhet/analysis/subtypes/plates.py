@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Rows
 from gpuhet.analysis.subtypes.agreement import rand_test
-from gpuhet.analysis.table import Names, Rows
+from gpuhet.analysis.table import Names
 
 FOLLOWS_P = 0.01
 FOLLOWS_INDEX = 0.7  # adjusted Rand: enough by itself, in a panel too small to reach `FOLLOWS_P`

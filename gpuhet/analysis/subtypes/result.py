@@ -95,8 +95,10 @@ class Subtypes:
 
     def __repr__(self) -> str:
         sizes = ", ".join(map(str, self.groups.value_counts()))
-        found = "no distinct groups" if self.n_groups == 1 else f"{self.n_groups} groups ({sizes})"
-        found += " on moderate evidence" * (self.strength == "moderate")
+        verdict = (
+            "no distinct groups" if self.n_groups == 1 else f"{self.n_groups} groups ({sizes})"
+        )
+        verdict += " on moderate evidence" * (self.strength == "moderate")
         evidence = "" if self.p_value is None else f", p = {self.p_value:.2g}"
-        head = f"Subtypes of {len(self.groups)} populations: {found}{evidence}"
+        head = f"Subtypes of {len(self.groups)} populations: {verdict}{evidence}"
         return "\n".join([head, *self.notes])

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.subtypes.consensus import Counts
-from gpuhet.analysis.subtypes.morphometry import Floats, Morphometry
+from gpuhet.analysis.subtypes.morphometry import Morphometry
 
 CDF_STEPS = 200
 LEAST_SD = 1e-3  # z-scores: keeps the effect finite where a feature is constant within populations

@@ -12,7 +12,7 @@ from gpuhet.backend.threads import thread_count
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.order import ANALYSES, Analysis
 from gpuhet.pipeline.analyses.study import Study
-from gpuhet.pipeline.progress import Progress, Report
+from gpuhet.pipeline.progress import OnProgress, Progress
 from gpuhet.settings import Settings
 
 SIDE_BY_SIDE_VALUES = 1 << 26  # in the cell table; with more, the analyses' memory would add up
@@ -20,7 +20,7 @@ SIDE_BY_SIDE_VALUES = 1 << 26  # in the cell table; with more, the analyses' mem
 
 def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) -> None:
     """Enter each analysis in `memory`, whose parts are the study's answers."""
-    listeners: dict[str, Report] = {}  # an analysis is heard only once it is being waited for
+    listeners: dict[str, OnProgress] = {}  # an analysis is heard only once it is being waited for
     started: dict[str, Callable[[], Any]] = {}
 
     def inputs(analysis: Analysis) -> Any:

@@ -11,7 +11,7 @@ from gpuhet.core.columns import is_panel_candidate
 from gpuhet.pipeline.analyses import treatments, wells
 from gpuhet.pipeline.analyses.pictures import choose_pictures
 from gpuhet.pipeline.analyses.study import Study
-from gpuhet.pipeline.progress import Report
+from gpuhet.pipeline.progress import OnProgress
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,9 @@ class Analysis:
     """It is done again when the cells change, or any of its settings, questions or `after`."""
 
     name: str  # its field in `Findings`
-    function: Callable[[Study, dict[str, Any], Report], Any]  # is given its settings as keywords
+    function: Callable[
+        [Study, dict[str, Any], OnProgress], Any
+    ]  # is given its settings as keywords
     doing: str = ""  # for the progress
     gives: str = ""  # for the note that says why it could not be done; "" if it must be
     settings: tuple[str, ...] = ()
@@ -31,7 +33,7 @@ class Analysis:
     aside: bool = False
 
 
-def _subpopulations(study: Study, options: dict[str, Any], report: Report) -> Any:
+def _subpopulations(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     from gpuhet.analysis.subpopulations.fit import fit_subpopulations
     from gpuhet.analysis.subpopulations.profiling import apply_model
 
@@ -52,7 +54,7 @@ def _subpopulations(study: Study, options: dict[str, Any], report: Report) -> An
     )
 
 
-def _s3(study: Study, options: dict[str, Any], report: Report) -> Any:
+def _s3(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     from gpuhet.analysis.s3.score import s3
 
     model = study.answers["model"]
@@ -61,7 +63,7 @@ def _s3(study: Study, options: dict[str, Any], report: Report) -> Any:
     return s3(model, device=study.device, progress=report, **options)
 
 
-def _information(study: Study, options: dict[str, Any], report: Report) -> Any:
+def _information(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     from gpuhet.analysis.s3.information import mutual_information
 
     model = study.answers["model"]
@@ -70,7 +72,7 @@ def _information(study: Study, options: dict[str, Any], report: Report) -> Any:
     return mutual_information(model, study.table, **options)
 
 
-def _panel(study: Study, options: dict[str, Any], report: Report) -> Any:
+def _panel(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     from gpuhet.analysis.panel.advice import suggest_panel
 
     if (scores := study.answers["s3"]) is None:
@@ -85,7 +87,7 @@ def _panel(study: Study, options: dict[str, Any], report: Report) -> Any:
     )
 
 
-def _subtypes(study: Study, options: dict[str, Any], report: Report) -> Any:
+def _subtypes(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     from gpuhet.analysis.subtypes.find import subtype
 
     return subtype(

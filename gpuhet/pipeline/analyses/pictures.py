@@ -1,27 +1,31 @@
 """Keep what a report shows of the images and of the single cells, since it has neither at hand."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.arrays import Rows
 from gpuhet.analysis.scale import find_cofactor
-from gpuhet.analysis.subpopulations.model import SubpopulationModel
 from gpuhet.analysis.table import numeric_column
 from gpuhet.experiment.joining import texts
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.cells.base import SAMPLE
 from gpuhet.pipeline.cells.images import CROP, ImageCells
-from gpuhet.pipeline.images.estimates import spread
-from gpuhet.pipeline.progress import Report
+from gpuhet.pipeline.images.estimates import pick_all_over
+from gpuhet.pipeline.progress import OnProgress
 from gpuhet.report.ranking import in_dose_order, leading_curves
 from gpuhet.store.findings import Picture, Pictures
 from gpuhet.store.shards import read_shard, read_viewed
 
-Rows = npt.NDArray[np.intp]
+if TYPE_CHECKING:
+    from gpuhet.analysis.effects.result import Effects
+    from gpuhet.analysis.subpopulations.model import SubpopulationModel
+
 Crops = npt.NDArray[np.uint8]
 
 OUTLINED_FIELDS = 6
@@ -36,7 +40,7 @@ LEVEL_CELLS = 100_000  # in all, for the populations' mean levels ...
 LEVEL_CELLS_EACH = (100, 1000)  # ... but between these many of each
 
 
-def choose_pictures(study: Study, options: dict[str, Any], report: Report) -> Pictures:
+def choose_pictures(study: Study, options: dict[str, Any], report: OnProgress) -> Pictures:
     """`Findings.pictures`."""
     sampled = _sample_cells(study)
     if not isinstance(cells := study.cells, ImageCells):
@@ -62,7 +66,7 @@ def choose_pictures(study: Study, options: dict[str, Any], report: Report) -> Pi
     excluded = np.flatnonzero(~cells.analysed & (placement["shard"] != ""))[:THUMBNAILS].tolist()
     cropped = np.random.default_rng(0).permutation(np.flatnonzero(study.table[CROP] >= 0))
     return Pictures(
-        tuple(picture(row, "view", "outlines") for row in spread(rows, OUTLINED_FIELDS)),
+        tuple(picture(row, "view", "outlines") for row in pick_all_over(rows, OUTLINED_FIELDS)),
         {row: picture(row, thumbnails=placement["index"][row]) for row in excluded},
         _galleries(study, cells, model, cropped[:CANDIDATES]) if model and len(cropped) else {},
         _dose_crops(study, cells, effects, cropped) if effects else {},

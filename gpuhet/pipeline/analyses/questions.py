@@ -93,7 +93,12 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
     if settings.panel_size and settings.panel_size < len(questions.keep_markers):
         raise InputError("panel_size is less than the number of keep_markers.")
     populations = design.samples["population"][~design.excluded].nunique()
-    check_limits(design.population_column, populations, len(markers), len(questions.measured))
+    check_limits(
+        design.population_column,
+        n_populations=populations,
+        n_markers=len(markers),
+        n_features=len(questions.measured),
+    )
     return questions
 
 

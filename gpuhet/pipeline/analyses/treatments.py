@@ -13,17 +13,17 @@ from gpuhet.core.names import listed
 from gpuhet.experiment.joining import texts
 from gpuhet.pipeline.analyses.questions import NO_BLOCK
 from gpuhet.pipeline.analyses.study import Study
-from gpuhet.pipeline.cells.base import SAMPLE, spread
+from gpuhet.pipeline.cells.base import SAMPLE, per_cell
 from gpuhet.pipeline.cells.images import ImageCells
 from gpuhet.pipeline.images.faults import EMPTY
-from gpuhet.pipeline.progress import Report
+from gpuhet.pipeline.progress import OnProgress
 
 if TYPE_CHECKING:
     from gpuhet.analysis.effects.result import Effects
     from gpuhet.analysis.states.result import States
 
 
-def find_states(study: Study, options: dict[str, Any], report: Report) -> States:
+def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> States:
     from gpuhet.analysis.states import find
     from gpuhet.analysis.states.markers import choose_state_markers
 
@@ -52,7 +52,7 @@ def find_states(study: Study, options: dict[str, Any], report: Report) -> States
     return replace(states, notes=(note, *states.notes))
 
 
-def find_effects(study: Study, options: dict[str, Any], report: Report) -> Effects | None:
+def find_effects(study: Study, options: dict[str, Any], report: OnProgress) -> Effects | None:
     """None where the design has neither controls nor doses."""
     design, features, by = study.design, study.questions.effect_features, study.compared_by
     roles = usual_columns(study.table, features) | study.questions.roles
@@ -64,7 +64,7 @@ def find_effects(study: Study, options: dict[str, Any], report: Report) -> Effec
     changed = _distinct_names(design.samples, by, roles.get("series"))
     samples = design.samples.assign(**changed)
     sample = study.table[SAMPLE].to_numpy()
-    renamed = {name: spread(samples[name], sample) for name in changed}
+    renamed = {name: per_cell(samples[name], sample) for name in changed}
     table = pd.DataFrame(dict(study.table.items()) | renamed, copy=False)
     wells = None
     if isinstance(study.cells, ImageCells):

@@ -14,7 +14,7 @@ from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.cells.base import SAMPLE
-from gpuhet.pipeline.progress import Report
+from gpuhet.pipeline.progress import OnProgress
 
 MEDIAN_CELLS = 1 << 20  # a larger table is thinned for the wells' medians, which are only drawn
 WELL_COLUMNS = ["plate", "well", "population", "control", "cells"]
@@ -25,7 +25,7 @@ def _samples_with_cells(study: Study) -> pd.DataFrame:
     return study.design.samples.rename(columns={n: f"{n}_in_design" for n in added}).assign(**added)
 
 
-def describe_populations(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+def describe_populations(study: Study, options: dict[str, Any], report: OnProgress) -> pd.DataFrame:
     """`Findings.populations`."""
     from gpuhet.analysis.unusual import find_unusual
 
@@ -41,7 +41,9 @@ def describe_populations(study: Study, options: dict[str, Any], report: Report) 
     table = samples.groupby("population").agg({"cells": "sum", "control": "any", "positive": "any"})
     names = study.table["population"].cat.categories
     table = table.reindex(pd.Index(names[names.isin(table.index)], name="population"))
-    antibodies = {m: own for m, own in study.questions.markers.items() if is_panel_candidate(m)}
+    antibodies = {
+        m: columns for m, columns in study.questions.markers.items() if is_panel_candidate(m)
+    }
     unusual = (
         find_unusual(study.table, antibodies, **options) if antibodies else pd.Series(dtype=bool)
     )
@@ -70,7 +72,7 @@ def _well_keys(study: Study) -> list[str]:
     return ["plate", "population"] if keys == ["plate"] else keys
 
 
-def count_wells(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+def count_wells(study: Study, options: dict[str, Any], report: OnProgress) -> pd.DataFrame:
     """`Findings.wells`."""
     if not (keys := _well_keys(study)):
         return pd.DataFrame(columns=WELL_COLUMNS)
@@ -82,11 +84,11 @@ def count_wells(study: Study, options: dict[str, Any], report: Report) -> pd.Dat
     return wells.astype(dict.fromkeys(WELL_COLUMNS[:3], str))
 
 
-def raw_medians(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+def raw_medians(study: Study, options: dict[str, Any], report: OnProgress) -> pd.DataFrame:
     """`Findings.well_medians`: each marker's first column, before normalisation."""
     if not (keys := _well_keys(study)):
         return pd.DataFrame()
-    columns = {name: own[0] for name, own in study.questions.markers.items()}
+    columns = {name: names[0] for name, names in study.questions.markers.items()}
     cells = study.table
     if study.cells.gains is not None:
         cells = study.cells.read([*keys, *columns.values()], raw=True)
@@ -96,7 +98,7 @@ def raw_medians(study: Study, options: dict[str, Any], report: Report) -> pd.Dat
     return medians.reindex(order).reset_index(drop=True)
 
 
-def profile_wells(study: Study, options: dict[str, Any], report: Report) -> pd.DataFrame:
+def profile_wells(study: Study, options: dict[str, Any], report: OnProgress) -> pd.DataFrame:
     """`Findings.well_profiles`. Where there are no wells, the rows are the samples."""
     samples = _samples_with_cells(study)
     keys = samples.filter(["plate", "well", "time", "population"])

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.table import code_names
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.store.folder import Store
@@ -19,13 +20,12 @@ if TYPE_CHECKING:
     from gpuhet.analysis.normalise.result import PlateGains
     from gpuhet.analysis.pca import Pca
 
-Mask = NDArray[np.bool_]
 SAMPLE = "_sample"  # a column that `read` gives on request: each cell's row of `samples`
 EXCLUDED = "excluded"
 
 
 @dataclass(frozen=True)
-class Rows:
+class CellColumns:
     """Some columns of the cells."""
 
     columns: dict[str, Any]
@@ -50,7 +50,7 @@ class Cells(ABC):
         """The columns that `read` can give, in the cell table's order."""
 
     @abstractmethod
-    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> Rows:
+    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> CellColumns:
         """Read columns that `samples` does not have."""
 
     def read(
@@ -79,11 +79,11 @@ class Cells(ABC):
     ) -> tuple[pd.DataFrame, Mask | None]:
         measured = [c for c in dict.fromkeys(columns) if c not in self.samples and c != SAMPLE]
         rows = self._rows(measured, raw=raw, excluded=excluded)
-        named = {c: spread(self.samples[c], rows.sample) for c in columns if c in self.samples}
+        named = {c: per_cell(self.samples[c], rows.sample) for c in columns if c in self.samples}
         return pd.DataFrame(rows.columns | named | {SAMPLE: rows.sample}, copy=False), rows.left_out
 
 
-def spread(values: pd.Series, sample: NDArray[np.int32]) -> Any:
+def per_cell(values: pd.Series, sample: NDArray[np.int32]) -> Any:
     """Give each cell its sample's value."""
     if values.dtype.kind in "biuf":
         return values.array.take(sample)

@@ -9,9 +9,10 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
-from gpuhet.pipeline.cells.base import EXCLUDED, Cells, Mask, Rows
+from gpuhet.pipeline.cells.base import EXCLUDED, CellColumns, Cells
 from gpuhet.store.records import Contents
 from gpuhet.store.shards import read_shard
 
@@ -59,7 +60,7 @@ class ImageCells(Cells):
         by_plate = self.gains.gains[marker].reindex(self.samples["plate"])
         return np.asarray(by_plate.fillna(1.0), np.float32)
 
-    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> Rows:
+    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> CellColumns:
         """A ratio is worked out here, so that cells from before it was measured have it too."""
         from gpuhet.features.intensity import nucleus_over_cytoplasm
 
@@ -76,7 +77,7 @@ class ImageCells(Cells):
             rows.columns[name] = nucleus_over_cytoplasm(*(rows.columns[mean] for mean in means))
         return rows
 
-    def _stored(self, columns: Sequence[str], raw: bool, excluded: bool) -> Rows:
+    def _stored(self, columns: Sequence[str], raw: bool, excluded: bool) -> CellColumns:
         """Read measured columns and texture components. What was not stained for is NaN."""
         from gpuhet.analysis.pca import project
 
@@ -128,15 +129,17 @@ class ImageCells(Cells):
         sample = np.repeat(np.arange(len(ends), dtype=np.int32), counts)
         named = dict(zip(columns, values, strict=True))
         left_out = ~self.analysed[sample] | (on_edge & (not self.edge_cells)) if excluded else None
-        return Rows(named | {"label": label, "on_edge": on_edge, CROP: crop}, sample, left_out)
+        return CellColumns(
+            named | {"label": label, "on_edge": on_edge, CROP: crop}, sample, left_out
+        )
 
     def _texture_sources(
         self, marker: str, place: dict[str, int]
     ) -> tuple[list[int], list[int], bool]:
         """Where a marker's wanted texture goes, which statistics or components it is, and which."""
-        own = self.features[self.features["marker"] == marker]
+        of_marker = self.features[self.features["marker"] == marker]
         for family in (COMPONENT, "texture"):
-            names = own.index[own["family"] == family]
+            names = of_marker.index[of_marker["family"] == family]
             if picks := [i for i, name in enumerate(names) if name in place]:
                 return [place[names[i]] for i in picks], picks, family != "texture"
         return [], [], False

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.table import Names, code_names, numeric_column
+from gpuhet.analysis.table import Names, code_names, number_combinations, numeric_column
 from gpuhet.io.images.fields import DEFAULT_PLATE
-from gpuhet.pipeline.cells.base import Cells, Rows
+from gpuhet.pipeline.cells.base import CellColumns, Cells
 from gpuhet.store.shards import read_table_shards, table_shard_columns
 
 DISPLACED = "population_in_table"  # a table's own population, where another column names them
@@ -19,12 +19,7 @@ DISPLACED = "population_in_table"  # a table's own population, where another col
 
 def number_samples(table: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.int32]:
     """Number the distinct combinations of `columns`, in the order of their first rows."""
-    sample = np.zeros(len(table), np.int32)
-    for column in columns:
-        coded = code_names(table[column])
-        pairs = sample * np.int64(len(coded.names) + 1) + (coded.codes + 1)
-        sample = pd.factorize(pairs)[0].astype(np.int32)
-    return sample
+    return number_combinations((code_names(table[column]) for column in columns), len(table))
 
 
 def first_rows(sample: NDArray[np.int32]) -> NDArray[np.intp]:
@@ -55,7 +50,7 @@ class TableCells(Cells):
         coded = code_names(self.samples.get("plate", pd.Series(DEFAULT_PLATE, self.samples.index)))
         return Names(coded.names, coded.codes[sample])
 
-    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> Rows:
+    def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> CellColumns:
         names = {name: name if name in self._stored else "population" for name in columns}
         table = read_table_shards(self._paths, [*names.values(), *self.sample_columns])
         sample = number_samples(table, self.sample_columns)
@@ -71,4 +66,4 @@ class TableCells(Cells):
                 values[name] = table[stored].array[rows]
             if stored == name != "population":
                 del table[name]  # so that a large table is never in memory twice
-        return Rows(values, sample[rows], ~kept if excluded else None)
+        return CellColumns(values, sample[rows], ~kept if excluded else None)

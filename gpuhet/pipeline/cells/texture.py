@@ -27,35 +27,31 @@ def fit_texture(cells: ImageCells, device: str) -> dict[str, Pca]:
         (path, members, *read_shard(path, "markers", "on_edge"))
         for path, members in cells.by_shard(cells.analysed)
     ]
-    backend, fitted = get_backend(device), {}
-    for marker in markers:
+    backend = get_backend(device)
+
+    def fit(marker: str) -> Pca | None:
         # Cells are counted through the fields in order, so that the sharding makes no difference.
-        counts = np.zeros(len(cells.samples), np.int64)
-        for _, members, stained, on_edge in shards:
-            for row, _, span in members if marker in stained else ():
-                counts[row] = np.count_nonzero(cells.edge_cells | ~on_edge[span])
+        usable = {
+            row: np.flatnonzero(cells.edge_cells | ~on_edge[span]) + span.start
+            for _, members, stained, on_edge in shards
+            if marker in stained
+            for row, _, span in members
+        }
+        counts = np.array([len(usable.get(row, ())) for row in range(len(cells.samples))])
         if not counts.any():
-            continue
+            return None
         stride, before = math.ceil(counts.sum() / PCA_CELLS), np.cumsum(counts) - counts
-        gains = cells.gain(marker)
-        sample: dict[int, Any] = {}
-        for path, members, stained, on_edge in shards:
-            picks = {
-                row: np.flatnonzero(cells.edge_cells | ~on_edge[span])[
-                    -before[row] % stride :: stride
-                ]
-                + span.start
-                for row, _, span in members
-                if counts[row]
-            }
-            if picks:
+        gains, sample = cells.gain(marker), {}
+        for path, members, stained, _ in shards:
+            if rows := [row for row, _, _ in members if counts[row]]:
                 (texture,) = read_shard(path, "texture")
-                column = stained.index(marker)
-                sample |= {row: texture[kept, column] * gains[row] for row, kept in picks.items()}
-        fitted[marker] = fit_pca(
-            moments(backend, np.concatenate([sample[r] for r in sorted(sample)]))
-        )
-    return fitted
+                for row in rows:
+                    picks = usable[row][-before[row] % stride :: stride]
+                    sample[row] = texture[picks, stained.index(marker)] * gains[row]
+        return fit_pca(moments(backend, np.concatenate([sample[row] for row in sorted(sample)])))
+
+    fitted = zip(markers, backend.map(fit, markers), strict=True)
+    return {marker: pca for marker, pca in fitted if pca is not None}
 
 
 def with_components(features: pd.DataFrame, texture: dict[str, Pca]) -> pd.DataFrame:

@@ -62,7 +62,7 @@ def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, .
     # Level and localisation both count, but the nuclear stain has only a level.
     markers = {nuclei: [mean_column(nuclei, "nucleus")]}
     markers |= {m: [mean_column(m, "nucleus"), mean_column(m, "cytoplasm")] for m in stains}
-    everywhere = set.intersection(*({*own.values()} for own in staining.wells.values()))
+    everywhere = set.intersection(*({*well.values()} for well in staining.wells.values()))
     shared = features["marker"].isna() | features["marker"].isin(everywhere)
     responses = [*(marker + RATIO for marker in stains), f"{nuclei}_nucleus_total", *SHAPES]
     return Offer(

@@ -31,7 +31,7 @@ class Estimates:
     record: SourceRecord  # with these and the earlier ones
 
 
-def spread(items: Sequence[Any], count: int) -> list[Any]:
+def pick_all_over(items: Sequence[Any], count: int) -> list[Any]:
     """Up to `count` items from all over. Golden-ratio steps never fall into step with a plate."""
     places = np.argsort(np.arange(len(items)) * (5**0.5 - 1) / 2 % 1)
     return [items[place] for place in places[:count]]
@@ -62,16 +62,18 @@ class Estimator:
         diameters, flat_fields, diameter = dict(record.diameters), {}, settings.diameter
         if diameter is None:
             labels = settings.nuclei_labels and NUCLEI_LABELS
-            nuclear = {field: labels or next(iter(own)) for field, own in stains.items()}
+            nuclear = {field: labels or next(iter(well)) for field, well in stains.items()}
             key = ",".join(sorted(set(nuclear.values())))
             if not self._holds(key, diameters, nuclear, DIAMETER_FIELDS):
                 diameters[key] = self._diameter(key, nuclear)
             diameter = diameters[key]
 
         frozen = dict(record.flat_fields)
-        channels = {channel for own in stains.values() for channel in own if settings.illumination}
+        channels = {
+            channel for well in stains.values() for channel in well if settings.illumination
+        }
         for channel in sorted(channels):
-            stained = {field: channel for field, own in stains.items() if channel in own}
+            stained = {field: channel for field, well in stains.items() if channel in well}
             key = f"light of {channel} at {diameter:g} px"
             if self.recalled.archived and channel in frozen:
                 key = channel  # format 1's, which its archived cells were corrected with
@@ -107,7 +109,7 @@ class Estimator:
 
     def _sample(self, channels: dict[Field, str]) -> list[Field]:
         present = [field for field in channels if field.key not in self.recalled.archived]
-        return spread(present, SEARCHED_FIELDS)
+        return pick_all_over(present, SEARCHED_FIELDS)
 
     def _look(
         self, key: str, what: str, look: Any, channels: dict[Field, str], diameter: float = 0

@@ -43,8 +43,8 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
     occupied = table["cells"] > 0  # where all cells died, what is left of them is no fault
     blur = figure(nuclei, "blur")
     usual = _on_plate(table, blur)
-    own = np.fmax(usual, _in_other_wells(table, blur))
-    soft = (blur > BLUR_RATIO * own) & (blur > np.hypot(own, BLUR_ADDED))
+    expected = np.fmax(usual, _in_other_wells(table, blur))
+    soft = (blur > BLUR_RATIO * expected) & (blur > np.hypot(expected, BLUR_ADDED))
     soft |= (blur > BLUR_RATIO * usual) & (blur > np.hypot(usual, BLUR_BEYOND_DOUBT))
     blame(soft, blur / usual, "blur: edges {:.1f} times as wide as usual")
 
@@ -67,7 +67,7 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
     blame(solid & occupied & (brightness > 0), patch / brightness, message)
 
     blame(~occupied, table["cells"], EMPTY)
-    return pd.Series(["; ".join(found) for found in reasons], fields.index, str, "reason")
+    return pd.Series(["; ".join(of_field) for of_field in reasons], fields.index, str, "reason")
 
 
 def _on_plate(table: pd.DataFrame, values: pd.Series) -> pd.Series:

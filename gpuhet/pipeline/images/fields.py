@@ -35,11 +35,11 @@ def named_fields(
             "/".join([*parts[:i], normalise_well(part) or part, *parts[i + 1 :]]).casefold()
             for i, part in enumerate(parts)
         )
-        found = next((rows[spelling] for spelling in spellings if spelling in rows), None)
-        if found is None:
+        matches = next((rows[spelling] for spelling in spellings if spelling in rows), None)
+        if matches is None:
             example = f"{fields[0].plate}/{fields[0].well}/{fields[0].site}"
             raise InputError(f"{setting} names {name!r}, which is no field. One is {example!r}.")
-        chosen[found] = True
+        chosen[matches] = True
     return chosen
 
 

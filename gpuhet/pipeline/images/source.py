@@ -201,4 +201,4 @@ class ImageSource(Source):
         )
         shards = {ledger.stored[place].recipe: place[0] for place in ledger.places.values()}
         columns = (read_shard(store.shard_path(name), "columns")[0] for name in shards.values())
-        return {column for own in columns for column in own}
+        return {column for of_shard in columns for column in of_shard}

@@ -96,14 +96,14 @@ def find_staining(listing: Listing, design: Design, settings: Settings, notes: N
     notes.add(*remarks)
     nuclei = nuclear_marker(settings.nuclei, wells, listing)
     wells = {
-        well: dict(sorted(own.items(), key=lambda item: item[1] != nuclei))
-        for well, own in wells.items()
-        if nuclei in own.values()
+        well: dict(sorted(stained.items(), key=lambda item: item[1] != nuclei))
+        for well, stained in wells.items()
+        if nuclei in stained.values()
     }
     skipped = mapped.keys() - wells.keys()
     if len(left := design.samples[[field.key[:2] in skipped for field in listing.fields]]):
         notes.add(f"The images of {list_samples(left)} were left out: not stained for {nuclei}.")
-    markers = dict.fromkeys(marker for own in wells.values() for marker in own.values())
+    markers = dict.fromkeys(marker for stained in wells.values() for marker in stained.values())
     return Staining(nuclei, tuple(markers), wells)
 
 

@@ -142,11 +142,11 @@ class TableSource(Source):
         )
         superseded += before.source.shards if isinstance(before.source, TableRecord) else ()
         superseded += before.contents.table_shards if before.contents else ()
-        own = self.samples.table
+        in_table = self.samples.table
         given = [
             name
             for name, values in design.samples.items()
-            if name in ("plate", "population", "control") or not values.equals(own.get(name))
+            if name in ("plate", "population", "control") or not values.equals(in_table.get(name))
         ]
         left_out = design.unmapped.mask(design.excluded, ON_REQUEST)
         contents = Contents(

@@ -18,7 +18,7 @@ from gpuhet.pipeline.images.masks.saved import SavedLabels
 from gpuhet.pipeline.images.measuring import Outcome, Task, measure_task
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.survey import Pending
-from gpuhet.pipeline.progress import Report
+from gpuhet.pipeline.progress import OnProgress
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Segmenter
 from gpuhet.store.folder import Store
@@ -44,7 +44,7 @@ def measure_fields(
     *,
     segmenter: Segmenter | None,
     labels: SavedLabels | None,
-    report: Report,
+    report: OnProgress,
 ) -> Iterator[tuple[str, Outcome]]:
     """Yield each task's outcome with the name of its shard, once that and its labels are saved."""
 
