@@ -7,7 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from gpuhet.analysis.effects.compare import compare_to_controls
 from gpuhet.analysis.s3.score import s3
+from gpuhet.analysis.states.find import find_states
 from gpuhet.analysis.subpopulations.fit import fit_subpopulations
 from gpuhet.analysis.subtypes.find import subtype
 from gpuhet.backend.device import Device, resolve_device
@@ -28,6 +30,15 @@ def mismatch(first: npt.NDArray[Any], second: npt.NDArray[Any]) -> float:
     (a, b), shared = np.unique([first[both], second[both]], axis=1, return_counts=True)
     matches = np.sum(shared / (areas[0][a] + areas[1][b] - shared) >= SAME_OBJECT)
     return float(1 - 2 * matches / sum(np.count_nonzero(area[1:]) for area in areas))
+
+
+def _dose_series() -> pd.DataFrame:
+    """Three wells at each of nine doses of a drug that raises a signal."""
+    wells = pd.DataFrame({"well": range(27), "dose": np.tile(2.0 ** np.arange(9), 3)})
+    cells = wells.loc[wells.index.repeat(100)].reset_index(drop=True)
+    noise = np.random.default_rng(0).normal(0, 0.2, len(cells))
+    signal = np.exp(cells["dose"] / (cells["dose"] + 16) + noise)
+    return cells.assign(population=cells["dose"], compound="drug", signal=signal)
 
 
 def compare_devices(*devices: Device) -> pd.DataFrame:
@@ -53,6 +64,9 @@ def compare_devices(*devices: Device) -> pd.DataFrame:
     scores = both(s3, models[0])
     gaps = (scores[0].scores - scores[1].scores).abs() / scores[0].stderr.clip(lower=1e-6)
     groups = both(subtype, cells, features=list(cells.filter(like="feature_")))
+    states = [result.assign(cells) for result in both(find_states, cells, markers=list(markers))]
+    effects = both(compare_to_controls, _dose_series(), features=["signal"])
+    ec50s = [result.curves["ec50"].iloc[0] for result in effects]
 
     rows = {
         "background": (np.abs(flat[0].astype(int) - flat[1]).max(), 1, "grey levels"),
@@ -62,6 +76,8 @@ def compare_devices(*devices: Device) -> pd.DataFrame:
         "subpopulations": ((likelihoods[0] - likelihoods[1]).abs().max(), 5e-3, "log-likelihood"),
         "S3": (gaps.max(axis=None), 1, "Monte Carlo errors"),
         "subtypes": ((groups[0].groups != groups[1].groups).sum(), 0, "populations"),
+        "states": ((states[0] != states[1]).mean(), 0.01, "share of cells"),
+        "EC50": (abs(ec50s[0] / ec50s[1] - 1), 1e-3, "relative"),
     }
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["difference", "limit", "unit"])
     return table.assign(agrees=table["difference"] <= table["limit"])
