@@ -4,6 +4,7 @@ The release is unpacked from git, and gets an environment of its own with its pi
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -18,7 +19,7 @@ from benchmarks.scale import measure
 
 RELEASE = "acfcb8b"
 ROOT = Path(__file__).parents[1]
-LONG_SECONDS = 15  # a command that takes longer is timed once, and others thrice
+REPEATS, ENOUGH_SECONDS = 5, 60  # a command is timed this often, or until it has run this long
 
 
 def release_python():
@@ -47,19 +48,26 @@ def studies(data):
     }
 
 
-def time_study(python, arguments, folder):
-    """The seconds of a first run, with empty caches, and the median of the runs after it."""
-    caches = dict.fromkeys(("GPUHET_CACHE", "NUMBA_CACHE_DIR"), str(folder / "cache"))
+def time_study(pythons, arguments, folder):
+    """For each Python, a first run's seconds, with empty caches, and the median of later runs.
 
-    def run():
+    They take turns, so that a change in the machine's load meets both.
+    """
+
+    def run(number):
         shutil.rmtree(folder / "out", ignore_errors=True)
-        command = [python, "-P", "-m", "gpuhet", "run", *arguments, f"--out={folder / 'out'}"]
-        return measure(*command, "--device=cpu", "--no-progress", PYTHONPATH="", **caches)[0]
+        caches = dict.fromkeys(("GPUHET_CACHE", "NUMBA_CACHE_DIR"), str(folder / f"cache{number}"))
+        command = [pythons[number], "-P", "-m", "gpuhet", "run", *arguments]
+        options = [f"--out={folder / 'out'}", "--device=cpu", "--no-progress"]
+        return measure(*command, *options, PYTHONPATH="", **caches)[0]
 
-    shutil.rmtree(folder / "cache", ignore_errors=True)
-    first, later = run(), [run()]
-    later += [run(), run()] if later[0] < LONG_SECONDS else []
-    return first, statistics.median(later)
+    firsts = [run(number) for number in range(len(pythons))]
+    later = [[] for _ in pythons]
+    for _ in range(REPEATS):
+        for number, seconds in enumerate(later):
+            if sum(seconds) < ENOUGH_SECONDS:
+                seconds.append(run(number))
+    return firsts, [statistics.median(seconds) for seconds in later]
 
 
 def main():
@@ -67,6 +75,9 @@ def main():
     if (data := shared_data()) is None:
         sys.exit("GPUHET_DATA must name the folder of public data.")
     pythons = release_python(), sys.executable
+    for package in ("gpuhet", "kernels"):  # as pip does; an editable install does not
+        for root in (ROOT, ROOT / "benchmarks" / "results" / RELEASE):
+            compileall.compile_dir(root / package, quiet=1)
     lines = [
         "# Real studies, beside release 0.1.0",
         "",
@@ -78,13 +89,13 @@ def main():
         "| Study | Run | 0.1.0 | Now | Ratio |",
         "| --- | --- | --- | --- | --- |",
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        for name, arguments in studies(data).items():
-            times = [time_study(python, arguments, Path(folder)) for python in pythons]
-            for run, old, new in zip(("empty caches", "compiled code cached"), *times, strict=True):
-                row = (name, run, duration(old), duration(new), f"**{old / new:.1f}x**")
-                lines.append(f"| {' | '.join(row)} |")
-                print(lines[-1], flush=True)
+    for name, arguments in studies(data).items():
+        with tempfile.TemporaryDirectory() as folder:
+            times = time_study(pythons, arguments, Path(folder))
+        for run, (old, new) in zip(("empty caches", "compiled code cached"), times, strict=True):
+            row = (name, run, duration(old), duration(new), f"**{old / new:.2f}x**")
+            lines.append(f"| {' | '.join(row)} |")
+            print(lines[-1], flush=True)
     (DOCS / "release.md").write_text("\n".join(lines) + "\n")
 
 
