@@ -188,9 +188,8 @@ def test_gains_of_images():
     np.testing.assert_allclose(gains.gains["A"], [2.5, 0.625, 1], rtol=0.01)
     assert gains.unnormalised == {"A": ("p3",)}
     new = {("p9", "A"): pixels(1600)}
-    assert gains_from_histograms(new, new, reference=gains).gains.at["p9", "A"] == pytest.approx(
-        250 / 1600, rel=0.03
-    )
+    later = gains_from_histograms(new, new, cells={("p9", "A"): {"DMSO": 500}}, reference=gains)
+    assert later.gains.at["p9", "A"] == pytest.approx(250 / 1600, rel=0.03)
 
 
 def test_no_controls_and_bad_input():

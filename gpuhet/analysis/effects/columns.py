@@ -31,7 +31,6 @@ _USUAL = {
         f"treatment{_ID}",
     ],
 }
-MAX_DOSES = 2000  # a column with more distinct values was measured, not pipetted
 
 
 def usual_columns(cells: pd.DataFrame, features: Sequence[str]) -> dict[str, str]:

@@ -1,10 +1,7 @@
 """Compare treatments with their controls, with wells or samples as the replicates."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,26 +9,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.analysis.effects.contrasts import Comparison, compare_populations, z_prime
-from gpuhet.analysis.effects.design import Codes, Replicates, combine, find_replicates
+from gpuhet.analysis.effects.design import Replicates, find_replicates
 from gpuhet.analysis.effects.doses.curves import fit_curves
 from gpuhet.analysis.effects.doses.response import DoseCells, judge_responses, leading_quantiles
-from gpuhet.analysis.effects.doses.series import DoseSeries, find_series
-from gpuhet.analysis.effects.linear import fit_by_pattern
-from gpuhet.analysis.effects.result import CELL_COUNT, Effects
-from gpuhet.analysis.effects.summaries import Floats, Summaries, summarise
-from gpuhet.analysis.scale import find_cofactor, fixed_cofactors
+from gpuhet.analysis.effects.doses.scores import adjust_scores
+from gpuhet.analysis.effects.doses.series import DoseSeries, dose_table, find_series
+from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.effects.summaries import summarise
+from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
+from gpuhet.analysis.states.result import States
 from gpuhet.analysis.table import require_columns, require_whole
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
-if TYPE_CHECKING:
-    from gpuhet.analysis.states.result import States
-
 MAX_SUMMARIES = 200_000_000  # replicates x features x states: 800 MB
-SCALE_VALUES = 2_000_000  # read to set the cofactors, over all the features ...
-MIN_SCALE_CELLS = 4000  # ... but at least this many of each
 
 
 def compare_to_controls(
@@ -48,8 +41,8 @@ def compare_to_controls(
     states: States | None = None,
     labels: ArrayLike | None = None,
     wells: pd.DataFrame | None = None,
-    transform: Literal["asinh", "none"] = "asinh",
-    cofactor: float | Mapping[str, float] | None = None,
+    transform: Transform = "asinh",
+    cofactor: Cofactor = None,
     seed: int = 0,
     device: Device = "auto",
 ) -> Effects:
@@ -82,7 +75,7 @@ def compare_to_controls(
         default the noise sets it.
     """
     require_columns(cells, [], "population")
-    fixed = fixed_cofactors(cells, transform, cofactor)
+    cofactors = fixed_cofactors(cells, transform, cofactor)
     require_whole("seed", seed, 0)
     resolved = resolve_device(device)
     chosen = _features(cells, features, [population, replicate, block, dose, series])
@@ -100,7 +93,7 @@ def compare_to_controls(
         wells=wells,
         notes=notes,
     )
-    dose_series, given = find_series(design, notes)
+    dose_series, dosings = find_series(design, notes)
     if not design.controls and not dose_series:
         notes.append("There is nothing to compare: no controls were named, and no doses found.")
     codes, state_names = _state_labels(cells, states, labels)
@@ -110,21 +103,16 @@ def compare_to_controls(
             f"make over {MAX_SUMMARIES:,} means. Name fewer features."
         )
     reference = _reference(design, dose_series)
-    scale = partial(_cofactor, fixed, SCALE_VALUES // len(chosen))
-    summaries = summarise(cells, chosen, design, reference, codes, len(state_names), scale)
+    summaries = summarise(cells, chosen, design, reference, codes, len(state_names), cofactors)
     if constant := list(summaries.scales.index[summaries.scales["sd"].isna()]):
         notes.append(f"Constant or empty, and so not compared: {listed(constant)}.")
 
     shifts, abundances, populations = compare_populations(
-        Comparison.of(design, given), summaries, notes
+        Comparison.of(design, dosings), summaries, notes
     )
-    treatments = _treatments(design, dose_series, given)
-    scores, weights, scales = _adjusted_scores(design, summaries, treatments, reference)
-    blocks = design.block_codes()
-    curves = fit_curves(
-        dose_series, list(scales.index), scores, weights, treatments, blocks, resolved
-    )
-    dose_cells = DoseCells(cells, design, dose_series, summaries, scores, seed)
+    scores = adjust_scores(design, summaries, dose_series, dosings, reference)
+    curves = fit_curves(dose_series, scores, design.block_codes(), resolved)
+    dose_cells = DoseCells(cells, design, dose_series, summaries, scores.values, seed)
     notes += [f"{one.name!r} has no curves: {one.problem}." for one in dose_series if one.problem]
     return Effects(
         shifts=shifts,
@@ -133,10 +121,10 @@ def compare_to_controls(
         curves=judge_responses(curves, dose_cells, seed),
         z_prime=z_prime(design, summaries, notes),
         replicates=_replicate_table(design),
-        summaries=pd.DataFrame(scores.astype(np.float32), columns=scales.index),
-        doses=_dose_table(dose_series),
+        summaries=pd.DataFrame(scores.values.astype(np.float32), columns=scores.scales.index),
+        doses=dose_table(dose_series),
         quantiles=leading_quantiles(curves, dose_cells),
-        scales=scales,
+        scales=scores.scales,
         controls=design.controls,
         positives=design.positives,
         replicate=design.replicate,
@@ -158,13 +146,6 @@ def _features(cells: pd.DataFrame, features: Iterable[str] | None, design: list[
     if not chosen:
         raise InputError(f"There are no features to compare among {listed(cells.columns)}.")
     return chosen
-
-
-def _cofactor(
-    fixed: Mapping[Hashable, float], sample_size: int, feature: str, column: NDArray[Any]
-) -> float:
-    step = max(1, len(column) // max(sample_size, MIN_SCALE_CELLS))
-    return fixed.get(feature) or find_cofactor(column[::step])
 
 
 def _state_labels(
@@ -189,40 +170,7 @@ def _reference(design: Replicates, series: Sequence[DoseSeries]) -> NDArray[np.b
     if not reference.any():
         for one in series:
             reference[one.replicates[one.doses == one.doses.min(initial=np.inf)]] = True
-    return reference if reference.any() else ~reference
-
-
-def _treatments(design: Replicates, series: Sequence[DoseSeries], given: Codes) -> Codes:
-    """Number what the replicates were given, by series and dose where they have those."""
-    names = np.where(design.among(design.controls), "", design.text("population"))
-    for index, one in enumerate(series):
-        names[one.replicates] = np.where(one.doses > 0, f"\0{index}", "")
-    return combine(names, given, design.text("line"))
-
-
-def _adjusted_scores(
-    design: Replicates, summaries: Summaries, treatments: Codes, reference: NDArray[np.bool_]
-) -> tuple[Floats, Floats, pd.DataFrame]:
-    """The (replicates, features) scores less their blocks' offsets, their weights, and scales."""
-    means, variance, scales = summaries.means[0], summaries.cell_variance[0], summaries.scales
-    parts = [(means, design.cells, variance)]
-    if design.fields is not None and CELL_COUNT not in scales.index:
-        density = design.cells / design.fields
-        usual = density[reference].mean() or density.mean()
-        parts.append((density[None] / usual - 1, design.cells, np.zeros(1)))
-        scales = scales.copy()
-        scales.loc[CELL_COUNT] = np.nan, usual, usual
-    scores, weights = (
-        np.full((len(design), len(scales)), np.nan),
-        np.zeros((len(design), len(scales))),
-    )
-    for start, part in zip((0, len(means)), parts, strict=False):
-        for columns, rows, weight, fit in fit_by_pattern(*part, treatments, design.block_codes()):
-            basis = reference[rows] if reference[rows].any() else slice(None)
-            offsets = fit.offsets - fit.offsets[basis].mean(axis=0)
-            scores[np.ix_(rows, start + columns)] = part[0][np.ix_(columns, rows)].T - offsets
-            weights[np.ix_(rows, start + columns)] = weight[:, None]
-    return scores, weights, scales
+    return reference if reference.any() else np.ones(len(design), bool)
 
 
 def _replicate_table(design: Replicates) -> pd.DataFrame:
@@ -237,14 +185,3 @@ def _replicate_table(design: Replicates) -> pd.DataFrame:
             "fields": np.nan if design.fields is None else design.fields,
         }
     )
-
-
-def _dose_table(series: Sequence[DoseSeries]) -> pd.DataFrame:
-    rows = [
-        (one.name, replicate, dose, one.unit)
-        for one in series
-        if not one.problem
-        for replicate, dose in zip(one.replicates, one.doses, strict=True)
-    ]
-    table = pd.DataFrame(rows, columns=["series", "replicate", "dose", "unit"])
-    return table.astype({"replicate": np.intp, "dose": float})

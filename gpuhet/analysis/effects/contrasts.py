@@ -1,4 +1,4 @@
-"""Each population against the controls: its features, its states and its number of cells."""
+"""Each population against the controls: its features, states and number of cells; and Z'."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from scipy import special
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.design import Codes, Replicates, combine
-from gpuhet.analysis.effects.linear import LINKED, fit_by_pattern, indicator
+from gpuhet.analysis.effects.linear import MAX_ALIASING, fit_by_pattern, indicator
 from gpuhet.analysis.effects.result import ALL
 from gpuhet.analysis.effects.summaries import Floats, Summaries
 from gpuhet.core.names import listed
@@ -41,13 +41,13 @@ class Comparison:
     treatments: Codes  # of each replicate
 
     @classmethod
-    def of(cls, design: Replicates, doses: Codes) -> "Comparison":
+    def of(cls, design: Replicates, dosings: Codes) -> "Comparison":
         """Set up the comparison, given a number for each replicate's compound and dose."""
         populations = design.text("population")
         treated = populations[~design.among(design.controls)]
         names = list(dict.fromkeys(treated)) if design.controls else []
         groups = pd.Index(names, dtype=object).get_indexer(populations) + 1
-        return cls(design, names, groups, combine(groups, doses))
+        return cls(design, names, groups, combine(groups, dosings))
 
     def total(self, values: NDArray[Any]) -> Floats:
         """Add up the replicates' values: first the controls', then each population's."""
@@ -74,26 +74,27 @@ class Comparison:
         group_of = self.groups[np.unique(self.treatments, return_index=True)[1]]
         blocks = self.design.block_codes()
         fits = fit_by_pattern(outcomes, cells, cell_variance, self.treatments, blocks)
-        for columns, _, _, fit in fits:
+        for columns, _, _, fit in fits if self.names else ():
             # A population of several doses is the plain mean of them.
             present = fit.weight > 0
             sizes = np.bincount(group_of, present, shape[0] + 1)
             share = present / np.maximum(sizes, 1)[group_of]
             average = indicator(group_of, shape[0] + 1, share)
-            levels, loadings, islands = (
+            levels, loadings, aliasing = (
                 (means := average @ values)[1:] - means[0]
-                for values in (fit.levels, fit.loadings, fit.islands)
+                for values in (fit.levels, fit.loadings, fit.aliasing)
             )
-            spread = average @ (share / np.where(present, fit.weight, 1))
-            spread = spread[1:] + spread[0] + np.square(loadings).sum(axis=1)
+            # The variance of each difference, in units of the residual variance.
+            unscaled = average @ (share / np.where(present, fit.weight, 1))
+            unscaled = unscaled[1:] + unscaled[0] + np.square(loadings).sum(axis=1)
             why = np.select(
-                [sizes[1:] == 0, sizes[:1] == 0, (np.abs(islands) > LINKED).any(axis=1)],
+                [sizes[1:] == 0, sizes[:1] == 0, (np.abs(aliasing) > MAX_ALIASING).any(axis=1)],
                 [NO_CELLS, NO_CONTROL_CELLS, CONFOUNDED],
             )[:, None]
             levels = np.where(why == 0, levels, np.nan)
             variance, freedom = inference.moderate(fit.variance, fit.residuals, fit.freedom)
             judged = variance > inference.MIN_VARIANCE
-            error = np.sqrt(spread[:, None] * np.where(judged & (why == 0), variance, np.nan))
+            error = np.sqrt(unscaled[:, None] * np.where(judged & (why == 0), variance, np.nan))
             effect[:, columns] = levels
             margin[:, columns] = special.stdtrit(freedom, inference.UPPER) * error
             p_value[:, columns] = 2 * special.stdtr(freedom, -np.abs(levels / error))
@@ -119,31 +120,54 @@ def compare_populations(
     comparison: Comparison, summaries: Summaries, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Return the tables `shifts`, `abundances` and `populations` of `Effects`."""
-    design, names = comparison.design, comparison.names
+    names = comparison.names
     by_state = zip(summaries.means, summaries.cells, summaries.cell_variance, strict=True)
     shifts = _stack([comparison.contrast(*state) for state in by_state], len(names))
     states = [ALL, *range(len(summaries.means) - 1)]
+    abundances, abundance_table = _abundances(comparison, summaries.cells[1:])
+    populations = _population_table(comparison, shifts, abundances)
+    untested = populations["p_value"].isna()
+    for reason, group in populations[untested].groupby("reason"):
+        notes.append(f"Cannot tell whether {listed(group.index)} changed: {reason}.")
+    if np.count_nonzero(comparison.groups == 0) == 1 and not untested.all():
+        notes.append(
+            "The controls have one replicate. It is taken to vary as the treated ones do, and "
+            "every effect shares its error."
+        )
+    shift_table = comparison.table(shifts, "effect", feature=summaries.features, state=states)
+    return shift_table, abundance_table, populations
 
-    counts = summaries.cells[1:]
+
+def _abundances(comparison: Comparison, counts: Codes) -> tuple[Contrasts, pd.DataFrame]:
+    """Compare the cells per field, and the states' odds, given (states, replicates) `counts`."""
+    design = comparison.design
     parts = [_state_odds(comparison, count, counts.sum(axis=0)) for count in counts]
+    states: list[int | str] = list(range(len(counts)))
     totals = comparison.total(counts.T)
     with np.errstate(invalid="ignore"):
         shares = totals / totals.sum(axis=1, keepdims=True)
     if design.fields is not None:
         density = np.log2((design.cells + PSEUDO_COUNT) / design.fields)
-        parts.insert(0, _counted(comparison, density, design.cells, np.zeros(1)))
+        contrasts = comparison.contrast(density[None], design.cells, np.zeros(1))
+        parts.insert(0, _allow_for_counting(comparison, contrasts, design.cells))
+        states.insert(0, ALL)
         shares = np.c_[np.ones(len(shares)), shares]
-    abundances = _stack(parts, len(names))
-    abundance_table = comparison.table(
-        abundances, "log2_ratio", state=states[design.fields is None :]
-    ).assign(share=shares[1:].ravel(), control_share=np.tile(shares[0], len(names)))
+    abundances = _stack(parts, len(comparison.names))
+    table = comparison.table(abundances, "log2_ratio", state=states)
+    control_shares = np.tile(shares[0], len(comparison.names))
+    return abundances, table.assign(share=shares[1:].ravel(), control_share=control_shares)
 
+
+def _population_table(
+    comparison: Comparison, shifts: Contrasts, abundances: Contrasts
+) -> pd.DataFrame:
+    design, (count, features, states) = comparison.design, shifts.effect.shape
     overall = shifts.effect[:, :, 0]
     measured = np.isfinite(overall).sum(axis=1)
-    tests = shifts.p_value.reshape(len(names), len(summaries.features) * len(states))
+    tests = shifts.p_value.reshape(count, features * states)
     p_value = inference.any_effect(np.c_[tests, abundances.p_value])
     reasons = comparison.reasons(np.isnan(p_value) * shifts.reason[:, :, 0].max(axis=1))
-    populations = pd.DataFrame(
+    return pd.DataFrame(
         {
             "distance": np.sqrt(
                 np.nansum(overall**2, axis=1) / np.where(measured, measured, np.nan)
@@ -154,17 +178,8 @@ def compare_populations(
             "cells": comparison.total(design.cells)[1:].astype(int),
             "reason": np.asarray(reasons, object),
         },
-        pd.Index(names, object, name="population"),
+        pd.Index(comparison.names, object, name="population"),
     )
-    for reason, group in populations[np.isnan(p_value)].groupby("reason"):
-        notes.append(f"Cannot tell whether {listed(group.index)} changed: {reason}.")
-    if np.count_nonzero(comparison.groups == 0) == 1 and not np.isnan(p_value).all():
-        notes.append(
-            "The controls have one replicate. It is taken to vary as the treated ones do, and "
-            "every effect shares its error."
-        )
-    table = comparison.table(shifts, "effect", feature=summaries.features, state=states)
-    return table, abundance_table, populations
 
 
 def _stack(parts: list[Contrasts], populations: int) -> Contrasts:
@@ -182,22 +197,18 @@ def _state_odds(comparison: Comparison, count: Codes, cells: Codes) -> Contrasts
     odds = np.log2((count + added * share) / (cells - count + added * (1 - share)))
     odds[cells == 0] = np.nan
     variance = np.array([1 / (share * (1 - share) * np.log(2) ** 2)])
-    return _counted(comparison, odds, np.minimum(count, cells - count), variance, cells)
+    contrasts = comparison.contrast(odds[None], cells, variance)
+    rarer = np.where(cells > 0, np.minimum(count, cells - count), np.nan)
+    return _allow_for_counting(comparison, contrasts, rarer)
 
 
-def _counted(
-    comparison: Comparison,
-    logs: Floats,
-    count: Codes,
-    cell_variance: Floats,
-    cells: Codes | None = None,
+def _allow_for_counting(
+    comparison: Comparison, contrasts: Contrasts, counts: NDArray[Any]
 ) -> Contrasts:
-    """Compare log2 figures, and claim no more precision than their small `count`s allow."""
-    result = comparison.contrast(logs[None], count if cells is None else cells, cell_variance)
-    effect, margin, p_value = (values[:, 0] for values in result[:3])
-    reason = result.reason[:, 0]
-    present = np.isfinite(logs)
-    counting = comparison.total(present * (count < FEW_CELLS) / (count + PSEUDO_COUNT))
+    """Claim no more precision for one log2 ratio than the replicates' small `counts` allow."""
+    effect, margin, p_value, reason = Contrasts._make(values[:, 0] for values in contrasts)
+    present = ~np.isnan(counts)
+    counting = comparison.total(np.where(counts < FEW_CELLS, 1 / (counts + PSEUDO_COUNT), 0))
     counting /= np.maximum(comparison.total(present.astype(float)), 1) ** 2
     error = np.sqrt(counting[1:] + counting[0]) / np.log(2) + np.finfo(float).eps
     counting_margin = special.ndtri(inference.UPPER) * error

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.effects.columns import MAX_DOSES, distinct_rows, named_column, usual_columns
+from gpuhet.analysis.effects.columns import distinct_rows, named_column, usual_columns
 from gpuhet.analysis.table import code_names, numeric_column
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, find_column, listed, natural_key
 
 Codes = NDArray[np.intp]
-Columns = str | Sequence[str] | None
+ColumnNames = str | Sequence[str] | None
 
 MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
+MAX_DOSES = 2000  # a column with more distinct values was measured, not pipetted
+DEFAULT_COLUMNS = {"dose": "dose", "series": "compound"}  # these stand for any usual name
 MAX_BLOCKS = 5000  # their equations take 200 MB
 CAPPED_SHARE = 0.1  # of the wells at exactly the largest count: the table was cut to that size
 
@@ -75,31 +77,19 @@ def find_replicates(
     population: str,
     controls: Sequence[str],
     positives: Sequence[str],
-    replicate: Columns,
-    block: Columns,
+    replicate: ColumnNames,
+    block: ColumnNames,
     dose: str | None,
     series: str | None,
     wells: pd.DataFrame | None,
     notes: list[str],
 ) -> Replicates:
     """Read the design of an experiment from its cells. See `compare_to_controls`."""
-    roles = usual_columns(cells, features)
-    named = {"population": named_column(cells, population, "population")}
-    for role, name in (("dose", dose), ("series", series)):
-        if name is None:
-            roles.pop(role, None)
-        elif name != {"dose": "dose", "series": "compound"}[role]:
-            named[role] = named_column(cells, name, role)
-    units = _named_columns(cells, replicate, "replicate")
+    replicate_by = _named_columns(cells, replicate, "replicate")
     blocks = _named_columns(cells, block, "block")
-    limits = {column: len(cells) / MIN_CELLS_PER_REPLICATE for column in roles.values()}
-    if "dose" in roles:
-        limits[roles["dose"]] = min(limits[roles["dose"]], MAX_DOSES)
-    limits |= dict.fromkeys([*named.values(), *(units or ()), *(blocks or ())], math.inf)
-    rows, row_of_cell = distinct_rows(cells, limits)
-    roles = {role: column for role, column in (roles | named).items() if column in rows}
-    if "dose" not in roles:
-        roles = {role: column for role, column in roles.items() if role not in ("series", "unit")}
+    named = {"population": population, "dose": dose, "series": series}
+    wanted = [*(replicate_by or ()), *(blocks or ())]
+    rows, row_of_cell, roles = _read_design(cells, features, named, wanted)
     well_columns = _well_columns(rows, roles)
     rows, well_fields = _add_empty_wells(rows, wells, well_columns)
     row_cells = np.bincount(row_of_cell, minlength=len(rows))
@@ -118,40 +108,73 @@ def find_replicates(
         raise InputError(f"{listed(sorted(both))} cannot be both a control and a positive control.")
 
     paired = _crosses(rows, roles.get("donor"), rows[roles["population"]])
-    if units is None:
-        units = _default_replicate(rows, roles, well_columns, paired)
-    elif roles.get("well") in units:
-        units = list(dict.fromkeys([*well_columns, *units]))  # A01 is another well on each plate
-    given = [roles[role] for role in ("population", "series", "dose", "unit") if role in roles]
+    if replicate_by is None:
+        replicate_by = _default_replicate(rows, roles, well_columns, paired)
+    elif roles.get("well") in replicate_by:  # A01 is another well on each plate
+        replicate_by = list(dict.fromkeys([*well_columns, *replicate_by]))
+    treated_by = [roles[role] for role in ("population", "series", "dose", "unit") if role in roles]
     if blocks is None:
-        blocks = _default_blocks(rows, roles, units, given, controls, paired)
+        blocks = _default_blocks(rows, roles, replicate_by, treated_by, controls, paired)
     blocks = [column for column in blocks if rows[column].nunique() > 1]
     if sum(rows[column].nunique() for column in blocks) > MAX_BLOCKS:
         raise InputError(f"{listed(blocks)} gives over {MAX_BLOCKS:,} blocks; name another block.")
-    codes = combine(*(rows[column] for column in [*given, *units, *blocks]))
+    codes = combine(*(rows[column] for column in [*treated_by, *replicate_by, *blocks]))
     replicate_of_row[order] = codes
     counts = np.bincount(codes, row_cells).astype(np.intp)
     if replicate is not None and counts[counts > 0].mean() < MIN_CELLS_PER_REPLICATE:
         raise InputError(
-            f"{listed(units)} tells single cells apart, and cells are not replicates. Name the "
-            "column of wells, samples or donors."
+            f"{listed(replicate_by)} tells single cells apart, and cells are not replicates. "
+            "Name the column of wells, samples or donors."
         )
 
     fields = None
     if well_fields is not None:
-        fields = _once_each(codes, rows[well_columns], well_fields[order])
+        fields = _total_fields(codes, rows[well_columns], well_fields[order])
     elif well_columns and not _capped(counts, row_cells, combine(rows[roles["population"]])):
         sites = [*well_columns, *([roles["site"]] if "site" in roles else [])]
-        fields = _once_each(codes, rows[sites], np.ones(len(rows)))
-    if replicate is None and units and units != well_columns:
-        notes.append(f"Replicates were told apart by {' and '.join(map(repr, units))}.")
+        fields = _total_fields(codes, rows[sites], np.ones(len(rows)))
+    if replicate is None and replicate_by and replicate_by != well_columns:
+        notes.append(f"Replicates were told apart by {' and '.join(map(repr, replicate_by))}.")
     if block is None and (pairing := [c for c in blocks if c != roles.get("plate")]):
         notes.append(f"Replicates were compared within each {' and '.join(map(repr, pairing))}.")
     table = rows.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
     of_cell = replicate_of_row[row_of_cell]
     return Replicates(
-        table, roles, of_cell, counts, fields, controls, positives, tuple(units), tuple(blocks)
+        table,
+        roles,
+        of_cell,
+        counts,
+        fields,
+        controls,
+        positives,
+        tuple(replicate_by),
+        tuple(blocks),
     )
+
+
+def _read_design(
+    cells: pd.DataFrame, features: Sequence[str], named: dict[str, str | None], wanted: list[str]
+) -> tuple[pd.DataFrame, NDArray[np.int32], dict[str, str]]:
+    """The distinct rows of the design's columns, each cell's row, and each role's column.
+
+    The user's columns, `named` by role or otherwise `wanted`, are always read. One that only has a
+    usual name is left out if it has too many values to be part of a design.
+    """
+    roles = usual_columns(cells, features)
+    for role, name in named.items():
+        if name is None:
+            roles.pop(role, None)
+        elif name != DEFAULT_COLUMNS.get(role):
+            roles[role] = named_column(cells, name, role)
+            wanted = [*wanted, roles[role]]
+    limits = dict.fromkeys(roles.values(), len(cells) / MIN_CELLS_PER_REPLICATE)
+    if "dose" in roles:
+        limits[roles["dose"]] = min(limits[roles["dose"]], MAX_DOSES)
+    rows, row_of_cell = distinct_rows(cells, limits | dict.fromkeys(wanted, math.inf))
+    roles = {role: column for role, column in roles.items() if column in rows}
+    if "dose" not in roles:
+        roles = {role: column for role, column in roles.items() if role not in ("series", "unit")}
+    return rows, row_of_cell, roles
 
 
 def _well_columns(rows: pd.DataFrame, roles: dict[str, str]) -> list[str]:
@@ -165,7 +188,7 @@ def _well_columns(rows: pd.DataFrame, roles: dict[str, str]) -> list[str]:
     return place
 
 
-def _once_each(replicates: Codes, places: pd.DataFrame, fields: Any) -> NDArray[np.float64]:
+def _total_fields(replicates: Codes, places: pd.DataFrame, fields: Any) -> NDArray[np.float64]:
     """Add up each replicate's `fields`, counting each of its places once."""
     first = np.unique(combine(replicates, *places.to_numpy().T), return_index=True)[1]
     return np.bincount(replicates[first], fields[first]).astype(float)
@@ -179,7 +202,7 @@ def _capped(replicate_cells: Codes, row_cells: Codes, populations: Codes) -> boo
     )
 
 
-def _named_columns(cells: pd.DataFrame, names: Columns, role: str) -> list[str] | None:
+def _named_columns(cells: pd.DataFrame, names: ColumnNames, role: str) -> list[str] | None:
     if names is None:
         return None
     if names == "none" and "none" not in cells.columns:
@@ -246,8 +269,8 @@ def _default_replicate(
 def _default_blocks(
     rows: pd.DataFrame,
     roles: dict[str, str],
-    units: list[str],
-    given: list[str],
+    replicate_by: list[str],
+    treated_by: list[str],
     controls: Sequence[str],
     paired: bool,
 ) -> list[str]:
@@ -257,17 +280,17 @@ def _default_blocks(
     if _crosses(rows, roles.get("line"), populations.mask(populations.isin(controls), "")):
         blocks.append(roles["line"])
     # One well or sample that holds several populations pairs them.
-    if units and units[-1] not in (roles.get("repeat"), roles.get("batch")):
-        name = "/".join(units)
+    if replicate_by and replicate_by[-1] not in (roles.get("repeat"), roles.get("batch")):
+        name = "/".join(replicate_by)
         if name not in rows:
-            rows[name] = rows[units[0]].str.cat(rows[units[1:]], sep="/")
+            rows[name] = rows[replicate_by[0]].str.cat(rows[replicate_by[1:]], sep="/")
         if _crosses(rows, name, populations):
             blocks.append(name)
-    replicates = combine(*(rows[column] for column in [*given, *units, *blocks]))
+    replicates = combine(*(rows[column] for column in [*treated_by, *replicate_by, *blocks]))
     shared = [roles[role] for role in ("plate", "batch") if role in roles]
-    if roles.get("repeat") in units[:-1]:  # it stands for the plate
+    if roles.get("repeat") in replicate_by[:-1]:  # it stands for the plate
         shared.append(roles["repeat"])
     for column in shared:
         if combine(replicates, rows[column]).max() == replicates.max():  # it splits none
             blocks.append(column)
-    return [column for column in dict.fromkeys(blocks) if column not in given]
+    return [column for column in dict.fromkeys(blocks) if column not in treated_by]

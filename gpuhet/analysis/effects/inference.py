@@ -1,5 +1,7 @@
 """Moderated variances (Smyth 2004), and p-values for many tests at once."""
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -20,7 +22,7 @@ def moderate(variance: Floats, residuals: Floats, freedom: int) -> tuple[Floats,
     varying = np.flatnonzero(variance > MIN_VARIANCE)
     if len(varying) < MIN_FEATURES or freedom < 2:
         return variance, freedom
-    sample = residuals[:, varying[:: -(-len(varying) // SAMPLED_FEATURES)]]
+    sample = residuals[:, varying[:: math.ceil(len(varying) / SAMPLED_FEATURES)]]
     sample = sample / np.linalg.norm(sample, axis=0)
     count = sample.shape[1]
     squared_correlation = (np.square(sample.T @ sample).sum() - count) / (count * (count - 1))

@@ -16,7 +16,7 @@ from gpuhet.analysis.effects.design import Codes
 from gpuhet.analysis.effects.summaries import Floats
 
 SINGULAR = 1e-9  # of the total weight: an eigenvalue below this is a block that nothing links
-LINKED = 1e-6  # treatments whose `islands` differ by less can be compared
+MAX_ALIASING = 1e-6  # treatments whose `aliasing` differs by less can be compared
 # Replicates differ by at least this share of a typical one's sampling variance, so that no
 # replicate outweighs the others just for its number of cells.
 MIN_BETWEEN = 0.25
@@ -34,7 +34,9 @@ class LinearFit:
     # The covariance of the levels is diag(1 / weight) + loadings @ loadings.T, in units of the
     # residual variance.
     loadings: Floats
-    islands: Floats  # (treatments, any): equal rows for treatments that the blocks link
+    # (treatments, any): how each level depends on the offsets that cannot be estimated. Treatments
+    # that the blocks link have equal rows.
+    aliasing: Floats
 
     @property
     def variance(self) -> Floats:
@@ -56,7 +58,7 @@ def fit_linear(
     average = indicator(treatments, n_treatments, weights / weight[treatments])
     levels = average @ outcomes
     offsets = np.zeros_like(outcomes)
-    loadings = islands = np.zeros((n_treatments, 0))
+    loadings = aliasing = np.zeros((n_treatments, 0))
     if blocks:
         member = sparse.vstack([indicator(codes, codes.max() + 1) for codes in blocks]).tocsr()
         weighted = member.multiply(weights).tocsr()
@@ -67,10 +69,10 @@ def fit_linear(
         root = vectors[:, known] / np.sqrt(values[known])
         effects = root @ (root.T @ (weighted @ (outcomes - levels[treatments])))
         levels, offsets = levels - shares @ effects, member.T @ effects
-        loadings, islands = shares @ root, shares @ vectors[:, ~known]
+        loadings, aliasing = shares @ root, shares @ vectors[:, ~known]
     residuals = (outcomes - offsets - levels[treatments]) * np.sqrt(weights)[:, None]
     freedom = len(outcomes) - np.count_nonzero(weight) - loadings.shape[1]
-    return LinearFit(levels, offsets, residuals, int(freedom), weight, loadings, islands)
+    return LinearFit(levels, offsets, residuals, int(freedom), weight, loadings, aliasing)
 
 
 def fit_by_pattern(

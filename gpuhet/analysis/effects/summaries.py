@@ -1,6 +1,6 @@
 """Reduce the cells to a mean for each replicate, state and feature, one column at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.design import Replicates
-from gpuhet.analysis.scale import on_scale
+from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.table import numeric_column
 from gpuhet.backend.threads import parallel_map
 
 Floats = NDArray[np.float64]
 
+SCALE_VALUES = 2_000_000  # read to set the cofactors, over all the features ...
+MIN_SCALE_CELLS = 4000  # ... but at least this many of each
 CHUNK = 1 << 15  # cells at a time: their temporary arrays stay in the processor's cache
 MIN_CELLS_IN_STATE = 3  # fewer in a replicate may all be strays from another state
 ROUNDING = 1e-12  # a variance below this share of the mean square is rounding error
@@ -38,11 +40,11 @@ def summarise(
     reference: NDArray[np.bool_],
     labels: NDArray[Any] | None,
     n_states: int,
-    find_cofactor: Callable[[str, NDArray[Any]], float],
+    cofactors: Mapping[Hashable, float],
 ) -> Summaries:
     """Summarise each replicate, in standard deviations of the `reference` replicates' cells.
 
-    `labels` holds each cell's state, or -1.
+    `labels` holds each cell's state, or -1. A feature that is not in `cofactors` gets its own.
     """
     # The first bin along each axis takes the cells that have no state, or no replicate.
     shape = (n_states + 1, len(design) + 1)
@@ -50,8 +52,9 @@ def summarise(
     if labels is not None:
         bins += (labels.astype(np.intp) + 1) * shape[1]
     size = shape[0] * shape[1]
-    everyone = np.bincount(bins, minlength=size)
+    all_counts = np.bincount(bins, minlength=size)
     step = max(CHUNK, 4 * size)
+    stride = max(1, len(cells) // max(SCALE_VALUES // len(features), MIN_SCALE_CELLS))
     means = np.empty((shape[0], len(features), len(design)), np.float32)
     cell_variance = np.empty((shape[0], len(features)))
     scales = np.empty((len(features), 3))
@@ -62,8 +65,8 @@ def summarise(
 
     def summarise_feature(index: int) -> None:
         column = numeric_column(cells, features[index])
-        cofactor = find_cofactor(features[index], column)
-        counts, sums, squares = everyone.copy(), np.zeros(size), np.zeros(size)
+        cofactor = cofactors.get(features[index]) or find_cofactor(column[::stride])
+        counts, sums, squares = all_counts.copy(), np.zeros(size), np.zeros(size)
         for start in range(0, len(column), step):
             where = bins[start : start + step]
             values = on_scale(column[start : start + step], cofactor).astype(np.float64)
@@ -93,4 +96,4 @@ def summarise(
 
     parallel_map(summarise_feature, range(len(features)))
     table = pd.DataFrame(scales, pd.Index(features, name="feature"), ["cofactor", "centre", "sd"])
-    return Summaries(tuple(features), means, by_state(everyone), cell_variance, table)
+    return Summaries(tuple(features), means, by_state(all_counts), cell_variance, table)

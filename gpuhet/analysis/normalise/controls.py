@@ -1,6 +1,7 @@
 """Which controls can be trusted, and which plates they link."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ MIN_CELLS = 20  # the median of fewer is uncertain by more than most plates diff
 PLENTY_CELLS = 100  # with fewer, and with under ...
 MIN_SURVIVING = 0.1  # ... this share of the usual number, the cells are survivors of a failed well
 
+NONE_FOUND = "No control populations were found, so the plates were not normalised."
 NO_CONTROLS = "Plates without control cells were left unscaled ({})"
 TOO_FEW = "Plates with too few control cells were left unscaled ({})"
 UNLINKED = "Plates that share no control with the others were not scaled to them ({})"
@@ -19,8 +21,8 @@ NOT_IN_REFERENCE = "Plates that share no control with the reference were not sca
 AT_ZERO = "Plates were left unscaled, as the controls' median is about 0 or less ({})"
 FEW_VALUES = "Plates were left unscaled, as the controls have only a few distinct values ({})"
 
-# For one marker: each of the sentences above, and the plates that it is about.
-Troubles = dict[str, list[str]]
+# For one marker: each of the sentences above that has a gap, and the plates that it is about.
+Unscaled = dict[str, list[str]]
 
 
 def enough_cells(cells: ArrayLike) -> NDArray[np.bool_]:
@@ -43,20 +45,18 @@ def link_plates(has_control: NDArray[np.bool_]) -> NDArray[np.intp]:
     return np.asarray(np.argsort(np.argsort(-np.bincount(sets), kind="stable"))[sets])
 
 
-def word_troubles(
-    troubles: Mapping[Any, Troubles],
+def describe_unscaled(
+    unscaled: Mapping[Any, Unscaled], any_controls: bool
 ) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...]]:
     """By marker, the plates that are not normalised; and a note for each cause."""
     markers_of: dict[str, list[str]] = {}
     left_out = {}
-    for marker, causes in troubles.items():
-        if plates := _distinct(plate for plates in causes.values() for plate in plates):
+    for marker, causes in unscaled.items():
+        if plates := tuple(dict.fromkeys(chain(*causes.values()))):
             left_out[marker] = plates
         for sentence, about in causes.items():
             if about:
                 markers_of.setdefault(sentence.format(listed(about)), []).append(marker)
+    if markers_of and not any_controls:
+        return left_out, (NONE_FOUND,)
     return left_out, tuple(f"{text}, for {listed(names)}." for text, names in markers_of.items())
-
-
-def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.normalise.controls import word_troubles
+from gpuhet.analysis.normalise.controls import describe_unscaled
 from gpuhet.analysis.normalise.medians import (
     Controls,
     Distribution,
@@ -23,14 +23,12 @@ from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, natural_key
 from gpuhet.image.bins import bin_values
 
-NONE_FOUND = "No control populations were found, so the plates were not normalised."
-
 
 def gains_from_histograms(
     pooled: Mapping[tuple[str, str], Mapping[str, NDArray[Any]]],
     stained: Iterable[tuple[str, str]],
     *,
-    cells: Mapping[tuple[str, str], Mapping[str, int]] | None = None,
+    cells: Mapping[tuple[str, str], Mapping[str, int]],
     reference: PlateGains | None = None,
 ) -> PlateGains:
     """Gains from the controls' `cell_histograms`, summed by (plate, marker) and population.
@@ -47,7 +45,7 @@ def gains_from_histograms(
             name: Distribution(
                 values[counts > 0],
                 counts[counts > 0].astype(np.float64),
-                counts.sum() if cells is None else cells[plate, marker][name],
+                cells[plate, marker][name],
             )
             for name, counts in pooled.get((plate, marker), {}).items()
             if counts.any()
@@ -114,19 +112,19 @@ def gains_from_rows(
 def _plate_gains(
     markers: Iterable[tuple[str, Controls]], plates: Sequence[str], reference: PlateGains | None
 ) -> PlateGains:
-    scalings, troubles, any_controls = {}, {}, False
+    scalings, unscaled, any_controls = {}, {}, False
     for marker, by_plate in markers:
         targets = None if reference is None else reference.control_levels(marker)
         scalings[marker] = scale_plates(by_plate, targets)
         any_controls |= any(by_plate.values())
         if len(by_plate) > 1 or reference is not None:
-            troubles[marker] = scalings[marker].troubles
-    left_out, notes = word_troubles(troubles)
+            unscaled[marker] = scalings[marker].unscaled
+    left_out, notes = describe_unscaled(unscaled, any_controls)
     index = pd.Index(plates, name="plate")
     return PlateGains(
         gains=pd.DataFrame({m: s.gains for m, s in scalings.items()}, index, dtype=float).fillna(1),
         medians=pd.DataFrame({m: s.medians for m, s in scalings.items()}, index, dtype=float),
-        notes=notes if any_controls or not notes else (NONE_FOUND,),
+        notes=notes,
         left_out=left_out,
         levels=pd.DataFrame({m: s.levels for m, s in scalings.items()}, dtype=float),
     )

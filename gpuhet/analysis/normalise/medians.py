@@ -1,6 +1,7 @@
 """One gain for each plate, which gives its controls the same median (Steininger et al. 2015)."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,7 +36,7 @@ class Scaling(NamedTuple):
     gains: dict[str, float]
     medians: dict[str, float]
     levels: dict[str, float]  # by control, once scaled
-    troubles: controls.Troubles
+    unscaled: controls.Unscaled
 
 
 def distribution_of(values: NDArray[Any]) -> Distribution:
@@ -115,18 +116,18 @@ def _plate_levels(medians: pd.DataFrame) -> pd.Series:
 def scale_plates(plates: Controls, reference: pd.Series | None) -> Scaling:
     """Bring the plates to their mean level, or to the `reference` levels of their controls."""
     counts = [sum(control.cells for control in row.values()) for row in plates.values()]
-    usable = {p: plates[p] for p, ok in zip(plates, controls.enough_cells(counts)) if ok}  # noqa: B905
-    troubles = {
+    usable = dict(compress(plates.items(), controls.enough_cells(counts)))
+    unscaled = {
         controls.NO_CONTROLS: [plate for plate in plates if not plates[plate]],
         controls.TOO_FEW: [plate for plate in plates if plates[plate] and plate not in usable],
     }
     if not usable:
-        return Scaling({}, {}, {}, troubles)
-    each = _control_medians(usable)
-    medians = each[[POOL]] if POOL in each else each
+        return Scaling({}, {}, {}, unscaled)
+    by_control = _control_medians(usable)
+    medians = by_control[[POOL]] if POOL in by_control else by_control
     if (medians <= 0).any(axis=None):
         return Scaling({}, {}, {}, {controls.AT_ZERO: list(plates)})
-    each = each.where(each > 0)
+    by_control = by_control.where(by_control > 0)
 
     sets = controls.link_plates(medians.notna().to_numpy())
     levels = pd.concat([_plate_levels(medians[sets == s]) for s in range(sets.max() + 1)])
@@ -134,12 +135,12 @@ def scale_plates(plates: Controls, reference: pd.Series | None) -> Scaling:
     if reference is None:
         gains = levels.groupby(sets).transform("mean") / levels
         scaled = sets == 0
-        troubles[controls.UNLINKED] = list(medians.index[~scaled])
+        unscaled[controls.UNLINKED] = list(medians.index[~scaled])
     else:
         # A pool's median depends on what is in it, so it serves only where controls have no names.
         targets = reference.drop(POOL, errors="ignore") if len(reference) > 1 else reference
-        gains = np.exp(np.log(targets.reindex(each.columns) / each).mean(axis=1))
+        gains = np.exp(np.log(targets.reindex(by_control.columns) / by_control).mean(axis=1))
         scaled = gains.notna().to_numpy()
-        troubles[controls.NOT_IN_REFERENCE] = list(medians.index[~scaled])
-    after = each.mul(gains, axis=0)[scaled].mean().dropna()
-    return Scaling(gains.dropna().to_dict(), levels.to_dict(), after.to_dict(), troubles)
+        unscaled[controls.NOT_IN_REFERENCE] = list(medians.index[~scaled])
+    after = by_control.mul(gains, axis=0)[scaled].mean().dropna()
+    return Scaling(gains.dropna().to_dict(), levels.to_dict(), after.to_dict(), unscaled)

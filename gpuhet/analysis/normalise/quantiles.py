@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhet.analysis.normalise.medians import Floats
-from gpuhet.analysis.normalise.shrinkage import TwoWayLayout, sum_by
+from gpuhet.analysis.normalise.shrinkage import PlateTest, TwoWayLayout, sum_by
 
 LEVELS = (np.arange(25) + 0.5) / 25  # the middle one is the median
 N_KNOTS = len(LEVELS) + 3  # two below the controls, and one above
@@ -37,12 +37,15 @@ def log_size(quantiles: Floats) -> Floats:
     return np.asarray(2 * np.log(np.maximum(roots, 1e-3 * roots.mean())))
 
 
-def _fit_gains(quantiles: Floats, layout: TwoWayLayout) -> tuple[float, Floats, Floats]:
-    """The p-value of the gains, the plates' log levels, and the share of them to remove."""
+def _share_to_remove(test: PlateTest) -> Floats:
+    return np.asarray(test.reliability * (test.p_value < P_FURTHER))
+
+
+def _fit_gains(quantiles: Floats, layout: TwoWayLayout) -> tuple[Floats, PlateTest]:
+    """The plates' gains, and their test."""
     roots, sizes = np.sqrt(np.abs(quantiles)), log_size(quantiles)
-    sampling = float(np.mean(4 * roots.var(1) / np.exp(sizes[:, 0])))
-    p_value, trust = layout.test(sizes, sampling)
-    return p_value, layout.fit(sizes)[0][:, 0], trust
+    test = layout.test(sizes, float(np.mean(4 * roots.var(1) / np.exp(sizes[:, 0]))))
+    return np.exp(-layout.fit(sizes)[0][:, 0] * _share_to_remove(test)), test
 
 
 class _Departures:
@@ -61,8 +64,8 @@ class _Departures:
         self.targets = np.sort(means + units * layout.fit(relative)[1] * is_control[:, None])
         gain, offset = self.targets / units, 1 / units
         counted = is_control[:, None] * gain
-        self._pivot = (counted * offset).sum() / (counted * gain).sum()
-        tilt = offset - self._pivot * gain  # the part of an offset that no gain can mimic
+        pivot = (counted * offset).sum() / (counted * gain).sum()
+        tilt = offset - pivot * gain  # the part of an offset that no gain can mimic
         size = np.sqrt((tilt**2 * is_control[:, None]).sum()) or 1.0
         basis = np.stack([gain, tilt / size], axis=2)  # (populations, levels, 2)
 
@@ -75,9 +78,9 @@ class _Departures:
         sums = sum_by(layout.plates, products * weights[:, None], len(normal))
         lines = (np.linalg.pinv(normal, 1e-9, hermitian=True) @ sums[..., None])[..., 0]
         self.offsets = lines[:, 1] / size
-        self.slopes = np.maximum(1 + lines[:, 0] - self._pivot * self.offsets, MIN_SLOPE)
+        self.slopes = np.maximum(1 + lines[:, 0] - pivot * self.offsets, MIN_SLOPE)
 
-        # What sampling one cell would do to each population's curve: (populations, ways, levels).
+        # What sampling one cell would do to each population's curve: (populations, levels, levels).
         jitter = _BRIDGE * (steepness / units)[:, None]
         shares = is_control / is_control.sum()
         jitter_tilt = shares @ ((jitter @ basis[..., 1:]) ** 2).sum((1, 2))
@@ -101,35 +104,39 @@ def align(
     untouched = Alignment(np.ones(n_plates), knots, layout.means(layout.populations, quantiles))
     if not layout.comparisons:
         return untouched
-    p_gain, log_levels, trust = _fit_gains(quantiles, layout)
-    gains = np.exp(-log_levels * trust * (p_gain < P_FURTHER))
+    gains, gain_test = _fit_gains(quantiles, layout)
     scaled = quantiles * gains[layout.plates, None]
-    left = _Departures(scaled, layout, is_control)
-    if min(p_gain, left.line_test[0], left.shape_test[0]) >= P_FIRST:
+    departures = _Departures(scaled, layout, is_control)
+    line_test, shape_test, targets = departures.line_test, departures.shape_test, departures.targets
+    if min(gain_test.p_value, line_test.p_value, shape_test.p_value) >= P_FIRST:
         return untouched
 
-    line_trust, shape_trust = (t * (p < P_FURTHER) for p, t in (left.line_test, left.shape_test))
-    slopes, offsets = 1 + line_trust * (left.slopes - 1), line_trust * left.offsets
-    controls = left.targets[is_control > 0]
-    within_one = span[0] >= -1 and span[1] <= 1
-    lowest = (
-        0.0 if span[0] >= 0 else -1.0 if within_one and controls.min() < -NEAR_BOUND else -np.inf
-    )
-    highest = 1.0 if within_one and controls.max() > NEAR_BOUND else np.inf
+    line_share, shape_share = _share_to_remove(line_test), _share_to_remove(shape_test)
+    slopes, offsets = 1 + line_share * (departures.slopes - 1), line_share * departures.offsets
+    lowest, highest = _bounds(span, targets[is_control > 0])
     bounded = np.isfinite(highest) or lowest == -1
 
     observed = np.zeros((*layout.table.shape, len(LEVELS)))
     observed[layout.plates, layout.populations] = layout.means(layout.groups, scaled)[layout.groups]
-    moved = (line_trust > 0) | (shape_trust > 0) | (bounded & (gains != 1))
+    moved = (line_share > 0) | (shape_share > 0) | (bounded & (gains != 1))
     for plate in np.flatnonzero(moved & ~layout.fixed):
         present = layout.table[plate] * is_control > 0
-        line = left.targets[present] * slopes[plate] + offsets[plate]
-        before = (line + shape_trust[plate] * (observed[plate, present] - line)) / gains[plate]
+        line = targets[present] * slopes[plate] + offsets[plate]
+        before = (line + shape_share[plate] * (observed[plate, present] - line)) / gains[plate]
         # Several controls are pooled, by sorting their quantiles together.
         picks = np.linspace(0, before.size - 1, len(LEVELS)).round().astype(int)
-        pairs = np.sort([before.ravel(), left.targets[present].ravel()])[:, picks]
+        pairs = np.sort([before.ravel(), targets[present].ravel()])[:, picks]
         knots[plate] = _complete(pairs, gains[plate] / slopes[plate], lowest, highest)
-    return Alignment(np.where(layout.fixed, 1, gains / slopes), knots, left.targets)
+    return Alignment(np.where(layout.fixed, 1, gains / slopes), knots, targets)
+
+
+def _bounds(span: tuple[float, float], controls: Floats) -> tuple[float, float]:
+    """What a column cannot pass, to judge by its `span` and the quantiles of its `controls`."""
+    within_one = span[0] >= -1 and span[1] <= 1
+    highest = 1.0 if within_one and controls.max() > NEAR_BOUND else np.inf
+    if span[0] >= 0:
+        return 0.0, highest
+    return -1.0 if within_one and controls.min() < -NEAR_BOUND else -np.inf, highest
 
 
 def _complete(pairs: Floats, slope: float, lowest: float, highest: float) -> Floats:

@@ -1,5 +1,7 @@
 """Tell a plate's effect from the noise between wells, and say how much of it to believe."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc
@@ -10,6 +12,13 @@ from gpuhet.analysis.normalise.medians import Floats
 Codes = NDArray[np.intp]
 
 _KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
+
+
+class PlateTest(NamedTuple):
+    """Whether the plates differ."""
+
+    p_value: float
+    reliability: Floats  # (plates,): the share of each one's effect that is not noise
 
 
 def sum_by(codes: Codes, values: Floats, size: int) -> Floats:
@@ -61,24 +70,25 @@ class TwoWayLayout:
         )
         return effects, self.means(self.populations, values - effects[self.plates])
 
-    def test(self, values: Floats, sampling: float, dimensions: int = 1) -> tuple[float, Floats]:
-        """The p-value of the plates' effects, and the share of each that is not noise.
+    def test(self, values: Floats, sampling: float, dimensions: int = 1) -> PlateTest:
+        """An F test of the plates' effects.
 
         `sampling` is the summed variance that one cell would give the (wells, n) values.
         """
         effects, levels = self.fit(values)
-        free = len(values) - self.groups.max() - 1
-        if free:
+        freedom = len(values) - self.groups.max() - 1
+        if freedom:
             residuals = values - self.means(self.groups, values)[self.groups]
         else:  # no replicates on one plate, but there may be several controls
             residuals = values - effects[self.plates] - levels[self.populations]
-            free = len(values) - len(levels) - self.comparisons
+            freedom = len(values) - len(levels) - self.comparisons
         # The noise of sampling cells counts as one more replicate, and nearly as a floor.
-        noise = (self.weights @ (residuals**2).sum(1) + sampling) / (free + 1)
+        noise = (self.weights @ (residuals**2).sum(1) + sampling) / (freedom + 1)
         noise = max(noise, sampling / 2, 1e-20)
         ratio = (effects * (self._information @ effects)).sum() / self.comparisons / noise
-        degrees = self.comparisons * dimensions, (free + 1) * dimensions if free else _KNOWN
+        degrees = self.comparisons * dimensions, (freedom + 1) * dimensions if freedom else _KNOWN
         errors, squares = noise * self._variances, (effects**2).sum(1)
         # One odd plate among many keeps its own size, where the plates' variance would dilute it.
         expected = np.maximum(max((squares - errors).mean(), 0) + errors, squares)
-        return float(fdtrc(*degrees, max(ratio, 0))), 1 - errors / np.maximum(expected, 1e-300)
+        reliability = 1 - errors / np.maximum(expected, 1e-300)
+        return PlateTest(float(fdtrc(*degrees, max(ratio, 0))), reliability)

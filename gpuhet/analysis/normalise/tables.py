@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.normalise import controls
-from gpuhet.analysis.normalise.gains import NONE_FOUND, gains_from_rows
+from gpuhet.analysis.normalise.gains import gains_from_rows
 from gpuhet.analysis.normalise.medians import Floats
 from gpuhet.analysis.normalise.quantiles import LEVELS, N_KNOTS, align
 from gpuhet.analysis.normalise.result import PlateGains
@@ -31,13 +31,13 @@ MIN_DISTINCT_ON_PLATE = 3  # where other plates have more: with fewer, its chann
 MEDIAN = len(LEVELS) // 2
 
 
-class _Column(NamedTuple):
+class _ColumnFit(NamedTuple):
     gains: Floats  # (plates,)
     medians: Floats  # (plates,)
     knots: Floats  # (plates, 2, knots)
     quantiles: Floats  # (controls, levels), once aligned
     weights: Floats  # (controls,)
-    troubles: controls.Troubles
+    unscaled: controls.Unscaled
 
 
 def normalise_to_controls(
@@ -82,7 +82,7 @@ def normalise_to_controls(
     names = pd.Index(list(dict.fromkeys(earlier + named)), name="control")
     places = names.get_indexer(pd.Index(populations.names))
 
-    def fit(column: str) -> _Column:
+    def fit(column: str) -> _ColumnFit:
         values = numeric_column(cells, column)
         measured, with_controls = wells.measure(values)
         # Controls are numbered as in `names`. Each other population and plate gets its own number.
@@ -90,24 +90,24 @@ def normalise_to_controls(
         measured = measured._replace(
             populations=np.where(measured.is_control, places[measured.populations], others)
         )
-        troubles = _unusable_plates(values, plates, measured.plates, with_controls)
-        compared = len(set(measured.plates)) + sum(map(len, troubles.values())) > 1
+        unscaled = _unusable_plates(values, plates, measured.plates, with_controls)
+        compared = len(set(measured.plates)) + sum(map(len, unscaled.values())) > 1
         if reference is not None:
             measured = _with_reference(measured, reference, column, len(plates.names))
         span = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
         answer = _align_column(measured, plates.names, len(names), span, reference is not None)
-        troubles = troubles | answer.troubles if compared or reference is not None else {}
-        return answer._replace(troubles=troubles)
+        unscaled = unscaled | answer.unscaled if compared or reference is not None else {}
+        return answer._replace(unscaled=unscaled)
 
     fits = parallel_map(fit, columns)
-    left_out, notes = controls.word_troubles(
-        {column: fit.troubles for column, fit in zip(columns, fits, strict=True)}
+    left_out, notes = controls.describe_unscaled(
+        {column: fit.unscaled for column, fit in zip(columns, fits, strict=True)}, bool(named)
     )
     index, quantiles = pd.Index(plates.names, name="plate"), np.array([f.quantiles for f in fits])
     return PlateGains(
         gains=pd.DataFrame(np.transpose([fit.gains for fit in fits]), index, columns),
         medians=pd.DataFrame(np.transpose([fit.medians for fit in fits]), index, columns),
-        notes=notes if named or not notes else (NONE_FOUND,),
+        notes=notes,
         method="quantiles",
         knots=np.array([fit.knots for fit in fits]),
         left_out=left_out,
@@ -119,12 +119,11 @@ def normalise_to_controls(
 
 def _unusable_plates(
     values: NDArray[Any], plates: Names, usable: Codes, with_controls: Codes
-) -> controls.Troubles:
+) -> controls.Unscaled:
     lacking = np.setdiff1d(np.arange(len(plates.names)), with_controls)
     if len(lacking) and (missing := np.isnan(values)).any():  # leave out the unstained plates
-        lacking = np.intersect1d(
-            lacking, np.flatnonzero(np.bincount(plates.codes[~missing] + 1)) - 1
-        )
+        stained = np.flatnonzero(np.bincount(plates.codes[~missing] + 1)) - 1
+        lacking = np.intersect1d(lacking, stained)
     return {
         controls.NO_CONTROLS: [plates.names[code] for code in lacking],
         controls.TOO_FEW: [plates.names[code] for code in np.setdiff1d(with_controls, usable)],
@@ -150,34 +149,34 @@ def _align_column(
     n_controls: int,
     span: tuple[float, float],
     referenced: bool,
-) -> _Column:
+) -> _ColumnFit:
     """Align one column. With a reference, that is the plate after the last."""
     n = len(plates)
     gains, medians = np.ones(n + 1), np.full(n + 1, np.nan)
     knots = np.full((n + 1, 2, N_KNOTS), np.nan)
     quantiles, weights = np.full((n_controls, len(LEVELS)), np.nan), np.zeros(n_controls)
     flat = _flat_plates(wells, n)
-    troubles = {controls.FEW_VALUES: [plates[code] for code in flat if code < n]}
+    unscaled = {controls.FEW_VALUES: [plates[code] for code in flat if code < n]}
     wells = WellQuantiles._make(part[~np.isin(wells.plates, flat)] for part in wells)
-    present, on = np.unique(wells.plates, return_inverse=True)
+    present, plate_of_well = np.unique(wells.plates, return_inverse=True)
     if len(present):
         kinds = _control_kinds(wells)
         anchor = len(present) - 1 if present[-1] == n else None
-        layout = TwoWayLayout(on, kinds, wells.weights, anchor)
+        layout = TwoWayLayout(plate_of_well, kinds, wells.weights, anchor)
         is_control = (np.bincount(kinds, wells.is_control) > 0).astype(float)
         gains[present], knots[present], targets = align(wells.quantiles, layout, is_control, span)
         counted = wells.weights * wells.is_control
-        medians[present] = np.bincount(on, counted * wells.quantiles[:, MEDIAN])
-        medians[present] /= np.bincount(on, counted)
+        medians[present] = np.bincount(plate_of_well, counted * wells.quantiles[:, MEDIAN])
+        medians[present] /= np.bincount(plate_of_well, counted)
 
         linked = layout.sets == (0 if anchor is None else layout.sets[anchor])
         linked &= anchor is not None or not referenced
         cause = controls.NOT_IN_REFERENCE if referenced else controls.UNLINKED
-        troubles[cause] = [plates[code] for code in present[~linked]]
-        kept = wells.is_control & linked[on]
+        unscaled[cause] = [plates[code] for code in present[~linked]]
+        kept = wells.is_control & linked[plate_of_well]
         quantiles[wells.populations[kept]] = targets[kinds[kept]]
         weights += np.bincount(wells.populations[kept], wells.weights[kept], n_controls)
-    return _Column(gains[:n], medians[:n], knots[:n], quantiles, weights, troubles)
+    return _ColumnFit(gains[:n], medians[:n], knots[:n], quantiles, weights, unscaled)
 
 
 def _flat_plates(wells: WellQuantiles, n_plates: int) -> Codes:

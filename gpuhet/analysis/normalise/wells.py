@@ -16,7 +16,7 @@ WELL_NOISE = 1000  # cells: wells differ at least as samples of this size do, so
 MAX_WELL_CELLS = 4096  # are read from a well, and ...
 MAX_CELLS = 1 << 19  # ... about this many in all
 WANTED_REPLICATES = 8  # with fewer among the controls, other populations' wells show the noise
-MAX_WITNESSES = 24  # of those other populations
+MAX_OTHERS = 24  # of those other populations
 STRAY = 6  # times the usual distance from its replicates: the well has failed
 MIN_PEERS = 4  # replicates, to know which one strays
 
@@ -37,6 +37,7 @@ class ControlWells:
     def __init__(
         self, plates: Names, wells: Names | None, populations: Names, control: NDArray[np.bool_]
     ) -> None:
+        # A well's group is its plate, its population, and in the last bit whether it is a control.
         keys = (plates.codes * np.int64(len(populations.names)) + populations.codes) * 2 + control
         keys[(plates.codes < 0) | (populations.codes < 0)] = -1
         stride = len(wells.names) + 1 if wells else 1
@@ -49,27 +50,26 @@ class ControlWells:
         if table["group"][is_control & large].duplicated().sum() < WANTED_REPLICATES:
             others = table[~is_control & large]
             repeated = others["group"][others["group"].duplicated()].unique()
-            repeated = repeated[:: math.ceil(len(repeated) / MAX_WITNESSES) or 1]
-            witnesses = others[others["group"].isin(repeated)].groupby("group").head(MIN_PEERS)
-            chosen = pd.concat([chosen, witnesses])
+            repeated = repeated[:: math.ceil(len(repeated) / MAX_OTHERS) or 1]
+            replicates = others[others["group"].isin(repeated)].groupby("group").head(MIN_PEERS)
+            chosen = pd.concat([chosen, replicates])
         # Where most of a control's wells are too small for quantiles, those wells count as one.
         sparse = chosen.groupby("group")["cells"].transform("median") < MIN_CELLS
         units, first = pd.factorize(np.where(sparse, -1 - chosen["group"], chosen.index))
         unit_of = np.full(len(distinct), -1, np.int32)
         unit_of[chosen.index] = units
-        groups = chosen["group"].groupby(units).first().to_numpy(np.intp)
-        self.is_control = groups % 2 == 1
-        self.plates, self.populations = np.divmod(groups // 2, len(populations.names) or 1)
+        self._groups = chosen["group"].groupby(units).first().to_numpy(np.intp)
+        self.is_control = self._groups % 2 == 1
+        self.plates, self.populations = np.divmod(self._groups // 2, len(populations.names) or 1)
 
         rows = group_rows(Names(("",) * len(first), unit_of[codes]))
-        self._sizes = np.array([len(of_well) for of_well in rows], int)
         most = int(np.clip(MAX_CELLS // max(len(rows), 1), 256, MAX_WELL_CELLS))
-        self._read = np.minimum(self._sizes, most)
-        self._rows = np.zeros((len(rows), self._read.max(initial=1)), np.intp)
-        for places, of_well, n in zip(self._rows, rows, self._read, strict=True):
+        sizes = np.array([min(len(of_well), most) for of_well in rows], int)
+        self._rows = np.zeros((len(rows), sizes.max(initial=1)), np.intp)
+        for places, of_well, n in zip(self._rows, rows, sizes, strict=True):
             # At random, since a regular step could fall in with the order of the rows.
             places[:n] = np.sort(np.random.default_rng(0).choice(of_well, n, replace=False))
-        self._padding = np.arange(self._rows.shape[1]) >= self._read[:, None]
+        self._padding = np.arange(self._rows.shape[1]) >= sizes[:, None]
 
     def measure(self, column: NDArray[Any]) -> tuple[WellQuantiles, NDArray[np.intp]]:
         """The usable wells, and the plates that have any control cell with a value."""
@@ -86,10 +86,7 @@ class ControlWells:
         below, above = (values[wells[:, None], f(places).astype(int)] for f in (np.floor, np.ceil))
         quantiles = below + places % 1 * (above - below)
         weights = 1 / (1 / n[:, 0] + 1 / WELL_NOISE)
-        groups = (
-            self.plates[wells] * (self.populations.max(initial=0) + 1) + self.populations[wells]
-        )
-        kept = ~_strays(quantiles, weights, groups * 2 + self.is_control[wells])
+        kept = ~_strays(quantiles, weights, self._groups[wells])
         wells = wells[kept]
         measured = WellQuantiles(
             self.plates[wells],

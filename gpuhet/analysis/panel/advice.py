@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from gpuhet.core.names import listed, natural_key
 MIN_SCORE = 0.7  # S3: most of the way from unrelated markers (0) to a repeated stain (about 0.9)
 
 
-def _named(markers: Sequence[str], result: S3Result) -> Mask:
+def _mark_markers(markers: Sequence[str], result: S3Result) -> Mask:
     markers = [markers] if isinstance(markers, str) else list(markers)
     for marker in markers:
         require_marker(marker, result.markers, "the S3 result")
@@ -38,11 +39,10 @@ def _read_cells(
 ) -> tuple[Costained, list[str]]:
     """What the cells say, and the unusual populations."""
     if cells is None:
-        names = sorted(
-            {n for p in result.profiles.values() for n in p.populations}, key=natural_key
-        )
+        profiled = {name for profiles in result.profiles.values() for name in profiles.populations}
+        names = sorted(profiled, key=natural_key)
         marked = named_unusual(() if unusual is None else unusual, names)
-        return Costained([], np.ones(len(markers))), list(np.array(names, object)[marked])
+        return Costained([], np.ones(len(markers))), list(compress(names, marked))
     require_columns(cells, [result.population], "population")
     populations = code_names(cells[result.population])
     if not populations.names:
@@ -53,7 +53,7 @@ def _read_cells(
         unusual = unusual_populations(cells, columns, populations, result.cofactors or {})
     marked = named_unusual(unusual, populations.names)
     costained = read_costained(cells, result, markers, populations, marked, plate)
-    return costained, list(np.array(populations.names, object)[marked])
+    return costained, list(compress(populations.names, marked))
 
 
 def suggest_panel(
@@ -86,7 +86,7 @@ def suggest_panel(
     """
     if not isinstance(result, S3Result):
         raise InputError(f"suggest_panel takes the result of s3, not a {type(result).__name__}.")
-    requested, antibody = _named(keep, result), ~_named(not_antibodies, result)
+    requested, antibody = _mark_markers(keep, result), ~_mark_markers(not_antibodies, result)
     markers, requested = result.scores.index[antibody], requested[antibody]
     if markers.empty:
         raise InputError(
@@ -101,8 +101,8 @@ def suggest_panel(
 
     # BLAS threads only wait for each other on matrices this small.
     with threadpool_limits(1, user_api="blas"):
-        costained, odd = _read_cells(result, list(markers), cells, unusual, plate)
-        return _advise(result, markers, costained, odd, size, requested, min_score)
+        costained, unusual_names = _read_cells(result, list(markers), cells, unusual, plate)
+        return _advise(result, markers, costained, unusual_names, size, requested, min_score)
 
 
 def _advise(
@@ -134,15 +134,15 @@ def _advise(
         return np.asarray(fixed | np.isin(places, order[: max(count - fixed.sum(), 0)]))
 
     kept = evidence.prune(order) if size is None else evidence.swap(first_ranked(size), fixed)
-    alone = verdicts.single_r2(evidence)
+    r2_alone = verdicts.single_r2(evidence)
     reasons = {verdicts.REQUESTED: requested, verdicts.NUCLEAR: nuclear}
-    coverage = verdicts.coverage_table(result, markers, evidence, alone, kept, reasons)
+    coverage = verdicts.coverage_table(result, markers, evidence, r2_alone, kept, reasons)
     panel = Panel(
         markers=list(coverage.index[coverage["verdict"] == verdicts.KEEP]),
         coverage=coverage,
         min_score=float(min_score),
         notes=_notes(result, coverage, size, unusual, with_cells=bool(costained.sets)),
-        pairs=verdicts.related_pairs(result, names, evidence, alone, unusual),
+        pairs=verdicts.related_pairs(result, names, evidence, r2_alone, unusual),
         unusual=tuple(unusual),
     )
     if not costained.sets:

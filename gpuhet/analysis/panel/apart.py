@@ -25,7 +25,7 @@ Subset = tuple[str, str, tuple[str, ...]]  # source, target, and the populations
 
 
 @dataclass(frozen=True)
-class Apart:
+class StainedApart:
     """What S3 says of the markers that share no cells. Arrays are source x target."""
 
     scores: Floats  # the lower of S3 with the unusual populations and without; NaN if together
@@ -69,7 +69,7 @@ def _scores(result: S3Result, subsets: Sequence[Subset], *, quick: bool) -> Floa
     return np.array([pairs[key].score if key in pairs else np.nan for key in wanted])
 
 
-def margins_of_error(result: S3Result, subsets: Sequence[Subset]) -> Floats:
+def _margins_of_error(result: S3Result, subsets: Sequence[Subset]) -> Floats:
     """Half the width of each score's interval, by a jackknife over folds of the populations.
 
     The bootstrap would not do: a repeated population is fitted for free, which raises the score.
@@ -125,7 +125,7 @@ def judge_apart(
     kept: Mask,
     unusual: Collection[str],
     min_score: float,
-) -> Apart:
+) -> StainedApart:
     """Check the high scores. Sources that are `kept` anyway, or that predict many, come first."""
     places = np.ix_(*[result.scores.index.get_indexer(markers)] * 2)
     separate = ~together & ~np.eye(len(markers), dtype=bool)
@@ -148,9 +148,9 @@ def judge_apart(
             scores[candidates] = np.minimum(
                 scores[candidates], _scores(result, subsets, quick=False)
             )
-        margins[candidates] = margins_of_error(result, subsets)
+        margins[candidates] = _margins_of_error(result, subsets)
         trimmed = [_without_extremes(result, subset) for subset in subsets]
         central[candidates] = _scores(result, trimmed, quick=True)
     stands_in = (scores >= min_score) & (scores - margins > LOW_END * min_score)
     stands_in &= central > WITHOUT_EXTREMES * min_score
-    return Apart(scores, scores - margins, scores + margins, significant, stands_in)
+    return StainedApart(scores, scores - margins, scores + margins, significant, stands_in)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.pca import Moments, fit_pca
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.strata import MIN_POPULATIONS
@@ -35,9 +36,7 @@ MIN_SAMPLE = 100  # cells per population, however many populations there are
 MIN_CELLS = 10  # that a population must have in a staining set, to count for it
 FOLDS = 10
 MAX_SETS = 64  # patterns of stained markers that are looked at, commonest first
-MORE_CELLS = (
-    1.25  # a part of a staining set is a set of its own if it has this many times the cells
-)
+MORE_CELLS = 1.25  # times its cells, which make a part of a staining set a set of its own
 MAX_COMPONENTS = 20  # of one marker
 MAX_VARIABLES = 400  # of all markers
 RIDGE = 1e-9  # of the mean variance: lets duplicate and padded variables be solved for
@@ -70,9 +69,10 @@ class StainingSet:
         ridge = RIDGE * (self.covariance.diagonal().mean() or 1)
         return np.asarray(np.linalg.solve(matrices + ridge * np.eye(matrices.shape[-1]), right))
 
-    def _share(self, left: Floats, whole: Floats) -> Floats:
-        left, whole = self.by_marker(left), self.by_marker(whole)
-        return np.asarray(1 - np.divide(left, whole, out=np.ones_like(left), where=whole > 0))
+    def _r2(self, residual: Floats, total: Floats) -> Floats:
+        """By marker, from its variables' residual and total variances."""
+        residual, total = self.by_marker(residual), self.by_marker(total)
+        return np.asarray(1 - np.divide(residual, total, np.ones_like(residual), where=total > 0))
 
     def held_out_r2(self, predictors: Mask) -> Floats:
         """Each marker's R2 in held-out populations: the lower, with the unusual or without."""
@@ -84,7 +84,7 @@ class StainingSet:
             slopes = self._solve(train[:, :, used], train)
             errors = slopes * (test[:, used][:, :, used] @ slopes - 2 * test[:, used])
             variances = whole.diagonal() - whole[0] ** 2 / whole[0, 0]
-            r2.append(self._share((whole.diagonal() + errors.sum((0, 1)))[1:], variances[1:]))
+            r2.append(self._r2((whole.diagonal() + errors.sum((0, 1)))[1:], variances[1:]))
         return np.asarray(np.min(r2, axis=0))
 
     def r2_with_each(self, predictors: Mask) -> Floats:
@@ -96,8 +96,8 @@ class StainingSet:
         squares = residual.reshape(n, self.width, n, self.width)[np.arange(n), :, np.arange(n)]
         gains = (rows * self._solve(squares, rows)).sum(1)
         gains[predictors[self.markers]] = 0
-        left = residual.diagonal() - np.vstack([gains, np.zeros(len(residual))])
-        return self._share(left, self.covariance.diagonal()).clip(0, 1)
+        unexplained = residual.diagonal() - np.vstack([gains, np.zeros(len(residual))])
+        return self._r2(unexplained, self.covariance.diagonal()).clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -149,20 +149,19 @@ def _components(values: Floats, width: int) -> tuple[Floats, float]:
     finite = np.isfinite(values)
     stained = 2 * finite.sum(1) > values.shape[1]
     variables = np.full((len(values), width), np.nan)
-    table = np.where(finite, values, 0)[stained]
-    finite, n = finite[stained], max(len(table), 1)
-    table = (table - table.sum(0) / np.maximum(finite.sum(0), 1)) * finite
-    spreads = np.sqrt((table**2).sum(0) / n)
-    varies = np.ptp(table, axis=0) > 0 if len(table) else spreads > 0
     variables[stained] = 0
-    if not varies.any():
+    values, finite = values[stained], finite[stained]
+    means = values.sum(0, where=finite) / np.maximum(finite.sum(0), 1)
+    centred = np.where(finite, values - means, 0)
+    moments = Moments(len(centred), means, centred.T @ centred)
+    pca = fit_pca(moments, variance=1, max_components=width)
+    if not (varies := pca.components.any(0)).any():
         return variables, 1.0
-    table = table[:, varies] / spreads[varies]
-    variances, axes = np.linalg.eigh(table.T @ table / n)
-    axes = axes[:, ::-1][:, :width]
-    axes *= np.where(axes[0] < 0, -1, 1) * np.sqrt((spreads[varies] ** 2).mean() / varies.sum())
-    variables[stained, : axes.shape[1]] = table @ axes
-    return variables, float(variances[::-1][:width].sum() / variances.sum())
+    axes = (pca.components / pca.scale).T
+    size = np.sqrt((pca.scale[varies] ** 2).mean() / varies.sum())
+    axes *= np.where(axes[varies.argmax()] < 0, -size, size)  # they rise with the first column
+    variables[stained, : axes.shape[1]] = centred @ axes
+    return variables, float(pca.explained.sum())
 
 
 def _staining_sets(stained: Mask) -> list[tuple[Rows, Rows]]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuhet.analysis.panel.apart import Apart
+from gpuhet.analysis.panel.apart import StainedApart
 from gpuhet.analysis.panel.costained import Costained, Mask
 from gpuhet.analysis.subpopulations.mixtures import Floats
 
@@ -21,7 +21,7 @@ class Evidence:
     """All that is known of which markers predict which."""
 
     costained: Costained
-    apart: Apart
+    apart: StainedApart
     predictors: Mask  # the markers that may stand in for others
     informative: Mask
 

@@ -31,8 +31,8 @@ NO_ROOM = "no room"
 
 def single_r2(evidence: Evidence) -> Floats:
     """Source x target: the held-out R2 of one marker from another alone."""
-    each = np.diag(evidence.predictors)
-    r2 = np.array([evidence.costained.held_out_r2(source) for source in each])
+    sources = np.diag(evidence.predictors)
+    r2 = np.array([evidence.costained.held_out_r2(source) for source in sources])
     np.fill_diagonal(r2, np.nan)
     return r2
 
@@ -46,7 +46,7 @@ def coverage_table(
     result: S3Result,
     markers: pd.Index,
     evidence: Evidence,
-    alone: Floats,
+    r2_alone: Floats,
     kept: Mask,
     fixed: Mapping[str, Mask],
 ) -> pd.DataFrame:
@@ -60,8 +60,8 @@ def coverage_table(
     by_s3 = ~by_cells & apart.stands_in[kept].any(0)
     r2[by_s3] = np.nan  # its stand-in never shared a cell with it
 
-    offers = np.where(by_cells, alone, np.where(apart.stands_in, apart.scores, np.nan))
-    stand_in = np.nan_to_num(np.where(kept[:, None], offers, np.nan), nan=-np.inf).argmax(0)
+    strengths = np.where(by_cells, r2_alone, np.where(apart.stands_in, apart.scores, np.nan))
+    stand_in = np.nan_to_num(np.where(kept[:, None], strengths, np.nan), nan=-np.inf).argmax(0)
     replaced = ~kept & (by_cells | by_s3)
 
     def of_stand_in(table: Floats) -> Floats:
@@ -84,7 +84,7 @@ def coverage_table(
         "reason": np.where(kept, first_that_applies(kept_for, NO_STAND_IN), dropped_for),
         "stand_in": np.where(replaced, markers.to_numpy(object)[stand_in], np.array(None)),
         "r2": r2,
-        "r2_alone": of_stand_in(alone),
+        "r2_alone": of_stand_in(r2_alone),
         "s3": of_stand_in(np.where(apart.stands_in, apart.scores, scores)),
         "low": of_stand_in(apart.low),
         "high": of_stand_in(apart.high),
@@ -102,13 +102,13 @@ def related_pairs(
     result: S3Result,
     markers: Sequence[str],
     evidence: Evidence,
-    alone: Floats,
+    r2_alone: Floats,
     unusual: Collection[str],
 ) -> pd.DataFrame:
     """`Panel.pairs`."""
     apart = evidence.apart
-    predicts = (alone >= MIN_R2) | apart.stands_in
-    strength = np.where(predicts, np.fmax(alone, apart.scores), 0)
+    predicts = (r2_alone >= MIN_R2) | apart.stands_in
+    strength = np.where(predicts, np.fmax(r2_alone, apart.scores), 0)
     rows, seen = [], set()
     for a, b in sorted(np.argwhere(predicts).tolist(), key=lambda pair: -strength[*pair]):
         if (b, a) in seen:
@@ -120,6 +120,6 @@ def related_pairs(
         else:
             subset = shared_populations(result, source, target, unusual)
             correlation, s3 = brightness_correlation(result, subset), apart.scores[a, b]
-        figures = alone[a, b], s3, apart.low[a, b], apart.high[a, b]
+        figures = r2_alone[a, b], s3, apart.low[a, b], apart.high[a, b]
         rows.append((source, target, costained, *figures, predicts[b, a], correlation < 0))
     return pair_table(rows)

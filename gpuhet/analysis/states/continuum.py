@@ -37,7 +37,7 @@ STAGES = (
 )
 
 
-class Scores(NamedTuple):
+class LinearRule(NamedTuple):
     """A point x belongs to the part for which `slopes @ x + intercepts` is highest."""
 
     slopes: Floats  # (parts, d)
@@ -48,16 +48,16 @@ class Scores(NamedTuple):
         return (points @ self.slopes.T.astype(points.dtype) + self.intercepts).argmax(1)
 
 
-def _scores(means: Floats, shares: Floats, precision: Floats) -> Scores:
+def _bayes_rule(means: Floats, shares: Floats, precision: Floats) -> LinearRule:
     """The log densities of Gaussians with one covariance, less the term that they share."""
     slopes = means @ precision
-    return Scores(slopes, np.log(shares) - (slopes * means).sum(1) / 2)
+    return LinearRule(slopes, np.log(shares) - (slopes * means).sum(1) / 2)
 
 
-def _expect(backend: "Backend", points: Any, scores: Scores, overlap: bool) -> Floats:
+def _expect(backend: "Backend", points: Any, rule: LinearRule, overlap: bool) -> Floats:
     """Sum the (n, d + 1) points by component, or with `overlap` their chances of each component."""
     xp, step = backend.xp, BLOCK[backend.name]
-    weights = backend.to_device(np.column_stack(scores).astype(np.float32))
+    weights = backend.to_device(np.column_stack(rule).astype(np.float32))
     sums = xp.zeros((len(weights), len(weights) if overlap else points.shape[1]))
     for start in range(0, len(points), step):
         block = points[start : start + step]
@@ -95,7 +95,7 @@ def _weed(
 
 def fit_mixture(
     backend: "Backend", points: Floats, starts: Floats, blur: Floats, min_cells: float
-) -> Scores:
+) -> LinearRule:
     """Fit Gaussians that share one covariance to (n, d) points, which are in random order.
 
     There is a component at each of the `starts`. `blur` is added to the covariance, so components
@@ -104,7 +104,7 @@ def fit_mixture(
     """
     min_share = min_cells / len(points)
     means, shares = starts.astype(float), np.full(len(starts), 1 / len(starts))
-    scores = _scores(means, shares, np.linalg.inv(2 * blur))
+    rule = _bayes_rule(means, shares, np.linalg.inv(2 * blur))
     with_ones = backend.to_device(np.column_stack([points, np.ones(len(points), np.float32)]))
     for stage in STAGES:
         sample = points[: stage.cells].astype(float)
@@ -112,23 +112,23 @@ def fit_mixture(
         total, quiet = sample.T @ sample / n + blur, 0
         while quiet < QUIET_ROUNDS:
             for _ in range(STEPS):
-                sums = _expect(backend, with_ones[:n], scores, overlap=False)
+                sums = _expect(backend, with_ones[:n], rule, overlap=False)
                 means, shares = sums[:, :-1] / sums[:, -1:], sums[:, -1] / n
                 precision = np.linalg.inv(total - (means.T * shares) @ means)
-                scores = _scores(means, shares, precision)
-            overlap = _expect(backend, with_ones[:n], scores, overlap=True)
+                rule = _bayes_rule(means, shares, precision)
+            overlap = _expect(backend, with_ones[:n], rule, overlap=True)
             means, shares = _weed(means, shares, overlap, min_share, stage)
             quiet = quiet + 1 if len(shares) == len(overlap) else 0
-            scores = _scores(means, shares, precision)
-    return scores
+            rule = _bayes_rule(means, shares, precision)
+    return rule
 
 
-def cut_along_main_axes(points: Floats) -> Scores:
+def cut_along_main_axes(points: Floats) -> LinearRule:
     """Cut a cloud into quarters on its first two principal axes, or a long one into thirds."""
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
     first = axes[:, -1]
     if len(variances) == 1 or variances[-2] < SECOND_AXIS * variances[-1]:
         low, high = np.quantile(points @ first, [1 / 3, 2 / 3])
-        return Scores(np.outer([-1, 0, 1], first), np.array([low, 0, -high]))
+        return LinearRule(np.outer([-1, 0, 1], first), np.array([low, 0, -high]))
     main, sides = axes[:, -2:], np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
-    return Scores(sides @ main.T, -sides @ np.median(points @ main, axis=0))
+    return LinearRule(sides @ main.T, -sides @ np.median(points @ main, axis=0))

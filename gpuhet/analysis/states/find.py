@@ -1,12 +1,11 @@
 """From a cell table to its states."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.scale import Cofactor
+from gpuhet.analysis.scale import Cofactor, Transform
 from gpuhet.analysis.states.boundaries import members
 from gpuhet.analysis.states.names import name_states
 from gpuhet.analysis.states.result import States
@@ -21,7 +20,7 @@ def find_states(
     *,
     markers: Sequence[Hashable] | None = None,
     population: str = "population",
-    transform: Literal["asinh", "none"] = "asinh",
+    transform: Transform = "asinh",
     cofactor: Cofactor = None,
     seed: int = 0,
     device: str = "auto",

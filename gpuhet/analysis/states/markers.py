@@ -73,7 +73,7 @@ def choose_state_markers(
         return tuple(markers)
     space = find_space(values[~left_out], codes, device)
     landmarks = find_landmarks(space.points, seed, device)
-    kinds = find_basins(space.points, landmarks, space.blur(space.resolution)).labels
+    kinds = find_basins(space.points, landmarks, space.blur(space.valley_resolution)).labels
     if np.count_nonzero(np.bincount(kinds) >= MIN_SHARE * len(kinds)) < 2:
         return tuple(markers)
     return tuple(marker for marker, out in zip(sample.markers, left_out, strict=True) if not out)

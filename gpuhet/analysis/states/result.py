@@ -25,7 +25,7 @@ def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: 
     return values
 
 
-def count_cells(labels: pd.Series, populations: Names, n_states: int) -> pd.DataFrame:
+def _count_cells(labels: pd.Series, populations: Names, n_states: int) -> pd.DataFrame:
     """Population x state counts, without the populations that have no labelled cell."""
     states = labels.to_numpy(np.int16, na_value=-1)
     places = (populations.codes + 1) * np.int32(n_states + 1) + (states + 1)
@@ -106,5 +106,5 @@ class States:
         """The same states, with the counts and profiles of the populations in `cells`."""
         population = self.population if population is None else population
         require_columns(cells, [population], "population")
-        counts = count_cells(self.assign(cells), code_names(cells[population]), self.n_states)
+        counts = _count_cells(self.assign(cells), code_names(cells[population]), self.n_states)
         return replace(self, counts=counts, population=population)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.scale import Cofactor, differ, find_cofactor, given_cofactors
+from gpuhet.analysis.scale import Cofactor, Transform, differ, find_cofactor, fixed_cofactors
 from gpuhet.analysis.states.boundaries import Floats
 from gpuhet.analysis.states.result import read_values
 from gpuhet.analysis.table import (
@@ -17,7 +17,6 @@ from gpuhet.analysis.table import (
     draw_equally,
     group_rows,
     numeric_column,
-    require_choice,
     require_columns,
     require_whole,
 )
@@ -30,7 +29,7 @@ SAMPLE_CELLS = 100_000  # holds 100 cells of a state of 0.1%
 SAMPLE_VALUES = 20_000_000  # cells x markers, which bounds the memory for thousands of columns
 
 
-class Sample(NamedTuple):
+class DrawnCells(NamedTuple):
     """Cells drawn from a table, in random order."""
 
     markers: list[Hashable]
@@ -120,14 +119,13 @@ def draw_sample(
     markers: Sequence[Hashable],
     population: str,
     *,
-    transform: str,
+    transform: Transform,
     cofactor: Cofactor,
     seed: int,
-) -> Sample:
+) -> DrawnCells:
     """Draw and transform cells, without the markers that are constant or that many cells lack."""
-    require_choice("transform", transform, ("asinh", "none"))
     require_whole("seed", seed, 0)
-    given = given_cofactors(cofactor, cells.columns)
+    fixed = fixed_cofactors(cells, transform, cofactor)
     populations = code_names(cells[population])
     if not populations.names:
         raise InputError(f"Column {population!r} names no population.")
@@ -142,9 +140,7 @@ def draw_sample(
     kept = [varying[index] for index in chosen]
     rows = _draw_rows([columns[marker] for marker in kept], populations, complete, seed)
     raw = [columns[marker][rows] for marker in kept]
-    cofactors = np.full(len(kept), np.nan)
-    if transform == "asinh":
-        cofactors[:] = [given.get(m) or find_cofactor(v) for m, v in zip(kept, raw, strict=True)]
+    cofactors = np.array([fixed.get(m) or find_cofactor(v) for m, v in zip(kept, raw, strict=True)])
 
     notes = []
     if constant := sorted(set(markers) - set(varying), key=markers.index):
@@ -157,4 +153,4 @@ def draw_sample(
     if lacking := np.count_nonzero(populations.codes >= 0) - np.count_nonzero(complete):
         notes.append(f"{lacking:,} cells lack one of the states' markers, and have no state.")
     drawn = Names(populations.names, populations.codes[rows])
-    return Sample(kept, cofactors, read_values(raw, slice(None), cofactors), drawn, notes)
+    return DrawnCells(kept, cofactors, read_values(raw, slice(None), cofactors), drawn, notes)

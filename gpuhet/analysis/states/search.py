@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.kmeans import fit_kmeans
 from gpuhet.analysis.states.basins import Basins, find_basins
 from gpuhet.analysis.states.boundaries import Floats, Partition, members
-from gpuhet.analysis.states.continuum import Scores, cut_along_main_axes, fit_mixture
+from gpuhet.analysis.states.continuum import LinearRule, cut_along_main_axes, fit_mixture
 from gpuhet.analysis.states.space import Space
 from gpuhet.backend.device import get_backend
 
@@ -28,13 +27,6 @@ MIN_SHARE = 0.003  # of all cells, in a part of a continuum; a rarer state needs
 MIN_CELLS = 20  # ... as does one with fewer cells than this, plus two for each axis
 MIXTURE_BLUR = 0.4  # in standard deviations of the continuum: finer parts are not states
 LARGEST_PART = 0.7  # a mixture that leaves this share of a cloud in one part has not divided it
-
-
-class Search(NamedTuple):
-    """The states of a sample, and which of them are parts of a continuum."""
-
-    partition: Partition
-    in_continuum: NDArray[np.bool_]  # (states,)
 
 
 def find_landmarks(points: Floats, seed: int, device: str) -> Floats:
@@ -70,7 +62,7 @@ def _lumpiness(cells: Floats, blur: Floats) -> float:
 
 def _in_continuum(basins: Basins, space: Space) -> NDArray[np.bool_]:
     """Which basins are lumpy, or run into one of about their size, as a rare state does not."""
-    sizes, blur = np.bincount(basins.labels), space.blur(space.speckle)
+    sizes, blur = np.bincount(basins.labels), space.blur(space.continuum_resolution)
     groups = (space.points[rows[:LUMPY_CELLS]] for rows in members(basins.labels, len(sizes)))
     lumpy = [_lumpiness(cells, blur) > LUMPY + 1.5 / math.sqrt(len(cells)) for cells in groups]
     peers = np.minimum.outer(sizes, sizes) >= PEER * np.maximum.outer(sizes, sizes)
@@ -79,10 +71,11 @@ def _in_continuum(basins: Basins, space: Space) -> NDArray[np.bool_]:
     return np.asarray(core | (contacts[:, core] >= CONTACT / 2).any(1))
 
 
-def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str) -> Scores:
+def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str) -> LinearRule:
     """Fit the mixture to the cells of the continuum, from its landmarks and then from cells."""
     points = space.points[rows]
-    blur = space.blur(np.maximum(MIXTURE_BLUR * space.values[:, rows].std(1), space.speckle))
+    widths = MIXTURE_BLUR * space.values[:, rows].std(1)
+    blur = space.blur(np.maximum(widths, space.continuum_resolution))
     if len(space.axes) > points.shape[1]:  # a principal component is far wider than any one marker
         blur = blur + np.diag(MIXTURE_BLUR**2 * points.var(0).clip(points.var(0).mean()))
     starts = np.concatenate([landmarks, points[:LANDMARKS]])[:LANDMARKS]
@@ -90,11 +83,13 @@ def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str
     return fit_mixture(get_backend(device), points, starts, blur, min_cells)
 
 
-def search(space: Space, seed: int, device: str, progress: Callable[[float], None]) -> Search:
-    """Find the states of a sample, numbered from the commonest."""
+def search(
+    space: Space, seed: int, device: str, progress: Callable[[float], None]
+) -> tuple[Partition, NDArray[np.bool_]]:
+    """Find the states of a sample, numbered from the commonest, and which are in a continuum."""
     points = space.points
     landmarks = find_landmarks(points, seed, device)
-    basins = find_basins(points, landmarks, space.blur(space.resolution))
+    basins = find_basins(points, landmarks, space.blur(space.valley_resolution))
     progress(0.5)
     groups = members(basins.labels, len(basins.contacts))
     pooled = _in_continuum(basins, space)
@@ -106,7 +101,7 @@ def search(space: Space, seed: int, device: str, progress: Callable[[float], Non
             points[rows], space.populations[rows]
         )
 
-    parts = Scores(np.empty((0, points.shape[1])), np.empty(0))
+    parts = LinearRule(np.empty((0, points.shape[1])), np.empty(0))
     if pooled.any():
         rows = np.flatnonzero(pooled[basins.labels])
         parts = _divide(space, rows, landmarks[pooled[basins.boundaries.label(landmarks)]], device)
@@ -125,4 +120,4 @@ def search(space: Space, seed: int, device: str, progress: Callable[[float], Non
     sizes = np.bincount(Partition(basins.boundaries, slopes, intercepts).label(points))
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     partition = Partition(basins.boundaries, slopes[order], intercepts[:, order])
-    return Search(partition, order >= len(apart))
+    return partition, order >= len(apart)

@@ -16,7 +16,7 @@ STRAYS = 10  # cells at each end of a marker that are too few for a state, howev
 SPIKE_HEIGHT = 1.8  # cells just below zero for each one just above, where zero counts are heaped
 SPIKE_WIDTH = 0.2  # of a marker's highest values, at most
 NOISE_BLUR = 1.5  # in noise levels: finer structure about zero is the counting, not the cells
-SPECKLE_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
+STRAY_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
 STEP_BLUR = 0.6  # in steps between rounded values: enough to smooth their comb
 LEAST_BLUR = 0.05  # in standard deviations
 
@@ -28,8 +28,8 @@ class Space:
     origin: Floats  # (markers,)
     spread: Floats  # (markers,): standard deviations
     axes: Floats  # (markers, d)
-    resolution: Floats  # (markers,): detail finer than this makes no valley
-    speckle: Floats  # (markers,): detail finer than this makes no part of a continuum
+    valley_resolution: Floats  # (markers,): detail finer than this makes no valley
+    continuum_resolution: Floats  # likewise, no part of a continuum
     values: Floats  # (markers, n), transformed
     points: Floats  # (n, d), float32
     populations: NDArray[np.int32]  # (n,)
@@ -81,11 +81,11 @@ def find_space(values: Floats, populations: NDArray[np.int32], device: str) -> S
     steps = np.array([_typical_step(marker) for marker in ordered])
     resolution = np.max([NOISE_BLUR * noise, STEP_BLUR * steps, LEAST_BLUR * spread], axis=0)
     negative_cells = np.minimum(2 * (values < 0).mean(1), 1)
-    speckle = np.maximum(SPECKLE_BLUR * noise * np.sqrt(negative_cells), resolution)
+    coarser = np.maximum(STRAY_BLUR * noise * np.sqrt(negative_cells), resolution)
     spread[spread == 0] = 1
     axes = np.diag(1 / spread)
     if len(values) > MAX_AXES:
         pca = fit_pca(moments(get_backend(device), values.T), max_components=COMPONENTS)
         axes = (pca.components / pca.scale).T
     points = (values.T - origin.astype(np.float32)) @ axes.astype(np.float32)
-    return Space(origin, spread, axes, resolution, speckle, values, points, populations)
+    return Space(origin, spread, axes, resolution, coarser, values, points, populations)

@@ -45,7 +45,7 @@ def normalise(
     names = cells.samples.filter(["plate", "well", "population", "control"])
     method = (settings.normalisation, settings.replicate if "well" not in names else None)
     inputs = (measured.key, names, cells.analysed, method, reference.key)
-    plates = cells.samples.get("plate", cells.samples["control"].iloc[:0]).nunique()
+    plates = cells.samples["plate"].nunique() if "plate" in cells.samples else 0
     controlled = (cells.samples["control"] & cells.analysed).any()
     if settings.normalisation != "none" and not controlled and (plates > 1 or reference.gains):
         which = f"the {plates} plates are" if plates > 1 else "the plate is"
@@ -90,8 +90,8 @@ def _gains_from_pixels(cells: ImageCells, reference: PlateGains | None) -> Plate
         markers, histograms = read_shard(path, "markers", "histograms")
         for row, index, span in members:
             stained.update((plates[row], marker) for marker in markers)
-            for marker, counts in zip(markers, histograms[index], strict=True):
-                if controls[row]:
+            if controls[row]:
+                for marker, counts in zip(markers, histograms[index], strict=True):
                     pooled[plates[row], marker][populations[row]] += counts.astype(np.int64)
                     counted[plates[row], marker][populations[row]] += span.stop - span.start
     return gains_from_histograms(pooled, sorted(stained), cells=counted, reference=reference)
@@ -103,15 +103,17 @@ def _gains_from_cells(
     """What makes the control cells of a table's plates alike."""
     from gpuhet.analysis.normalise.tables import normalise_to_controls
 
-    units = filter(None, ["well", settings.replicate, "file", "sample"])
-    unit = next(filter(None, (find_column(name, cells.columns()) for name in units)), None)
-    table = cells.read([SAMPLE, "population", "control", *filter(None, [unit]), *columns], raw=True)
+    names = filter(None, ["well", settings.replicate, "file", "sample"])
+    candidates = (find_column(name, cells.columns()) for name in names)
+    replicate = next(filter(None, candidates), None)
+    design = [SAMPLE, "population", "control", *([replicate] if replicate else [])]
+    table = cells.read([*design, *columns], raw=True)
     plates = cells.plates(table[SAMPLE].to_numpy())
     named = {"plate": pd.Categorical.from_codes(plates.codes, plates.names)}
     return normalise_to_controls(
         pd.DataFrame(dict(table.items()) | named, copy=False),
         columns,
-        well=unit,
+        well=replicate,
         method="gain" if settings.normalisation == "gain" else "quantiles",
         reference=reference,
     )

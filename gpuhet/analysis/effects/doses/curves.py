@@ -11,8 +11,9 @@ from scipy import special
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.design import Codes
+from gpuhet.analysis.effects.doses.scores import AdjustedScores
 from gpuhet.analysis.effects.doses.series import DoseSeries
-from gpuhet.analysis.effects.linear import LINKED, fit_linear, indicator
+from gpuhet.analysis.effects.linear import MAX_ALIASING, fit_linear, indicator
 from gpuhet.analysis.effects.result import DISCOVERY
 from gpuhet.analysis.effects.summaries import Floats
 from gpuhet.analysis.scale import MAD_TO_SD
@@ -36,18 +37,10 @@ class DoseMeans(NamedTuple):
 
 
 def fit_curves(
-    series: Sequence[DoseSeries],
-    features: Sequence[str],
-    scores: Floats,
-    weights: Floats,
-    treatments: Codes,
-    blocks: Sequence[Codes],
-    device: str,
+    series: Sequence[DoseSeries], scores: AdjustedScores, blocks: Sequence[Codes], device: str
 ) -> pd.DataFrame:
-    """Fit (replicates, features) `scores`, from which the blocks' offsets have been taken.
-
-    `treatments` are those that the offsets were fitted with.
-    """
+    """`Effects.curves`, as yet without the verdicts on single cells."""
+    features, treatments = scores.scales.index, scores.treatments
     curves = pd.DataFrame(
         {
             "series": np.repeat([one.name for one in series], len(features)).astype(object),
@@ -61,12 +54,12 @@ def fit_curves(
     layout = fit_linear(np.zeros((count, 1)), np.ones(count), treatments, count, blocks)
     # Each offset costs a degree of freedom, shared among the replicates that have a say in it.
     repeated = np.bincount(treatments)[treatments] > 1
-    worth = 1 - repeated * layout.loadings.shape[1] / max(repeated.sum(), 1)
+    freedom = 1 - repeated * layout.loadings.shape[1] / max(repeated.sum(), 1)
     width = max(len(np.unique(one.doses)) for one in series)
-    parts = [_dose_means(one, scores, weights, worth, width) for one in series]
+    parts = [_dose_means(one, scores, freedom, width) for one in series]
     data = DoseMeans(*map(np.concatenate, zip(*parts, strict=True)))
 
-    problems = [one.problem or _confounding(layout.islands[treatments], one) for one in series]
+    problems = [one.problem or _confounding(layout.aliasing[treatments], one) for one in series]
     reason = np.repeat(np.array(problems, object), len(features))
     dosed = ((data.doses > 0) & (data.weights > 0)).sum(axis=1)
     reason[(reason == "") & (dosed < MIN_DOSES)] = f"a curve needs {MIN_DOSES} doses above zero"
@@ -77,23 +70,25 @@ def fit_curves(
     return curves.assign(reason=reason)
 
 
-def _confounding(islands: Floats, series: DoseSeries) -> str:
-    members = islands[series.replicates]
-    apart = (np.abs(members - members[:1]) > LINKED).any()
+def _confounding(aliasing: Floats, series: DoseSeries) -> str:
+    members = aliasing[series.replicates]
+    apart = (np.abs(members - members[:1]) > MAX_ALIASING).any()
     return "its doses are confounded with their plates or blocks" if apart else ""
 
 
 def _dose_means(
-    series: DoseSeries, scores: Floats, weights: Floats, worth: Floats, width: int
+    series: DoseSeries, scores: AdjustedScores, freedom: Floats, width: int
 ) -> DoseMeans:
+    """`freedom` is what each replicate adds to the degrees of freedom; `width` pads the doses."""
     doses, level = np.unique(series.doses, return_inverse=True)
-    values, weights = np.nan_to_num(scores[series.replicates]), weights[series.replicates]
+    values = np.nan_to_num(scores.values[series.replicates])
+    weights = scores.weights[series.replicates]
     add = indicator(level, width)
     totals = add @ weights
     means = (add @ (weights * values)) / np.where(totals > 0, totals, 1)
     scatter = (weights * np.square(values - means[level])).sum(axis=0)
     padded = np.broadcast_to(np.pad(doses, (0, width - len(doses))), means.T.shape)
-    return DoseMeans(padded, means.T, totals.T, scatter, worth[series.replicates] @ (weights > 0))
+    return DoseMeans(padded, means.T, totals.T, scatter, freedom[series.replicates] @ (weights > 0))
 
 
 def _fit_and_judge(data: DoseMeans, device: str) -> tuple[Floats, NDArray[Any]]:
@@ -106,8 +101,8 @@ def _fit_and_judge(data: DoseMeans, device: str) -> tuple[Floats, NDArray[Any]]:
     mean = np.average(data.means, axis=1, weights=data.weights)
     flat = (data.weights * np.square(data.means - mean[:, None])).sum(axis=1)
     variance = np.maximum((fit.misfit + data.scatter) / freedom, inference.MIN_VARIANCE)
-    gain = np.maximum(flat - fit.misfit, 0) / (PARAMETERS - 1)
-    p_value = special.fdtrc(PARAMETERS - 1, freedom, gain / variance)
+    explained = np.maximum(flat - fit.misfit, 0) / (PARAMETERS - 1)
+    p_value = special.fdtrc(PARAMETERS - 1, freedom, explained / variance)
     q_value = q_values(p_value)
 
     dosed = np.where((data.doses > 0) & (data.weights > 0), data.doses, np.nan)

@@ -58,11 +58,12 @@ class DoseCells:
                         drawn = np.sort(rng.choice(drawn, CELLS_PER_DOSE, replace=False))
                     self.draws.append((drawn, design.of_cell[drawn].astype(np.intp)))
             self.series[one.name] = doses, np.array([numbers[g.tobytes()] for g in groups], np.intp)
-        everyone = np.concatenate([np.empty(0, np.intp), *(of for _, of in self.draws)])
-        draw = np.repeat(np.arange(len(self.draws)), [len(of) for _, of in self.draws])
+        of_draws = [replicates for _, replicates in self.draws]
+        replicates = np.concatenate([np.empty(0, np.intp), *of_draws])
+        draw = np.repeat(np.arange(len(of_draws)), list(map(len, of_draws)))
         # (draws, replicates): how many cells each gave
         self.counts = sparse.csr_array(
-            (np.ones(len(draw)), (draw, everyone)), (len(self.draws), len(design))
+            (np.ones(len(draw)), (draw, replicates)), (len(self.draws), len(design))
         )
 
     def reader(self, feature: int, levels: Floats) -> Callable[[int], tuple[int, Floats]]:
@@ -110,18 +111,16 @@ def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.Dat
             doses, draws = doses[usable[draws]], draws[usable[draws]]
             if len(doses) < 3:
                 continue
-            done = 1 - 1 / (1 + (doses / ec50s[curve]) ** slopes[curve])
-            middle = 1 + np.abs(done[1:-1] - (done[0] + done[-1]) / 2).argmin()
+            progress = 1 - 1 / (1 + (doses / ec50s[curve]) ** slopes[curve])
+            middle = 1 + np.abs(progress[1:-1] - (progress[0] + progress[-1]) / 2).argmin()
             size, grid = zip(*(read(draws[index]) for index in (0, middle, -1)), strict=True)
             if min(size) >= MIN_CELLS:
                 tested.append(curve)
                 sizes.append(size)
                 grids.append(np.array(grid, np.float32))
 
-    errors, response = (
-        np.full((len(curves), 2), np.nan),
-        np.full(len(curves), "cannot tell", object),
-    )
+    errors = np.full((len(curves), 2), np.nan)
+    response = np.full(len(curves), "cannot tell", object)
     bridges = _bridges(seed)
     for start in range(0, len(tested), BATCH):
         batch = slice(start, start + BATCH)
@@ -191,7 +190,7 @@ def leading_quantiles(curves: pd.DataFrame, cells: DoseCells) -> pd.DataFrame:
     """The quantiles of the cells at each dose, for the clearest curves of each series."""
     features = pd.Index(cells.summaries.features)
     ranked = curves[curves["feature"].isin(features) & curves["p_value"].notna()]
-    ranked = ranked.assign(open=ranked["ec50"].isna()).sort_values(["open", "p_value"])
+    ranked = ranked.assign(no_ec50=ranked["ec50"].isna()).sort_values(["no_ec50", "p_value"])
     leading = ranked.groupby("series").head(DRAWN_FEATURES).head(DRAWN_CURVES).sort_index()
     keys, rows = [], []
     for series, name in zip(leading["series"], leading["feature"], strict=True):

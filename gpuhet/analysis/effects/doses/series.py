@@ -1,6 +1,7 @@
 """Sort the replicates into dose series, each with its untreated replicates at dose zero."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,9 +35,9 @@ class DoseSeries:
 
 
 def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries], Codes]:
-    """Return the series of two doses or more, and number each replicate's dose of its compound.
+    """Return the series of two doses or more, and each replicate's dosing.
 
-    Untreated replicates and controls outside the series all have the number 0.
+    A dosing is a number for one compound at one dose. It is 0 for the untreated replicates.
     """
     if "dose" not in design.roles:
         return [], np.zeros(len(design), np.intp)
@@ -47,7 +48,7 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
         Dose(0.0) if c and dose.problem else dose for dose, c in zip(doses, control, strict=True)
     ]
     amounts = np.array([dose.amount for dose in doses])
-    level = combine([_level(dose) for dose in doses])
+    level = combine([_dose_key(dose) for dose in doses])
     dosed = (amounts > 0) | np.array([bool(dose.problem) for dose in doses])
     compounds = _compounds(design, amounts, level, dosed, notes)
     vehicle = np.array([name.casefold() in VEHICLES for name in compounds])
@@ -79,11 +80,23 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
         name = f"{compound} / {line}" if line and line != compound else compound
         zeros = np.zeros(shared.sum())
         series.append(DoseSeries(name, members, np.r_[zeros, converted[known]], unit, problem))
-    given = np.where(dosed & ~untreated, combine(compounds, level) + 1, 0)
-    return sorted(series, key=lambda one: natural_key(one.name)), given
+    dosings = np.where(dosed & ~untreated, combine(compounds, level) + 1, 0)
+    return sorted(series, key=lambda one: natural_key(one.name)), dosings
 
 
-def _level(dose: Dose) -> str:
+def dose_table(series: Sequence[DoseSeries]) -> pd.DataFrame:
+    """`Effects.doses`."""
+    rows = [
+        (one.name, replicate, dose, one.unit)
+        for one in series
+        if not one.problem
+        for replicate, dose in zip(one.replicates, one.doses, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=["series", "replicate", "dose", "unit"])
+    return table.astype({"replicate": np.intp, "dose": float})
+
+
+def _dose_key(dose: Dose) -> str:
     """Text that is the same for equal doses, whatever their units."""
     kind, size = unit_size(dose.unit)
     return dose.problem or f"{dose.amount * size:.6g} {kind}"
