@@ -142,7 +142,7 @@ def _execute(command: str, arguments: dict[str, Any]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    arguments = vars(_parser().parse_args(argv))
+    arguments = vars(_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"]))
     command = arguments.pop("command")
     unset = (name.lstrip("-").replace("-", "_") for name in arguments.pop("unset", ()))
     arguments = dict.fromkeys(unset) | arguments

@@ -56,7 +56,8 @@ def init(
     path = Path(out).expanduser().resolve()
     path = path if path.suffix.lower() == ".toml" else path / "experiment.toml"
     if path.exists():
-        return "\n".join([*lines, f"{path} exists already, and is left as it is."])
+        advice = "Delete it, or give another --out, to have these options written."
+        return "\n".join([*lines, f"{path} exists already, and is left as it is. {advice}"])
     _write(path, settings, resolved, examples)
     return "\n".join([*lines, f"Wrote {path}. Check it, then: gpuhet run {os.path.relpath(path)}"])
 

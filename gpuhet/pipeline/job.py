@@ -6,6 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
+from gpuhet.backend.cache import cache_folder
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
@@ -55,6 +56,8 @@ def run_job(
     if isinstance(source, TableSource):  # beside images, other files are to be expected
         notes.add(*describe_by_reason("Not read", source.skipped))
     notes.announce_with(progress.say)  # from here on, since a refusal is best alone
+    if not any(cache_folder().glob("*")):
+        progress.say("This run also compiles for this machine, which can take a minute")
 
     measured = source.measure(plan.design, store, workers, progress)
     try:

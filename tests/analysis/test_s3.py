@@ -183,7 +183,7 @@ def test_pairs_use_the_populations_that_they_share_and_gaps_are_named():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"a": profiles(0, 3), "b": profiles(1, 3)}, "Too few populations"),
+        ({"a": profiles(0, 3), "b": profiles(1, 3)}, "needs 4 populations"),
         ({"a": profiles(0), "b": profiles(1) * 2}, "'b'.*sum to one"),
         ({"a": profiles(0).to_numpy(), "b": profiles(1, 9).to_numpy()}, "cannot be matched"),
         (profiles(0), "not a DataFrame"),

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -11,6 +12,7 @@ import gpuhet
 from gpuhet.backend.device import why_no_gpu
 from gpuhet.cli import main
 from gpuhet.commands.comparison import compare_devices, mismatch
+from gpuhet.pipeline import progress
 from gpuhet.simulation.files import PATTERN
 from tests.support.panels import assert_same_results
 
@@ -121,3 +123,12 @@ def test_mismatch_counts_objects_that_differ():
 def test_the_device_agrees_with_the_cpu(device):
     table = compare_devices("cpu", device)
     assert table["agrees"].all(), table
+
+
+def test_the_time_left_leaves_out_what_went_before_the_first_report(monkeypatch, capsys):
+    clock = iter([100, 105])  # a quarter takes five seconds, after a hundred of compiling
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=clock.__next__))
+    with progress.Progress(True).stage("Measuring") as report:
+        report(0.25)
+        report(0.5)
+    assert "50% done, 00:10 left" in capsys.readouterr().err

@@ -58,9 +58,7 @@ def _gather(
     if few := [
         marker for marker, profile in profiles.items() if len(profile.populations) < MIN_POPULATIONS
     ]:
-        notes.append(
-            f"Too few populations to permute (under {MIN_POPULATIONS}) have {listed(few)}."
-        )
+        notes.append(f"S3 needs {MIN_POPULATIONS} populations, and {listed(few)} had fewer.")
     usable = {marker: profile for marker, profile in profiles.items() if marker not in few}
     if not usable:
         raise InputError(notes[0] if notes else "S3 needs markers, and there are none.")

@@ -71,7 +71,7 @@ def normalise(
     features = with_components(cells.features, components)
     cells = replace(cells, texture=components, features=features, where=settings.where)
     gated = cells.samples.filter(
-        [gate.column for gate in parse_gates(settings.where, cells.columns())]
+        items=[gate.column for gate in parse_gates(settings.where, cells.columns())]
     )
     return cells, make_key(inputs, settings.where, gated if gated.size else None)
 

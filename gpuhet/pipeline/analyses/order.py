@@ -103,7 +103,7 @@ def _subtypes(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
 
 def _classes(study: Study) -> Any:
     classes = study.questions.roles.get("classes")
-    return classes, study.design.samples.filter([classes])
+    return classes, study.design.samples.filter(items=[classes])
 
 
 def _whole_design(study: Study) -> Any:

@@ -77,10 +77,8 @@ class ImageSource(Source):
 
     def describe(self) -> list[str]:
         listing, fields = self.listing, self.samples.table
-        names = (
-            f"{c} ({listing.channel_names[c]})" if c in listing.channel_names else c
-            for c in listing.channel_ids
-        )
+        markers = listing.channel_names | (self.settings.channels or {})
+        names = (f"{c} ({markers[c]})" if c in markers else c for c in listing.channel_ids)
         sites = Counter((field.plate, field.well, field.time) for field in listing.fields)
         lines = [
             f"Layout: {listing.layout}",
