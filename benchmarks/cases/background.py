@@ -7,7 +7,7 @@ import tifffile
 
 from benchmarks.harness import Case, shared_data
 from benchmarks.reference import background as reference
-from gpuhet.image.background import subtract_background
+from gpuhet.image.corrections.background import subtract_background
 from gpuhet.simulation.fields import simulate_field
 
 CORES = 1

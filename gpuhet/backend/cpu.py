@@ -31,21 +31,16 @@ class CpuBackend(Backend):
         return np.asarray(array)
 
     def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
-        compiled = machine_code(kernel, args)
-
-        def run(span: tuple[int, int]) -> None:
-            compiled(*span, args)
-
-        n_items, threads = int(n_items), thread_count()
+        run, n_items, threads = machine_code(kernel, args), int(n_items), thread_count()
         if threads == 1:
-            return run((0, n_items))
+            return run(0, n_items, args)
         done, started = n_items // PROBE_SHARE, perf_counter()
-        run((0, done))
+        run(0, done, args)
         if done and (perf_counter() - started) * PROBE_SHARE < THREADED_SECONDS:
-            return run((done, n_items))
+            return run(done, n_items, args)
         chunks = max(min(threads * CHUNKS_PER_THREAD, n_items - done), 1)
         edges = (done + (n_items - done) * i // chunks for i in range(chunks + 1))
-        parallel_map(run, pairwise(edges))
+        parallel_map(lambda span: run(span[0], span[1], args), pairwise(edges))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return parallel_map(function, items)

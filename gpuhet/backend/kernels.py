@@ -24,10 +24,11 @@ _LOCK = threading.Lock()
 def machine_code(kernel: Kernel, args: Sequence[Any]) -> MachineCode:
     """A kernel's code for arguments like `args`."""
     key = (kernel, tuple(map(argument_type, args)))
-    if key not in _loaded:
-        with _LOCK:
-            if key not in _loaded:
-                _loaded[key] = _load(*key)
+    if code := _loaded.get(key):
+        return code
+    with _LOCK:
+        if key not in _loaded:
+            _loaded[key] = _load(*key)
     return _loaded[key]
 
 

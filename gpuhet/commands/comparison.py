@@ -14,8 +14,8 @@ from gpuhet.analysis.subpopulations.fit import fit_subpopulations
 from gpuhet.analysis.subtypes.find import subtype
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.features.measure import measure
-from gpuhet.image.background import subtract_background
-from gpuhet.image.cells import segment_cells
+from gpuhet.image.bodies.segment import segment_cells
+from gpuhet.image.corrections.background import subtract_background
 from gpuhet.image.nuclei.find import segment_nuclei
 from gpuhet.simulation.fields import simulate_field
 from gpuhet.simulation.tables import simulate_cells

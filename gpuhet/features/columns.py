@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 LENGTH, AREA = "pixels", "square pixels"
 SIGNAL = "pixel value"
 # The labels that a table was measured from, innermost first: either of these, or both.
-Outlines = tuple[Literal["nucleus", "cell"], ...]
+LabelKinds = tuple[Literal["nucleus", "cell"], ...]
 
 
 class Column(NamedTuple):

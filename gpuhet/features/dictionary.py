@@ -10,23 +10,7 @@ import pandas as pd
 
 from gpuhet.core.errors import InputError
 from gpuhet.features import correlation, crowding, intensity, radial, shape, texture
-from gpuhet.features.columns import AREA, LENGTH, Column, Outlines
-from gpuhet.features.intensity import mean_column, nucleus_over_cytoplasm, ratio_column
-from gpuhet.features.texture import texture_columns
-
-__all__ = [
-    "FAMILIES",
-    "Family",
-    "check_families",
-    "feature_dictionary",
-    "layout",
-    "mean_column",
-    "nucleus_over_cytoplasm",
-    "outlines_of",
-    "ratio_column",
-    "texture_columns",
-    "with_micrometres",
-]
+from gpuhet.features.columns import AREA, LENGTH, Column, LabelKinds
 
 Family = Literal["intensity", "shape", "radial", "texture"]
 FAMILIES: tuple[Family, ...] = get_args(Family)
@@ -53,7 +37,7 @@ class Layout(NamedTuple):
     starts: dict[tuple[ModuleType, str], int]
 
 
-def outlines_of(*, nuclei: bool, bodies: bool) -> Outlines:
+def label_kinds(*, nuclei: bool, bodies: bool) -> LabelKinds:
     """Name the kinds of label that are given."""
     if not nuclei and not bodies:
         raise InputError("There is nothing to measure without nuclei or bodies. Give either.")
@@ -70,14 +54,14 @@ def check_families(features: str | Iterable[str]) -> tuple[Family, ...]:
 
 
 @lru_cache(maxsize=64)
-def layout(markers: tuple[str, ...], families: tuple[Family, ...], outlines: Outlines) -> Layout:
+def layout(markers: tuple[str, ...], families: tuple[Family, ...], kinds: LabelKinds) -> Layout:
     """Lay out the matrix of measurements: area and centre first, and texture last."""
-    core, whole = outlines[0], outlines[-1]
-    blocks: dict[tuple[ModuleType, str], list[Column]] = {(shape, ""): shape.columns(outlines)}
+    core, whole = kinds[0], kinds[-1]
+    blocks: dict[tuple[ModuleType, str], list[Column]] = {(shape, ""): shape.columns(kinds)}
     if whole == "cell":
         blocks[crowding, ""] = list(crowding.COLUMNS)
     for marker in markers:
-        blocks[intensity, marker] = intensity.columns(marker, outlines)
+        blocks[intensity, marker] = intensity.columns(marker, kinds)
         blocks[radial, marker] = radial.columns(marker, core)
     blocks[correlation, ""] = correlation.columns(markers, whole)
     for marker in markers:
@@ -116,8 +100,8 @@ def feature_dictionary(
     belongs in the morphometric index; texture enters that through its principal components.
     """
     names = (markers,) if isinstance(markers, str) else tuple(dict.fromkeys(markers))
-    outlines = outlines_of(nuclei=nuclei, bodies=bodies)
-    columns = [*_IDENTIFIERS, *layout(names, check_families(features), outlines).columns]
+    kinds = label_kinds(nuclei=nuclei, bodies=bodies)
+    columns = [*_IDENTIFIERS, *layout(names, check_families(features), kinds).columns]
     if pixel_size is not None:
         columns += [_in_micrometres(column) for column in columns if column.unit in _MICROMETRES]
     frame = pd.DataFrame(columns)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import SIGNAL, Column, Outlines
+from gpuhet.features.columns import SIGNAL, Column, LabelKinds
 from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.features.intensity import measure_intensity
 
@@ -39,12 +39,12 @@ def nucleus_over_cytoplasm(nucleus: Array, cytoplasm: Array) -> Array:
         return signal / np.maximum(cytoplasm, signal / MAX_RATIO)
 
 
-def columns(marker: str, outlines: Outlines) -> list[Column]:
+def columns(marker: str, kinds: LabelKinds) -> list[Column]:
     """Extremes rest on one pixel, and the cell and the ratio restate the two parts.
 
     None of those is clustered.
     """
-    both = len(outlines) == 2
+    both = len(kinds) == 2
     statistics = [
         Column(
             f"{marker}_{compartment}_{statistic}",
@@ -55,7 +55,7 @@ def columns(marker: str, outlines: Outlines) -> list[Column]:
             gain_power=1,
             clustered=not (both and compartment == "cell") and statistic not in ("min", "max"),
         )
-        for compartment in (("nucleus", "cytoplasm", "cell") if both else outlines)
+        for compartment in (("nucleus", "cytoplasm", "cell") if both else kinds)
         for statistic, meaning in STATISTICS.items()
     ]
     if not both:

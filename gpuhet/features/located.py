@@ -8,7 +8,8 @@ import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.objects import Objects, find_objects
+from gpuhet.image.labels import relabel
+from gpuhet.image.objects import Objects, find_objects, largest_labels
 from gpuhet_kernels.features.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, find_moments
 
 # Work goes box by box. The boxes of real cells cover a field a few times at most.
@@ -52,11 +53,6 @@ class LocatedCells:
         return self.compartments[-1]
 
 
-def largest_labels(backend: Backend, labels: Array) -> npt.NDArray[np.int64]:
-    """Each field's largest label, on the host."""
-    return backend.to_host(labels.reshape(len(labels), -1).max(axis=1)).astype(np.int64)
-
-
 def _extents(regions: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
     return regions[:, (BOTTOM, RIGHT)] - regions[:, (TOP, LEFT)]
 
@@ -68,12 +64,6 @@ def _refuse_scattered(regions: npt.NDArray[np.int64], name: str, pixels: int) ->
             f"The labels of the {name} are scattered: their boxes cover a field "
             f"{cover / pixels:,.0f} times; the limit is {MAX_COVER}. Is it an image, not labels?"
         )
-
-
-def _only(backend: Backend, labels: Array, objects: Objects, kept: npt.NDArray[np.bool_]) -> Array:
-    """Erase the objects that are not `kept`."""
-    place = objects.offsets[:-1].reshape(-1, 1, 1) + labels  # one past the object's own
-    return labels * backend.to_device(np.insert(kept, 0, False))[place]
 
 
 def locate_cells(
@@ -109,6 +99,7 @@ def locate_cells(
     if nuclei is not None and bodies is not None:
         objects = find_objects(backend, bodies, counts)
         if not present.all() and backend.to_host(objects.areas)[~present].any():
-            bodies = _only(backend, bodies, objects, present)  # or they would count as neighbours
+            # A body without a nucleus would count as a neighbour.
+            bodies = relabel(backend, bodies, objects, objects.labels * (cores.areas > 0))
         compartments.append(compartment("cell", bodies, objects))
     return LocatedCells(backend, height, width, tuple(compartments), field, label, on_edge)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,14 @@ from gpuhet.features import correlation, crowding, intensity, radial, shape, tex
 from gpuhet.features.dictionary import (
     FAMILIES,
     check_families,
+    label_kinds,
     layout,
-    outlines_of,
     with_micrometres,
 )
-from gpuhet.features.located import largest_labels, locate_cells
-from gpuhet.image.arrays import as_pixels, check_image, map_batches
+from gpuhet.features.located import locate_cells
+from gpuhet.image.arrays import as_pixels, check_image, check_length, map_batches
 from gpuhet.image.labels import check_labels, match_cells, renumber
+from gpuhet.image.objects import largest_labels
 
 MAX_DIAMETER = 2000  # pixels; the texture filters' length, and so their cost, grows with it
 PIXELS_PER_LABEL = 64  # with fewer for each number up to the largest, gaps cost more than closing
@@ -53,9 +53,9 @@ def measure_batch(
     `nuclei` are int32, and may have gaps; `counts`, on the host, holds each field's largest label
     if it is known. Each body has its nucleus's label, and contains it. Either may be None.
     """
-    outlines = outlines_of(nuclei=nuclei is not None, bodies=bodies is not None)
+    kinds = label_kinds(nuclei=nuclei is not None, bodies=bodies is not None)
     cells = locate_cells(backend, nuclei, bodies, counts)
-    plan = layout(tuple(images), check_families(features), outlines)
+    plan = layout(tuple(images), check_families(features), kinds)
     table = backend.xp.empty((len(cells), len(plan.names)), np.float32)
     table[:, :3] = cells.core.moments[:, :3]  # area and centre
     for (block, marker), start in plan.starts.items() if len(cells) else ():
@@ -109,15 +109,6 @@ def _measure_labels(
     return np.bincount(field, minlength=len(counts)), label, on_edge, values
 
 
-def _check_length(value: Any, name: str, limit: float = np.inf) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < limit:
-        bound = f" below {limit:g}" if np.isfinite(limit) else ""
-        raise InputError(f"{name} must be a positive number{bound}, not {value!r}.")
-    return float(value)
-
-
 def _check_images(images: Any, labels: Any) -> list[Any]:
     if not isinstance(images, Mapping):
         raise InputError('images must map marker names to images, as in {"DNA": image}.')
@@ -157,9 +148,11 @@ def measure(
         columns that `feature_dictionary` describes. An empty cytoplasm is NaN.
     """
     families = check_families(features)
-    pixel_size = _check_length(pixel_size, "pixel_size")
-    diameter = _check_length(diameter, "diameter", MAX_DIAMETER)
-    outlines = outlines_of(nuclei=nuclei is not None, bodies=bodies is not None)
+    if pixel_size is not None:
+        pixel_size = check_length(pixel_size, "pixel_size")
+    if diameter is not None:
+        diameter = check_length(diameter, "diameter", most=MAX_DIAMETER)
+    kinds = label_kinds(nuclei=nuclei is not None, bodies=bodies is not None)
     labels: dict[str, Any] = {}
     for name, given in (("nuclei", nuclei), ("bodies", bodies)):
         if given is not None:
@@ -180,7 +173,7 @@ def measure(
     identifiers = {"label": label, "on_edge": on_edge}
     if core.ndim == 3:
         identifiers = {"field": np.repeat(np.arange(len(counts)), counts), **identifiers}
-    plan = layout(tuple(images), families, outlines)
+    plan = layout(tuple(images), families, kinds)
     table = pd.DataFrame(values, columns=list(plan.names), copy=False)
     for place, (name, column) in enumerate(identifiers.items()):
         table.insert(place, name, column)

@@ -3,7 +3,7 @@
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.located import LocatedCells
-from gpuhet_kernels.features.intensity import RINGS, measure_rings
+from gpuhet_kernels.features.radial import RINGS, measure_rings
 
 
 def columns(marker: str, compartment: str) -> list[Column]:

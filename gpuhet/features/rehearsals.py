@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuhet.features.measure import measure
-from gpuhet.image.cells import segment_cells
+from gpuhet.image.bodies.segment import segment_cells
 from gpuhet.image.nuclei.find import segment_nuclei
 
 DIAMETER = 16  # pixels

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import AREA, LENGTH, Column, Outlines
+from gpuhet.features.columns import AREA, LENGTH, Column, LabelKinds
 from gpuhet.features.located import Compartment, LocatedCells
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.features import geometry
@@ -40,13 +40,13 @@ def area_column(compartment: str) -> Column:
     return Column(f"{compartment}_area", f"Area of the {compartment}", AREA, "shape")
 
 
-def columns(outlines: Outlines) -> list[Column]:
+def columns(kinds: LabelKinds) -> list[Column]:
     """What restates another column, or depends on how the plate lay, is not clustered."""
     core = [
-        Column(f"{outlines[0]}_{name}", meaning, unit, "shape", clustered=clustered)
+        Column(f"{kinds[0]}_{name}", meaning, unit, "shape", clustered=clustered)
         for name, meaning, unit, clustered in _FORM
     ]
-    if len(outlines) == 1:
+    if len(kinds) == 1:
         return core
     cytoplasm = Column("cytoplasm_area", "Cell less nucleus", AREA, "shape", clustered=False)
     cell = [

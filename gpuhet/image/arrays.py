@@ -1,12 +1,17 @@
-"""The boundary of the public image functions: check users' arrays, and batch them for a device."""
+"""The boundary of the public image functions: check users' input, and batch it for a device."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
+
+Floats: TypeAlias = npt.NDArray[np.floating[Any]]  # on the host
 
 # Kernels are compiled for these pixel types alone. Other real types are read as float32.
 PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32))
@@ -40,6 +45,16 @@ def check_image(image: Any, name: str, *, like: Any = None) -> Any:
         if not (extremes < MAX_PIXEL).all():
             raise InputError(f"{name} holds NaN or infinite pixels, or some beyond {MAX_PIXEL:g}.")
     return image
+
+
+def check_length(length: Any, name: str, *, least: float = 0, most: float = math.inf) -> float:
+    """Return a user's length as a float, if it is a positive, finite number within the limits."""
+    value = float(length) if isinstance(length, Real) and not isinstance(length, bool) else math.nan
+    if not (0 < value < math.inf and least <= value <= most):
+        lower = f"of at least {least:g}" if least else "above 0"
+        upper = f" and at most {most:g}" if most < math.inf else ""
+        raise InputError(f"{name} must be a number {lower}{upper}, not {length!r}.")
+    return value
 
 
 def as_pixels(batch: Array) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.background import remove_background
+from gpuhet.image.arrays import Floats
 from gpuhet.image.bodies.grow import grow_cells
-from gpuhet.image.flatten import evenly_lit
-from gpuhet.image.illumination import Floats
+from gpuhet.image.corrections.background import remove_background
+from gpuhet.image.corrections.flatten import evenly_lit
 from gpuhet.image.labels import match_cells, renumber
 from gpuhet.image.nuclei.find import find_nuclei
 

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import check_image
-from gpuhet.image.objects import Objects
+from gpuhet.image.objects import Objects, largest_labels, object_labels, object_starts
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.image.labels import MAX_REACH, expand_rows, map_labels, mark_labels
 
@@ -46,7 +46,7 @@ def check_labels(labels: Any, name: str, *, like: Any = None) -> Any:
 def renumber(backend: Backend, labels: Array) -> Numbered:
     """Number each field's labels 1..n, in their order. Dense int32 labels are not copied."""
     n_fields, height, width = labels.shape
-    largest = backend.to_host(labels.reshape(n_fields, -1).max(axis=1)).astype(np.int64)
+    largest = largest_labels(backend, labels)
     if largest.max() > height * width:  # a table of all numbers would outgrow the image
         return _renumber_by_sorting(backend, labels)
     labels = labels.astype(np.int32, copy=False)
@@ -59,14 +59,14 @@ def renumber(backend: Backend, labels: Array) -> Numbered:
     original = np.flatnonzero(present) - np.repeat(starts[:-1], counts)
     if (counts < largest).any():
         table = np.zeros(len(present), np.int32)
-        table[present] = _numbers(counts)
+        table[present] = object_labels(counts)
         labels = _look_up(backend, labels, starts, table)
     return Numbered(labels, counts, original)
 
 
 def restore_numbers(backend: Backend, labels: Array, numbered: Numbered) -> Array:
     """Undo `renumber` on labels numbered as `numbered` is: int32 where that fits, else int64."""
-    if np.array_equal(numbered.original, _numbers(numbered.counts)):
+    if np.array_equal(numbered.original, object_labels(numbered.counts)):
         return labels
     fits = numbered.original.max() <= np.iinfo(np.int32).max
     table = numbered.original.astype(np.int32 if fits else np.int64)
@@ -96,15 +96,17 @@ def match_cells(backend: Backend, nuclei: Numbered, cells: Array) -> Array:
     owners = np.zeros(len(bodies.original), np.int32)
     if len(shared):
         fields = shared // cells[0].size
-        nucleus = backend.to_device(_firsts(nuclei.counts) - 1)[fields] + probes.ravel()[shared]
-        cell = backend.to_device(_firsts(bodies.counts) - 1)[fields] + bodies.labels.ravel()[shared]
+        nucleus, cell = (
+            backend.to_device(object_starts(counts) - 1)[fields] + labels.ravel()[shared]
+            for counts, labels in ((nuclei.counts, probes), (bodies.counts, bodies.labels))
+        )
         pairs, areas = map(
             backend.to_host, xp.unique(nucleus * len(owners) + cell, return_counts=True)
         )
         nucleus, cell = np.divmod(pairs[np.argsort(-areas, kind="stable")], len(owners))
         picks = np.sort(np.unique(nucleus, return_index=True)[1])
         kept = picks[np.unique(cell[picks], return_index=True)[1]]
-        owners[cell[kept]] = _numbers(nuclei.counts)[nucleus[kept]]
+        owners[cell[kept]] = object_labels(nuclei.counts)[nucleus[kept]]
     matched = _map_objects(backend, bodies.labels, bodies.counts, owners)
     return xp.where(nuclei.labels > 0, nuclei.labels, matched)
 
@@ -122,16 +124,6 @@ def expand_labels(backend: Backend, labels: Array, distance: float) -> Array:
     return labels
 
 
-def _firsts(counts: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
-    """Where each field's objects start in the batch's list."""
-    return np.cumsum(counts) - counts
-
-
-def _numbers(counts: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
-    """1..n for each field, end to end."""
-    return np.arange(1, counts.sum() + 1) - np.repeat(_firsts(counts), counts)
-
-
 def _look_up(backend: Backend, labels: Array, starts: Array, table: Array) -> Array:
     """Replace label l of field f by `table[starts[f] + l]`."""
     out = backend.xp.empty(labels.shape, table.dtype)
@@ -144,7 +136,8 @@ def _map_objects(
     backend: Backend, labels: Array, counts: npt.NDArray[np.int64], values: npt.NDArray[Any]
 ) -> Array:
     """Paint each object of a dense batch with its value, and the background with 0."""
-    return _look_up(backend, labels, _firsts(counts + 1), np.insert(values, _firsts(counts), 0))
+    table = np.insert(values, object_starts(counts), 0)
+    return _look_up(backend, labels, object_starts(counts + 1), table)
 
 
 def _renumber_by_sorting(backend: Backend, labels: Array) -> Numbered:
@@ -160,7 +153,7 @@ def _renumber_by_sorting(backend: Backend, labels: Array) -> Numbered:
     objects, of_run = np.unique(fields[filled] * len(distinct) + ranks, return_inverse=True)
     counts = np.bincount(objects // len(distinct), minlength=len(labels))
     runs = np.zeros(len(values), np.int32)
-    runs[filled] = _numbers(counts)[of_run]
+    runs[filled] = object_labels(counts)[of_run]
     steps = xp.zeros(labels.size, np.int32)
     steps[places] = backend.to_device(np.diff(runs, prepend=0))
     dense = xp.cumsum(steps, dtype=np.int32).reshape(labels.shape)

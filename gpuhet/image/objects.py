@@ -1,8 +1,9 @@
 """Where each label of a batch lies, so that kernels can work object by object."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet_kernels.image.objects import bound_rows
@@ -25,25 +26,37 @@ class Objects:
         return len(self.areas)
 
 
+def largest_labels(backend: Backend, labels: Array) -> npt.NDArray[np.int64]:
+    """Each field's largest label, on the host."""
+    return backend.to_host(labels.reshape(len(labels), -1).max(axis=1)).astype(np.int64)
+
+
+def object_starts(counts: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
+    """Where each field's objects start in the batch's list, given how many each has."""
+    return np.cumsum(counts) - counts
+
+
+def object_labels(counts: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
+    """1..n for each field, end to end."""
+    return np.arange(1, counts.sum() + 1) - np.repeat(object_starts(counts), counts)
+
+
 def find_objects(backend: Backend, labels: Array, counts: Array | None = None) -> Objects:
     """Find the objects of an int32 batch. `counts`, on the host, is each field's largest label."""
-    n_fields, height, width = labels.shape
-    if counts is None:
-        counts = backend.to_host(labels.reshape(n_fields, -1).max(axis=1))
-    starts = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-    fields = np.repeat(np.arange(n_fields, dtype=np.int32), counts)
-    numbers = (np.arange(len(fields)) - starts[fields] + 1).astype(np.int32)
-    empty = np.tile(np.array([height, 0, width, 0], np.int32), (len(fields), 1))
-    offsets, boxes = backend.to_device(starts), backend.to_device(empty)
-    areas = backend.xp.zeros(len(fields), np.int32)
-    backend.launch(bound_rows, n_fields * height, labels, offsets, boxes, areas)
-    return Objects(offsets, backend.to_device(fields), backend.to_device(numbers), boxes, areas)
+    counts = largest_labels(backend, labels) if counts is None else counts
+    offsets = backend.to_device(np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]))
+    fields = backend.to_device(np.repeat(np.arange(len(labels), dtype=np.int32), counts))
+    numbers = backend.to_device(object_labels(counts).astype(np.int32))
+    boxes, areas = boxes_and_areas(backend, labels, offsets, len(fields))
+    return Objects(offsets, fields, numbers, boxes, areas)
 
 
-def find_again(backend: Backend, objects: Objects, labels: Array) -> Objects:
-    """The boxes and areas of the same objects in another batch, without leaving the device."""
+def boxes_and_areas(
+    backend: Backend, labels: Array, offsets: Array, n_objects: int
+) -> tuple[Array, Array]:
+    """Those of `Objects` with the given `offsets`, without leaving the device."""
     xp, (n_fields, height, width) = backend.xp, labels.shape
-    boxes, areas = xp.zeros_like(objects.boxes), xp.zeros_like(objects.areas)
+    boxes, areas = xp.zeros((n_objects, 4), np.int32), xp.zeros(n_objects, np.int32)
     boxes[:, 0], boxes[:, 2] = height, width
-    backend.launch(bound_rows, n_fields * height, labels, objects.offsets, boxes, areas)
-    return replace(objects, boxes=boxes, areas=areas)
+    backend.launch(bound_rows, n_fields * height, labels, offsets, boxes, areas)
+    return boxes, areas

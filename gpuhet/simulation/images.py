@@ -9,19 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.backend.threads import parallel_map
-from gpuhet.simulation.fields import (
-    NUCLEAR_STAIN,
-    TRAITS,
-    SimulatedField,
-    record,
-    render_field,
-    simulate_field,
-)
+from gpuhet.simulation.fields import NUCLEAR_STAIN, TRAITS, SimulatedField, record, render_field
 from gpuhet.simulation.files import PATTERN, simulating, write_image
 from gpuhet.simulation.presets import DEMO, PanelDesign
 from gpuhet.simulation.truth import Truth, lay_out_wells, place_populations, plant_truth
-
-__all__ = ["SimulatedPanel", "simulate_field", "simulate_panel"]
 
 DEFOCUS = 0.25  # nuclear diameters: the sigma of a blurred field
 
@@ -97,7 +88,7 @@ def simulate_panel(
     With several groups, the plate map's column `class` holds the planted ones. An earlier
     simulated panel in the folder is replaced, and a folder with other such files is refused.
     """
-    rng = np.random.default_rng([seed, 0])
+    rng, folder = np.random.default_rng([seed, 0]), Path(folder).expanduser()
     truth = plant_truth(
         rng,
         n_populations=design.n_populations,
@@ -122,9 +113,9 @@ def simulate_panel(
     places = fields[["plate", "well", "site"]].to_dict("records")
     channels = range(1, _channel_count(design) + 1)
     names = ["platemap.csv", *(PATTERN.format(channel=c, **p) for p in places for c in channels)]
-    path = Path(folder, "platemap.csv")
+    path = folder / "platemap.csv"
     panel = SimulatedPanel(
-        folder=Path(folder),
+        folder=folder,
         keywords={"pattern": PATTERN, "platemap": path, "nuclei": NUCLEAR_STAIN},
         truth=truth,
         platemap=platemap,
@@ -133,7 +124,7 @@ def simulate_panel(
         design=design,
         seed=seed,
     )
-    with simulating(Path(folder), names):
+    with simulating(folder, names):
         platemap.to_csv(path, index=False)
         parallel_map(panel._write, range(len(fields)))
     return panel

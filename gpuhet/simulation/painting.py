@@ -29,13 +29,13 @@ def place_nuclei(
     `uniforms` is shaped (cells, PLACING_TRIES, 2).
     """
     for i in range(len(outlines)):
-        own, best = outlines[i], -np.inf
+        outline, best = outlines[i], -np.inf
         for attempt in range(PLACING_TRIES):
             u, v = uniforms[i, attempt]
             y, x, partner = u * (height - 1), v * (width - 1), -1
             if touches[i] and i > 0 and attempt < PLACING_TRIES // 2:
                 partner, direction = int(u * i), 2 * np.pi * v
-                apart = _radius_towards(own, direction) - TOUCHING_OVERLAP
+                apart = _radius_towards(outline, direction) - TOUCHING_OVERLAP
                 apart += _radius_towards(outlines[partner], direction)
                 y = outlines[partner, Y] + apart * np.sin(direction)
                 x = outlines[partner, X] + apart * np.cos(direction)
@@ -45,9 +45,9 @@ def place_nuclei(
             for j in range(i):
                 if j != partner:
                     distance = np.sqrt((y - outlines[j, Y]) ** 2 + (x - outlines[j, X]) ** 2)
-                    room = min(room, distance - own[MAJOR] - outlines[j, MAJOR])
+                    room = min(room, distance - outline[MAJOR] - outlines[j, MAJOR])
             if room > best or attempt == 0:
-                best, own[Y], own[X] = room, y, x
+                best, outline[Y], outline[X] = room, y, x
             if room >= FREE_MARGIN:
                 break
 

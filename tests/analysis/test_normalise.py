@@ -9,7 +9,7 @@ from gpuhet.analysis.normalise.gains import gains_from_cells, gains_from_histogr
 from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.table import code_names
-from gpuhet.image.bins import bin_values
+from gpuhet.image.summaries.bins import bin_values
 from gpuhet.store.codec import open_record, record_bytes
 
 METHODS = ["quantiles", "gain"]

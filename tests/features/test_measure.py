@@ -7,8 +7,9 @@ import tifffile
 from skimage.segmentation import expand_labels
 
 from gpuhet.core.errors import InputError
-from gpuhet.features.dictionary import feature_dictionary, texture_columns
+from gpuhet.features.dictionary import feature_dictionary
 from gpuhet.features.measure import measure
+from gpuhet.features.texture import texture_columns
 from gpuhet.simulation.fields import simulate_field
 from tests.features.scenes import assert_close, awkward_labels, ellipse, speckle
 

@@ -5,7 +5,7 @@ import tifffile
 from benchmarks.reference import background as reference
 from gpuhet.backend.device import get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.background import remove_background, subtract_background
+from gpuhet.image.corrections.background import remove_background, subtract_background
 
 
 def spots_on_a_slope(shape=(2, 61, 83)):
@@ -46,6 +46,36 @@ def test_agrees_with_scipy(backend, radius, shape):
         assert largest_error(found, reference.subtract_background(field, radius)) <= 1
 
 
+@pytest.mark.parametrize("radius", [3, 10, 25, 150])
+@pytest.mark.parametrize("shape", [(1, 403, 37), (1, 9, 70)])
+def test_floats_are_exact_across_tiles_and_in_partial_blocks(radius, shape):
+    image = spots_on_a_slope(shape)[0].astype(np.float32) / 30  # so that the ball's form counts
+    expected = reference.subtract_background(image, radius)
+    np.testing.assert_allclose(subtract_background(image, radius=radius), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("radius", [3, 25, 150])
+@pytest.mark.parametrize("shape", [(2, 61, 83), (1, 3, 40)])
+def test_a_flat_ball_is_the_limit_of_a_low_one(radius, shape):
+    batch, cpu = spots_on_a_slope(shape).astype(np.float32), get_backend("cpu")
+    flat, low = (remove_background(cpu, batch, radius, grey_level=level) for level in (0, 1e-9))
+    np.testing.assert_allclose(flat, low, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_whole_pixels_stop_at_both_ends_of_their_range(dtype):
+    highest = np.iinfo(dtype).max
+    image = np.zeros((32, 32), dtype)
+    image[:, 8:], image[5, 0] = highest, highest  # the slope continues below zero at the edge
+    image[20, 20] = 0
+    exact = subtract_background(image.astype(np.float32), radius=2)
+    steep = subtract_background(image.astype(np.float32), radius=101)
+    assert exact.min() < 0 and steep.max() > highest
+    for radius, expected in ((2, exact), (101, steep)):
+        flat = subtract_background(image, radius=radius)
+        assert largest_error(flat, expected.clip(0, highest)) <= 0.51
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (3, 5)])
 @pytest.mark.parametrize("radius", [1, 50, 3000])
 def test_a_constant_image_of_any_size_is_all_background(shape, radius):
@@ -73,7 +103,7 @@ def test_a_flat_ball_does_not_care_about_units():
     np.testing.assert_array_equal(fractions * 2**16, counts)
 
 
-@pytest.mark.parametrize("radius", [0, -3, np.nan, np.inf, 1e6, "50", None])
+@pytest.mark.parametrize("radius", [0, -3, np.nan, np.inf, 1e6, "50", None, True])
 def test_a_bad_radius_is_refused(radius):
     with pytest.raises(InputError, match="radius"):
         subtract_background(np.zeros((8, 8)), radius=radius)

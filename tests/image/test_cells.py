@@ -9,8 +9,8 @@ from benchmarks.reference import background, cells
 from gpuhet import InputError, measure, segment_cells, segment_nuclei, simulate_field
 from gpuhet.backend.cpu import CpuBackend
 from gpuhet.image.bodies.grow import grow_cells
-from gpuhet.image.cells import match_nuclei
-from gpuhet.image.flatten import flatten_background
+from gpuhet.image.bodies.segment import match_nuclei
+from gpuhet.image.corrections.flatten import flatten_background
 
 FIELD = simulate_field(80, shape=(360, 400), diameter=18)
 NUCLEI, STAIN = FIELD.nuclei, FIELD.images["marker"]

@@ -3,9 +3,13 @@ import pytest
 
 from gpuhet import InputError, segment_cells, segment_nuclei, simulate_field
 from gpuhet.backend.device import get_backend
-from gpuhet.image.cells import match_nuclei
+from gpuhet.image.bodies.segment import match_nuclei
+from gpuhet.image.corrections.flatten import (
+    correct_illumination,
+    estimate_illumination,
+    flatten_background,
+)
 from gpuhet.image.fields import segment_fields
-from gpuhet.image.flatten import correct_illumination, estimate_illumination, flatten_background
 
 MARKERS = ("DNA", "A", "B", "wall")
 DIAMETER = 15.37

@@ -3,7 +3,7 @@ import pytest
 
 from gpuhet import simulate_field
 from gpuhet.backend.cpu import CpuBackend
-from gpuhet.image.illumination import (
+from gpuhet.image.corrections.illumination import (
     GRID,
     divide_light,
     estimate_flat_field,

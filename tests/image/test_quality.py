@@ -8,7 +8,7 @@ import tifffile
 
 from gpuhet import segment_cells, segment_nuclei, simulate_field
 from gpuhet.backend.cpu import CpuBackend
-from gpuhet.image.quality import measure_quality
+from gpuhet.image.summaries.quality import measure_quality
 from gpuhet.pipeline.images.faults import judge_fields
 
 

@@ -10,8 +10,8 @@ import pytest
 import gpuhet
 import gpuhet_kernels
 from gpuhet.features.dictionary import FAMILIES
-from gpuhet.image.background import remove_background
-from gpuhet.image.illumination import GRID, divide_light, summarise_lighting
+from gpuhet.image.corrections.background import remove_background
+from gpuhet.image.corrections.illumination import GRID, divide_light, summarise_lighting
 from gpuhet.image.labels import match_cells, renumber
 from gpuhet.image.nuclei.find import estimate_diameter
 from gpuhet.io.images.listing import find_images

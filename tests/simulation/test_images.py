@@ -7,7 +7,8 @@ import tifffile
 from scipy import ndimage
 from skimage.measure import regionprops_table
 
-from gpuhet.simulation.images import simulate_field, simulate_panel
+from gpuhet.simulation.fields import simulate_field
+from gpuhet.simulation.images import simulate_panel
 from gpuhet.simulation.presets import S3_STUDY, breast_study
 
 SMALL = replace(
@@ -66,3 +67,11 @@ def test_the_breast_study_has_the_papers_size():
     assert 2 * design.max_fields == 3648
     assert design.max_fields * design.cells_per_field == pytest.approx(861_906, rel=1e-3)
     assert 42 * design.n_wells * design.n_sites >= design.max_fields
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    panel = simulate_panel("~/panel", replace(SMALL, max_fields=1))
+    assert panel.keywords["platemap"] == tmp_path / "home/panel/platemap.csv"
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

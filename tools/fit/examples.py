@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks.accuracy import drawn_cells, drawn_nuclei, median_diameter
 from gpuhet import segment_nuclei, simulate_field
-from gpuhet.backend.cpu import CpuBackend
-from gpuhet.image.flatten import flatten_background
+from gpuhet.image.corrections.flatten import flatten_background
 from gpuhet.image.nuclei.diameter import guess_diameters
 from gpuhet.image.nuclei.find import estimate_diameter
+from tools.fit.objective import BACKEND
 from tools.fit.synthetic import blur, empty_field, glow, lobed_field
 
 # Each source's share of the objective, which its images divide equally.
@@ -50,7 +50,7 @@ def _weighted(examples):
 
 def _example(source, image, truth, diameter=None):
     batch = np.ascontiguousarray(image[None], np.float32)
-    diameter = diameter or estimate_diameter(CpuBackend(), batch) or median_diameter(truth)
+    diameter = diameter or estimate_diameter(BACKEND, batch) or median_diameter(truth)
     return Example(source, batch, np.ascontiguousarray(truth, np.int32), diameter)
 
 
@@ -107,7 +107,7 @@ def debris_examples(data):
     ]
     for k in range(200):
         image = empty_field(FIRST_SEED + k)
-        for diameter in (*guess_diameters(CpuBackend(), image[None])[0], 6 * 1.8 ** (k % 6)):
+        for diameter in (*guess_diameters(BACKEND, image[None])[0], 6 * 1.8 ** (k % 6)):
             examples.append(_example("empty", image, np.zeros(image.shape), diameter))
     return _weighted(examples)
 

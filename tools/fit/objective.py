@@ -11,25 +11,25 @@ BACKEND = CpuBackend()
 
 
 @numba.njit(cache=True)
-def overlaps(found, truth):
+def overlaps(labels, truth):
     """The pixels that each pair of labels shares, with 0 for the background of either."""
-    shared = np.zeros((found.max() + 1, truth.max() + 1), np.int32)
-    for y in range(found.shape[0]):
-        for x in range(found.shape[1]):
-            if found[y, x] | truth[y, x]:
-                shared[found[y, x], truth[y, x]] += 1
+    shared = np.zeros((labels.max() + 1, truth.max() + 1), np.int32)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            if labels[y, x] | truth[y, x]:
+                shared[labels[y, x], truth[y, x]] += 1
     return shared
 
 
 def credits(shared):
-    """For each found label from 1, about the share of the IoU thresholds at which it matches."""
+    """For each label of ours from 1, about the share of the IoU thresholds at which it matches."""
     unions = shared.sum(axis=1)[1:, None] + shared.sum(axis=0)[1:] - shared[1:, 1:]
     iou = (shared[1:, 1:] / np.maximum(unions, 1)).max(axis=1, initial=0)
     return np.clip((iou - 0.475) / 0.45, 0, 1)
 
 
 def count_objects(shared):
-    """The found and the true objects together."""
+    """Our objects and the true ones together."""
     return np.count_nonzero(shared[1:].any(axis=1)) + np.count_nonzero(shared[:, 1:].any(axis=0))
 
 
@@ -37,10 +37,10 @@ def score(example, parameters):
     """Segment an example's nuclei or cells, and score them from 0 to 1."""
     image, diameter = example.image, example.diameter
     if example.nuclei is None:
-        found = find_nuclei(BACKEND, image, diameter, parameters)
+        labels = find_nuclei(BACKEND, image, diameter, parameters)
     else:
-        found = grow_cells(BACKEND, example.nuclei, [image], diameter, parameters=parameters)
-    shared = overlaps(found[0], example.truth)
+        labels = grow_cells(BACKEND, example.nuclei, [image], diameter, parameters=parameters)
+    shared = overlaps(labels[0], example.truth)
     return 2 * credits(shared).sum() / max(count_objects(shared), 1)
 
 

@@ -8,7 +8,8 @@ from scipy import optimize, special
 from gpuhet.image.bodies.grow import spread
 from gpuhet.image.bodies.joins import describe_pairs
 from gpuhet.image.nuclei.debris import describe, plausible, weigh
-from gpuhet.image.nuclei.outlines import find_outlines, paint, prepare, refine
+from gpuhet.image.nuclei.outlines import find_outlines, paint, refine
+from gpuhet.image.nuclei.working import prepare
 from gpuhet.image.objects import find_objects
 from gpuhet_kernels.image.parameters import Joins, Traits
 from tools.fit.examples import cut_in_two
@@ -34,9 +35,8 @@ def _minimise(group, traits, weights, loss, penalty, unused=()):
 
     def total(x):
         losses, slopes = loss(standard @ x)
-        return weights @ losses + penalties @ x**2, (
-            weights * slopes
-        ) @ standard + 2 * penalties * x
+        gradient = (weights * slopes) @ standard + 2 * penalties * x
+        return weights @ losses + penalties @ x**2, gradient
 
     x = optimize.minimize(total, np.zeros(len(scale)), jac=True, method="L-BFGS-B").x / scale
     x[0] -= x @ centre
@@ -105,9 +105,7 @@ def _evidence_table(examples, parameters):
             drawn = inside.sum(axis=1) > shared[1:, 0]
             largest = np.zeros(len(gains), bool)
             largest[inside.argmax(axis=0)[inside.any(axis=0)]] = True
-            if (
-                example.source == "cil6843"
-            ):  # only the largest outline in a cell is surely a nucleus
+            if example.source == "cil6843":  # only a cell's largest outline is surely a nucleus
                 gains = np.select([largest, drawn], [1, 0], -USUAL_F1)
             else:  # a nucleus that is outlined badly is still not debris
                 gains = np.where(drawn & largest, np.maximum(gains, 0.1), gains)

@@ -21,7 +21,7 @@ from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.table import Names, code_names, group_rows, numeric_column, require_columns
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, natural_key
-from gpuhet.image.bins import bin_values
+from gpuhet.image.summaries.bins import bin_values
 
 
 def gains_from_histograms(

@@ -14,7 +14,7 @@ from gpuhet.image.bodies.watershed import flood
 from gpuhet.image.labels import expand_labels, relabel
 from gpuhet.image.objects import Objects, find_objects
 from gpuhet.image.parameters import Parameters, load_parameters
-from gpuhet_kernels.image import cells as kernels
+from gpuhet_kernels.bodies import watershed as kernels
 from gpuhet_kernels.image.parameters import Bodies
 
 # Lengths in nuclear diameters, outwards from the nucleus's edge.
@@ -80,7 +80,7 @@ def spread(
         margins = xp.where(inside, xp.maximum(margins, np.float32(1)), margins)
 
     relief = levels * np.float32(fitted.edge_cost * diameter / block * kernels.STEP)
-    owners, ways = flood(backend, relief, margins, seeds, reach, fitted.downhill_discount)
+    owners, paths = flood(backend, relief, margins, seeds, reach, fitted.downhill_discount)
     n_bands = len(owners) * (owners.shape[1] + 1)
-    backend.launch(kernels.paint_rows, n_bands, owners, ways, relief, margins, block, cells)
-    return cells, Territories(block, cores, owners, ways, stain, levels)
+    backend.launch(kernels.paint_rows, n_bands, owners, paths, relief, margins, block, cells)
+    return cells, Territories(block, cores, owners, paths, stain, levels)

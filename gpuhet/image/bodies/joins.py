@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.objects import Objects, find_again
+from gpuhet.image.objects import Objects, boxes_and_areas
 from gpuhet.image.parameters import upload
+from gpuhet_kernels.bodies import joins as kernels
 from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.image import joins as kernels
 from gpuhet_kernels.image.parameters import Joins
 
 # A cell may well be dark, so darkness only counts against what is also too small for a nucleus,
@@ -25,13 +25,13 @@ class Territories:
     block: int  # pixels a side
     cores: Array  # the nuclei's labels
     owners: Array  # the cells' labels
-    ways: Array  # to the seeds, with a border of one block
+    paths: Array  # to the seeds, with a border of one block
     stain: Array  # in floors
     levels: Array  # its log, less the membrane's walls
 
 
 @dataclass(frozen=True)
-class Pairs:
+class JoinCandidates:
     """Each cell's close neighbours that have a larger nucleus."""
 
     partners: Array  # (cells, PARTNERS): places in the list of cells, or -1
@@ -39,25 +39,27 @@ class Pairs:
     brightness: Array  # (cells,): the stain in the nucleus's box, in floors
 
 
-def describe_pairs(backend: Backend, nuclei: Objects, grown: Territories, diameter: float) -> Pairs:
+def describe_pairs(
+    backend: Backend, nuclei: Objects, grown: Territories, diameter: float
+) -> JoinCandidates:
     """Find the cells that might be parts of one, and measure the evidence."""
     xp, n = backend.xp, len(nuclei)
     partners = xp.full((n, kernels.PARTNERS), -1, np.int32)
     brightness = xp.empty(n, np.float32)
     traits = xp.zeros((partners.size, len(Joins._fields)), np.float64)
-    names, grids = (nuclei.fields, nuclei.labels), (grown.owners, grown.cores, grown.ways)
+    names, grids = (nuclei.fields, nuclei.labels), (grown.owners, grown.cores, grown.paths)
     scale = grown.block, diameter / grown.block
     arguments = *names, nuclei.boxes, nuclei.areas, *grids, grown.stain, *scale
     backend.launch(kernels.find_partners, n, *arguments, partners, brightness)
     sums = Scratch((2, kernels.PART_SUMS), np.float64)
-    boxes = find_again(backend, nuclei, grown.owners).boxes
+    boxes, _ = boxes_and_areas(backend, grown.owners, nuclei.offsets, n)
     arguments = *names, boxes, nuclei.areas, *grids, grown.levels, *scale
     backend.launch(kernels.describe_pairs, partners.size, partners, *arguments, sums, traits)
-    return Pairs(partners, traits.reshape(n, kernels.PARTNERS, -1), brightness)
+    return JoinCandidates(partners, traits.reshape(n, kernels.PARTNERS, -1), brightness)
 
 
 def revise_labels(
-    backend: Backend, nuclei: Objects, pairs: Pairs, diameter: float, weights: Joins
+    backend: Backend, nuclei: Objects, pairs: JoinCandidates, diameter: float, weights: Joins
 ) -> Array:
     """Each nucleus's new label: that of the largest nucleus in its cell, or 0 if it is rejected."""
     xp, cells = backend.xp, backend.xp.arange(len(nuclei))

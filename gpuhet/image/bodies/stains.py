@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.blocks import block_means
+from gpuhet_kernels.bodies import stains as kernels
 from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.image import cells as kernels
 from gpuhet_kernels.image.parameters import Bodies
 
 TILES_PER_SIDE = 16  # samples of the background

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.nuclei.outlines import Outlines, WorkingImage
+from gpuhet.image.nuclei.outlines import Outlines
+from gpuhet.image.nuclei.working import WorkingImage
 from gpuhet.image.parameters import upload
 from gpuhet_kernels.image.parameters import Traits
 from gpuhet_kernels.nuclei import outlines as columns
@@ -24,7 +25,7 @@ CLEAR = 30.0  # more clarity than this is no more evidence
 HAZY_SHARPNESS = 0.22
 
 
-def field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
+def _field_medians(backend: Backend, values: Array, weights: Array, fields: Array, n: int) -> Array:
     """Each of `n` fields' weighted median, given whole-number weights; NaN where those are 0."""
     xp = backend.xp
     order = xp.lexsort(xp.stack([values, fields.astype(values.dtype)]))
@@ -43,9 +44,8 @@ def describe(backend: Backend, image: WorkingImage, candidates: Outlines) -> Arr
     weights = (xp.exp(xp.minimum(size, 0)) * xp.sqrt(clarity) * 64).astype(np.int32) + 1
 
     def typical(values: Array) -> Array:
-        return field_medians(backend, values, weights, candidates.fields, len(image.noise))[
-            candidates.fields
-        ]
+        medians = _field_medians(backend, values, weights, candidates.fields, len(image.noise))
+        return medians[candidates.fields]
 
     def share(column: int, low: float = 0) -> Array:
         return xp.clip(raw[column] / contrast, low, 0.5)

@@ -1,7 +1,6 @@
 """Find the nuclei in raw images of a DNA stain."""
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,18 +8,11 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
-from gpuhet.core.errors import InputError
-from gpuhet.image.arrays import as_pixels, check_image, map_images
+from gpuhet.image.arrays import as_pixels, check_image, check_length, map_images
 from gpuhet.image.nuclei.debris import describe, select_nuclei, weigh
 from gpuhet.image.nuclei.diameter import guess_diameters
-from gpuhet.image.nuclei.outlines import (
-    Outlines,
-    WorkingImage,
-    find_outlines,
-    paint,
-    prepare,
-    refine,
-)
+from gpuhet.image.nuclei.outlines import Outlines, find_outlines, paint, refine
+from gpuhet.image.nuclei.working import WorkingImage, prepare
 from gpuhet.image.parameters import Parameters, load_parameters
 from gpuhet_kernels.nuclei.outlines import AREA, BORDER
 
@@ -54,11 +46,8 @@ def segment_nuclei(image: Any, *, diameter: float | None = None, device: Device 
         int32 labels, 1..n in each field, with the nuclei at the edge included.
     """
     image, backend = check_image(image, "image"), get_backend(device)
-    real = isinstance(diameter, numbers.Real) and not isinstance(diameter, bool)
-    if diameter is not None and not (real and MIN_DIAMETER <= diameter < math.inf):
-        raise InputError(
-            f"diameter must be None or at least {MIN_DIAMETER} pixels, not {diameter!r}."
-        )
+    if diameter is not None:
+        diameter = check_length(diameter, "diameter", least=MIN_DIAMETER)
 
     def stage(batch: Array) -> Array:
         batch = _without_offset(batch)

@@ -1,21 +1,16 @@
 """Candidate nuclei of a known size, as polygons on a reduced image."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.noise import estimate_noise
+from gpuhet.image.nuclei.working import WorkingImage
 from gpuhet.image.parameters import Parameters, upload
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.image.parameters import Edges, Links, Seeds
-from gpuhet_kernels.nuclei import clumps, outlines, polygons, seeds
+from gpuhet_kernels.nuclei import basins, clumps, outlines, polygons, seeds
 
-STEPS = 14  # per nuclear diameter: the kernels' unit of length
-WORKING_DIAMETER = 16.0  # pixels; larger nuclei are shrunk to this
-NOISE_SPACING = 2.0  # steps between pixels whose noise is independent
-RAW_NOISE = 1.5  # allows for noise that neighbouring raw pixels share
 SMOOTHED_NOISE = 0.346  # the share of the noise that smoothing by one step leaves
 MAX_BASIN = 2048  # working pixels
 MAX_MEMBERS = 64  # basins in a clump
@@ -34,59 +29,15 @@ class Outlines:
     traits: Array  # (n, TRAITS) float32, by the columns of `gpuhet_kernels.nuclei.outlines`
 
 
-@dataclass(frozen=True)
-class WorkingImage:
-    """A batch at the resolution where nuclei are sought."""
-
-    fine: Array  # smoothed just enough to trace
-    smooth: Array  # smoothed to the scale of seeds
-    noise: Array  # (fields,) before smoothing
-    step: float  # working pixels
-    pixel: float  # a raw pixel, in working pixels
-
-    @property
-    def typical_area(self) -> float:
-        """A typical nucleus's area in working pixels."""
-        return float(np.pi / 4 * (STEPS * self.step) ** 2)
-
-
-def shrink(backend: Backend, batch: Array, factor: float) -> Array:
-    """Reduce a batch by area averaging, to float32 fields of at least 2 x 2 pixels."""
-    n_fields, height, width = batch.shape
-    shape = (n_fields, max(round(height / factor), 2), max(round(width / factor), 2))
-    if shape == batch.shape:
-        return batch.astype(np.float32, copy=False)
-    out = backend.xp.empty(shape, np.float32)
-    bounds = np.arange(shape[2] + 1) * (width / shape[2])
-    firsts = bounds[:-1].astype(np.uint32)
-    sides = firsts + np.arange(math.ceil(bounds[1]) + 2)[:, None]
-    shares = np.diff(np.clip(sides, bounds[:-1], bounds[1:]), axis=0).astype(np.float32)
-    tables = backend.to_device(firsts), backend.to_device(shares)
-    line = Scratch((width + len(shares),), np.float32)
-    backend.launch(seeds.shrink_rows, n_fields * shape[1], batch, *tables, line, out)
-    return out
-
-
-def prepare(backend: Backend, batch: Array, diameter: float, fitted: Seeds) -> WorkingImage:
-    """Shrink and smooth a raw batch for nuclei of `diameter` pixels."""
-    factor = max(diameter / WORKING_DIAMETER, 1.0)
-    step = diameter / factor / STEPS
-    small = shrink(backend, batch, factor)
-    fine = backend.gaussian(small, fitted.fine_sigma * step)
-    noise = estimate_noise(backend, fine, spacing=max(round(NOISE_SPACING * step), 2))
-    # In a crowded field every such tile holds an edge. Those of the raw image are smaller.
-    noise = backend.xp.minimum(noise, RAW_NOISE * estimate_noise(backend, batch, spacing=2))
-    return WorkingImage(fine, backend.gaussian(fine, fitted.sigma * step), noise, step, 1 / factor)
-
-
 def find_outlines(backend: Backend, image: WorkingImage, fitted: Parameters) -> Outlines:
     """Outline everything that might be a nucleus, with clumps cut apart."""
-    basins = _find_seeds(backend, image, fitted.seeds)
-    return _cut(backend, image, _trace(backend, image, *basins, fitted.links), fitted)
+    uphill, places, levels = _find_seeds(backend, image, fitted.seeds)
+    whole_clumps = _trace(backend, image, uphill, places, levels, fitted.links)
+    return _cut(backend, image, whole_clumps, fitted)
 
 
 def _find_seeds(backend: Backend, image: WorkingImage, fitted: Seeds) -> tuple[Array, Array, Array]:
-    """Return the way uphill from each pixel, and the seeds' flat places and levels."""
+    """Return the direction uphill from each pixel, and the seeds' flat places and levels."""
     xp = backend.xp
     n_fields, height, width = image.smooth.shape
     padded = (n_fields, height + 2, width + 2)
@@ -119,17 +70,19 @@ def _trace(
 ) -> Outlines:
     """Grow the seeds into basins, join those with no valley between, and outline each clump."""
     xp, n, fine, links = backend.xp, len(places), image.fine, upload(backend, fitted)
-    owners, extents = xp.zeros(uphill.shape, np.int32), xp.empty((n, 6), np.int32)
+    owners = xp.zeros(uphill.shape, np.int32)
+    extents = xp.empty((n, basins.EXTENT_COLUMNS), np.int32)
     queue = Scratch((MAX_BASIN, 2), np.int32)
-    backend.launch(seeds.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
-    neighbours = xp.full((n, seeds.LINKS), -1, np.int32)
-    strengths, sums = xp.empty(neighbours.shape, np.float32), Scratch((seeds.LINKS, 2), np.float64)
-    basins = places, levels, extents, fine, owners
-    backend.launch(seeds.link_basins, n, *basins, links, sums, neighbours, strengths)
+    backend.launch(basins.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
+    neighbours = xp.full((n, basins.LINKS), -1, np.int32)
+    strengths = xp.empty(neighbours.shape, np.float32)
+    sums = Scratch((basins.LINKS, 2), np.float64)
+    flooded = places, levels, extents, fine, owners
+    backend.launch(basins.link_basins, n, *flooded, links, sums, neighbours, strengths)
     clump_of = xp.full(n + 1, -1, np.int32)  # by owner, so the background comes first
     members = Scratch((MAX_MEMBERS,), np.int32)
     backend.launch(
-        seeds.group_basins,
+        basins.group_basins,
         n,
         neighbours,
         strengths,

@@ -56,7 +56,7 @@ def image_dictionary(
 
 
 def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, ...]) -> Offer:
-    from gpuhet.features.dictionary import mean_column
+    from gpuhet.features.intensity import mean_column
 
     nuclei, stains = staining.nuclei, staining.markers[1:]
     # Level and localisation both count, but the nuclear stain has only a level.

@@ -159,7 +159,7 @@ class Estimator:
         )
 
     def _flat_field(self, key: str, channels: dict[Field, str], diameter: float) -> Any:
-        from gpuhet.image.illumination import estimate_flat_field
+        from gpuhet.image.corrections.illumination import estimate_flat_field
         from gpuhet.pipeline.images.feed.probes import probe_lighting
 
         what = f"the light of channel {next(iter(channels.values()))}"

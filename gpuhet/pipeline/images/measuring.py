@@ -12,11 +12,11 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
-from gpuhet.features.dictionary import texture_columns
 from gpuhet.features.measure import measure_batch
+from gpuhet.features.texture import texture_columns
 from gpuhet.image.fields import Segmented
-from gpuhet.image.histograms import cell_histograms
-from gpuhet.image.quality import measure_quality
+from gpuhet.image.summaries.histograms import cell_histograms
+from gpuhet.image.summaries.quality import measure_quality
 from gpuhet.pipeline.images import snapshots
 from gpuhet.pipeline.images.archive import Files
 from gpuhet.pipeline.images.feed.batches import Feed

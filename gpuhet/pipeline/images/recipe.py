@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhet.image.background import RADIUS_IN_DIAMETERS
+from gpuhet.image.corrections.background import RADIUS_IN_DIAMETERS
 from gpuhet.pipeline.images.survey import Staining, label_channels
 from gpuhet.settings import Settings
 

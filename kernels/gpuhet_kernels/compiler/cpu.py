@@ -1,7 +1,7 @@
 """Load and call a kernel's machine code. This needs LLVM but not Numba, which is slow to start.
 
-The code is one C function of `(start, stop, words)`. An array takes a 64-bit word for its address,
-one for each length and one for each stride; a scalar takes one word.
+The code is one C function of `(start, stop, words)`. Each argument takes a 64-bit word: a scalar's
+value, or the address of an array's C structure, where the code finds its data, shape and strides.
 """
 
 import ctypes
@@ -21,6 +21,8 @@ from gpuhet_kernels.compiler.sources import source_digest
 COMPILER_DIGEST = source_digest(str(Path(__file__).with_name("lowering.py")))
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 _LOADING = threading.Lock()
+_HEADER = object.__basicsize__  # bytes of a Python object before its type's fields
+_SCALAR_FORMATS = {"f": "d", "i": "q", "u": "q", "b": "?7x"}  # by the dtype's kind
 
 # An argument's dtype, its number of axes (None for a scalar), and whether it is C-contiguous.
 ArgumentType = tuple[np.dtype[Any], int | None, bool]
@@ -77,20 +79,12 @@ class MachineCode:
             engine.finalize_object()
             self._function = _PROTOTYPE(engine.get_function_address(symbol))
         self._symbol = symbol
-        formats = (
-            "d" if axes is None and dtype.kind == "f" else "q" * (1 + 2 * (axes or 0))
-            for dtype, axes, _ in types
-        )
+        formats = (_SCALAR_FORMATS[dtype.kind] if axes is None else "P" for dtype, axes, _ in types)
         self._words = struct.Struct("".join(formats))
 
     def __call__(self, start: int, stop: int, args: Sequence[Any]) -> None:
-        """Run items `start` to `stop - 1` with scratch space of their own, releasing the GIL."""
+        """Run items `start` to `stop - 1` with private scratch space, releasing the GIL."""
         args = [np.empty(a.shape, a.dtype) if isinstance(a, Scratch) else a for a in args]
-        words: list[Any] = []
-        for value in args:
-            if isinstance(value, np.ndarray):
-                words += (value.ctypes.data, *value.shape, *value.strides)
-            else:
-                words.append(value.item() if isinstance(value, np.generic) else value)
+        words = [id(a) + _HEADER if isinstance(a, np.ndarray) else a for a in args]
         if self._function(start, stop, self._words.pack(*words)):
             raise RuntimeError(f"The kernel {self._symbol} raised an exception.")

@@ -123,7 +123,7 @@ def compile_kernel(kernel: Kernel, scratch: tuple[bool, ...]) -> Any:
     """
     name = f"launch_{kernel.body.__name__}"
     declared = [f"a{i}" for i in range(len(scratch))]
-    passed = [f"{a}[worker]" if own else a for a, own in zip(declared, scratch, strict=True)]
+    passed = [f"a{i}[worker]" if private else f"a{i}" for i, private in enumerate(scratch)]
     source = f"""\
 def {name}(n_items, n_workers, {", ".join(declared)}):
     worker = int(jit.grid(1)) >> {5 if kernel.team else 0}

@@ -45,7 +45,7 @@ T = TypeVar("T")
 HELPERS: set[Callable[..., Any]] = set()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """The work on one item, for `Backend.launch`."""
 

@@ -22,7 +22,6 @@ CPU_WIDTH = 16 if "+avx512f" in processor().features else 8
 _FLAGS = ("contract", "nsz")
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), CPU_WIDTH)
-_BITS = ir.VectorType(ir.IntType(1), CPU_WIDTH)
 _PLACES = ir.Constant(ir.VectorType(_INT32, CPU_WIDTH), list(range(CPU_WIDTH)))
 _ZEROS, _ONES = ir.Constant(_FLOATS, [0.0] * CPU_WIDTH), ir.Constant(_FLOATS, [1.0] * CPU_WIDTH)
 

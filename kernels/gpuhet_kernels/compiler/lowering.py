@@ -7,7 +7,6 @@ optimised once.
 
 import copy
 import gc
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -138,20 +137,30 @@ def _numba_type(argument: ArgumentType) -> Any:
     return element if axes is None else types.Array(element, axes, "C" if contiguous else "A")
 
 
-def _unpack(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
-    """Make an argument of type `kind` from the next `words`."""
+def _load_words(builder: Any, address: Any, count: int) -> list[Any]:
+    pointer = builder.inttoptr(address, _WORD.as_pointer())
+    return [builder.load(builder.gep(pointer, [_WORD(i)])) for i in range(count)]
+
+
+def _unpack(context: Any, builder: Any, kind: Any, word: Any) -> Any:
+    """Make an argument of type `kind` from its word."""
     if isinstance(kind, types.Float):
-        real = builder.bitcast(next(words), ir.DoubleType())
-        return context.cast(builder, real, types.float64, kind)
+        return context.cast(builder, builder.bitcast(word, ir.DoubleType()), types.float64, kind)
     if isinstance(kind, types.Boolean):
-        return builder.trunc(next(words), cgutils.bool_t)
+        return builder.trunc(word, cgutils.bool_t)
     if isinstance(kind, types.Integer):
-        return context.cast(builder, next(words), types.int64, kind)
+        return context.cast(builder, word, types.int64, kind)
     array = context.make_array(kind)(context, builder)
-    data = builder.inttoptr(next(words), array.data.type)
-    shape, strides = ([next(words) for _ in range(kind.ndim)] for _ in range(2))
-    itemsize = context.get_abi_sizeof(context.get_data_type(kind.dtype))
-    populate_array(array, data, shape, strides, itemsize, meminfo=None)
+    # How PyArrayObject begins, which is part of NumPy's binary interface.
+    data, _ndim, shape, strides = _load_words(builder, word, 4)
+    populate_array(
+        array,
+        builder.inttoptr(data, array.data.type),
+        _load_words(builder, shape, kind.ndim),
+        _load_words(builder, strides, kind.ndim),
+        context.get_abi_sizeof(context.get_data_type(kind.dtype)),
+        meminfo=None,
+    )
     return array._getvalue()
 
 
@@ -159,12 +168,12 @@ def _loop_over_items(body: Any, symbol: str) -> Any:
     """Write the C function that `MachineCode` calls. It returns 0, unless an item raised."""
     context, kinds = body.target_context, body.signature.args
     module = body.library.create_ir_module(symbol)
-    prototype = ir.FunctionType(cgutils.int32_t, [_WORD, _WORD, _WORD.as_pointer()])
+    prototype = ir.FunctionType(cgutils.int32_t, [_WORD] * 3)
     function = ir.Function(module, prototype, symbol)
     builder = ir.IRBuilder(function.append_basic_block())
     start, stop, address = function.args
-    words = (builder.load(builder.gep(address, [_WORD(i)])) for i in itertools.count())
-    values = [_unpack(context, builder, kind, words) for kind in kinds[1:]]
+    words = _load_words(builder, address, len(kinds) - 1)
+    values = [_unpack(context, builder, *pair) for pair in zip(kinds[1:], words, strict=True)]
     with cgutils.for_range(builder, stop, start) as loop:
         status, _ = context.call_internal_no_propagate(
             builder, body.fndesc, body.signature, [loop.index, *values]

@@ -12,7 +12,7 @@ from gpuhet_kernels.features.geometry import (
     ORIGIN,
     RIGHT,
     TOP,
-    owned,
+    label_mask,
 )
 
 
@@ -42,7 +42,7 @@ def measure_correlation(
         row_products = splat(0)  # keeps float32 sums of large objects accurate
         for at in range(row + region[LEFT], row + region[RIGHT], width()):
             keep_rolled()
-            mask = owned(labels, region[LABEL], at, row + region[RIGHT])
+            mask = label_mask(labels, region[LABEL], at, row + region[RIGHT])
             product = (read(pixels_a, at) - level_a) * (read(pixels_b, at) - level_b)
             row_products += where(mask, product, splat(0))
         products += row_products

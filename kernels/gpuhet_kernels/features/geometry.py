@@ -15,7 +15,7 @@ AREA, CENTRE_Y, CENTRE_X, VAR_Y, VAR_X, COVARIANCE = range(6)
 
 
 @helper
-def owned(labels: Array, label: int, start: int, end: int) -> Pack:
+def label_mask(labels: Array, label: int, start: int, end: int) -> Pack:
     """A mask of where the pack from `start` on holds `label`, short of `end`."""
     return both(holds(labels, start, label), below(end - start))
 

@@ -29,7 +29,7 @@ from gpuhet_kernels.features.geometry import (
     TOP,
     VAR_X,
     VAR_Y,
-    owned,
+    label_mask,
 )
 
 HARMONICS = 12  # of the curvature; at the finest scale the next has a weight of 0.1%
@@ -54,21 +54,22 @@ def _perimeter(mask: Array, rim: Array, stride: int, end: int) -> tuple[float, i
     one, runs = splat(1), splat(0)
     for at in range(stride + 1, end, width()):
         keep_rolled()
-        own, before = load(mask, at), load(mask, at - 1)
+        here, before = load(mask, at), load(mask, at - 1)
         inner = before * load(mask, at + 1) * load(mask, at - stride) * load(mask, at + stride)
-        store(rim, at, own * (one - inner))
-        runs += own * (one - before)
+        store(rim, at, here * (one - inner))
+        runs += here * (one - before)
     sync()
     straight, diagonal, mixed = splat(0), splat(0), splat(0)
     for at in range(stride + 1, end, width()):
         keep_rolled()
-        own, up, down = load(rim, at), at - stride, at + stride
+        here, up, down = load(rim, at), at - stride, at + stride
         sides = load(rim, at - 1) + load(rim, at + 1) + load(rim, up) + load(rim, down)
         corners = load(rim, up - 1) + load(rim, up + 1) + load(rim, down - 1) + load(rim, down + 1)
         two, three = equals(corners, 2), equals(corners, 3)
-        straight += own * (equals(sides, 2) + equals(sides, 3)) * (one - three - equals(corners, 4))
-        diagonal += own * (both(equals(sides, 0), two) + both(equals(sides, 1), three))
-        mixed += own * equals(sides, 1) * (equals(corners, 1) + two)
+        few_corners = one - three - equals(corners, 4)
+        straight += here * (equals(sides, 2) + equals(sides, 3)) * few_corners
+        diagonal += here * (both(equals(sides, 0), two) + both(equals(sides, 1), three))
+        mixed += here * equals(sides, 1) * (equals(corners, 1) + two)
     length = total(straight) + DIAGONAL * total(diagonal) + 0.5 * (1 + DIAGONAL) * total(mixed)
     return length, int(total(runs))
 
@@ -219,8 +220,8 @@ def measure_shape(
         sync()  # a row's last pack runs over into the next row
         for x in range(0, columns, width()):
             keep_rolled()
-            own = owned(labels, region[LABEL], row + x, row + columns)
-            store(mask, (y + 1) * stride + 1 + x, own)
+            here = label_mask(labels, region[LABEL], row + x, row + columns)
+            store(mask, (y + 1) * stride + 1 + x, here)
     sync()
     perimeter, runs = _perimeter(mask, rim, stride, end)
     if lane() == 0:  # hulls and outlines are serial

@@ -55,9 +55,9 @@ from gpuhet_kernels.features.geometry import (
     TOP,
     VAR_X,
     VAR_Y,
-    owned,
+    label_mask,
 )
-from gpuhet_kernels.features.intensity import survey
+from gpuhet_kernels.features.intensity import mean_and_range
 
 N_SCALES = 4
 ORIENTATIONS = 9
@@ -123,11 +123,11 @@ def _aim(axis: float, weights: Array) -> None:
     """Write, for each orientation, the weights of the basis in its three derivatives."""
     for k in range(lane(), weights.shape[0], lanes()):
         keep_rolled()
-        angle, own = axis + k * (np.pi / ORIENTATIONS), weights[k]
+        angle, row = axis + k * (np.pi / ORIENTATIONS), weights[k]
         c, s = np.cos(angle), np.sin(angle)
-        own[0], own[1] = c, s
-        own[2], own[3], own[4] = c * c, 2 * c * s, s * s
-        own[5], own[6], own[7], own[8] = c * c * c, 3 * c * c * s, 3 * c * s * s, s * s * s
+        row[0], row[1] = c, s
+        row[2], row[3], row[4] = c * c, 2 * c * s, s * s
+        row[5], row[6], row[7], row[8] = c * c * c, 3 * c * c * s, 3 * c * s * s, s * s * s
 
 
 @helper
@@ -260,7 +260,7 @@ def measure_texture(
     """
     region, fit, out = regions[item], moments[item], tail(table[item], column)
     label, reach, w = region[LABEL], radii[N_SCALES - 1], width()
-    mean, _low, _high = survey(pixels, nuclei, nuclei, False, pitch, region, fit[AREA])
+    mean, _low, _high = mean_and_range(pixels, nuclei, nuclei, False, pitch, region, fit[AREA])
 
     # The axis is the outline's; if that is round, the pattern's; if that is even, what is near.
     c, s = fit[VAR_X] - fit[VAR_Y], 2 * fit[COVARIANCE]
@@ -284,7 +284,7 @@ def measure_texture(
             top, bottom = region[BOTTOM], part
             for y in range(part, min(part + STRIP_ROWS, region[BOTTOM])):
                 row = region[ORIGIN] + y * pitch
-                if first(owned(nuclei, label, row + left, row + pitch)) < w:
+                if first(label_mask(nuclei, label, row + left, row + pitch)) < w:
                     top, bottom = min(top, y), y + 1
             if bottom <= top:
                 continue
@@ -296,16 +296,16 @@ def measure_texture(
             sync()  # from here on, each lane reads only the window and what it wrote itself
             lines = window + (rows + 2 * reach) * stride
             for scale in range(N_SCALES):
-                own, radius = taps[scale], radii[scale]
+                filters, radius = taps[scale], radii[scale]
                 corner = window + (reach - radius) * stride + reach
                 for y in range(rows + 2 * radius):
-                    _filter_row(work, corner + y * stride, own, radius, lines + y * line)
+                    _filter_row(work, corner + y * stride, filters, radius, lines + y * line)
                 for start in range(0, rows, BASIS_ROWS):
                     end = basis
                     for y in range(start, min(start + BASIS_ROWS, rows)):
                         row = region[ORIGIN] + (top + y) * pitch
-                        mask = owned(nuclei, label, row + left, row + pitch)
-                        _filter_down(work, lines + (y + radius) * line, own, radius, mask, end)
+                        mask = label_mask(nuclei, label, row + left, row + pitch)
+                        _filter_down(work, lines + (y + radius) * line, filters, radius, mask, end)
                         end += BASIS * w
                     for k in range(weights.shape[0]):
                         at = tallies + (scale * ORIENTATIONS + k) * PER_ORIENTATION * w

@@ -1,4 +1,4 @@
-"""Square blocks of pixels. Those at the far edges may be partial."""
+"""Coarser copies of images. The square blocks at the far edges may be partial."""
 
 import numpy as np
 
@@ -40,3 +40,33 @@ def sample_rows(item: int, labels: Array, block: int, out: Array) -> None:
     samples, last = out[field, row], labels.shape[2] - 1
     for x in range(lane(), out.shape[2], lanes()):
         samples[x] = pixels[np.uint32(min(x * block + block // 2, last))]
+
+
+@team_kernel
+def resize_rows(
+    item: int, batch: Array, firsts: Array, shares: Array, line: Array, out: Array
+) -> None:
+    """One row of a smaller image, each pixel the mean of the area that it covers.
+
+    Column x covers `shares[k, x]` of the batch's column `firsts[x] + k`. `line` has room for all.
+    """
+    height, width = int(batch.shape[1]), int(batch.shape[2])
+    rows, columns = int(out.shape[1]), int(out.shape[2])
+    field, y = item // rows, item % rows
+    tall, wide = height / rows, width / columns
+    for x in range(lane(), line.shape[0], lanes()):
+        line[x] = 0
+    for v in range(y * height // rows, ((y + 1) * height - 1) // rows + 1):
+        weight = np.float32((min(v + 1.0, (y + 1) * tall) - max(v * 1.0, y * tall)) / (tall * wide))
+        source = batch[field, v]
+        for x in range(lane(), width, lanes()):
+            line[x] += weight * np.float32(source[x])
+    sync()
+    target = out[field, y]
+    for x in range(lane(), columns, lanes()):
+        target[x] = 0
+    for k in range(shares.shape[0]):
+        row = shares[k]
+        for x in range(lane(), columns, lanes()):
+            target[x] += row[x] * tail(line, k)[firsts[x]]
+    sync()

@@ -13,10 +13,10 @@ def count_bands(
 ) -> None:
     """Count a band's pixels that are in cells. `bits` has every `step`-th row of the image."""
     field, band = item // counts.shape[1], item % counts.shape[1]
-    own = counts[field, band]
+    histogram = counts[field, band]
     for y in range(band * BAND, min((band + 1) * BAND, bits.shape[1])):
         values, labels = bits[field, y], cells[field, y * step]
         for x in range(lane(), bits.shape[2], lanes()):
             if labels[x] != 0:
                 nearest = ((int(values[x]) >> shift - 1) + 1 >> 1) - first_bin
-                team_add(own, min(max(nearest, 0), int(counts.shape[2]) - 1), np.int32(1))
+                team_add(histogram, min(max(nearest, 0), int(counts.shape[2]) - 1), np.int32(1))

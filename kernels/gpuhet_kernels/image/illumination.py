@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, lane, lanes, team_kernel
+from gpuhet_kernels.image.interpolation import between
 
 
 @team_kernel
@@ -14,5 +15,5 @@ def level_rows(
     upper, lower = gains[rows[y]], gains[int(rows[y]) + 1]
     pixels, level, weight, offset = image[field, y], out[field, y], weights[y], offsets[field]
     for x in range(lane(), image.shape[2], lanes()):
-        gain = upper[x] + weight * (lower[x] - upper[x])
+        gain = between(upper[x], lower[x], weight)
         level[x] = (np.float32(pixels[x]) - offset) * gain + offset

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel
+from gpuhet_kernels.image.pixels import tile_corner
 
 TILE = 6  # differences a side: few enough to fit between nuclei
 
@@ -18,8 +19,7 @@ def tile_noise(item: int, batch: Array, side: int, spacing: int, out: Array) -> 
     field, tile = item // (side * side), item % (side * side)
     height, width = int(batch.shape[1]) - 2 * spacing, int(batch.shape[2]) - 2 * spacing
     rows, columns = min(height, TILE), min(width, TILE)
-    top = (height - rows) * (tile // side) // (side - 1)
-    left = (width - columns) * (tile % side) // (side - 1)
+    top, left = tile_corner(tile, side, height - rows, width - columns)
     image = batch[field]
     total = 0.0
     for y in range(top, top + rows):

@@ -47,7 +47,7 @@ def _describe(polygon: Array, n: int, work: Array) -> None:
 
 @helper
 def _shape_score(
-    polygon: Array, n: int, work: Array, i: int, j: int, typical: float, w: Array
+    polygon: Array, n: int, work: Array, i: int, j: int, typical: float, fitted: Array
 ) -> float:
     """How well the chord from vertex i to a later vertex j suits the outline."""
     a, b, whole = work[i], work[j], work[n]
@@ -58,30 +58,28 @@ def _shape_score(
     m3, m4, m5 = m3 + b[3] - a[3], m4 + b[4] - a[4], m5 + b[5] - a[5]
     smaller = min(m0, whole[0] - m0)
     score = -1e30
-    if min(aim_a, aim_b) > 0.2 and smaller > w[CUT.min_piece] * typical:
+    if min(aim_a, aim_b) > 0.2 and smaller > fitted[CUT.min_piece] * typical:
         one, stretch_one = fit_ellipse(m0, m1, m2, m3, m4, m5)
         two, stretch_two = fit_ellipse(
             whole[0] - m0, whole[1] - m1, whole[2] - m2, whole[3] - m3, whole[4] - m4, whole[5] - m5
         )
         share = m0 / whole[0]
         notch_a, notch_b = a[NOTCH] * aim_a, b[NOTCH] * aim_b
-        score = w[CUT.per_notch] * (notch_a + notch_b) + w[CUT.per_lesser_notch] * min(
-            notch_a, notch_b
-        )
-        score += w[CUT.per_aim] * (aim_a + aim_b - 2) - w[CUT.cost_per_length] * (
-            length / np.sqrt(smaller) - 1
-        )
-        score -= w[CUT.cost_per_misfit] * (share * one + (1 - share) * two)
-        score -= w[CUT.cost_per_stretch] * (share * stretch_one + (1 - share) * stretch_two)
-        score -= w[CUT.cost_of_small_piece] * max(1 - 2 * smaller / typical, 0.0)
+        score = fitted[CUT.per_notch] * (notch_a + notch_b)
+        score += fitted[CUT.per_lesser_notch] * min(notch_a, notch_b)
+        score += fitted[CUT.per_aim] * (aim_a + aim_b - 2)
+        score -= fitted[CUT.cost_per_length] * (length / np.sqrt(smaller) - 1)
+        score -= fitted[CUT.cost_per_misfit] * (share * one + (1 - share) * two)
+        score -= fitted[CUT.cost_per_stretch] * (share * stretch_one + (1 - share) * stretch_two)
+        score -= fitted[CUT.cost_of_small_piece] * max(1 - 2 * smaller / typical, 0.0)
     return score
 
 
 @helper
-def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, w: Array) -> float:
+def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, fitted: Array) -> float:
     """The depth of the valley along a chord and the step across it, weighted, in grey levels."""
     dy, dx, length = direction(polygon, i, j)
-    vy, vx = w[CUT.flank] * step * dx, -w[CUT.flank] * step * dy
+    vy, vx = fitted[CUT.flank] * step * dx, -fitted[CUT.flank] * step * dy
     valley, rise, far_left, far_right = 0.0, 0.0, 0.0, 0.0
     for k in range(CHORD_SAMPLES):
         along = length * (k + 1) / (CHORD_SAMPLES + 1)
@@ -94,12 +92,12 @@ def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, w: A
             far_right += sample(image, y - FAR * vy, x - FAR * vx) - middle
         rise += left - right
     trough = max(min(far_left, far_right), 0.0) * CHORD_SAMPLES / (CHORD_SAMPLES // 2)
-    score = w[CUT.per_valley] * valley + w[CUT.per_trough] * trough + w[CUT.per_step] * np.abs(rise)
-    return score / CHORD_SAMPLES
+    score = fitted[CUT.per_valley] * valley + fitted[CUT.per_trough] * trough
+    return (score + fitted[CUT.per_step] * np.abs(rise)) / CHORD_SAMPLES
 
 
 @helper
-def _side(polygon: Array, a: int, b: int, c: int) -> bool:
+def _is_right_of(polygon: Array, a: int, b: int, c: int) -> bool:
     """Whether vertex c lies to the right of the line from a to b."""
     y, x = polygon[a, Y], polygon[a, X]
     return (polygon[b, X] - x) * (polygon[c, Y] - y) > (polygon[b, Y] - y) * (polygon[c, X] - x)
@@ -111,8 +109,8 @@ def _stays_inside(polygon: Array, n: int, i: int, j: int) -> bool:
     for a in range(n):
         b = wrap(a + 1, n)
         apart = a != i and a != j and b != i and b != j
-        if apart and _side(polygon, i, j, a) != _side(polygon, i, j, b):
-            inside = inside and _side(polygon, a, b, i) == _side(polygon, a, b, j)
+        if apart and _is_right_of(polygon, i, j, a) != _is_right_of(polygon, i, j, b):
+            inside = inside and _is_right_of(polygon, a, b, i) == _is_right_of(polygon, a, b, j)
     return inside
 
 
@@ -126,41 +124,35 @@ def choose_cuts(
     fine: Array,
     step: float,
     typical: float,
-    w: Array,
+    fitted: Array,
     work: Array,
     cuts: Array,
 ) -> None:
-    """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do.
-
-    `w` holds the weights of `Cuts`.
-    """
+    """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do."""
     polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
     cuts[index, 0], cuts[index, 1] = 0, 0
     contrast = float(traits[index, CONTRAST])
-    if traits[index, AREA] > 2 * w[CUT.min_piece] * typical and contrast > 0:
+    if traits[index, AREA] > 2 * fitted[CUT.min_piece] * typical and contrast > 0:
         _describe(polygon, n, work)
         whole = work[n]
         misfit, stretch = fit_ellipse(whole[0], whole[1], whole[2], whole[3], whole[4], whole[5])
-        best = w[CUT.cost] - w[CUT.cost_per_misfit] * misfit - w[CUT.cost_per_stretch] * stretch
-        best -= (
-            w[CUT.per_log_size] * np.log(whole[0] / typical)
-            + w[CUT.per_border] * traits[index, BORDER]
-        )
-        best += w[CUT.cost_per_texture] * traits[index, TEXTURE] / contrast
-        best += w[CUT.cost_per_sharpness] * (traits[index, SLOPE] / contrast - USUAL_SHARPNESS)
+        best = fitted[CUT.cost] - fitted[CUT.cost_per_misfit] * misfit
+        best -= fitted[CUT.cost_per_stretch] * stretch
+        best -= fitted[CUT.per_log_size] * np.log(whole[0] / typical)
+        best -= fitted[CUT.per_border] * traits[index, BORDER]
+        best += fitted[CUT.cost_per_texture] * traits[index, TEXTURE] / contrast
+        best += fitted[CUT.cost_per_sharpness] * (traits[index, SLOPE] / contrast - USUAL_SHARPNESS)
         for start in range(n):
             notch = work[start, NOTCH]
             deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])
-            if notch > w[CUT.min_notch] and deepest:
+            if notch > fitted[CUT.min_notch] and deepest:
                 for apart in range(3, n - 2):
                     end = wrap(start + apart, n)
                     i, j = min(start, end), max(start, end)
-                    score = _shape_score(polygon, n, work, i, j, typical, w)
-                    if score + w[CUT.max_pixel_evidence] > best:
-                        score += min(
-                            _pixel_score(polygon, i, j, image, step, w) / contrast,
-                            w[CUT.max_pixel_evidence],
-                        )
+                    score = _shape_score(polygon, n, work, i, j, typical, fitted)
+                    if score + fitted[CUT.max_pixel_evidence] > best:
+                        evidence = _pixel_score(polygon, i, j, image, step, fitted) / contrast
+                        score += min(evidence, fitted[CUT.max_pixel_evidence])
                         if score > best and _stays_inside(polygon, n, i, j):
                             best = score
                             cuts[index, 0], cuts[index, 1] = i, j

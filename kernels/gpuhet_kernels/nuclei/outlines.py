@@ -152,9 +152,8 @@ def refine_outlines(
     sync()
     for i in range(lane(), n, lanes()):
         row, free = work[i], 1.0 - polygon[i, CONTACT]
-        shift = row[SHIFT] + fitted[EDGE.smoothing] * free * (
-            _around(work, i, n, SHIFT) - row[SHIFT]
-        )
+        nearby = _around(work, i, n, SHIFT)
+        shift = row[SHIFT] + fitted[EDGE.smoothing] * free * (nearby - row[SHIFT])
         polygon[i, Y] += shift * row[NORMAL_Y]
         polygon[i, X] += shift * row[NORMAL_X]
     sync()

@@ -16,6 +16,7 @@ from gpuhet_kernels.compiler.dialect import (
     lanes,
     team_kernel,
 )
+from gpuhet_kernels.nuclei.basins import FIRST_COLUMN, TOP
 from gpuhet_kernels.nuclei.seeds import THRESHOLD
 
 Y, X, CONTACT = 0, 1, 2
@@ -117,8 +118,8 @@ def trace_clumps(
     root = int(roots[item])
     image, owner = fine[fields[item]], owners[fields[item]]
     height, width = int(image.shape[0]), int(image.shape[1])
-    top, start = int(extents[root, 0]), int(extents[root, 5])
-    y, x, dy, dx = top, start, -1, 0  # a pixel inside, and the way out of it
+    top, start = int(extents[root, TOP]), int(extents[root, FIRST_COLUMN])
+    y, x, dy, dx = top, start, -1, 0  # a pixel inside, and the step out of it
     n, closed = 0, False
     while not closed and n < int(trail.shape[0]):
         reach, contact = 0.5, 1.0

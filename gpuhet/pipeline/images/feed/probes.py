@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.illumination import summarise_lighting
+from gpuhet.image.corrections.illumination import summarise_lighting
 from gpuhet.image.nuclei.find import estimate_diameter
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.feed.batches import Feed

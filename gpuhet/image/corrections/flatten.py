@@ -7,23 +7,22 @@ import numpy as np
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.arrays import as_pixels, check_image, map_batches, map_images
-from gpuhet.image.background import (
-    MAX_RADIUS,
-    RADIUS_IN_DIAMETERS,
-    check_pixels,
-    remove_background,
-)
-from gpuhet.image.illumination import (
-    GRID,
+from gpuhet.image.arrays import (
     Floats,
+    as_pixels,
+    check_image,
+    check_length,
+    map_batches,
+    map_images,
+)
+from gpuhet.image.corrections.background import MAX_DIAMETER, RADIUS_IN_DIAMETERS, remove_background
+from gpuhet.image.corrections.illumination import (
+    GRID,
     applies_to,
     divide_light,
     estimate_flat_field,
     summarise_lighting,
 )
-
-MAX_DIAMETER = MAX_RADIUS / RADIUS_IN_DIAMETERS
 
 
 def estimate_illumination(
@@ -35,7 +34,7 @@ def estimate_illumination(
     under 12 fields have cells, or if they show no sign of uneven light.
     """
     images, backend = check_image(images, "images"), get_backend(device)
-    diameter = check_pixels(diameter, "diameter", MAX_DIAMETER)
+    diameter = check_length(diameter, "diameter", most=MAX_DIAMETER)
     summaries = map_batches(
         backend, lambda batch: summarise_lighting(backend, as_pixels(batch), diameter), images
     )
@@ -68,7 +67,7 @@ def flatten_background(image: Any, *, diameter: float, device: Device = "auto") 
     that of `subtract_background`, it scales exactly with the image, whatever the camera's gain.
     """
     image, backend = check_image(image, "image"), get_backend(device)
-    radius = RADIUS_IN_DIAMETERS * check_pixels(diameter, "diameter", MAX_DIAMETER)
+    radius = RADIUS_IN_DIAMETERS * check_length(diameter, "diameter", most=MAX_DIAMETER)
     return map_images(
         backend,
         lambda batch: remove_flat_background(backend, batch, radius),

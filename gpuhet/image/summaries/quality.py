@@ -2,17 +2,15 @@
 
 import math
 from functools import cache
-from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
+from gpuhet.image.arrays import Floats
 from gpuhet.image.blocks import block_labels, block_means
 from gpuhet_kernels.image.quality import AT_PEAK, IN_CELLS, N_LAGS, ROW_STEP, survey_rows
-
-Floats: TypeAlias = npt.NDArray[np.floating[Any]]
 
 LAGS = (1, 3, 7)  # in steps; odd, so that the differences share their centres
 LAG_DIAMETERS = 0.055  # one step: the longest lag stays under half a nucleus

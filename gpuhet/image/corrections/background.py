@@ -1,6 +1,7 @@
 """Rolling-ball background subtraction that gives ImageJ's answer."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,25 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.arrays import PIXEL_TYPES, check_image, map_images
+from gpuhet.image.arrays import PIXEL_TYPES, check_image, check_length, map_images
+from gpuhet.image.corrections.interpolation import GridPlaces, grid_places, widen
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.compiler.packs import WIDEST
 from gpuhet_kernels.image.background import (
-    ROWS_AT_ONCE,
     erode_flat_rows,
     erode_tiles,
+    erosion_work_size,
     shrink_rows,
     subtract_rows,
     subtract_whole_rows,
-    widen_rows,
 )
 
 RADIUS_IN_DIAMETERS = 5.0  # of a nucleus; a ball smaller than a cell or a colony eats its signal
 MAX_RADIUS = 3000.0  # pixels; the work grows with the fourth power of a radius beyond the image
+MAX_DIAMETER = MAX_RADIUS / RADIUS_IN_DIAMETERS
 # ImageJ's table: up to this radius, the side of the blocks and the percentage of the ball cut away.
 SHRINKING = ((10, 1, 24), (30, 2, 24), (100, 4, 32), (math.inf, 8, 40))
-TILE_ROWS = 128  # at most: enough to spread the cost of the ball's margin above and below
+TILE_ROWS = 192  # at most: enough to spread the cost of the ball's margin above and below
 
 
 def subtract_background(image: Any, *, radius: float = 50, device: Device = "auto") -> Any:
@@ -41,7 +43,7 @@ def subtract_background(image: Any, *, radius: float = 50, device: Device = "aut
     image = check_image(image, "image")
     if image.dtype.kind == "b":
         raise InputError("image is a boolean mask, which has no background to subtract.")
-    radius = check_pixels(radius, "radius", MAX_RADIUS)
+    radius = check_length(radius, "radius", most=MAX_RADIUS)
     backend = get_backend(device)
 
     def stage(batch: Array) -> Array:
@@ -50,13 +52,6 @@ def subtract_background(image: Any, *, radius: float = 50, device: Device = "aut
         return _subtract_as_float32(backend, batch, radius)
 
     return map_images(backend, stage, image)
-
-
-def check_pixels(length: Any, name: str, most: float) -> float:
-    """Return a user's length in pixels, if it is a number above 0 and at most `most`."""
-    if not isinstance(length, int | float | np.integer | np.floating) or not 0 < length <= most:
-        raise InputError(f"{name} must be above 0 and at most {most:g} pixels, not {length!r}.")
-    return float(length)
 
 
 def _subtract_as_float32(backend: Backend, batch: Array, radius: float) -> Array:
@@ -84,18 +79,20 @@ def remove_background(
     block, trim = next(row[1:] for row in SHRINKING if radius <= row[0])
     shrunk = max(radius / block, 1)
     reach = int(shrunk - trim * shrunk // 100 + 0.5)
-    rows, columns = -(-height // block), -(-width // block)
+    rows, columns = math.ceil(height / block), math.ceil(width / block)
 
     # The ball's centre may lie `reach` outside the image, and then sees `reach` further out.
-    small = xp.full((n_fields, rows + 4 * reach, columns + 4 * reach), np.inf, np.float32)
-    sums, lows = Scratch((width + 2,), np.float32), Scratch((columns * block,), np.float32)
+    small = xp.full((n_fields, rows, max(columns, WIDEST) + 4 * reach), np.inf, np.float32)
+    sums = Scratch((columns * block + 2,), np.float32)
+    lows = Scratch((columns * block,), np.float32)
     backend.launch(shrink_rows, n_fields * rows, batch, block, 2 * reach, small, sums, lows)
-    for _ in ("erode", "dilate"):
-        small = _erode(backend, small, shrunk, reach, grey_level)
+    ball = backend.to_device(_ball(shrunk, reach, grey_level)) if grey_level else None
+    eroded = _erode(backend, small, ball, reach, rows + 2 * reach)
+    opened = backend.to_device(_erode(backend, eroded, ball, reach, rows)[:, :, :columns])
 
-    wide = widen(backend, small, *_between_blocks(width, block))
+    wide = widen(backend, opened, _among_blocks(width, block))
     flat, n_rows = xp.empty_like(batch), n_fields * height
-    tables = map(backend.to_device, _between_blocks(height, block))
+    tables = map(backend.to_device, _among_blocks(height, block))
     if batch.dtype.kind == "f":
         backend.launch(subtract_rows, n_rows, batch, wide, *tables, flat)
     else:
@@ -104,41 +101,30 @@ def remove_background(
     return flat
 
 
-def widen(
-    backend: Backend, batch: Array, columns: npt.NDArray[Any], weights: npt.NDArray[Any]
-) -> Array:
-    """Interpolate a float32 batch along x, at `columns + weights` (host uint32 and float32)."""
-    rows = batch.reshape(-1, batch.shape[2])
-    wide = backend.xp.empty((len(rows), len(columns)), np.float32)
-    tables = backend.to_device(columns), backend.to_device(weights)
-    backend.launch(widen_rows, len(rows), rows, *tables, wide)
-    return wide.reshape(*batch.shape[:2], -1)
-
-
-def _erode(backend: Backend, batch: Array, radius: float, reach: int, grey_level: float) -> Array:
-    """Minus the erosion by the top of a ball, `reach` to each side. The batch loses that margin."""
-    n_fields, height, width = len(batch), batch.shape[1] - 2 * reach, batch.shape[2] - 2 * reach
+def _erode(backend: Backend, batch: Array, ball: Array | None, reach: int, height: int) -> Array:
+    """Minus the erosion by a `ball` (None is flat): `height` rows, less `reach` at each side."""
+    n_fields, width = len(batch), batch.shape[2] - 2 * reach
     out = backend.xp.empty((n_fields, height, width), np.float32)
-    if grey_level == 0:
+    if ball is None:
         lows = Scratch(batch.shape[2:], np.float32)
         backend.launch(erode_flat_rows, n_fields * height, batch, out, lows)
         return out
-    i, j = np.nonzero(np.tri(reach + 1, dtype=bool))  # one octant
-    rises = (grey_level * np.sqrt(np.maximum(radius**2 - i**2 - j**2, 0))).astype(np.float32)
-    down = math.ceil(height / TILE_ROWS)
-    rows = math.ceil(height / down / ROWS_AT_ONCE) * ROWS_AT_ONCE
-    tall = rows + 2 * reach
-    taps = np.stack([j * tall - i, j * tall + i, i * tall - j, i * tall + j], 1) + reach
-    ball = backend.to_device(taps.ravel()), backend.to_device(rises)
-    work = Scratch((WIDEST * (1 + ROWS_AT_ONCE + (reach + 1) * tall),), np.float32)
+    rows = math.ceil(height / math.ceil(height / TILE_ROWS))
+    work = Scratch((erosion_work_size(rows, reach),), np.float32)
     n_tiles = n_fields * math.ceil(height / rows) * math.ceil(width / WIDEST)
-    backend.launch(erode_tiles, n_tiles, batch, *ball, rows, out, work)
+    backend.launch(erode_tiles, n_tiles, batch, ball, rows, out, work)
     return out
 
 
-def _between_blocks(length: int, block: int) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """For each pixel, the block whose centre precedes it, and how far on it lies, in blocks."""
-    pixels = np.arange(length)
-    last = -(-length // block) - (2 if block > 1 else 1)
-    blocks = np.maximum(np.minimum((pixels - block // 2) // block, last), 0)
-    return blocks.astype(np.uint32), ((pixels + 0.5) / block - blocks - 0.5).astype(np.float32)
+@lru_cache(maxsize=4)
+def _ball(radius: float, reach: int, grey_level: float) -> npt.NDArray[np.float32]:
+    """The heights of a quadrant of the ball's top, out to `reach`."""
+    y, x = np.ogrid[: reach + 1, : reach + 1]
+    heights = grey_level * np.sqrt(np.maximum(radius**2 - y**2 - x**2, 0))
+    return np.asarray(heights, np.float32)
+
+
+def _among_blocks(length: int, block: int) -> GridPlaces:
+    """As in ImageJ, the slope between the last two blocks continues to the edge."""
+    last = math.ceil(length / block) - (2 if block > 1 else 1)
+    return grid_places(length, block, max(last, 0))

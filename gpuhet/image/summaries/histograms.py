@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.bins import FIRST_BIN, N_BINS, SHIFT
+from gpuhet.image.summaries.bins import FIRST_BIN, N_BINS, SHIFT
 from gpuhet_kernels.image.histograms import BAND, count_bands
 
 ROW_STEP = 2  # neighbouring rows say the same about a median

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gpuhet_kernels.bodies.watershed import seed_offset
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel
-from gpuhet_kernels.image.cells import seed_offset
 from gpuhet_kernels.image.parameters import Joins, positions
+from gpuhet_kernels.image.pixels import clamped, side_step
 
 JOIN = positions(Joins)
 PARTNERS = 3  # neighbours weighed for each cell
@@ -24,15 +25,15 @@ def _window(box: Array, block: int, margin: int, image: Array) -> tuple[int, int
 
 
 @helper
-def _side(side: int) -> tuple[int, int]:
-    """The step to one of a block's four neighbours."""
-    return (2 * side + 1) // 3 - 1, (2 * side + 1) % 3 - 1
+def _from_seed(paths: Array, y: int, x: int) -> float:
+    dy, dx = seed_offset(int(paths[y + 1, x + 1]))
+    return np.sqrt(float(dy * dy + dx * dx))
 
 
 @helper
-def _from_seed(ways: Array, y: int, x: int) -> float:
-    dy, dx = seed_offset(int(ways[y + 1, x + 1]))
-    return np.sqrt(float(dy * dy + dx * dx))
+def _gap(paths: Array, y: int, x: int, dy: int, dx: int) -> float:
+    """The distance between the seeds of a block and of its neighbour, through the two."""
+    return _from_seed(paths, y, x) + _from_seed(paths, y + dy, x + dx)
 
 
 @helper
@@ -55,7 +56,7 @@ def find_partners(
     areas: Array,
     owners: Array,
     cores: Array,
-    ways: Array,
+    paths: Array,
     stain: Array,
     block: int,
     diameter: float,
@@ -67,18 +68,18 @@ def find_partners(
     `diameter` is in blocks. `partners` starts at -1, and gets places in the batch's list of cells.
     """
     field, label = fields[cell], int(labels[cell])
-    owner, core, way, image = owners[field], cores[field], ways[field], stain[field]
+    owner, core, path, image = owners[field], cores[field], paths[field], stain[field]
     top, bottom, left, right = _window(boxes[cell], block, int(MAX_GAP * diameter) + 2, owner)
     count = 0
     for y in range(top, bottom):
         for x in range(left, right):
             if owner[y, x] == label and core[y, x] != label:
                 for side in range(4):
-                    dy, dx = _side(side)
+                    dy, dx = side_step(side)
                     neighbour = int(owner[y + dy, x + dx])
                     if neighbour != 0 and neighbour != label and count < PARTNERS:
                         other = cell + neighbour - label
-                        gap = _from_seed(way, y, x) + _from_seed(way, y + dy, x + dx)
+                        gap = _gap(path, y, x, dy, dx)
                         excess = 2 * int(areas[other] - areas[cell]) + int(other < cell)
                         new = excess > 0 and gap <= MAX_GAP * diameter
                         for k in range(count):
@@ -112,7 +113,7 @@ def _sum_part(
                 sums[AREA] += 1.0
                 sums[LEVEL] += float(level[y, x])
                 for side in range(4):
-                    dy, dx = _side(side)
+                    dy, dx = side_step(side)
                     neighbour = int(owner[y + dy, x + dx])
                     if neighbour != label and neighbour != partner:
                         sums[OUTLINE] += 1.0
@@ -121,12 +122,6 @@ def _sum_part(
     sums[CORE_Y] /= max(sums[CORE], 1.0)
     sums[CORE_X] /= max(sums[CORE], 1.0)
     sums[AREA] += max(sums[CORE], 1.0)
-
-
-@helper
-def _clamped(image: Array, y: int, x: int) -> float:
-    height, width = int(image.shape[0]), int(image.shape[1])
-    return float(image[min(max(y, 0), height - 1), min(max(x, 0), width - 1)])
 
 
 @kernel
@@ -139,7 +134,7 @@ def describe_pairs(
     areas: Array,
     owners: Array,
     cores: Array,
-    ways: Array,
+    paths: Array,
     levels: Array,
     block: int,
     diameter: float,
@@ -154,7 +149,7 @@ def describe_pairs(
     other = int(partners[cell, item % PARTNERS])
     if other >= 0:
         field, label, partner = fields[cell], int(labels[cell]), int(labels[other])
-        owner, core, way, level = owners[field], cores[field], ways[field], levels[field]
+        owner, core, path, level = owners[field], cores[field], paths[field], levels[field]
         a, b = sums[0], sums[1]
         _sum_part(label, partner, boxes[cell], owner, core, level, a)
         _sum_part(partner, label, boxes[other], owner, core, level, b)
@@ -171,15 +166,15 @@ def describe_pairs(
             for x in range(left, right):
                 if owner[y, x] == label:
                     for side in range(4):
-                        dy, dx = _side(side)
+                        dy, dx = side_step(side)
                         if owner[y + dy, x + dx] == partner:
-                            gap = min(gap, _from_seed(way, y, x) + _from_seed(way, y + dy, x + dx))
+                            gap = min(gap, _gap(path, y, x, dy, dx))
                             if core[y, x] != 0 and core[y + dy, x + dx] != 0:
                                 contact += 1.0
                             else:
                                 here = float(level[y, x] + level[y + dy, x + dx]) / 2
-                                near = _clamped(level, y - v, x - u)
-                                far = _clamped(level, y + dy + v, x + dx + u)
+                                near = clamped(level, y - v, x - u)
+                                far = clamped(level, y + dy + v, x + dx + u)
                                 border += 1.0
                                 height += here
                                 valley += (near + far) / 2 - here

@@ -8,10 +8,10 @@ import numpy as np
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.arrays import check_image, map_images
-from gpuhet.image.background import MAX_RADIUS, RADIUS_IN_DIAMETERS, check_pixels
+from gpuhet.image.arrays import check_image, check_length, map_images
 from gpuhet.image.bodies.grow import grow_cells
-from gpuhet.image.flatten import MAX_DIAMETER, remove_flat_background
+from gpuhet.image.corrections.background import MAX_DIAMETER, MAX_RADIUS, RADIUS_IN_DIAMETERS
+from gpuhet.image.corrections.flatten import remove_flat_background
 from gpuhet.image.labels import Numbered, check_labels, renumber, restore_numbers
 from gpuhet.image.objects import Objects, find_objects
 
@@ -54,9 +54,9 @@ def segment_cells(
     if distance is not None:
         if images:
             raise InputError("Cells grow either over a stain or by a distance. Give only one.")
-        distance = check_pixels(distance, "distance", MAX_DISTANCE)
+        distance = check_length(distance, "distance", most=MAX_DISTANCE)
     if diameter is not None:
-        diameter = check_pixels(diameter, "diameter", MAX_DIAMETER)
+        diameter = check_length(diameter, "diameter", most=MAX_DIAMETER)
     backend = get_backend(device)
 
     def grow(labels: Array, raw: Sequence[Array], size: float, objects: Objects | None) -> Array:

@@ -8,20 +8,17 @@ Summaries and flat fields are flat float32 arrays that start with the image's he
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
-import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.background import RADIUS_IN_DIAMETERS, widen
+from gpuhet.image.arrays import Floats
 from gpuhet.image.blocks import block_means
+from gpuhet.image.corrections.background import RADIUS_IN_DIAMETERS
+from gpuhet.image.corrections.interpolation import GridPlaces, grid_places, widen
 from gpuhet_kernels.image.illumination import level_rows
 
-Floats: TypeAlias = npt.NDArray[np.floating[Any]]
-
-SAMPLE_FIELDS = 96  # per channel: with 100 cells each, the corners are good to a few percent
 MIN_FIELDS = 12  # with fewer, where the bright cells happen to lie looks like lighting
 GRID = 32  # tiles a side, in summaries and flat fields
 BLOCK_DIAMETERS = 0.4  # some block of this size lies wholly within each nucleus
@@ -98,12 +95,12 @@ def _fit_light(peaks: Floats, pattern: Floats) -> Floats | None:
     """The relative light per tile: the background's `pattern` scaled, or else a smooth dome."""
     dome = _polynomials(2)[:, 1:]
     dome -= dome.mean(axis=0)
-    own_light, own_evidence = _regress(peaks, dome)
+    dome_light, dome_evidence = _regress(peaks, dome)
     if pattern.any():
         light, evidence = _regress(peaks, pattern[:, None] / pattern.std())
         if evidence > SIGNIFICANCE > _regress(peaks / light, dome)[1]:
             return light
-    return own_light if own_evidence > SIGNIFICANCE else None
+    return dome_light if dome_evidence > SIGNIFICANCE else None
 
 
 def _regress(peaks: Floats, terms: Floats) -> tuple[Floats, float]:
@@ -112,12 +109,13 @@ def _regress(peaks: Floats, terms: Floats) -> tuple[Floats, float]:
     Also returns the evidence for it, as a normal deviate. Fields are the independent units,
     since neighbouring cells are often alike.
     """
-    found = peaks > 0
-    logs = np.log(np.where(found, peaks, 1))
-    ranks = (0.9 * (found.sum(axis=1, keepdims=True) - 1)).astype(int) + (~found).sum(1)[:, None]
+    has_peak = peaks > 0
+    logs = np.log(np.where(has_peak, peaks, 1))
+    n_peaks = has_peak.sum(axis=1, keepdims=True)
+    ranks = peaks.shape[1] - n_peaks + (0.9 * (n_peaks - 1)).astype(int)  # of a bright cell
     slopes, light = np.zeros(terms.shape[1]), np.ones(len(terms))
     for _ in range(FIT_ROUNDS):
-        level = np.where(found, logs - np.log(light), -np.inf)
+        level = np.where(has_peak, logs - np.log(light), -np.inf)
         level -= np.take_along_axis(np.sort(level, axis=1), ranks, axis=1)
         kept = (level > np.log(DIMMEST_PEAK)) & (level < np.log(BRIGHTEST_PEAK))
         sizes = kept.sum(axis=1, keepdims=True)
@@ -126,7 +124,7 @@ def _regress(peaks: Floats, terms: Floats) -> tuple[Floats, float]:
         gradients = terms / light[:, None]
         sums = kept @ gradients
         inverse = np.linalg.pinv((gradients.T * kept.sum(0)) @ gradients - (sums / sizes).T @ sums)
-        steps = residuals @ gradients @ inverse  # (fields, terms): each one's pull on the slopes
+        steps = residuals @ gradients @ inverse  # (fields, terms): each one's influence
         slopes += steps.sum(axis=0)
         light = np.maximum(1 + terms @ slopes, MIN_LIGHT)
     n_fields, n_terms = steps.shape
@@ -153,18 +151,15 @@ def divide_light(backend: Backend, raw: Array, flat_field: Floats | None) -> Arr
     xp = backend.xp
     n_fields, height, width = raw.shape
     gains = backend.to_device(1 / relative_light(flat_field).astype(np.float32)[None])
-    gains = widen(backend, gains, *_between_tiles(width))[0]
+    gains = widen(backend, gains, _among_tiles(width))[0]
     # A plate from another camera setting may have a lower offset, but none is above its pixels.
     darkest = raw.reshape(n_fields, -1).min(axis=1).astype(np.float32)
     offsets = xp.minimum(darkest, np.float32(flat_field[2]))
-    tables = (backend.to_device(table) for table in _between_tiles(height))
+    tables = map(backend.to_device, _among_tiles(height))
     level = xp.empty(raw.shape, np.float32)
     backend.launch(level_rows, n_fields * height, raw, gains, *tables, offsets, level)
     return level
 
 
-def _between_tiles(length: int) -> tuple[npt.NDArray[np.uint32], npt.NDArray[np.float32]]:
-    """For each pixel, the tile whose centre precedes it, and how far on it lies, in tiles."""
-    places = (np.arange(length) + 0.5) * GRID / length - 0.5
-    tiles = np.clip(places, 0, GRID - 2).astype(np.uint32)
-    return tiles, (places - tiles).astype(np.float32)
+def _among_tiles(length: int) -> GridPlaces:
+    return grid_places(length, length / GRID, GRID - 2)

@@ -1,0 +1,1 @@
+"""Correct raw fields for uneven light and for their background."""

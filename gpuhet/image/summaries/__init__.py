@@ -1,0 +1,1 @@
+"""What a run keeps about the pixels of each field: figures of quality, and histograms."""

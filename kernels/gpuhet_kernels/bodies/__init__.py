@@ -1,0 +1,1 @@
+"""The kernels that grow whole cells from their nuclei."""
