@@ -1,9 +1,8 @@
 """Name each state by the markers that set it apart."""
 
 import re
-from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,9 @@ MEASURE_GRADES = (-0.4, 0.4)  # the same for sizes and intensities, as z-scores 
 MIN_RANGE = 0.7  # in standard deviations: a marker that varies less among the states says nothing
 MIN_GAP = 0.6  # in standard deviations: two states that differ less are not told apart by it
 MIN_POSITIVE = 0.25  # z-score: a name does not start with what nearly all cells have
+MAX_MODERATE = 2  # stains that start the name of a state in which none is high
+MIN_FOR_ALL = 3  # markers: a state that is low in fewer is named by them
+LOW_IN_ALL = "low in all markers"
 # A stain's name is one short word with a capital or a digit, such as CD4, pS6 or HLA-DR.
 _STAIN = re.compile(r"(?=.*[A-Z\d])[^\s_]{1,12}")
 _MEASURE = re.compile(r"[A-Z]?[a-z]{3,}(?:[A-Z][a-z]+)*")  # but Area and MeanRadius are no stains
@@ -23,39 +25,42 @@ _MEASURE = re.compile(r"[A-Z]?[a-z]{3,}(?:[A-Z][a-z]+)*")  # but Area and MeanRa
 
 class _Wording(NamedTuple):
     grades: tuple[str, str, str]
-    comparisons: tuple[str, str]  # for states that are alike in every grade
+    all_low: str
+    comparisons: tuple[str, str]  # for two states that are alike in every grade
     separator: str
     leading: int  # how many of a state's high markers start its name
     max_terms: int
 
 
-_OF_STAINS = _Wording(("{}-", "{} mid", "{}+"), ("{} lower", "{} higher"), " ", 3, 5)
-_OF_MEASURES = _Wording(("low {}", "mid {}", "high {}"), ("lower {}", "higher {}"), ", ", 1, 3)
+_OF_STAINS = _Wording(("{}-", "{} mid", "{}+"), LOW_IN_ALL, ("{} lower", "{} higher"), " ", 3, 5)
+_OF_MEASURES = _Wording(
+    ("low {}", "mid {}", "high {}"),
+    "below average in all measurements",
+    ("lower {}", "higher {}"),
+    ", ",
+    1,
+    3,
+)
 
 
 def _is_stain(marker: str) -> bool:
     return bool(_STAIN.fullmatch(marker)) and not _MEASURE.fullmatch(marker)
 
 
-def _choose_markers(
-    state: int, levels: Floats, grades: NDArray[np.intp], wording: _Wording
-) -> list[int]:
-    """The markers that a state is highest in, then those that tell it from the other states."""
-    ranges = np.ptp(levels, axis=0)
-    telling = ranges >= min(MIN_RANGE, ranges.max())
-    positive = telling & (grades[state] == HIGH) & (levels[state] > MIN_POSITIVE)
-    chosen = [int(m) for m in np.argsort(-levels[state]) if positive[m]][: wording.leading]
+def _distinguishing(
+    state: int, chosen: list[Any], levels: Floats, grades: NDArray[np.intp], max_terms: int
+) -> list[Any]:
+    """Add to the `chosen` markers those that tell a state from the others."""
     gaps = np.abs(levels - levels[state])
-    differs = telling & (grades != grades[state]) & (gaps >= MIN_GAP)  # (states, markers)
-    while len(chosen) < wording.max_terms:
+    differs = (grades != grades[state]) & (gaps >= MIN_GAP)  # (states, markers)
+    while len(chosen) < max_terms:
         alike = ~differs[:, chosen].any(1)
         # A plain positive or negative is easier to read than a middle level.
         gains = (differs * np.sqrt(gaps))[alike].sum(0) * np.where(grades[state] == MID, 0.5, 1)
         if not gains.any():
             break
         chosen.append(int(gains.argmax()))
-    chosen = chosen or [int(np.abs(levels[state]).argmax())]
-    return sorted(chosen, key=lambda marker: -grades[state, marker])
+    return chosen
 
 
 def name_states(markers: Sequence[Hashable], levels: Floats) -> tuple[str, ...]:
@@ -63,28 +68,42 @@ def name_states(markers: Sequence[Hashable], levels: Floats) -> tuple[str, ...]:
     if len(levels) == 1:
         return ("all cells",)
     texts = [str(marker) for marker in markers]
-    if 2 * sum(map(_is_stain, texts)) > len(texts):
-        places = (levels - levels.min(0)) / np.ptp(levels, axis=0).clip(1e-12)
+    ranges = np.ptp(levels, axis=0)
+    telling = ranges >= min(MIN_RANGE, ranges.max())
+    places = (levels - levels.min(0)) / ranges.clip(1e-12)
+    if of_stains := 2 * sum(map(_is_stain, texts)) > len(texts):
         wording, grades = _OF_STAINS, np.digitize(places, STAIN_GRADES)
     else:
         wording, grades = _OF_MEASURES, np.digitize(levels, MEASURE_GRADES)
         texts = [text.replace("_", " ") for text in texts]
-    terms = [
-        [
-            wording.grades[grades[state, marker]].format(texts[marker])
-            for marker in _choose_markers(state, levels, grades, wording)
-        ]
-        for state in range(len(levels))
-    ]
+    present = telling & (grades > LOW if of_stains else levels >= 0)
+    high = telling & (grades == HIGH) & (levels > MIN_POSITIVE)
 
-    names, seen = [], Counter[str]()
+    def terms(state: int) -> list[str]:
+        if not present[state].any() and telling.sum() >= MIN_FOR_ALL:
+            return [wording.all_low]
+        chosen = [m for m in np.argsort(-levels[state]) if high[state, m]][: wording.leading]
+        if of_stains and not chosen:
+            chosen = [m for m in np.argsort(-places[state]) if present[state, m]][:MAX_MODERATE]
+        chosen = _distinguishing(state, chosen, levels, grades * telling, wording.max_terms)
+        chosen = chosen or [np.abs(levels[state]).argmax()]
+        chosen.sort(key=lambda marker: -grades[state, marker])
+        return [wording.grades[grades[state, marker]].format(texts[marker]) for marker in chosen]
+
+    return _distinct([terms(state) for state in range(len(levels))], texts, levels, wording)
+
+
+def _distinct(
+    terms: list[list[str]], markers: list[str], levels: Floats, wording: _Wording
+) -> tuple[str, ...]:
+    """Join each state's terms. States with the same ones are ranked where they differ most."""
+    names = [wording.separator.join(words) for words in terms]
     for state, words in enumerate(terms):
-        twins = [i for i, other in enumerate(terms) if i != state and set(other) == set(words)]
-        name = wording.separator.join(words)
-        if twins:
-            differences = levels[state] - levels[twins].mean(0)
-            marker = int(np.abs(differences).argmax())
-            name += f" ({wording.comparisons[int(differences[marker] > 0)].format(texts[marker])})"
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+        twins = [index for index, other in enumerate(terms) if set(other) == set(words)]
+        marker = np.ptp(levels[twins], axis=0).argmax()
+        rank = sorted(twins, key=lambda twin: levels[twin, marker]).index(state)
+        if len(twins) == 2:
+            names[state] += f" ({wording.comparisons[rank].format(markers[marker])})"
+        elif len(twins) > 2:
+            names[state] += f" ({markers[marker]} level {rank + 1} of {len(twins)})"
     return tuple(names)
