@@ -172,6 +172,24 @@ def test_graded_and_all_or_none_are_told_apart(kind, size):
     assert set(responses) <= {kind, "cannot tell"} and (responses == kind).mean() > 0.75
 
 
+@pytest.mark.parametrize(("size", "sensitive"), [(4, 0.6), (-4, 0.6), (3, 1)])
+def test_cells_that_resist_the_highest_dose_are_not_counted_as_responding(size, sensitive):
+    cells = titrate(lambda d: 0 * d, wells=4, cells=400, features=2, noise=0.02)
+    share = sensitive * hill(cells["dose"], plateau=1)
+    cells["f0"] += size * (np.random.default_rng(1).random(len(cells)) < share)
+    cells["f1"] += size * share
+    all_or_none, graded = curves(cells)["responding"]
+    assert all_or_none == pytest.approx(sensitive, abs=0.05) and np.isnan(graded)
+
+
+def test_a_positive_control_of_dose_zero_is_no_part_of_the_curve():
+    cells = titrate()
+    positive = titrate(lambda d: d + 3, doses=[0]).assign(population="full", compound="full")
+    both = pd.concat([cells, positive.assign(well=positive["well"] + 100)])
+    fit, alone = curves(both, positives=["full"]), curves(cells)
+    assert fit["ec50"][0] == pytest.approx(alone["ec50"][0], rel=0.01)
+
+
 def test_effects_are_stored_whole(tmp_path):
     cells = titrate()
     for table in (cells, cells.drop(columns="dose")):

@@ -135,6 +135,12 @@ def test_a_table_cut_to_size_tells_nothing_of_lost_cells():
     assert compare(cells.groupby("well").head(205)).abundances.empty
 
 
+def test_two_wells_that_tie_by_chance_do_not_hide_lost_cells():
+    cells = simulate(plate({"DMSO": 0, "x": 0}), cells=[203, 203, 190, 199, 52, 47, 50, 49])
+    assert compare(cells).abundances["log2_ratio"].tolist() == [pytest.approx(-2, abs=0.05)]
+    assert compare(cells.groupby("well").head(200)).abundances.empty
+
+
 def test_cells_are_never_replicates():
     cells = simulate(
         [{"population": "DMSO", "level": 0}, {"population": "x", "level": 1}], cells=500

@@ -182,6 +182,7 @@ def test_few_cells_or_one_marker_still_give_states(n, markers):
         ({"population": "line"}, "no population column"),
         ({"transform": "log"}, "transform must be"),
         ({"cofactor": 0}, "above zero"),
+        ({"transform": "none", "cofactor": 5}, "cannot go with"),
         ({"seed": -1}, "seed must be"),
     ],
 )
@@ -202,6 +203,21 @@ def test_names_are_distinct_however_alike_the_states():
     assert names[:2] == ("CD4+ (CD8 higher)", "CD4+ (CD8 lower)") and len(set(names)) == 4
 
 
+def test_a_name_starts_with_what_the_state_has_or_says_that_it_has_nothing():
+    levels = np.array([[0.2, -1, -1], [-1.5, -1, -1], [0.5, 2, -1], [0.5, -1, 2]])
+    assert name_states(["CD45", "CD3", "CD20"], levels)[:2] == (
+        "CD45+ CD3- CD20-",
+        "low in all markers",
+    )
+    sizes = name_states(["area", "length", "width"], levels)
+    assert sizes[1] == "below average in all measurements"
+
+
+def test_states_that_are_high_in_the_same_marker_are_ranked_by_it():
+    names = name_states(["area"], np.array([[-0.5], [3], [1], [5]]))
+    assert names == ("low area", *(f"high area (area level {rank} of 3)" for rank in (2, 1, 3)))
+
+
 def test_a_response_is_no_state_marker_but_a_change_of_abundance_is(device):
     control, _ = simulate(6000)
     treated, truth = simulate(6000, shares=(0.2, 0.2, 0.4, 0.195, 0.005), seed=1)
@@ -209,7 +225,8 @@ def test_a_response_is_no_state_marker_but_a_change_of_abundance_is(device):
     noise = np.random.default_rng(0).lognormal(0, 0.4, (2, 12_000))
     cells["CD69"] = noise[0] * np.r_[np.ones(6000), np.where(truth == 2, 10, 1)]
     cells["pERK"] = noise[1]
-    assert list(choose_state_markers(cells, controls=["c"], device=device)) == MARKERS
+    cells["flat"] = 1.0  # no treatment moves it; `find_states` names it as constant
+    assert list(choose_state_markers(cells, controls=["c"], device=device)) == [*MARKERS, "flat"]
     # In one kind of cell, the response is all there is to see.
     b_cells = cells[cells["CD19"] > 700]
     assert "CD69" in choose_state_markers(b_cells, controls=["c"], device=device)

@@ -196,10 +196,13 @@ def _total_fields(replicates: Codes, places: pd.DataFrame, fields: Any) -> NDArr
 
 def _capped(replicate_cells: Codes, row_cells: Codes, populations: Codes) -> bool:
     """Whether the table was cut to some number of cells for each replicate or population."""
-    return any(
-        np.count_nonzero(counts == counts.max()) >= max(2, CAPPED_SHARE * len(counts))
-        for counts in (replicate_cells, np.bincount(populations, row_cells))
-    )
+    for counts in (replicate_cells, np.bincount(populations, row_cells)):
+        tied = np.count_nonzero(counts == counts.max())
+        # Two of a dozen wells often tie by chance, but seldom at a round number.
+        least = 2 if counts.max() % 10 == 0 or len(counts) == 2 else 3
+        if tied >= max(least, CAPPED_SHARE * len(counts)):
+            return True
+    return False
 
 
 def _named_columns(cells: pd.DataFrame, names: ColumnNames, role: str) -> list[str] | None:

@@ -37,7 +37,8 @@ class Effects:
     populations: pd.DataFrame
     # series, feature, ec50, low, high, hill, response ("graded", "all-or-none", "cannot tell"),
     # unit (of the doses), baseline and plateau (scores), p_value and q_value (against a flat line),
-    # reason (for no EC50), response_reason, graded_error, all_or_none_error.
+    # reason (for no EC50), response_reason, graded_error, all_or_none_error, responding (if
+    # all-or-none, the share of the cells that respond to the highest dose).
     curves: pd.DataFrame
     z_prime: pd.Series  # by feature; empty without positive controls
     # A row for each replicate: name, population, role ("control", "positive" or ""), block, cells,

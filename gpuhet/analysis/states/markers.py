@@ -5,11 +5,13 @@ A response can be measured within a state only if treated and control cells shar
 
 import re
 from collections.abc import Collection, Hashable, Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.scale import Cofactor, Transform
 from gpuhet.analysis.states.basins import find_basins
 from gpuhet.analysis.states.boundaries import Floats
 from gpuhet.analysis.states.sample import draw_sample, marker_columns
@@ -48,6 +50,8 @@ def choose_state_markers(
     markers: Sequence[Hashable] | None = None,
     population: str = "population",
     controls: Collection[str],
+    transform: Transform = "asinh",
+    cofactor: Cofactor = None,
     seed: int = 0,
     device: str = "auto",
 ) -> tuple[Hashable, ...]:
@@ -61,7 +65,9 @@ def choose_state_markers(
     markers = marker_columns(cells, markers, population)
     if not MIN_MARKERS < len(markers) <= 2 * MAX_AXES:
         return tuple(markers)
-    sample = draw_sample(cells, markers, population, transform="asinh", cofactor=None, seed=seed)
+    sample = draw_sample(
+        cells, markers, population, transform=transform, cofactor=cofactor, seed=seed
+    )
     values, codes = sample.values[:, :LANDMARK_CELLS], sample.populations.codes[:LANDMARK_CELLS]
     left_out = np.array([bool(_SIGNALLING.search(str(marker))) for marker in sample.markers])
     if MIN_MARKERS < (~left_out).sum() <= MAX_AXES:
@@ -76,4 +82,5 @@ def choose_state_markers(
     kinds = find_basins(space.points, landmarks, space.blur(space.valley_resolution)).labels
     if np.count_nonzero(np.bincount(kinds) >= MIN_SHARE * len(kinds)) < 2:
         return tuple(markers)
-    return tuple(marker for marker, out in zip(sample.markers, left_out, strict=True) if not out)
+    moved = set(compress(sample.markers, left_out))
+    return tuple(marker for marker in markers if marker not in moved)

@@ -96,7 +96,7 @@ class DoseCells:
 
 
 def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.DataFrame:
-    """Add `response`, its reason and the two models' errors to the table of curves."""
+    """Add `response`, its reason, the two models' errors and `responding` to the curves."""
     reason = np.where(curves["ec50"].isna(), "the curve has no EC50", "").astype(object)
     features = pd.Index(cells.summaries.features).get_indexer(curves["feature"])
     reason[(features < 0) & (reason == "")] = f"{CELL_COUNT} is not measured on single cells"
@@ -137,12 +137,29 @@ def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.Dat
             ["no dose gives a partial response", "both models fit the cells about as well"],
             "",
         )
+    responding = np.full(len(curves), np.nan)
+    for curve, (lowest, _, highest) in zip(tested, grids, strict=True):
+        if response[curve] == "all-or-none":
+            responding[curve] = _share_responding(lowest, highest)
     return curves.assign(
         response=response,
+        responding=responding,
         response_reason=reason,
         graded_error=errors[:, 0],
         all_or_none_error=errors[:, 1],
     )
+
+
+def _share_responding(untreated: Floats, treated: Floats) -> float:
+    """The share of the `treated` cells that responded, from the two doses' quantiles.
+
+    Responders leave the half of the untreated cells' range that lies away from the response, and
+    the other cells stay in it as often as before.
+    """
+    sign = np.sign(treated.mean() - untreated.mean())
+    median = sign * np.median(untreated)
+    stayed = (sign * treated <= median).mean() / (sign * untreated <= median).mean()
+    return max(1 - float(stayed), 0)
 
 
 def _middles(count: int) -> Floats:

@@ -53,7 +53,8 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
     compounds = _compounds(design, amounts, level, dosed, notes)
     vehicle = np.array([name.casefold() in VEHICLES for name in compounds])
     titrated = _titrated(compounds, level, dosed) & (compounds != "") & ~vehicle
-    untreated = ~titrated & (control if control.any() else vehicle | (amounts == 0))
+    undosed = (vehicle | (amounts == 0)) & ~design.among(design.positives)
+    untreated = ~titrated & (control if control.any() else undosed)
 
     # Cell lines, or populations, that were given the same doses get a curve each.
     lines, populations = design.text("line"), design.text("population")
