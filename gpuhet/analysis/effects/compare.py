@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.effects.columns import usual_columns
 from gpuhet.analysis.effects.contrasts import Comparison, compare_populations, z_prime
 from gpuhet.analysis.effects.design import Replicates, find_replicates
@@ -164,7 +165,7 @@ def _state_labels(
     return codes, names
 
 
-def _reference(design: Replicates, series: Sequence[DoseSeries]) -> NDArray[np.bool_]:
+def _reference(design: Replicates, series: Sequence[DoseSeries]) -> Mask:
     """The replicates that scores are measured from: the controls, or else the lowest doses."""
     reference = design.among(design.controls)
     if not reference.any():

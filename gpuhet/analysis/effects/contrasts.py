@@ -9,12 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from gpuhet.analysis.arrays import Codes, Floats
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
-from gpuhet.analysis.effects.design import Codes, Replicates, combine
+from gpuhet.analysis.effects.design import Replicates, combine
 from gpuhet.analysis.effects.linear import MAX_ALIASING, fit_by_pattern, indicator
 from gpuhet.analysis.effects.result import ALL
-from gpuhet.analysis.effects.summaries import Floats, Summaries
+from gpuhet.analysis.effects.summaries import Summaries
 from gpuhet.core.names import listed
 
 PSEUDO_COUNT = 0.5  # cells, so that a count of zero has a logarithm

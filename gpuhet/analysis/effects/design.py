@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Codes, Floats, Mask
 from gpuhet.analysis.effects.columns import distinct_rows, named_column, usual_columns
 from gpuhet.analysis.table import code_names, numeric_column
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, find_column, listed, natural_key
 
-Codes = NDArray[np.intp]
 ColumnNames = str | Sequence[str] | None
 
 MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
@@ -32,7 +32,7 @@ class Replicates:
     roles: dict[str, str]  # the column of "population", "plate", "dose" and so on
     of_cell: NDArray[np.int32]  # (cells,), -1 for a cell with no population
     cells: Codes
-    fields: NDArray[np.float64] | None  # None where the number of cells means nothing
+    fields: Floats | None  # None where the number of cells means nothing
     controls: tuple[str, ...]
     positives: tuple[str, ...]
     replicate: tuple[str, ...]
@@ -47,7 +47,7 @@ class Replicates:
             return np.full(len(self), "", object)
         return np.asarray(self.table[self.roles[role]].to_numpy(object))
 
-    def among(self, populations: Sequence[str]) -> NDArray[np.bool_]:
+    def among(self, populations: Sequence[str]) -> Mask:
         """Which replicates belong to one of `populations`."""
         return np.asarray(pd.Index(self.text("population")).isin(populations))
 
@@ -188,7 +188,7 @@ def _well_columns(rows: pd.DataFrame, roles: dict[str, str]) -> list[str]:
     return place
 
 
-def _total_fields(replicates: Codes, places: pd.DataFrame, fields: Any) -> NDArray[np.float64]:
+def _total_fields(replicates: Codes, places: pd.DataFrame, fields: Any) -> Floats:
     """Add up each replicate's `fields`, counting each of its places once."""
     first = np.unique(combine(replicates, *places.to_numpy().T), return_index=True)[1]
     return np.bincount(replicates[first], fields[first]).astype(float)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from gpuhet.analysis.effects.summaries import Floats
+from gpuhet.analysis.arrays import Floats
 
 UPPER = 0.975  # the upper end of a 95% interval
 MIN_FEATURES = 3  # fewer say nothing about how variances differ

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpuhet.analysis.effects.design import Codes
-from gpuhet.analysis.effects.summaries import Floats
+from gpuhet.analysis.arrays import Codes, Floats
 
 SINGULAR = 1e-9  # of the total weight: an eigenvalue below this is a block that nothing links
 MAX_ALIASING = 1e-6  # treatments whose `aliasing` differs by less can be compared

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, Mask, blocks
 from gpuhet.analysis.effects.design import Replicates
 from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.table import numeric_column
 from gpuhet.backend.threads import parallel_map
-
-Floats = NDArray[np.float64]
 
 SCALE_VALUES = 2_000_000  # read to set the cofactors, over all the features ...
 MIN_SCALE_CELLS = 4000  # ... but at least this many of each
@@ -37,7 +36,7 @@ def summarise(
     cells: pd.DataFrame,
     features: Sequence[str],
     design: Replicates,
-    reference: NDArray[np.bool_],
+    reference: Mask,
     labels: NDArray[Any] | None,
     n_states: int,
     cofactors: Mapping[Hashable, float],
@@ -67,9 +66,9 @@ def summarise(
         column = numeric_column(cells, features[index])
         cofactor = cofactors.get(features[index]) or find_cofactor(column[::stride])
         counts, sums, squares = all_counts.copy(), np.zeros(size), np.zeros(size)
-        for start in range(0, len(column), step):
-            where = bins[start : start + step]
-            values = on_scale(column[start : start + step], cofactor).astype(np.float64)
+        for chunk in blocks(len(column), step):
+            where = bins[chunk]
+            values = on_scale(column[chunk], cofactor).astype(np.float64)
             if (missing := ~np.isfinite(values)).any():
                 values[missing] = 0
                 counts -= np.bincount(where[missing], minlength=size)

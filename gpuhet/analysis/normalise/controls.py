@@ -5,8 +5,9 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from gpuhet.analysis.arrays import Codes, Mask
 from gpuhet.core.names import listed
 
 MIN_CELLS = 20  # the median of fewer is uncertain by more than most plates differ
@@ -25,14 +26,14 @@ FEW_VALUES = "Plates were left unscaled, as the controls have only a few distinc
 Unscaled = dict[str, list[str]]
 
 
-def enough_cells(cells: ArrayLike) -> NDArray[np.bool_]:
+def enough_cells(cells: ArrayLike) -> Mask:
     """Which of some controls, given their numbers of cells, can stand for their plate."""
     counts = np.asarray(cells, float)
     usual = np.median(counts[counts > 0]) if (counts > 0).any() else 0
     return np.asarray(counts >= np.clip(MIN_SURVIVING * usual, MIN_CELLS, PLENTY_CELLS))
 
 
-def link_plates(has_control: NDArray[np.bool_]) -> NDArray[np.intp]:
+def link_plates(has_control: Mask) -> Codes:
     """Number the sets of plates that share controls, directly or through other plates.
 
     `has_control` is (plates, controls). The largest set is number 0.

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.normalise import controls
 from gpuhet.analysis.normalise.result import POOL
-
-Floats: TypeAlias = NDArray[np.float64]
 
 MAX_VALUES = 8192  # order statistics that stand for a larger sample of cells
 MAX_DARK_SHARE = 0.4  # of the controls may be zero or negative; beyond, their median is noise

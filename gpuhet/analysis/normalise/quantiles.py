@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhet.analysis.normalise.medians import Floats
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.normalise.shrinkage import PlateTest, TwoWayLayout, sum_by
 
 LEVELS = (np.arange(25) + 0.5) / 25  # the middle one is the median

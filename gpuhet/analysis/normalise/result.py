@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.table import Names, group_rows
 
 CHUNK = 1 << 18  # cells: bounds the memory of `apply`
@@ -26,12 +27,12 @@ class PlateGains:
     notes: tuple[str, ...] = ()
     method: str = "gain"  # or "quantiles"
     # (markers, plates, 2, knots): values before and after. NaN where the gain is all there is.
-    knots: NDArray[Any] | None = None
+    knots: Floats | None = None
     left_out: dict[str, tuple[str, ...]] | None = None  # see `unnormalised`
     # The controls once normalised, to which a later run can bring its plates:
     levels: pd.DataFrame | None = None  # control x marker: their medians
-    quantiles: NDArray[Any] | None = None  # (markers, controls, quantiles)
-    weights: NDArray[Any] | None = None  # (markers, controls): how well those are known, in cells
+    quantiles: Floats | None = None  # (markers, controls, quantiles)
+    weights: Floats | None = None  # (markers, controls): how well those are known, in cells
     lit: tuple[str, ...] | None = None  # the stains whose pixels were weighed by their light
 
     def __repr__(self) -> str:
@@ -77,10 +78,10 @@ class PlateGains:
             return np.asarray(normalised)
         knots = self.knots[self.gains.columns.get_loc(column)]
         curved = np.flatnonzero(np.append(~np.isnan(knots[:, 0, 0]), False)[places])
-        for start in range(0, len(values) if len(curved) else 0, CHUNK):
-            by_plate = group_rows(Names(plates.names, plates.codes[start : start + CHUNK]))
+        for chunk in blocks(len(values), CHUNK) if len(curved) else ():
+            by_plate = group_rows(Names(plates.names, plates.codes[chunk]))
             for plate in curved:
-                if len(rows := start + by_plate[plate]):
+                if len(rows := chunk.start + by_plate[plate]):
                     before, after = knots[places[plate]]
                     raw = values[rows]
                     beyond = raw - raw.clip(before[0], before[-1])

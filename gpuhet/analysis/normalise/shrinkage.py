@@ -3,13 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import fdtrc
 
+from gpuhet.analysis.arrays import Codes, Floats
 from gpuhet.analysis.normalise.controls import link_plates
-from gpuhet.analysis.normalise.medians import Floats
-
-Codes = NDArray[np.intp]
 
 _KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Codes, Floats
 from gpuhet.analysis.normalise import controls
 from gpuhet.analysis.normalise.gains import gains_from_rows
-from gpuhet.analysis.normalise.medians import Floats
 from gpuhet.analysis.normalise.quantiles import LEVELS, N_KNOTS, align
 from gpuhet.analysis.normalise.result import PlateGains
-from gpuhet.analysis.normalise.shrinkage import Codes, TwoWayLayout
+from gpuhet.analysis.normalise.shrinkage import TwoWayLayout
 from gpuhet.analysis.normalise.wells import ControlWells, WellQuantiles
 from gpuhet.analysis.scale import differ
 from gpuhet.analysis.table import (

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Codes, Floats, Mask
 from gpuhet.analysis.normalise.controls import MIN_CELLS, enough_cells
-from gpuhet.analysis.normalise.medians import Floats
 from gpuhet.analysis.normalise.quantiles import LEVELS
 from gpuhet.analysis.table import Names, group_rows
 
@@ -24,9 +24,9 @@ MIN_PEERS = 4  # replicates, to know which one strays
 class WellQuantiles(NamedTuple):
     """One column, in the wells that can be used."""
 
-    plates: NDArray[np.intp]
-    populations: NDArray[np.intp]
-    is_control: NDArray[np.bool_]
+    plates: Codes
+    populations: Codes
+    is_control: Mask
     weights: Floats
     quantiles: Floats  # (wells, levels)
 
@@ -35,7 +35,7 @@ class ControlWells:
     """The control wells and, if those have few replicates, some replicate wells of the others."""
 
     def __init__(
-        self, plates: Names, wells: Names | None, populations: Names, control: NDArray[np.bool_]
+        self, plates: Names, wells: Names | None, populations: Names, control: Mask
     ) -> None:
         # A well's group is its plate, its population, and in the last bit whether it is a control.
         keys = (plates.codes * np.int64(len(populations.names)) + populations.codes) * 2 + control
@@ -71,7 +71,7 @@ class ControlWells:
             places[:n] = np.sort(np.random.default_rng(0).choice(of_well, n, replace=False))
         self._padding = np.arange(self._rows.shape[1]) >= sizes[:, None]
 
-    def measure(self, column: NDArray[Any]) -> tuple[WellQuantiles, NDArray[np.intp]]:
+    def measure(self, column: NDArray[Any]) -> tuple[WellQuantiles, Codes]:
         """The usable wells, and the plates that have any control cell with a value."""
         values = column[self._rows]
         missing = self._padding | ~np.isfinite(values)
@@ -98,7 +98,7 @@ class ControlWells:
         return measured, np.unique(self.plates[self.is_control & (counts > 0)])
 
 
-def _strays(quantiles: Floats, weights: Floats, groups: NDArray[np.intp]) -> NDArray[np.bool_]:
+def _strays(quantiles: Floats, weights: Floats, groups: Codes) -> Mask:
     """The wells that lie far from their replicates, as one that missed its stain does."""
     distances = np.full(len(groups), np.nan)
     distinct, sizes = np.unique(groups, return_counts=True)

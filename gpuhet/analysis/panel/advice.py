@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.apart import judge_apart
-from gpuhet.analysis.panel.costained import Costained, Mask, read_costained
+from gpuhet.analysis.panel.costained import Costained, read_costained
 from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import Evidence
 from gpuhet.analysis.s3.result import S3Result

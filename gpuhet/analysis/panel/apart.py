@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from gpuhet.analysis.panel.costained import Mask
+from gpuhet.analysis.arrays import Floats, Mask
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.subpopulations.mixtures import Floats
 from gpuhet.analysis.subpopulations.model import Profiles
 from gpuhet.analysis.unusual import MAX_SHARE
 

@@ -7,28 +7,17 @@ matrices are small and change in size at every step, so this is NumPy and compil
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats, Mask, Rows
 from gpuhet.analysis.pca import Moments, fit_pca
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.strata import MIN_POPULATIONS
-from gpuhet.analysis.subpopulations.mixtures import Floats
-from gpuhet.analysis.table import (
-    Names,
-    Rows,
-    group_rows,
-    numeric_column,
-    optional_names,
-    require_columns,
-)
+from gpuhet.analysis.table import Names, group_rows, numeric_column, optional_names, require_columns
 from gpuhet.backend.threads import parallel_map
-
-Mask: TypeAlias = NDArray[np.bool_]
 
 SAMPLE_CELLS = 100_000  # in all: R2 then errs by the choice of populations, not of cells
 SAMPLE_VALUES = 1 << 24  # so a table of thousands of columns gives fewer cells

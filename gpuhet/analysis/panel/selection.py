@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuhet.analysis.arrays import Floats, Mask
 from gpuhet.analysis.panel.apart import StainedApart
-from gpuhet.analysis.panel.costained import Costained, Mask
-from gpuhet.analysis.subpopulations.mixtures import Floats
+from gpuhet.analysis.panel.costained import Costained
 
 MIN_R2 = 0.5  # the kept markers must predict most of a marker's variance, for it to go
 UNCONFIRMED = 0.5  # the most that an S3 counts for unless it was shown to stand in

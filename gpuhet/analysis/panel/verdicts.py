@@ -5,12 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.arrays import Floats, Mask
 from gpuhet.analysis.panel.apart import brightness_correlation, shared_populations
-from gpuhet.analysis.panel.costained import Mask
 from gpuhet.analysis.panel.result import pair_table
 from gpuhet.analysis.panel.selection import MIN_R2, Evidence
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.subpopulations.mixtures import Floats
 
 KEEP, DROP = "keep", "drop"
 

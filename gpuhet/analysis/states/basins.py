@@ -8,12 +8,11 @@ along their discriminant, and two that have none are joined, as in ISO-SPLIT (Ma
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuhet.analysis.states.boundaries import Boundaries, Floats, Labels, members
+from gpuhet.analysis.arrays import Mask, Rows
+from gpuhet.analysis.states.boundaries import Boundaries, Labels, Reals, members
 from gpuhet.analysis.states.outliers import mark_clumps
 from gpuhet.analysis.states.valleys import BINS, deepest_valleys, histograms
-from gpuhet.analysis.table import Rows
 from gpuhet.backend.threads import parallel_map
 
 MAX_BASINS = 64
@@ -37,22 +36,22 @@ class Basins(NamedTuple):
 
     labels: Labels  # (n,)
     boundaries: Boundaries
-    contacts: Floats  # (basins, basins): the density in a valley, as a share of the lower peak
+    contacts: Reals  # (basins, basins): the density in a valley, as a share of the lower peak
 
 
-def _moments(cells: Floats, blur: Floats) -> tuple[Floats, Floats]:
+def _moments(cells: Reals, blur: Reals) -> tuple[Reals, Reals]:
     """The mean and the blurred covariance of (n, d) cells."""
     mean = np.ones(len(cells), np.float32) @ cells / len(cells)
     centred = cells - mean
     return mean.astype(float), centred.T @ centred / len(cells) + blur
 
 
-def _spreads(directions: Floats, covariance: Floats) -> Floats:
+def _spreads(directions: Reals, covariance: Reals) -> Reals:
     """The standard deviation along each direction."""
     return np.asarray(np.sqrt(((directions @ covariance) * directions).sum(-1)))
 
 
-def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_]:
+def _split(cells: Reals, landmarks: Reals, blur: Reals) -> Mask:
     """Mark the cells on the smaller side of a group's deepest valley; none if it has no valley."""
     d = cells.shape[1]
     mean, covariance = _moments(cells, blur)
@@ -79,7 +78,7 @@ def _split(cells: Floats, landmarks: Floats, blur: Floats) -> NDArray[np.bool_]:
     return ~best_side if best_side.mean() > 0.5 else best_side
 
 
-def _fit_boundaries(points: Floats, labels: Labels, blur: Floats) -> tuple[Basins, Floats]:
+def _fit_boundaries(points: Reals, labels: Labels, blur: Reals) -> tuple[Basins, Reals]:
     """Put a boundary in the valley between every two groups. Also returns the valleys' depths."""
     k, d = int(labels.max()) + 1, points.shape[1]
     groups = [points.take(rows, 0) for rows in members(labels, k)]
@@ -111,7 +110,7 @@ def _renumber(labels: Labels) -> Labels:
     return np.asarray((np.cumsum(np.bincount(labels) > 0) - 1).astype(np.int16)[labels])
 
 
-def _settle(points: Floats, labels: Labels, blur: Floats) -> Basins:
+def _settle(points: Reals, labels: Labels, blur: Reals) -> Basins:
     """Join groups that have no valley between them, nearest first; move cells across the rest."""
     moves = 0
     while True:
@@ -136,7 +135,7 @@ def _settle(points: Floats, labels: Labels, blur: Floats) -> Basins:
         labels = _renumber(moved)
 
 
-def _add_rare(points: Floats, basins: Basins, blur: Floats) -> Basins:
+def _add_rare(points: Reals, basins: Basins, blur: Reals) -> Basins:
     """Make a basin of each clump of outliers that has a valley towards every present one."""
     k = len(basins.contacts)
     marked = mark_clumps(points, basins.labels, blur)
@@ -153,17 +152,17 @@ def _add_rare(points: Floats, basins: Basins, blur: Floats) -> Basins:
 class _Attempt(NamedTuple):
     """A group that was searched, and the cells that were split off it, if any."""
 
-    group: NDArray[np.bool_]
+    group: Mask
     split_off: Rows
 
-    def failed_on(self, group: NDArray[np.bool_]) -> bool:
+    def failed_on(self, group: Mask) -> bool:
         """Whether `group` is much the same group, with those cells back in it."""
         sizes = [np.count_nonzero(cells) for cells in (group & self.group, group, self.group)]
         undone = 2 * np.count_nonzero(group[self.split_off]) >= len(self.split_off)
         return bool(undone and sizes[0] >= SAME_GROUP * max(sizes))
 
 
-def find_basins(points: Floats, landmarks: Floats, blur: Floats) -> Basins:
+def find_basins(points: Reals, landmarks: Reals, blur: Reals) -> Basins:
     """Divide (n, d) float32 points at their valleys.
 
     The directions towards the `landmarks` are searched beside the axes. Detail finer than the

@@ -5,26 +5,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+from gpuhet.analysis.arrays import Rows
+from gpuhet.analysis.table import Names, group_rows
+
+Reals = NDArray[np.floating[Any]]  # float32 where there is a row for each cell
 Labels = NDArray[np.int16]
 
 MAX_CROSSINGS = 4  # only where three boundaries meet would a cell go on, round in a circle
 
 
-def members(labels: Labels, n_groups: int) -> list[NDArray[np.intp]]:
+def members(labels: Labels, n_groups: int) -> list[Rows]:
     """The row numbers of each group."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.bincount(labels, minlength=n_groups).cumsum()[:-1])
+    return group_rows(Names(("",) * n_groups, labels.astype(np.int32)))
 
 
 class Boundaries(NamedTuple):
     """A point x belongs to basin b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
 
-    centres: Floats  # (basins, d)
-    normals: Floats  # (basins, basins, d)
-    offsets: Floats  # (basins, basins)
+    centres: Reals  # (basins, d)
+    normals: Reals  # (basins, basins, d)
+    offsets: Reals  # (basins, basins)
 
-    def label(self, points: Floats, start: Labels | None = None) -> Labels:
+    def label(self, points: Reals, start: Labels | None = None) -> Labels:
         """The basin of (n, d) points: from `start` or the nearest centre, across any boundary."""
         centres, normals, offsets = (np.asarray(part, points.dtype) for part in self)
         if start is None:
@@ -47,10 +49,10 @@ class Partition(NamedTuple):
     """A point x in basin b is in the state for which `slopes @ x + intercepts[b]` is highest."""
 
     boundaries: Boundaries
-    slopes: Floats  # (states, d)
-    intercepts: Floats  # (basins, states): minus infinity where a basin has no part in a state
+    slopes: Reals  # (states, d)
+    intercepts: Reals  # (basins, states): minus infinity where a basin has no part in a state
 
-    def label(self, points: Floats) -> Labels:
+    def label(self, points: Reals) -> Labels:
         """The state of each of (n, d) points."""
         basins = self.boundaries.label(points)
         if not self.slopes.any():

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuhet.analysis.states.boundaries import Floats
+from gpuhet.analysis.arrays import blocks
+from gpuhet.analysis.states.boundaries import Reals
 
 if TYPE_CHECKING:
     from gpuhet.backend.base import Backend
@@ -40,27 +41,27 @@ STAGES = (
 class LinearRule(NamedTuple):
     """A point x belongs to the part for which `slopes @ x + intercepts` is highest."""
 
-    slopes: Floats  # (parts, d)
-    intercepts: Floats  # (parts,)
+    slopes: Reals  # (parts, d)
+    intercepts: Reals  # (parts,)
 
-    def label(self, points: Floats) -> Any:
+    def label(self, points: Reals) -> Any:
         """The part of each of (n, d) points."""
         return (points @ self.slopes.T.astype(points.dtype) + self.intercepts).argmax(1)
 
 
-def _bayes_rule(means: Floats, shares: Floats, precision: Floats) -> LinearRule:
+def _bayes_rule(means: Reals, shares: Reals, precision: Reals) -> LinearRule:
     """The log densities of Gaussians with one covariance, less the term that they share."""
     slopes = means @ precision
     return LinearRule(slopes, np.log(shares) - (slopes * means).sum(1) / 2)
 
 
-def _expect(backend: "Backend", points: Any, rule: LinearRule, overlap: bool) -> Floats:
+def _expect(backend: "Backend", points: Any, rule: LinearRule, overlap: bool) -> Reals:
     """Sum the (n, d + 1) points by component, or with `overlap` their chances of each component."""
-    xp, step = backend.xp, BLOCK[backend.name]
+    xp = backend.xp
     weights = backend.to_device(np.column_stack(rule).astype(np.float32))
     sums = xp.zeros((len(weights), len(weights) if overlap else points.shape[1]))
-    for start in range(0, len(points), step):
-        block = points[start : start + step]
+    for rows in blocks(len(points), BLOCK[backend.name]):
+        block = points[rows]
         chances = weights @ block.T
         chances -= chances.max(0)
         xp.exp(xp.maximum(chances, -30, out=chances), out=chances)  # subnormals are slow
@@ -70,8 +71,8 @@ def _expect(backend: "Backend", points: Any, rule: LinearRule, overlap: bool) ->
 
 
 def _weed(
-    means: Floats, shares: Floats, overlap: Floats, min_share: float, stage: _Stage
-) -> tuple[Floats, Floats]:
+    means: Reals, shares: Reals, overlap: Reals, min_share: float, stage: _Stage
+) -> tuple[Reals, Reals]:
     """Pool each weak component with its closest rival. No component takes part twice."""
     means, shares = means.copy(), shares.copy()
     sources = overlap / overlap.sum(1, keepdims=True)  # where each component's cells come from
@@ -94,7 +95,7 @@ def _weed(
 
 
 def fit_mixture(
-    backend: "Backend", points: Floats, starts: Floats, blur: Floats, min_cells: float
+    backend: "Backend", points: Reals, starts: Reals, blur: Reals, min_cells: float
 ) -> LinearRule:
     """Fit Gaussians that share one covariance to (n, d) points, which are in random order.
 
@@ -123,7 +124,7 @@ def fit_mixture(
     return rule
 
 
-def cut_along_main_axes(points: Floats) -> LinearRule:
+def cut_along_main_axes(points: Reals) -> LinearRule:
     """Cut a cloud into quarters on its first two principal axes, or a long one into thirds."""
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
     first = axes[:, -1]

@@ -9,11 +9,11 @@ from itertools import compress
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.scale import Cofactor, Transform
 from gpuhet.analysis.states.basins import find_basins
-from gpuhet.analysis.states.boundaries import Floats
+from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.sample import draw_sample, marker_columns
 from gpuhet.analysis.states.search import LANDMARK_CELLS, find_landmarks
 from gpuhet.analysis.states.space import MAX_AXES, find_space
@@ -27,7 +27,7 @@ MIN_ARM = 10  # treated cells, and control cells, in a cluster that shows it
 MIN_SHARE = 0.02  # of the cells, in such clusters; also of a kind of cell that counts
 
 
-def _responds(points: Floats, landmarks: Floats, treated: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _responds(points: Reals, landmarks: Reals, treated: Mask) -> Mask:
     """Which markers the treatments move far, among cells that are alike in all other markers.
 
     A kind of cell that only becomes commoner moves none.

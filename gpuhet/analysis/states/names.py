@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.analysis.states.boundaries import Floats
+from gpuhet.analysis.states.boundaries import Reals
 
 LOW, MID, HIGH = range(3)
 STAIN_GRADES = (0.35, 0.55)  # the ends of "mid", as shares of the way up the range of the states
@@ -48,7 +48,7 @@ def _is_stain(marker: str) -> bool:
 
 
 def _distinguishing(
-    state: int, chosen: list[Any], levels: Floats, grades: NDArray[np.intp], max_terms: int
+    state: int, chosen: list[Any], levels: Reals, grades: NDArray[np.intp], max_terms: int
 ) -> list[Any]:
     """Add to the `chosen` markers those that tell a state from the others."""
     gaps = np.abs(levels - levels[state])
@@ -63,7 +63,7 @@ def _distinguishing(
     return chosen
 
 
-def name_states(markers: Sequence[Hashable], levels: Floats) -> tuple[str, ...]:
+def name_states(markers: Sequence[Hashable], levels: Reals) -> tuple[str, ...]:
     """Distinct names, such as "CD20+ IgM+" or "high nucleus area", from state x marker z-scores."""
     if len(levels) == 1:
         return ("all cells",)
@@ -94,7 +94,7 @@ def name_states(markers: Sequence[Hashable], levels: Floats) -> tuple[str, ...]:
 
 
 def _distinct(
-    terms: list[list[str]], markers: list[str], levels: Floats, wording: _Wording
+    terms: list[list[str]], markers: list[str], levels: Reals, wording: _Wording
 ) -> tuple[str, ...]:
     """Join each state's terms. States with the same ones are ranked where they differ most."""
     names = [wording.separator.join(words) for words in terms]

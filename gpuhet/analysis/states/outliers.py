@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from gpuhet.analysis.states.boundaries import Floats, Labels, members
+from gpuhet.analysis.states.boundaries import Labels, Reals, members
 
 OUTLYING_SHARE = 0.015  # of the cells: a commoner state shows its valley in any case
 NEIGHBOURS = 12  # whose distance measures the density at an outlying cell
 CLUMPS = 4
 
 
-def mark_clumps(points: Floats, labels: Labels, blur: Floats) -> Labels:
+def mark_clumps(points: Reals, labels: Labels, blur: Reals) -> Labels:
     """Give new labels, after those in use, to the cells around the densest clumps of outliers."""
     k = int(labels.max()) + 1
     centres = np.array([points.take(rows, 0).mean(0) for rows in members(labels, k)])

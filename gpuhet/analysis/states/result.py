@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Rows, blocks
 from gpuhet.analysis.scale import on_scale
-from gpuhet.analysis.states.boundaries import Boundaries, Floats, Partition
-from gpuhet.analysis.table import Names, Rows, code_names, numeric_column, require_columns
+from gpuhet.analysis.states.boundaries import Boundaries, Partition, Reals
+from gpuhet.analysis.table import Names, code_names, numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
 
 CHUNK_VALUES = 1 << 20  # cells x markers labelled at once, which bounds the memory
 
 
-def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: Floats) -> Floats:
+def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: Reals) -> Reals:
     """Some rows as (markers, n) float32: asinh(x / c), or x itself where c is NaN."""
     with np.errstate(over="ignore"):  # such a value counts as missing
         values = np.array([column[rows] for column in columns], np.float32)
@@ -47,14 +48,14 @@ class States:
     scaled_levels: pd.DataFrame  # the same, transformed, as z-scores among the cells
     counts: pd.DataFrame  # population x state: numbers of cells
     population: str  # the column that names the populations
-    cofactors: Floats  # (markers,): c in asinh(x / c); NaN where a marker is not transformed
-    origin: Floats  # (markers,) and ...
-    axes: Floats  # ... (markers, d), which take transformed values to the space of the rest
-    centres: Floats  # these five are the arrays of a `Partition`
-    normals: Floats
-    offsets: Floats
-    slopes: Floats
-    intercepts: Floats
+    cofactors: Reals  # (markers,): c in asinh(x / c); NaN where a marker is not transformed
+    origin: Reals  # (markers,) and ...
+    axes: Reals  # ... (markers, d), which take transformed values to the space of the rest
+    centres: Reals  # these five are the arrays of a `Partition`
+    normals: Reals
+    offsets: Reals
+    slopes: Reals
+    intercepts: Reals
     continuum: tuple[int, ...]  # the states that are parts of a continuum, and do not stand apart
     notes: tuple[str, ...]
     seed: int
@@ -91,15 +92,14 @@ class States:
         labels, missing = np.empty(len(cells), np.int8), np.empty(len(cells), bool)
         step = CHUNK_VALUES // max(len(columns), self.n_states)
 
-        def label(start: int) -> None:
-            chunk = slice(start, start + step)
+        def label(chunk: slice) -> None:
             values = read_values(columns, chunk, self.cofactors)
             missing[chunk] = ~np.isfinite(values).all(0)
             values[:, missing[chunk]] = 0
             values -= origin[:, None]
             labels[chunk] = partition.label(values.T @ axes)
 
-        parallel_map(label, range(0, len(cells), step))
+        parallel_map(label, blocks(len(cells), step))
         return pd.Series(pd.arrays.IntegerArray(labels, missing), cells.index, name="state")
 
     def apply(self, cells: pd.DataFrame, *, population: str | None = None) -> "States":

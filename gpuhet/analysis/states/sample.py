@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Mask, Rows
 from gpuhet.analysis.scale import Cofactor, Transform, differ, find_cofactor, fixed_cofactors
-from gpuhet.analysis.states.boundaries import Floats
+from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.result import read_values
 from gpuhet.analysis.table import (
     Names,
-    Rows,
     code_names,
     draw_equally,
     group_rows,
@@ -33,8 +33,8 @@ class DrawnCells(NamedTuple):
     """Cells drawn from a table, in random order."""
 
     markers: list[Hashable]
-    cofactors: Floats  # (markers,); NaN where a marker is not transformed
-    values: Floats  # (markers, n), transformed
+    cofactors: Reals  # (markers,); NaN where a marker is not transformed
+    values: Reals  # (markers, n), transformed
     populations: Names  # of the n cells
     notes: list[str]
 
@@ -53,7 +53,7 @@ def marker_columns(
     return list(dict.fromkeys(markers))
 
 
-def _has_value(column: NDArray[Any]) -> NDArray[np.bool_]:
+def _has_value(column: NDArray[Any]) -> Mask:
     """Numbers past the range of float32 are some program's mark for a missing value."""
     return np.asarray(np.abs(column) <= np.finfo(np.float32).max)
 
@@ -64,9 +64,7 @@ def _varies(column: NDArray[Any]) -> bool:
     return len(values) > 0 and bool(differ(values.min(), values.max()))
 
 
-def _stained_together(
-    columns: Sequence[NDArray[Any]], named: NDArray[np.bool_]
-) -> tuple[list[int], NDArray[np.bool_]]:
+def _stained_together(columns: Sequence[NDArray[Any]], named: Mask) -> tuple[list[int], Mask]:
     """Choose the columns to use, and mark the `named` cells that have all of them.
 
     Columns are added from the most complete on. The choice is where markers x cells² peaks, so a
@@ -89,7 +87,7 @@ def _stained_together(
 
 
 def _draw_rows(
-    columns: Sequence[NDArray[Any]], populations: Names, complete: NDArray[np.bool_], seed: int
+    columns: Sequence[NDArray[Any]], populations: Names, complete: Mask, seed: int
 ) -> Rows:
     """Up to `SAMPLE_CELLS` distinct rows in random order, shared equally among the populations.
 

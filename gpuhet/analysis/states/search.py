@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Mask, Rows
 from gpuhet.analysis.kmeans import fit_kmeans
 from gpuhet.analysis.states.basins import Basins, find_basins
-from gpuhet.analysis.states.boundaries import Floats, Partition, members
+from gpuhet.analysis.states.boundaries import Partition, Reals, members
 from gpuhet.analysis.states.continuum import LinearRule, cut_along_main_axes, fit_mixture
 from gpuhet.analysis.states.space import Space
 from gpuhet.backend.device import get_backend
@@ -29,7 +30,7 @@ MIXTURE_BLUR = 0.4  # in standard deviations of the continuum: finer parts are n
 LARGEST_PART = 0.7  # a mixture that leaves this share of a cloud in one part has not divided it
 
 
-def find_landmarks(points: Floats, seed: int, device: str) -> Floats:
+def find_landmarks(points: Reals, seed: int, device: str) -> Reals:
     """Fine k-means centres. Cells are repeated and axes padded, so that few shapes compile."""
     d = points.shape[1]
     padded = np.zeros((1, LANDMARK_CELLS, 16 * math.ceil(d / 16)), np.float32)
@@ -39,7 +40,7 @@ def find_landmarks(points: Floats, seed: int, device: str) -> Floats:
     return centres[0, 0, :, :d]
 
 
-def _populations_differ(points: Floats, populations: NDArray[np.int32]) -> bool:
+def _populations_differ(points: Reals, populations: NDArray[np.int32]) -> bool:
     """Whether the populations explain a share of some axis's variance, beyond chance."""
     centred = points - points.mean(0)
     sizes = np.bincount(populations)
@@ -48,7 +49,7 @@ def _populations_differ(points: Floats, populations: NDArray[np.int32]) -> bool:
     return bool(between.max() > DIFFERENCE + 2 * np.count_nonzero(sizes) / len(points))
 
 
-def _lumpiness(cells: Floats, blur: Floats) -> float:
+def _lumpiness(cells: Reals, blur: Reals) -> float:
     """The largest share of the variance along a marker or a main axis that one cut explains."""
     n, d = cells.shape
     centred = cells - cells.mean(0)
@@ -60,7 +61,7 @@ def _lumpiness(cells: Floats, blur: Floats) -> float:
     return float((explained / ((directions @ (covariance + blur)) * directions).sum(1)).max())
 
 
-def _in_continuum(basins: Basins, space: Space) -> NDArray[np.bool_]:
+def _in_continuum(basins: Basins, space: Space) -> Mask:
     """Which basins are lumpy, or run into one of about their size, as a rare state does not."""
     sizes, blur = np.bincount(basins.labels), space.blur(space.continuum_resolution)
     groups = (space.points[rows[:LUMPY_CELLS]] for rows in members(basins.labels, len(sizes)))
@@ -71,7 +72,7 @@ def _in_continuum(basins: Basins, space: Space) -> NDArray[np.bool_]:
     return np.asarray(core | (contacts[:, core] >= CONTACT / 2).any(1))
 
 
-def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str) -> LinearRule:
+def _divide(space: Space, rows: Rows, landmarks: Reals, device: str) -> LinearRule:
     """Fit the mixture to the cells of the continuum, from its landmarks and then from cells."""
     points = space.points[rows]
     widths = MIXTURE_BLUR * space.values[:, rows].std(1)
@@ -85,7 +86,7 @@ def _divide(space: Space, rows: NDArray[np.intp], landmarks: Floats, device: str
 
 def search(
     space: Space, seed: int, device: str, progress: Callable[[float], None]
-) -> tuple[Partition, NDArray[np.bool_]]:
+) -> tuple[Partition, Mask]:
     """Find the states of a sample, numbered from the commonest, and which are in a continuum."""
     points = space.points
     landmarks = find_landmarks(points, seed, device)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.pca import fit_pca, moments
 from gpuhet.analysis.scale import noise_level
-from gpuhet.analysis.states.boundaries import Floats
+from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.backend.device import get_backend
 
 MAX_AXES = 48  # more markers than this are reduced ...
@@ -25,21 +25,21 @@ LEAST_BLUR = 0.05  # in standard deviations
 class Space:
     """A sample on the axes of the search: a point is `(transformed values - origin) @ axes`."""
 
-    origin: Floats  # (markers,)
-    spread: Floats  # (markers,): standard deviations
-    axes: Floats  # (markers, d)
-    valley_resolution: Floats  # (markers,): detail finer than this makes no valley
-    continuum_resolution: Floats  # likewise, no part of a continuum
-    values: Floats  # (markers, n), transformed
-    points: Floats  # (n, d), float32
+    origin: Reals  # (markers,)
+    spread: Reals  # (markers,): standard deviations
+    axes: Reals  # (markers, d)
+    valley_resolution: Reals  # (markers,): detail finer than this makes no valley
+    continuum_resolution: Reals  # likewise, no part of a continuum
+    values: Reals  # (markers, n), transformed
+    points: Reals  # (n, d), float32
     populations: NDArray[np.int32]  # (n,)
 
-    def blur(self, widths: Floats) -> Floats:
+    def blur(self, widths: Reals) -> Reals:
         """The (d, d) covariance of noise that has these standard deviations in the markers."""
         return np.asarray((self.axes.T * widths**2) @ self.axes + 1e-6 * np.eye(self.axes.shape[1]))
 
 
-def _typical_step(ordered: Floats) -> float:
+def _typical_step(ordered: Reals) -> float:
     """The gap between neighbouring values that cells share, as counts do. Two values have none."""
     steps = np.diff(ordered)
     ends = np.flatnonzero(steps)
@@ -49,7 +49,7 @@ def _typical_step(ordered: Floats) -> float:
     return float(np.average(steps[ends], weights=np.minimum(ties[1:], ties[:-1])))
 
 
-def _counting_noise(ordered: Floats) -> Floats:
+def _counting_noise(ordered: Reals) -> Reals:
     """Each marker's noise level if the table is of counts spread about zero, and otherwise zeros.
 
     Mass cytometry heaps its zero counts just below zero, in a spike that has a valley beside it
@@ -64,7 +64,7 @@ def _counting_noise(ordered: Floats) -> Floats:
     return noise if 2 * sum(spikes) >= len(spikes) else np.zeros_like(noise)
 
 
-def find_space(values: Floats, populations: NDArray[np.int32], device: str) -> Space:
+def find_space(values: Reals, populations: NDArray[np.int32], device: str) -> Space:
     """Standardise (markers, n) transformed values, and reduce them where the markers are many.
 
     Strays, which lie far beyond all other cells in some marker, are left out.

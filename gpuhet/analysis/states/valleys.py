@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhet.analysis.states.boundaries import Floats
+from gpuhet.analysis.states.boundaries import Reals
 
 BINS = 128
 BANDWIDTHS = np.array([0.7, 1.1, 1.7, 2.6, 4.0, 6.0, 9.0])  # in bins: narrow gaps and wide saddles
@@ -17,13 +17,13 @@ DIMENSION_COST = 0.5  # squared standard errors that fitting a direction gains b
 class Valleys(NamedTuple):
     """The deepest valley of each histogram."""
 
-    depth: Floats  # as a share of the lower peak, less what chance could give; no valley below 0
-    place: Floats  # from 0 at the histogram's start to 1 at its end
-    floor: Floats  # the density there, as a share of the lower peak
-    evidence: Floats  # in standard errors
+    depth: Reals  # as a share of the lower peak, less what chance could give; no valley below 0
+    place: Reals  # from 0 at the histogram's start to 1 at its end
+    floor: Reals  # the density there, as a share of the lower peak
+    evidence: Reals  # in standard errors
 
 
-def histograms(places: Floats) -> Floats:
+def histograms(places: Reals) -> Reals:
     """Count (directions, n) places into `BINS` bins from 0 to 1. Those outside are left out."""
     bins = (places * BINS + 1).clip(0, BINS + 1).astype(np.intp)
     bins += np.arange(len(places))[:, None] * (BINS + 2)
@@ -32,7 +32,7 @@ def histograms(places: Floats) -> Floats:
 
 
 @cache
-def _kernels() -> Floats:
+def _kernels() -> Reals:
     """Gaussians of height 1, as (bins x bandwidths, bins). The floor avoids slow subnormals."""
     gaps = np.arange(BINS)[:, None, None] - np.arange(BINS)
     kernels = np.exp(np.maximum(-((gaps / BANDWIDTHS[:, None]) ** 2) / 2, -60))
@@ -40,8 +40,8 @@ def _kernels() -> Floats:
 
 
 def deepest_valleys(
-    counts: Floats,
-    resolution: Floats,
+    counts: Reals,
+    resolution: Reals,
     dimensions: int,
     standard_errors: float,
     within: tuple[float, float] = (0, 1),

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Floats
 from gpuhet.core.names import listed
 
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
@@ -98,7 +98,7 @@ def _number(text: str, marks: set[str]) -> float:
         return math.nan
 
 
-def in_one_unit(doses: Sequence[Dose]) -> tuple[NDArray[np.float64], str, str]:
+def in_one_unit(doses: Sequence[Dose]) -> tuple[Floats, str, str]:
     """Convert a series' doses to its commonest unit: (amounts, unit, why that cannot be done)."""
     units = Counter(dose.unit for dose in doses if dose.amount > 0)
     unit = max(sorted(units), key=units.__getitem__, default="")

@@ -8,14 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from gpuhet.analysis.arrays import Codes, Floats, Mask
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
-from gpuhet.analysis.effects.design import Codes
 from gpuhet.analysis.effects.doses.scores import AdjustedScores
 from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.linear import MAX_ALIASING, fit_linear, indicator
 from gpuhet.analysis.effects.result import DISCOVERY
-from gpuhet.analysis.effects.summaries import Floats
 from gpuhet.analysis.scale import MAD_TO_SD
 
 PARAMETERS = 4  # baseline, plateau, EC50 and slope
@@ -121,7 +120,7 @@ def _fit_and_judge(data: DoseMeans, device: str) -> tuple[Floats, NDArray[Any]]:
     return np.c_[figures.T, p_value, q_value], reason
 
 
-def _turns_back(data: DoseMeans) -> NDArray[np.bool_]:
+def _turns_back(data: DoseMeans) -> Mask:
     """Whether some dose lies clearly above, or below, both the lowest and the highest dose."""
     order = np.argsort(data.weights == 0, axis=1, kind="stable")  # gaps go last
     weights = np.take_along_axis(np.where(data.weights > 0, data.weights, np.nan), order, axis=1)

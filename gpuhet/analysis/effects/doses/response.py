@@ -9,10 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gpuhet.analysis.effects.design import Codes, Replicates
+from gpuhet.analysis.arrays import Codes, Floats, blocks
+from gpuhet.analysis.effects.design import Replicates
 from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.result import CELL_COUNT
-from gpuhet.analysis.effects.summaries import Floats, Summaries
+from gpuhet.analysis.effects.summaries import Summaries
 from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import Names, group_rows, numeric_column
 
@@ -122,8 +123,7 @@ def judge_responses(curves: pd.DataFrame, cells: DoseCells, seed: int) -> pd.Dat
     errors = np.full((len(curves), 2), np.nan)
     response = np.full(len(curves), "cannot tell", object)
     bridges = _bridges(seed)
-    for start in range(0, len(tested), BATCH):
-        batch = slice(start, start + BATCH)
+    for batch in blocks(len(tested), BATCH):
         share, slide, blend = _model_errors(np.array(grids[batch]), np.array(sizes[batch]), bridges)
         lead = blend - slide
         clear = np.abs(lead[:, 0]) > MARGIN * lead[:, 1:].std(axis=1, ddof=1)

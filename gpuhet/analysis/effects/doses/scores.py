@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.effects.design import Codes, Replicates, combine
+from gpuhet.analysis.arrays import Codes, Floats, Mask
+from gpuhet.analysis.effects.design import Replicates, combine
 from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.linear import fit_by_pattern
 from gpuhet.analysis.effects.result import CELL_COUNT
-from gpuhet.analysis.effects.summaries import Floats, Summaries
+from gpuhet.analysis.effects.summaries import Summaries
 
 
 class AdjustedScores(NamedTuple):
@@ -28,7 +29,7 @@ def adjust_scores(
     summaries: Summaries,
     series: Sequence[DoseSeries],
     dosings: Codes,
-    reference: NDArray[np.bool_],
+    reference: Mask,
 ) -> AdjustedScores:
     """Fit treatment plus block, and take out the offsets, which average 0 in the `reference`."""
     # Within a series, the dose says what was given, whatever the populations are called.

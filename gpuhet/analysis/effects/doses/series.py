@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.effects.design import Codes, Replicates, combine
+from gpuhet.analysis.arrays import Codes, Floats, Mask
+from gpuhet.analysis.effects.design import Replicates, combine
 from gpuhet.analysis.effects.doses.amounts import (
     VEHICLES,
     Dose,
@@ -29,7 +30,7 @@ class DoseSeries:
 
     name: str
     replicates: Codes
-    doses: NDArray[np.float64]  # of each of `replicates`
+    doses: Floats  # of each of `replicates`
     unit: str
     problem: str  # why the doses cannot be used, if so
 
@@ -103,7 +104,7 @@ def _dose_key(dose: Dose) -> str:
     return dose.problem or f"{dose.amount * size:.6g} {kind}"
 
 
-def _titrated(groups: NDArray[Any], level: Codes, dosed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _titrated(groups: NDArray[Any], level: Codes, dosed: Mask) -> Mask:
     """Which replicates are in a group that was given at least two doses above zero."""
     levels = pd.Series(np.where(dosed, level, np.nan)).groupby(groups).transform("nunique")
     return np.asarray(levels.to_numpy() >= 2)
@@ -113,7 +114,7 @@ def _compounds(
     design: Replicates,
     amounts: NDArray[Any],
     level: Codes,
-    dosed: NDArray[np.bool_],
+    dosed: Mask,
     notes: list[str],
 ) -> NDArray[Any]:
     """Each replicate's compound: from its column, or else from names such as "taxol_10nM"."""
