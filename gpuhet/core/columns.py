@@ -18,8 +18,9 @@ from gpuhet.core.names import column_key
 if TYPE_CHECKING:
     import pandas as pd
 
-FIRST_ROWS, MIN_STEPS = 200, 20
-COUNTING = 0.7  # of the steps from row to row are +1; filters and new fields explain the rest
+FIRST_ROWS = 200  # enough to tell a counter or a clock
+MIN_STEPS = 20  # in fewer rows, a measurement may count up by chance
+COUNTING_SHARE = 0.7  # of the steps from row to row are +1; filters and new fields skip
 MAX_LEVELS = 50  # more distinct numbers than this are measured, not a set of doses or of names
 ROUNDING = 1e-9  # values that differ by less than this share of their size are one value
 
@@ -65,15 +66,14 @@ _BOOKKEEPING = {
     r"|pa ?cmap|diffmap|embedding) ?(?:\d+|[xy])\b|\b(?:leiden|louvain|phenograph|flow ?som"
     r"|meta ?cluster|subpopulation|k ?means)\b|^(?:cell )?state$",
 }
-_RULES = {reason: re.compile(rule) for reason, rule in _BOOKKEEPING.items()}
-_ANY_RULE = re.compile("|".join(_BOOKKEEPING.values()))
+_ANY_RULE = "|".join(_BOOKKEEPING.values())
 # Names of either kind: a viral protein or a tissue core, calcium or a drug, a lifetime or a clock.
-_EITHER = re.compile(r"^core$|\bconc(?:entration)?\b|^time\b|\btime$")
+_MEASURED_OR_DESIGN = r"^core$|\bconc(?:entration)?\b|^time\b|\btime$"
 # Beside a mass cytometer's columns, these are the shape of its pulse and not of a cell.
 _PULSE = frozenset({"width", "celllength"})
 _MASS_CYTOMETER = re.compile(r"eventlength|residual|.*(?:ir19[13]|19[13]ir).*")
 _NUMBERED_AXIS = re.compile(r"(x?pca?)\d+")  # alone, PC1 and PCA3 are proteins, and PC5 a dye
-_CHILDREN = re.compile(r"\bchildren\b")
+_CHILDREN = r"\bchildren\b"
 # "image" starts per-image figures, but "Image Intensity" style names from other tools do not
 # join their words with an underscore.
 _SPACED_IMAGE = re.compile(r"image (?!number|no\b|id\b|index|name)", re.IGNORECASE)
@@ -87,7 +87,7 @@ _ISOTOPES = {
     "ce": r"14\d",
     "pb": r"20\d",
 }
-_NO_ANTIBODY = re.compile(
+_NO_ANTIBODY = (
     r"^(?:[vbr] ?)?(?:fsc|ssc|bsc)(?:[ahw]|\b)|^(?:fs|ss)(?: (?:lin|log|int|peak|tof|[ahw]))*$"
     r"|\b(?:scatter|autofluorescence)\b"
     r"|\b(?:intercalator|iridium|dapi|hoechst|draq|syto|sytox|propidium|7 aad)\b"
@@ -108,8 +108,9 @@ def _spellings(name: object) -> set[str]:
     return {" ".join(_WORD.findall(form)).lower() for form in (text, text.lower())}
 
 
-def _fits(rule: re.Pattern[str], name: object) -> bool:
-    return any(map(rule.search, _spellings(name)))
+def _fits(rule: str, name: object) -> bool:
+    # Compiled on first use: these long rules would otherwise slow every start.
+    return any(map(re.compile(rule).search, _spellings(name)))
 
 
 @lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
@@ -118,7 +119,7 @@ def _reason_by_name(name: str) -> str | None:
         return "an identifier"
     if not _fits(_ANY_RULE, name):
         return None
-    return next(reason for reason, rule in _RULES.items() if _fits(rule, name))
+    return next(reason for reason, rule in _BOOKKEEPING.items() if _fits(rule, name))
 
 
 def is_measurement(name: object) -> bool:
@@ -126,11 +127,10 @@ def is_measurement(name: object) -> bool:
     return _reason_by_name(str(name)) is None
 
 
-def may_be_design(name: object) -> bool:
+@lru_cache(maxsize=1 << 16)
+def may_be_design(name: str) -> bool:
     """Whether only its values tell if a column is measured: ``Core``, ``Ca concentration``."""
-    return any(word in str(name).lower() for word in ("core", "conc", "time")) and _fits(
-        _EITHER, name
-    )
+    return _fits(_MEASURED_OR_DESIGN, name)
 
 
 def is_panel_candidate(name: object) -> bool:
@@ -178,7 +178,7 @@ def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
     axes = {name: match[1] for name in numeric if (match := _NUMBERED_AXIS.fullmatch(plain[name]))}
     first_rows = cells.head(FIRST_ROWS)[remaining].to_numpy(float, na_value=np.nan)
     steps = np.diff(first_rows, axis=0)
-    counting = (steps == 1).sum(axis=0) > COUNTING * max(len(steps), MIN_STEPS)
+    counting = (steps == 1).sum(axis=0) > COUNTING_SHARE * max(len(steps), MIN_STEPS)
     for name, counts in zip(remaining, counting, strict=False):
         if counts:
             reasons[name] = "a count of the rows"

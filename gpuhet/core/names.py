@@ -76,18 +76,23 @@ def holds_names(column: str) -> bool:
 
 
 def find_roles(columns: Iterable[str]) -> dict[str, str]:
-    """Return, for each of `ROLE_NAMES` that some column plays, that column."""
+    """Return, for each of `ROLE_NAMES` that some column plays, that column.
+
+    A row and a column are given only together.
+    """
     present: dict[str, str] = {}
     for column in sorted(columns, key=len):  # "well" before "Metadata_Well"
         present.setdefault(column_key(column), column)
     roles = {
-        role: found
+        role: played_by
         for role, names in ROLE_NAMES.items()
-        if (found := next((present[name] for name in names if name in present), None))
+        if (played_by := next((present[name] for name in names if name in present), None))
     }
     # Without wells, a barcode is a cell's or a sample's, not a plate's.
     if column_key(roles.get("plate", "")) == "barcode" and not roles.keys() & {"well", "row"}:
         del roles["plate"]
+    if not {"row", "column"} <= roles.keys():
+        roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
     return roles
 
 
@@ -97,22 +102,22 @@ def find_column(name: str, columns: Sequence[str]) -> str | None:
         return name
     for form in (fold, squash):
         wanted = form(name)
-        found = [column for column in columns if form(column) == wanted]
-        if len(found) > 1:
-            raise InputError(f"{name!r} could be any of {listed(found)}. Spell it exactly.")
-        if found:
-            return found[0]
+        matches = [column for column in columns if form(column) == wanted]
+        if len(matches) > 1:
+            raise InputError(f"{name!r} could be any of {listed(matches)}. Spell it exactly.")
+        if matches:
+            return matches[0]
     return None
 
 
 def match_column(name: str, columns: Iterable[str], *, where: str = "the table") -> str:
     """Like `find_column`, but a missing column is an `InputError` that gives the nearest one."""
     columns = list(columns)
-    found = find_column(name, columns)
-    if found is None:
+    column = find_column(name, columns)
+    if column is None:
         hint = did_you_mean(name, columns) or f" It has {listed(columns)}."
         raise InputError(f"There is no column {name!r} in {where}.{hint}")
-    return found
+    return column
 
 
 def listed(names: Iterable[object], limit: int = _LISTED_NAMES) -> str:

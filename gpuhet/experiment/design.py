@@ -122,7 +122,7 @@ def design_experiment(
 def _take_batches_for_plates(samples: pd.DataFrame, notes: Notes) -> None:
     batch = next((name for name in samples if column_key(name) in ("batch", "batchid")), None)
     if batch and samples[batch].nunique() > 1 == len(set(texts(samples, "plate"))):
-        samples["plate"] = samples[batch].astype(object).map(as_name, na_action="ignore")
+        samples["plate"] = _as_text(samples[batch])
         notes.add(f"Each {batch!r} is treated as a plate: the unit that controls normalise.")
 
 
@@ -136,18 +136,21 @@ def _population_column(
         return match_column(settings.population, choices, where=where)
     roles = (settings.classes, settings.replicate, settings.block)
     doses = _dose_columns(samples, settings).values()
-    spoken_for = {"control", "batch", "replicate", *(column_key(r) for r in (*roles, *doses) if r)}
-    free = [name for name in described if name not in PLACES and column_key(name) not in spoken_for]
+    other_roles = {"control", "batch", "replicate", *(column_key(r) for r in (*roles, *doses) if r)}
+    free = [
+        name for name in described if name not in PLACES and column_key(name) not in other_roles
+    ]
     treatments = [name for name in free if column_key(name) in TREATMENTS]
     column = find_roles(described).get("population")
-    own = "population" in samples
-    if not column and (not own or source.named_for_files) and 1 in (len(free), len(treatments)):
+    has_populations = "population" in samples
+    unnamed = not has_populations or source.named_for_files
+    if not column and unnamed and 1 in (len(free), len(treatments)):
         column = (treatments or free)[0]
     if column not in (None, "population"):
         notes.add(f"Populations were taken from the plate map's {column!r}.")
-    elif column is None and own and source.named_for_files:
+    elif column is None and has_populations and source.named_for_files:
         notes.add("No populations were named, so each file or sheet was taken for one.")
-    if column or own:
+    if column or has_populations:
         return column or "population"
     others = [name for name in samples if name not in (*PLACES, "control")]
     hint = f" --population can name one of {listed(others)}." if others else ""
@@ -170,8 +173,8 @@ def _dose_columns(samples: pd.DataFrame, settings: Settings) -> dict[str, str]:
 
 def _population_names(samples: pd.DataFrame, column: str, settings: Settings) -> pd.Series:
     values = sample_names(samples) if column == "well" else samples[column]
-    names = pd.Series(values, samples.index, object).map(as_name, na_action="ignore")
-    names = names.astype(object).where(names != "")
+    names = _as_text(pd.Series(values, samples.index, object))
+    names = names.where(names != "")
     roles = _dose_columns(samples, settings)
     if "dose" in roles and settings.population is None and column_key(column) in TREATMENTS:
         # A treatment that was taken for the population unasked must not pool its doses.
@@ -199,8 +202,7 @@ def _with_time_points(names: pd.Series, samples: pd.DataFrame, notes: Notes) -> 
     if "time" not in samples or samples["time"].nunique() < 2:
         return names
     notes.add("Each time point of a population is analysed as a population of its own.")
-    times = samples["time"].astype(object).map(as_name, na_action="ignore").astype(object)
-    return names + (" t" + times).fillna("")
+    return names + (" t" + _as_text(samples["time"])).fillna("")
 
 
 @dataclass(frozen=True)
@@ -244,6 +246,10 @@ class _Chooser:
 
 
 def _equal(values: pd.Series, text: str) -> pd.Series | None:
-    names = values.astype(object).map(as_name, na_action="ignore")
+    names = _as_text(values)
     spelling = find_column(text, list(names.dropna().unique()))
     return None if spelling is None else names == spelling
+
+
+def _as_text(values: pd.Series) -> pd.Series:
+    return values.astype(object).map(as_name, na_action="ignore").astype(object)

@@ -1,5 +1,6 @@
 """Join a plate map or a sample sheet to the samples. Nothing else does."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
@@ -9,10 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, fold, listed
+from gpuhet.core.names import as_name, fold, listed, squash
 from gpuhet.core.notes import Notes
 from gpuhet.core.wells import normalise_well
-from gpuhet.experiment.platemap import match_plates
 from gpuhet.io.sources import IMAGE_SUFFIXES, TABLE_SUFFIXES
 
 Aliases = Mapping[str, Iterable[str]]  # by plate, the other names that it goes by
@@ -68,9 +68,8 @@ def find_entries(
 def _by_well(
     samples: pd.DataFrame, platemap: pd.DataFrame, aliases: Aliases, notes: Notes
 ) -> NDArray[np.intp]:
-    plates, remarks = texts(samples, "plate"), list[str]()
-    matched = match_plates({plate: aliases.get(plate, ()) for plate in plates}, platemap, remarks)
-    notes.add(*remarks)
+    plates = texts(samples, "plate")
+    matched = _match_plates({plate: aliases.get(plate, ()) for plate in plates}, platemap, notes)
     described = [_without_suffixes(well) for well in texts(platemap, "well")]
     entries = pd.MultiIndex.from_arrays([texts(platemap, "plate"), described])
     if entries.has_duplicates:
@@ -81,6 +80,40 @@ def _by_well(
     wells = (normalise_well(well) or _without_suffixes(well) for well in texts(samples, "well"))
     wanted = [(matched.get(plate, "?"), well) for plate, well in zip(plates, wells, strict=True)]
     return np.asarray(entries.get_indexer(wanted))
+
+
+def _match_plates(plates: Aliases, platemap: pd.DataFrame, notes: Notes) -> dict[str, str]:
+    """Return the plate map's name for each plate, given the other names that it goes by.
+
+    The name is "" for a map without plates, which describes every plate alike.
+    """
+    if "plate" not in platemap:
+        return dict.fromkeys(plates, "")
+    mapped = list(dict.fromkeys(map(str, platemap["plate"])))
+    matched = {plate: plate for plate in plates if plate in mapped}
+
+    def loosely(name: str) -> str:
+        return re.sub(r"^(?:plate|p)?[-#]?0*(?=\d)", "", squash(name))
+
+    for form in (fold, loosely):
+        free = [name for name in mapped if name not in matched.values()]
+        fits = {
+            plate: [name for name in free if form(name) in map(form, (plate, *aliases))]
+            for plate, aliases in plates.items()
+            if plate not in matched
+        }
+        claimed = [name for names in fits.values() for name in names]
+        matched |= {p: n[0] for p, n in fits.items() if len(n) == 1 == claimed.count(n[0])}
+    if not matched and len(plates) == 1 == len(mapped):
+        matched = dict.fromkeys(plates, mapped[0])
+        notes.add(f"The only plate was taken to be the plate map's {mapped[0]!r}.")
+    if not matched:
+        cause = f"the plates are {listed(plates)}" if any(plates) else "the cells name no plate"
+        raise InputError(
+            f"The plate map describes {listed(mapped)}, but {cause}. Use the same names, or leave "
+            "out its plate column if all plates are alike."
+        )
+    return matched
 
 
 def _without_suffixes(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import column_key, find_roles, fold, listed
@@ -9,7 +10,8 @@ from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
 from gpuhet.io.tables.numbers import is_number
 from gpuhet.io.tables.rows import SUMMARY
-from gpuhet.io.tables.table import header_name
+from gpuhet.io.tables.table import check_unique, header_name
+from gpuhet.io.tables.text import misfit
 
 _FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path|fil")
 # These stand for the file only where nothing else says what a row is about.
@@ -19,11 +21,10 @@ _MAP = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")
 
 def sheet_entries(sheets: dict[str, Rows]) -> list[Entry]:
     """Return an entry for each well or file that the sheets list, or else draw as a plate."""
-    lists = _lists(sheets, lambda row: bool(_well_columns(row)))
+    lists = _lists(sheets, _well_columns)
     grids = [] if lists else [g for name, rows in sheets.items() for g in find_grids(name, rows)]
-    for kind in (_FILE, _SAMPLE):
-        if not lists and not grids:
-            lists = _lists(sheets, lambda row: bool(_column(kind, row)))  # noqa: B023 (used at once)
+    if not lists and not grids:
+        lists = _lists(sheets, partial(_column, _FILE)) or _lists(sheets, partial(_column, _SAMPLE))
     entries = _sheets_as_plates(lists) if lists else grid_entries(grids)
     if not entries:
         first = next((row for rows in sheets.values() for row in rows if any(row)), [])
@@ -42,7 +43,7 @@ def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
     def plate_column(header: list[str]) -> str | None:
         return find_roles([*header, "well"]).get("plate")  # here, a lone "barcode" is a plate's
 
-    start = _header_row(rows, lambda row: bool(plate_column(row) and _column(_MAP, row)))
+    start = _header_row(rows, lambda row: plate_column(row) and _column(_MAP, row))
     if start is None or any(map(_well_columns, rows)):
         return []
     plates = []
@@ -66,12 +67,10 @@ def _column(kind: re.Pattern[str], header: list[str]) -> str:
 def _well_columns(header: list[str]) -> list[str]:
     """Return the column that names the wells, or those of their rows and columns."""
     roles = find_roles(header)
-    if {"row", "column"} <= roles.keys():
-        return [roles[role] for role in ("well", "row", "column") if role in roles]
-    return [roles["well"]] if "well" in roles else []
+    return [roles[role] for role in ("well", "row", "column") if role in roles]
 
 
-def _header_row(rows: Rows, is_header: Callable[[list[str]], bool]) -> int | None:
+def _header_row(rows: Rows, is_header: Callable[[list[str]], object]) -> int | None:
     """Return the row that heads a list. A title such as "File: map.csv" is narrower than it."""
     headers = [number for number, row in enumerate(rows) if is_header(row)]
     start = max(headers, key=lambda number: sum(map(bool, rows[number])), default=None)
@@ -84,17 +83,13 @@ def _records(rows: Rows, start: int) -> Iterator[tuple[int, Entry]]:
     """Yield the rows below a header, with their line numbers, and without remarks or totals."""
     header = [header_name(cell) for cell in rows[start]]
     names = list(filter(None, header))
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+    check_unique(names)
     for line, row in enumerate(rows[start + 1 :], start + 2):
         texts = set(filter(None, row))
         if not any(map(str.isalnum, "".join(texts))) or list(map(header_name, row)) == header:
             continue
         if any(row[len(header) :]):
-            raise InputError(
-                f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
-                "there a comma inside a value that has no quotes round it?"
-            )
+            raise misfit(line, row, len(header))
         label, *figures = filter(None, row)
         totals = SUMMARY.fullmatch(fold(label)) and figures and all(map(is_number, figures))
         if totals and not any(map(any, rows[line:])):
@@ -111,7 +106,7 @@ def _is_remark(text: str) -> bool:
 
 
 def _lists(
-    sheets: dict[str, Rows], is_header: Callable[[list[str]], bool]
+    sheets: dict[str, Rows], is_header: Callable[[list[str]], object]
 ) -> dict[str, list[Entry]]:
     starts = {name: _header_row(rows, is_header) for name, rows in sheets.items()}
     lists = {name: _entries(sheets[name], row) for name, row in starts.items() if row is not None}

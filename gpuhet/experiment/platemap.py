@@ -3,13 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhet.analysis.table import code_names
@@ -20,17 +18,14 @@ from gpuhet.core.names import (
     column_key,
     doubts_about,
     fold,
-    holds_names,
     listed,
-    squash,
 )
 from gpuhet.experiment.grids import Entry, Rows
 from gpuhet.experiment.lists import barcode_entries, names_a_map, sheet_entries
 from gpuhet.io import sources
 from gpuhet.io.images.fields import channel_id
 from gpuhet.io.tables import text
-from gpuhet.io.tables.numbers import MISSING, Style, decimal_mark, is_number, numbers_or_names
-from gpuhet.io.tables.table import Reading, is_text
+from gpuhet.io.tables.numbers import MISSING, Style, decimal_mark, design_numbers
 
 CHANNEL = "channel_"
 _CHANNEL = re.compile(r"ch(?:annel)?[-_ ]*(\d+)|channel[-_ ]+(.+)", re.IGNORECASE)
@@ -108,23 +103,19 @@ def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
     """Return the cells of each sheet as tidy text, and whether semicolons part them."""
     if path.is_dir() or path.stat().st_size > _MAX_BYTES:
         raise InputError(f"a plate map is a CSV or Excel file of at most {_MAX_BYTES >> 20} MB.")
-    delimiter = ""
-    if path.suffix.lower() in sources.EXCEL_SUFFIXES:
-        from gpuhet.io.tables.formats import excel
+    if path.suffix.lower() not in sources.EXCEL_SUFFIXES:
+        rows, delimiter = text.read_rows(path, _MAX_BYTES, notes)
+        return {"": rows}, delimiter == ";"
+    from gpuhet.io.tables.formats import excel
 
-        found = excel.read_sheets(path, merged_across=True)
-        sheets = {name if len(found) > 1 else "": excel.as_text(found[name]) for name in found}
-    else:
-        with text.open_bytes(path) as stream:
-            content, encoding = text.decode(stream.read())
-        notes += text.encoding_notes(path, encoding)
-        delimiter = text.find_delimiter(content)
-        sheets = {"": list(text.split_rows(content, delimiter))}
-        last = (cell for row in sheets[""] for cell in row[-1:])
-        if content.count('"') % 2 and any(delimiter in cell and "\n" in cell for cell in last):
-            raise InputError("a quote in it is not closed.")
-    tidied = {name: [list(map(as_typed, row)) for row in rows] for name, rows in sheets.items()}
-    return tidied, delimiter == ";"
+    workbook = excel.read_sheets(path, merged_across=True)
+    sheets = {
+        name if len(workbook) > 1 else "": [
+            list(map(as_typed, row)) for row in excel.as_text(cells)
+        ]
+        for name, cells in workbook.items()
+    }
+    return sheets, False
 
 
 def _column_name(name: str) -> str:
@@ -166,12 +157,9 @@ def _typed(name: str, values: list[str], style: Style) -> Any:
         return control_flags(pd.Series(values))
     if _DOSE.search(name):
         values = ["" if value in MISSING else value for value in values]
-    written = set(values) - {""}
-    numeric = written and all(is_number(value) and "%" not in value for value in written)
-    if numeric and not holds_names(name) and not name.startswith(CHANNEL):
-        column = numbers_or_names(name, pa.chunked_array([values]), style, Reading())
-        if not is_text(column) and len(column.drop_null().unique()) == len(written):
-            return np.array(column.to_numpy())
+    numbers = None if name.startswith(CHANNEL) else design_numbers(name, values, style)
+    if numbers is not None:
+        return np.array(numbers.to_numpy())
     return pd.Series([value or None for value in values], dtype=object)
 
 
@@ -184,39 +172,3 @@ def control_flags(values: pd.Series) -> NDArray[np.bool_]:
             "normalised to, and leave the others empty; or rename the column."
         )
     return np.array([*(fold(name) in _YES for name in coded.names), False])[coded.codes]
-
-
-def match_plates(
-    found: Mapping[str, Iterable[str]], platemap: pd.DataFrame, notes: list[str]
-) -> dict[str, str]:
-    """Return the plate map's name for each plate `found`, given the other names that it goes by.
-
-    The name is "" for a map without plates, which describes every plate alike.
-    """
-    if "plate" not in platemap:
-        return dict.fromkeys(found, "")
-    mapped = list(dict.fromkeys(map(str, platemap["plate"])))
-    matched = {plate: plate for plate in found if plate in mapped}
-
-    def loosely(name: str) -> str:
-        return re.sub(r"^(?:plate|p)?[-#]?0*(?=\d)", "", squash(name))
-
-    for form in (fold, loosely):
-        free = [name for name in mapped if name not in matched.values()]
-        fits = {
-            plate: [name for name in free if form(name) in map(form, (plate, *aliases))]
-            for plate, aliases in found.items()
-            if plate not in matched
-        }
-        claimed = [name for names in fits.values() for name in names]
-        matched |= {p: n[0] for p, n in fits.items() if len(n) == 1 == claimed.count(n[0])}
-    if not matched and len(found) == 1 == len(mapped):
-        matched = dict.fromkeys(found, mapped[0])
-        notes.append(f"The only plate was taken to be the plate map's {mapped[0]!r}.")
-    if not matched:
-        plates = f"the plates are {listed(found)}" if any(found) else "the cells name no plate"
-        raise InputError(
-            f"The plate map describes {listed(mapped)}, but {plates}. Use the same names, or leave "
-            "out its plate column if all plates are alike."
-        )
-    return matched

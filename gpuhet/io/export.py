@@ -38,11 +38,7 @@ def _guarded(value: Any) -> Any:
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool = False) -> None:
     """Write a table of results as UTF-8 that Excel opens, with no text that it would run."""
-
-    def guard(labels: Any) -> Any:
-        return labels.rename(index=_guarded, columns=_guarded)
-
-    safe = guard(frame).rename_axis(
+    safe = frame.rename(index=_guarded, columns=_guarded).rename_axis(
         index=list(map(_guarded, frame.index.names)),
         columns=list(map(_guarded, frame.columns.names)),
     )
@@ -66,7 +62,7 @@ def write_cells(
     """
     chosen = [features] if isinstance(features, str) else list(features or ())
     require_columns(cells, chosen, "feature")
-    require_columns(cells, cells.columns, "")
+    require_columns(cells, cells.columns, "")  # no name may stand twice
     if features is None:
         chosen = measurement_columns(cells)
     for name in chosen:
@@ -138,7 +134,7 @@ def _write_anndata(cells: pd.DataFrame, features: list[str], path: Path) -> None
     anndata = require("anndata")
     single = all(cells[name].dtype == np.float32 for name in features)
     matrix = cells[features].to_numpy(np.float32 if single else np.float64, na_value=np.nan)
-    notes = {}
+    obs = {}
     for column in cells.columns.drop(features):
         values = cells[column]
         if values.dtype.kind in "biuf":
@@ -146,7 +142,7 @@ def _write_anndata(cells: pd.DataFrame, features: list[str], path: Path) -> None
         else:
             codes, texts = distinct(pa.chunked_array(_arrow(values)))
             stored = pd.Categorical.from_codes(codes, pd.Index(texts.to_pylist(), dtype=object))
-        notes[str(column).replace("/", "\u2215")] = stored  # a slash would start an HDF5 group
+        obs[str(column).replace("/", "\u2215")] = stored  # a slash would start an HDF5 group
     index = pd.Index(np.arange(len(cells)).astype(str), dtype=object)
     variables = pd.DataFrame(index=pd.Index(map(str, features), dtype=object))
-    anndata.AnnData(matrix, pd.DataFrame(notes, index=index), variables).write_h5ad(path)
+    anndata.AnnData(matrix, pd.DataFrame(obs, index=index), variables).write_h5ad(path)

@@ -1,9 +1,8 @@
 """Tell whether a source is images or cell tables."""
 
-import csv
-import gzip
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +20,8 @@ from gpuhet.io.sources import (
     expand,
     walk,
 )
+from gpuhet.io.tables import text
+from gpuhet.io.tables.numbers import is_number
 
 # What CellProfiler, steinbock and MCMICRO write, beside any images that they were given or made.
 _TOOL_OUTPUT = (
@@ -29,8 +30,8 @@ _TOOL_OUTPUT = (
     "quantification/*.csv",
     "*/quantification/*.csv",
 )
+_HEAD_LETTERS = 1 << 16  # enough of a file list, and little of a very wide table
 _FEW_IMAGES = 100  # more, other than masks and pictures, are an experiment and no illustration
-_HEADER_BYTES = 1 << 16
 
 
 def source_kind(source: str | os.PathLike[str]) -> Literal["images", "tables"]:
@@ -84,23 +85,19 @@ def _size(root: Path, files: list[str]) -> int:
 
 def _is_file_list(path: Path) -> bool:
     """Whether a text file names image files, and has no numbers that could be measurements."""
-    name = path.name.lower()
-    if not name.removesuffix(".gz").endswith(TEXT_SUFFIXES):
-        return False
-    with naming(path), (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
-        # Only the ASCII of the names matters, which is the same in every encoding but for zeros.
-        start = file.read(_HEADER_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
-    lines = start.splitlines()
-    for number, line in enumerate(lines):
-        delimiter = max(",;|\t", key=line.count)
-        header = [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
+    if path.name.lower().endswith(TEXT_SUFFIXES):
+        with suppress(InputError), naming(path):  # the reader of tables reports what is wrong
+            return _lists_images(text.decode(text.read_head(path))[0][:_HEAD_LETTERS])
+    return False
+
+
+def _lists_images(head: str) -> bool:
+    rows = (list(map(str.strip, row)) for row in text.split_rows(head, text.find_delimiter(head)))
+    for header in rows:
         matches = filter(None, map(FILE_LIST_COLUMN.fullmatch, header))
-        if any(column_key(matched["kind"]) in ("filename", "url") for matched in matches):
-            rows = csv.reader(lines[number + 1 :], delimiter=delimiter)
+        if any(column_key(match["kind"]) in ("filename", "url") for match in matches):
             cells = (pair for row in rows for pair in zip(header, row, strict=False))
-            numeric = {
-                name for name, cell in cells if re.fullmatch(r"[-+ ]*[\d.,]+[\de+ -]*", cell)
-            }
+            numeric = {name for name, cell in cells if is_number(cell)}
             return all(map(_describes_images, numeric - set(find_roles(header).values())))
     return False
 

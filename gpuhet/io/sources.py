@@ -11,14 +11,17 @@ from gpuhet.io.outputs import MARK_FILE
 
 IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".nd2", ".czi", ".lif")
 IMAGE_FORMATS = "TIFF, PNG, ND2, CZI, LIF or OME-Zarr"
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+TEXT_SUFFIXES = tuple(
+    text + packed
+    for text in (".csv", ".tsv", ".txt", ".tab")
+    for packed in ("", *COMPRESSED_SUFFIXES)
+)
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (
     *TEXT_SUFFIXES,
-    *(text + packed for text in TEXT_SUFFIXES for packed in COMPRESSED_SUFFIXES),
     *EXCEL_SUFFIXES,
     *SQLITE_SUFFIXES,
     *PARQUET_SUFFIXES,

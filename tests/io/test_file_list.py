@@ -53,6 +53,14 @@ def test_places_markers_and_metadata(listed, delimiter, encoding):
     assert "Metadata_PositionX" in listing.notes[0]
 
 
+def test_numbers_are_read_as_a_plate_map_s_are(listed):
+    header = "FileName_DNA;Metadata_Well;Metadata_Dose"
+    listing = listed(header, "my images/0.tif;A01;1.250", "my images/1.tif;A02;0,5")
+    assert [well["Dose"] for well in listing.well_metadata.values()] == ["1250", "0.5"]
+    with pytest.raises(InputError, match="decimal mark or a thousands"):
+        listed(header, "my images/0.tif;A01;1.250", "my images/1.tif;A02;2.500")
+
+
 def test_every_way_to_write_a_path_gives_one_from_the_list(listed, tmp_path):
     folder = tmp_path / "my images"
     paths = [

@@ -120,6 +120,20 @@ def test_one_file_of_a_channel_has_more_positions_than_the_rest(tmp_path):
     assert places(tmp_path, "{well}_{channel}.tif") == ["B01:1", "B02:1", "B02:2", "B03:1"]
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("side", [24, 6])
+def test_a_further_series_is_found_among_many_files(tmp_path, compression, side):
+    """It is a second site if it is as large as the first, and else a thumbnail."""
+    for sample in range(210):
+        with tifffile.TiffWriter(tmp_path / f"{sample:03}_DAPI.tif", ome=True) as tiff:
+            tiff.write(PLANE[:, :24], compression=compression)
+            if sample == 100:
+                tiff.write(PLANE[:side, :side], compression=compression)
+    listing = find_images(tmp_path, pattern="{sample}_{channel}.tif")
+    assert [f.well for f in listing.fields if f.site == 2] == ["100"] * (side == 24)
+    assert [name for name, _ in listing.skipped] == ["100_DAPI.tif, series 2"] * (side == 6)
+
+
 def test_a_name_and_positions_that_disagree_are_refused(tmp_path):
     series(tmp_path / "exp_D07.ome.tif", "B2", "B3")
     with pytest.raises(InputError, match="named for well D07, but its positions are in wells"):

@@ -61,6 +61,32 @@ def test_excel(tmp_path, read):
     assert_expected(read(tmp_path / "t.xlsx"))
 
 
+@pytest.mark.parametrize("read", [read_cells, read_platemap])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["µ", "±±±", "1\N{RIGHT SINGLE QUOTATION MARK}200 µM", "37°C"])
+def test_symbols_are_not_taken_for_another_encoding(tmp_path, read, encoding, name):
+    (tmp_path / "t.csv").write_text(f"± µ,well,population\n1,A01,{name}\n", encoding)
+    table = read(tmp_path / "t.csv")
+    assert table[["± µ", "population"]].to_numpy().tolist() == [[1, name]]
+    assert any("not UTF-8" in note for note in table.attrs["notes"]) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("read", [read_cells, read_platemap])
+def test_beside_semicolons_another_value_must_show_what_a_point_is(tmp_path, read):
+    for other, expected in (("0.5", 1.234), ("0,5", 1234)):
+        (tmp_path / "t.csv").write_text(f"well;A;B\nA01;1.234;{other}\n")
+        assert read(tmp_path / "t.csv")["A"].tolist() == [expected]
+    (tmp_path / "t.csv").write_text("well;A;B\nA01;1.234;5\n")
+    with pytest.raises(InputError, match="decimal mark or a thousands"):
+        read(tmp_path / "t.csv")
+
+
+def test_a_packed_plate_map_is_limited_by_its_contents(tmp_path):
+    (tmp_path / "map.csv.gz").write_bytes(gzip.compress(b" " * (1 << 20)) * 65)
+    with pytest.raises(InputError, match="limit of 64 MB"):
+        read_platemap(tmp_path / "map.csv.gz")
+
+
 def test_compressed_and_many_files(tmp_path):
     header, *rows = CLEAN.splitlines(keepends=True)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress((header + "".join(rows[:3])).encode()))
@@ -84,6 +110,7 @@ def test_what_is_exported_reads_back(tmp_path, name):
         ("population,A\n", "no rows"),
         ('population,A\nx,"1,200"\ny,"3,400"\n', "decimal mark or a thousands"),
         ("population\tA\nx\t1.234\ny\t999\nz\t2.100\n", "decimal mark or a thousands"),
+        ("population;A\nx;1.234\ny;12.345\n", "decimal mark or a thousands"),
         ("Plate,P1\npopulation,A\nx,1.5\ny,2.5\n", "remove the title"),
         ("population;A\nx;1.5\ny;2,5\n", "both a decimal point"),
         ("population,A\nx,1.5\ny,about 2\nz,3.5\nz,4.5\n", "'about 2'"),

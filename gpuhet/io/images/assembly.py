@@ -16,10 +16,11 @@ from gpuhet.io.images.fields import (
     Listing,
     Placed,
     Plane,
+    Well,
     by_plate_and_channel,
     channel_order,
 )
-from gpuhet.io.images.formats.stack import Stack
+from gpuhet.io.images.formats.stack import Stack, widest
 from gpuhet.io.images.headers import Headers
 from gpuhet.io.images.read import check_axes
 
@@ -72,7 +73,7 @@ class _Assembly:
         self._planes: dict[_Key, dict[tuple[str, int], Plane]] = defaultdict(dict)
         self._problems: dict[_Key, str] = {}
         # By plate and well ("" for the whole plate), then by channel.
-        self._names: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+        self._names: dict[Well, dict[str, str]] = defaultdict(dict)
         self._is_transmitted: dict[str, set[bool]] = defaultdict(set)
         self._pixel_sizes: set[float] = set()
 
@@ -122,9 +123,7 @@ class _Assembly:
             if problem:
                 self._problems[at] = problem
 
-    def _describe_well(
-        self, well: tuple[str, str], channels: list[str], stack: Stack, path: str
-    ) -> str:
+    def _describe_well(self, well: Well, channels: list[str], stack: Stack, path: str) -> str:
         """Take in what a series of several channels says. Return how it contradicts its well."""
         if stack.pixel_size:
             self._pixel_sizes.add(stack.pixel_size)
@@ -148,10 +147,7 @@ class _Assembly:
         sizes = [index.pixel_size]
         for channel, images in by_channel.items():
             image = images[0]
-            stacks = [
-                max(sample.values(), key=lambda stack: stack.size("X"))
-                for sample in self._headers.sample(images)
-            ]
+            stacks = [sample[widest(sample)] for sample in self._headers.sample(images)]
             if stacks and image.series is None and image.plane is None:
                 _check_samples(stacks, image.path)
             names = stacks[0].channel_names if stacks and channel.isdecimal() else ()
@@ -175,7 +171,7 @@ class _Assembly:
 
     def channel_names(
         self, fields: list[Field]
-    ) -> tuple[dict[str, str], dict[tuple[str, str], dict[str, str]]]:
+    ) -> tuple[dict[str, str], dict[Well, dict[str, str]]]:
         """Return the names that all files agree on, and each well's if there are others."""
         spellings = defaultdict(set)
         for names in self._names.values():

@@ -75,7 +75,7 @@ class Field:
         return tuple(dict.fromkeys(plane.path for _, planes in self.planes for plane in planes))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Listing:
     """The fields found below `root`, in order of plate, well, site and time."""
 
@@ -109,12 +109,6 @@ class Listing:
     def plates(self) -> tuple[str, ...]:
         """Each plate that has images."""
         return tuple(dict.fromkeys(field.plate for field in self.fields))
-
-    def __repr__(self) -> str:
-        return (
-            f"Listing({self.layout}: {len(self.plates)} plates, {len(self.wells)} wells, "
-            f"{len(self.fields)} fields, channels {', '.join(self.channel_ids)})"
-        )
 
 
 def by_plate_and_channel(placed: list[Placed]) -> dict[tuple[str, str, str | None], list[Placed]]:

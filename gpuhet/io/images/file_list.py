@@ -3,24 +3,20 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-import pyarrow as pa
-
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import as_name, as_typed, column_key, find_roles, fold, holds_names, listed
+from gpuhet.core.names import as_name, column_key, find_roles, fold, listed
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images.fields import DEFAULT_PLATE, Placed, Plane, Skipped, Well, channel_id
 from gpuhet.io.images.layouts import stem
 from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
 from gpuhet.io.tables import text
-from gpuhet.io.tables.numbers import Style, is_number, numbers_or_names
-from gpuhet.io.tables.table import Reading
+from gpuhet.io.tables.numbers import Style, decimal_mark, design_numbers
+from gpuhet.io.tables.table import check_unique
 
 _MAX_BYTES = 1 << 28  # about 200,000 fields of eight channels
 _METADATA = re.compile(r"(?:image[_ ])?metadata[_ ]+(.+)", re.IGNORECASE)
@@ -47,7 +43,10 @@ class FileList(NamedTuple):
 def read_file_list(path: Path, notes: list[str]) -> FileList:
     """Read a file list. Relative paths in it start from its own folder."""
     with naming(path.name):
-        header, rows = _read_rows(path, notes)
+        if path.suffix.lower() in EXCEL_SUFFIXES:
+            raise InputError("a file list is a text file. Save it as CSV.")
+        cells, delimiter = text.read_rows(path, _MAX_BYTES, notes)
+        header, rows = _records(cells)
         markers, roles = _image_columns(header), _roles(header, rows)
         root = path.parent.as_posix().rstrip("/") + "/"
         placed, skipped = [], set()
@@ -78,42 +77,26 @@ def read_file_list(path: Path, notes: list[str]) -> FileList:
                     placed.append(field._replace(path=file, channel=marker, plane=plane))
         _check_files(path.parent, placed)
         used = {*roles.values(), *filter(FILE_LIST_COLUMN.fullmatch, header)}
-        metadata = _well_metadata(wells, [name for name in header if name not in used], notes)
+        others = [name for name in header if name not in used]
+        mark = decimal_mark({row[name] for _, row in rows for name in others})
+        metadata = _well_metadata(wells, others, Style(mark, delimiter == ";"), notes)
     return FileList(placed, sorted(skipped), metadata)
 
 
-def _read_rows(path: Path, notes: list[str]) -> tuple[list[str], list[tuple[int, _Row]]]:
+def _records(cells: list[list[str]]) -> tuple[list[str], list[tuple[int, _Row]]]:
     """Return the names of the columns, and each row with its line's number."""
-    if path.suffix.lower() in EXCEL_SUFFIXES:
-        raise InputError("a file list is a text file. Save it as CSV.")
-    with text.open_bytes(path) as stream:
-        data = stream.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"a file list has at most {_MAX_BYTES >> 20} MB. Split it by plate.")
-    content, encoding = text.decode(data)
-    notes += text.encoding_notes(path, encoding)
-    tidied = cache(as_typed)
-    cells = (
-        list(map(tidied, row)) for row in text.split_rows(content, text.find_delimiter(content))
-    )
-    numbered: Iterator[tuple[int, list[str]]] = enumerate(cells, 1)
+    numbered = enumerate(cells, 1)
     header = next((r for _, r in numbered if any(map(FILE_LIST_COLUMN.fullmatch, r))), [])
     names = list(filter(None, header))
-    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
-        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+    check_unique(map(fold, names))
     rows = []
     for line, row in numbered:
         filled = list(filter(None, row))
         is_remark = len(filled) == 1 < len(names) and not filled[0].lower().endswith(IMAGE_SUFFIXES)
         if not filled or filled == names or is_remark:
             continue
-        if any("\n" in cell and content.count('"') % 2 for cell in row[-1:]):
-            raise InputError(f"line {line} has a quote that is not closed.")
         if any(row[len(header) :]):
-            raise InputError(
-                f"line {line} has {len(row)} values, but the header has {len(header)} names. Is "
-                "there a comma inside a value that has no quotes round it?"
-            )
+            raise text.misfit(line, row, len(header))
         rows.append((line, dict.fromkeys(names, "") | dict(zip(header, row, strict=False))))
     if header and not rows:
         raise InputError("it lists no images.")
@@ -145,8 +128,6 @@ def _roles(header: list[str], rows: list[tuple[int, _Row]]) -> dict[str, str]:
     """Return the columns that say where and when each row was imaged."""
     roles = find_roles(header)
     roles.pop("population", None)
-    if not {"row", "column"} <= roles.keys():
-        roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
     plain = {column_key(name): name for name in header}
     for role, names in _MORE_ROLES.items():
         if column := next((plain[name] for name in names if name in plain), None):
@@ -229,7 +210,7 @@ def _check_files(root: Path, placed: list[Placed]) -> None:
 
 
 def _well_metadata(
-    wells: dict[Well, list[tuple[int, _Row]]], columns: list[str], notes: list[str]
+    wells: dict[Well, list[tuple[int, _Row]]], columns: list[str], style: Style, notes: list[str]
 ) -> dict[Well, dict[str, str]]:
     """Return the columns that describe whole wells. One that describes fields is left out."""
     metadata: dict[Well, dict[str, str]] = defaultdict(dict)
@@ -245,7 +226,7 @@ def _well_metadata(
         mixed = [well for well in wells if len(values[well]) > 1]
         if not mixed:
             texts = [next(iter(values[well]), "") for well in wells]
-            for well, value in zip(wells, _with_decimal_points(column, texts), strict=True):
+            for well, value in zip(wells, _with_decimal_points(column, texts, style), strict=True):
                 metadata[well][matched[1]] = value
         elif 2 * len(mixed) > sum(len(rows) > 1 for rows in wells.values()):
             of_fields.append(column)
@@ -264,11 +245,9 @@ def _well_metadata(
     return dict(metadata)
 
 
-def _with_decimal_points(column: str, texts: list[str]) -> list[str]:
+def _with_decimal_points(column: str, texts: list[str], style: Style) -> list[str]:
     """Spell numbers such as 1.250,5 as 1250.5. Any other column stays as it was typed."""
-    written = set(texts) - {""}
-    are_numbers = all(is_number(value) and "%" not in value for value in written)
-    if holds_names(column) or not are_numbers or not re.search(r"[,'\s]", "".join(written)):
+    numbers = design_numbers(column, texts, style)
+    if numbers is None:
         return texts
-    numbers = numbers_or_names(column, pa.chunked_array([texts]), Style(), Reading())
     return ["" if number is None else as_name(number) for number in numbers.to_pylist()]

@@ -10,7 +10,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.extras import MissingExtraError
 from gpuhet.io.images.fields import Placed
 from gpuhet.io.images.formats.sidecars import PlateIndex, read_index
-from gpuhet.io.images.formats.stack import Stack
+from gpuhet.io.images.formats.stack import Stack, widest
 from gpuhet.io.images.read import is_grey, open_image
 
 # Files opened to learn what a group of files is like; more than one, as some are blank or damaged.
@@ -76,7 +76,7 @@ class Headers:
         stacks = self.read(path)
         if isinstance(stacks, str):
             return None
-        series = max(stacks, key=lambda series: stacks[series].size("X"))
+        series = widest(stacks)
         if stacks[series].channel_axis != "S":
             return None
         try:

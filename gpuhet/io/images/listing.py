@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from gpuhet.io.images.assembly import assemble
-from gpuhet.io.images.fields import Listing
+from gpuhet.io.images.fields import Listing, Well
 from gpuhet.io.images.guess.folder import guess_folder
 from gpuhet.io.images.guess.positions import open_positions
 from gpuhet.io.images.headers import Headers
@@ -28,11 +28,9 @@ def find_images(source: str | os.PathLike[str], *, pattern: str | None = None) -
     folders: dict[str, list[str] | None] = dict(walk(root)) if path.is_dir() else {"": [path.name]}
     notes: list[str] = []
     headers = Headers(root, folders, notes)
-    metadata: dict[tuple[str, str], dict[str, str]] = {}
+    metadata: dict[Well, dict[str, str]] = {}
     if path.is_file() and path.name.lower().endswith(TABLE_SUFFIXES):
-        from gpuhet.io.images.file_list import (
-            read_file_list,
-        )  # needs pyarrow, which is slow to load
+        from gpuhet.io.images.file_list import read_file_list  # loads pandas and pyarrow
 
         if pattern is not None:
             notes.append("The pattern was not used: a file list says what each image is.")

@@ -71,10 +71,10 @@ def join_objects(objects: dict[str, Table], reading: Reading) -> Table:
         links = [link(name)[0] for name in others]
         cells = _numbered(tables[main], [*asked[main], *keys, *links], number[main])
         for name in others:
-            ours, theirs = link(name)
-            other = _numbered(tables[name], [*asked[name], *keys], theirs)
-            left, right = key_index(cells, [*keys, ours]), key_index(other, [*keys, theirs])
-            by_number = (ours, theirs) == (number[main], number[name])
+            main_key, other_key = link(name)
+            other = _numbered(tables[name], [*asked[name], *keys], other_key)
+            left, right = key_index(cells, [*keys, main_key]), key_index(other, [*keys, other_key])
+            by_number = (main_key, other_key) == (number[main], number[name])
             if not right.is_unique or (by_number and not left.equals(right)):
                 reading.note(f"{name} do not go one to one with {main}, so were left out.")
                 reading.dropped.update(asked[name])

@@ -10,7 +10,16 @@ import pyarrow.compute as pc
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_typed, doubts_about, natural_key
-from gpuhet.io.tables.table import NAMES, ArrowColumn, Columns, Reading, as_names, distinct, is_text
+from gpuhet.io.tables.table import (
+    NAMES,
+    ArrowColumn,
+    Columns,
+    Reading,
+    as_names,
+    distinct,
+    is_text,
+    picked,
+)
 
 _MAX_CATEGORIES = 20_000  # more distinct texts than this identify cells, and stay plain text
 _RELEASED_ROWS = 2_000_000  # from here on, each column's pieces are returned to the system at once
@@ -39,7 +48,7 @@ def to_frame(
     return pd.DataFrame(data, copy=join)
 
 
-def with_account(
+def finish_frame(
     cells: pd.DataFrame,
     reading: Reading,
     skipped: list[tuple[str, str]],
@@ -74,14 +83,14 @@ def _stacked(
     if texts and len(texts) < len(kinds) and is_measurement(name) and not reading.keeps_text(name):
         numbers = next(label for label in kinds if label not in texts)
         raise InputError(f"Column {name!r} holds numbers in {numbers}, but text in {texts[0]}.")
-    found = set(kinds.values())
-    if found == {pa.large_string()} and not reading.keeps_text(name):
+    types = set(kinds.values())
+    if types == {pa.large_string()} and not reading.keeps_text(name):
         kind = pa.large_string()
     elif texts or reading.keeps_text(name):
         kind = NAMES
     else:
-        found = {k.value_type if pa.types.is_dictionary(k) else k for k in found}
-        kind = found.pop() if len(found) == 1 else pa.float64()
+        types = {k.value_type if pa.types.is_dictionary(k) else k for k in types}
+        kind = types.pop() if len(types) == 1 else pa.float64()
         if pa.types.is_decimal(kind) or kind == pa.float16():
             kind = pa.float64()
     chunks = []
@@ -101,7 +110,7 @@ def _names(name: str, column: ArrowColumn, reading: Reading) -> Any:
         return pd.arrays.ArrowStringArray(column)
     codes, texts = distinct(column)
     if len(texts) > _MAX_CATEGORIES and not reading.keeps_text(name):
-        plain = pc.utf8_trim_whitespace(texts).take(pa.array(codes, mask=codes < 0))
+        plain = picked(pc.utf8_trim_whitespace(texts), codes)
         return pd.arrays.ArrowStringArray(plain.cast(pa.large_string()))
     used = np.zeros(len(texts) + 1, bool)
     used[codes] = True

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuhet.core.columns import is_measurement
+from gpuhet.core.columns import MAX_LEVELS, is_measurement
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import column_key
-from gpuhet.io.tables.table import ArrowColumn, Reading, coded, distinct
+from gpuhet.core.names import column_key, holds_names
+from gpuhet.io.tables.table import ArrowColumn, Reading, coded, distinct, is_text, picked
 
 # What stands for a missing number. In a column of names, only a blank does.
 MISSING = (
@@ -23,23 +23,20 @@ MISSING = (
 _MISSING = pa.array(sorted({text.lower() for text in MISSING}))
 
 _SPACERS = "[ '\u2019\u00a0\u202f\u2009]"  # these only ever part thousands
+_MINUS = "\N{MINUS SIGN}"
 _THOUSANDS = r"[1-9]\d{0,2}"
 _TAIL = r"(?:[eE][-+]?\d+)?(?: ?%)?"
 
 
 def _written_with(mark: str, other: str) -> str:
     whole = rf"(?:\d+|{_THOUSANDS}(?:(?:[{other}]|{_SPACERS})\d{{3}})+)"
-    return rf"^[-+\u2212]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_TAIL}|(?i:inf(?:inity)?))$"
+    return rf"^[-+{_MINUS}]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_TAIL}|(?i:inf(?:inity)?))$"
 
 
 # By decimal mark. A value that matches both, such as 12 or 1,234, does not tell the mark.
-_NUMBER = {
-    mark: _written_with(mark, other).replace(r"\u2212", "\u2212") for mark, other in (".,", ",.")
-}
+_NUMBER = {mark: _written_with(mark, other) for mark, other in (".,", ",.")}
 _MATCH = {mark: re.compile(regex, re.ASCII).match for mark, regex in _NUMBER.items()}
 _PLAIN_INTEGER = r"^-?(?:0|[1-9]\d{0,17})$"
-# More distinct numbers than this are measured, not a set of doses or of names such as 231.
-_MAX_LEVELS = 50
 
 
 class Style(NamedTuple):
@@ -72,7 +69,7 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
     codes, written = distinct(column)
     texts = pc.utf8_trim_whitespace(written)
     if _matches(texts, _PLAIN_INTEGER).all() and len(texts):
-        return _spread(texts.cast(pa.int64()), codes)
+        return picked(texts.cast(pa.int64()), codes)
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     present = (counts > 0) & ~pc.is_in(pc.utf8_lower(texts), _MISSING).to_numpy(False)
     fits = {mark: _matches(texts, regex) & present for mark, regex in _NUMBER.items()}
@@ -84,9 +81,9 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
 
     if (stray := present & ~numeric).any():
         levels, rows = int(numeric.sum()), int(counts[numeric].sum())
-        if is_measurement(name) and (levels > _MAX_LEVELS or rows >= counts[stray].sum()):
+        if is_measurement(name) and (levels > MAX_LEVELS or rows >= counts[stray].sum()):
             needed = reading.measured is None or column_key(name) in reading.measured
-            if needed and levels > min(_MAX_LEVELS, rows / 2):
+            if needed and levels > min(MAX_LEVELS, rows / 2):
                 on_top = codes[0] >= 0 and stray[codes[0]]
                 hint = " If that row is the header, remove the title above it." if on_top else ""
                 raise InputError(
@@ -113,14 +110,18 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
     if mark is None:
         commas, points = (_matches(texts, f"[{sign}]") & present for sign in ",.")
         mark = "," if commas.any() else "."
-        # Fixed decimals give every value the mark. Thousands leave the small values without.
         marked = commas | points
+        # Semicolons go with decimal commas, and other delimiters with decimal points.
+        unusual = points if style.semicolons else commas
+        # Fixed decimals give every value the mark. Thousands leave the small values without.
         mixed = marked.any() and (present & ~marked).any()
-        padded = style.semicolons or _matches(texts, r"\.\d*0$").any()
-        if (commas.any() and (points.any() or not style.semicolons)) or (mixed and padded):
+        fixed = style.semicolons or _matches(texts, r"\.\d*0$").any()
+        if unusual.any() or (mixed and fixed):
+            delimiter = "commas between its columns, " if style.semicolons else ""
             raise InputError(
                 f"in column {name!r}, {example(marked)} could have a decimal mark or a thousands "
-                "separator. Save the table with decimal points and no thousands separators."
+                f"separator. Save the table with {delimiter}decimal points and no thousands "
+                "separators."
             )
     percent = _matches(texts, "%$") & present
     if percent.any() and (present & ~percent).any():
@@ -129,10 +130,15 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
         )
     digits = pc.if_else(pa.array(present), texts, None)
     digits = pc.replace_substring_regex(digits, rf"{_SPACERS}|%|^\+|[{',.'.replace(mark, '')}]", "")
-    digits = pc.replace_substring(pc.replace_substring(digits, "\u2212", "-"), ",", ".")
+    digits = pc.replace_substring(pc.replace_substring(digits, _MINUS, "-"), ",", ".")
     whole = present.any() and _matches(digits.fill_null("0"), _PLAIN_INTEGER).all()
-    return _spread(digits.cast(pa.int64() if whole else pa.float64()), codes)
+    return picked(digits.cast(pa.int64() if whole else pa.float64()), codes)
 
 
-def _spread(numbers: Any, codes: NDArray[np.int32]) -> ArrowColumn:
-    return pa.chunked_array([numbers.take(pa.array(codes, mask=codes < 0))])
+def design_numbers(name: str, values: list[str], style: Style) -> ArrowColumn | None:
+    """Return a column of a design as numbers; None if it holds names, or a name would be lost."""
+    written = set(values) - {""}
+    if holds_names(name) or not written or any("%" in v or not is_number(v) for v in written):
+        return None
+    column = numbers_or_names(name, pa.chunked_array([values]), style, Reading())
+    return None if is_text(column) or len(column.drop_null().unique()) < len(written) else column

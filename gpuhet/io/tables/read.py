@@ -12,8 +12,8 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import column_key, fold, listed, match_column
 from gpuhet.io.tables.files import Part, Paths, common_folder
-from gpuhet.io.tables.frames import to_frame, with_account
-from gpuhet.io.tables.guess.file_names import add_plates, describe, label_parts
+from gpuhet.io.tables.frames import finish_frame, to_frame
+from gpuhet.io.tables.guess.file_names import add_plates, add_roles_and_labels, label_parts
 from gpuhet.io.tables.guess.repeats import refuse_repeats
 from gpuhet.io.tables.guess.same_cells import join_same_cells
 from gpuhet.io.tables.guess.side_tables import find_parts
@@ -51,7 +51,7 @@ def read_table(
     if len(sheets := [part.sheet for part in parts if part.sheet and part.format == "excel"]) > 1:
         reading.note(f"The cells of the sheets {listed(dict.fromkeys(sheets))} were put together.")
     labels = label_parts(parts)
-    described, by_label = describe(parts, labels, reading)
+    described, by_label = add_roles_and_labels(parts, labels, reading)
     described = _spelled_alike(described)
     cells, rows = _stack(described, labels, columns, spare, reading)
     if len(parts) > 1:
@@ -62,7 +62,7 @@ def read_table(
         settle_time(cells, reading, cytometer=parts[0].format == "fcs")
     skipped = _skipped(parts, reading)
     files = {label: str(part.files[0]) for label, part in zip(labels, parts, strict=True)}
-    return with_account(cells, reading, skipped, files, population_from_files=by_label)
+    return finish_frame(cells, reading, skipped, files, population_from_files=by_label)
 
 
 def table_files(source: Paths) -> list[Path]:

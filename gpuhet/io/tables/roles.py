@@ -10,7 +10,16 @@ from gpuhet.core.columns import has_levels
 from gpuhet.core.names import as_typed, column_key, find_roles, fold
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images import layouts
-from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, coded, distinct, renamed
+from gpuhet.io.tables.table import (
+    ArrowColumn,
+    Columns,
+    Reading,
+    Table,
+    coded,
+    distinct,
+    picked,
+    renamed,
+)
 
 ROLES = ("plate", "well", "site", "time", "population")
 # In an export for pycytominer, gpuhet is the feature group: Nuclei_gpuhet_DNA_nucleus_mean.
@@ -27,7 +36,7 @@ def with_roles(table: Table, reading: Reading) -> Table:
     roles = find_roles(table.columns)
     inputs = {role: [roles[role]] for role in ROLES if role in roles}
     image_file = next(filter(_IMAGE_FILE.match, table.columns), None)
-    if "well" not in inputs and {"row", "column"} <= roles.keys():
+    if "well" not in inputs and "row" in roles:
         inputs["well"] = [roles["row"], roles["column"]]
     elif "well" not in inputs and image_file:
         inputs = {role: [image_file] for role in ROLES[:3]} | inputs
@@ -111,10 +120,10 @@ def _from_file_names(role: str, column: ArrowColumn) -> ArrowColumn | None:
     match = layouts.layout_matcher()
     values = []
     for file in files.to_pylist():
-        parts = found[1] if (found := match(file)) else {}
+        parts = matched[1] if (matched := match(file)) else {}
         if not (value := layouts.well_of(parts) if role == "well" else parts.get(role)):
             return None
         values.append(value)
     if role != "site":
         return coded(codes, values)
-    return pa.chunked_array([pa.array(map(int, values)).take(pa.array(codes, mask=codes < 0))])
+    return picked(pa.array(map(int, values)), codes)

@@ -114,7 +114,7 @@ def numeric_in(header: Header, rows: Sequence[Row]) -> frozenset[str]:
     )
 
 
-def finish(columns: Columns, header: Header, style: Style, reading: Reading) -> Columns:
+def tidy_columns(columns: Columns, header: Header, style: Style, reading: Reading) -> Columns:
     """Drop the rows that are not cells, then read numbers where text holds them."""
     unwanted = _not_cells(columns, header.anchor, reading)
     if unwanted.any():
@@ -133,8 +133,8 @@ def _holds(column: ArrowColumn, *texts: str) -> NDArray[np.bool_]:
     if not pa.types.is_dictionary(column.type):
         return np.asarray(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(texts)).to_numpy())
     codes, values = distinct(column)
-    found = pc.is_in(pc.utf8_trim_whitespace(values), pa.array(texts)).to_numpy(False)
-    return np.append(found, True)[codes] if found.any() else codes < 0
+    matching = pc.is_in(pc.utf8_trim_whitespace(values), pa.array(texts)).to_numpy(False)
+    return np.append(matching, True)[codes] if matching.any() else codes < 0
 
 
 def _not_cells(columns: Columns, anchor: str, reading: Reading) -> NDArray[np.bool_]:

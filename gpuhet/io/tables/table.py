@@ -1,5 +1,6 @@
 """The one shape in which every table format is opened."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,9 +31,7 @@ class Reading:
     # The only columns that must hold numbers, spelled by `column_key`; None for all measurements.
     measured: frozenset[str] | None = None
     compensate: bool = True  # whether an FCS file's spillover matrix is applied
-    notes: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # each with the files that it concerns
+    notes: dict[str, list[str]] = field(default_factory=dict)  # each with its files
     skipped: dict[tuple[Path, str], str] = field(default_factory=dict)  # why, by file and sheet
     dropped: set[str] = field(default_factory=set)  # columns of objects that are not one to a cell
 
@@ -65,13 +64,18 @@ def header_name(text: object) -> str:
     return " ".join(as_typed(str(text)).split())
 
 
+def check_unique(names: Iterable[str]) -> None:
+    """Refuse a header in which a name stands twice."""
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+
+
 def places(names: list[str], wanted: Iterable[str]) -> dict[str, int]:
     """Return where each wanted column is. A name that stands twice is refused only if wanted."""
-    last = {name: place for place, name in enumerate(names)}
-    twice = {name for place, name in enumerate(names) if last[name] != place}
-    for name in twice.intersection(wanted):
-        raise InputError(f"several columns are named {name!r}. Rename or remove one.")
-    return {name: last[name] for name in wanted}
+    place_of = {name: place for place, name in enumerate(names)}
+    chosen = {name: place_of[name] for name in wanted}
+    check_unique(name for name in names if name in chosen)
+    return chosen
 
 
 def renamed(table: Table, names: Mapping[str, str]) -> Table:
@@ -113,6 +117,11 @@ def coded(codes: NDArray[Any], names: Any) -> ArrowColumn:
     indices = pa.array(codes.astype(np.int32, copy=False), mask=codes < 0)
     dictionary = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
     return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)])
+
+
+def picked(values: Any, codes: NDArray[np.int32]) -> ArrowColumn:
+    """Return the plain column of the `values` that `codes` pick; -1 is for a missing one."""
+    return pa.chunked_array([values.take(pa.array(codes, mask=codes < 0))])
 
 
 def constant(name: str, rows: int) -> ArrowColumn:

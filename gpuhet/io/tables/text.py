@@ -2,29 +2,32 @@
 
 import csv
 import lzma
+import math
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
+from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from bs4.dammit import UnicodeDammit
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import listed
+from gpuhet.core.names import as_typed, listed
 from gpuhet.io.sources import HIDDEN
-from gpuhet.io.tables.table import EmptyFileError
 
 # In order of preference where several fit: a comma is the likeliest to be part of a value.
 _DELIMITERS = "\t;|,"
-_SNIFFED_LINES = 60
+HEAD_LINES = 60  # in which the delimiter and the header are sought
+_HEAD_BYTES = 1 << 14  # read at a time, until there are that many lines
+_MAX_HEAD_BYTES = 1 << 26  # 60 lines of 50,000 columns
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _DECLARED = re.compile(r'"?sep=(.)"?\s*[\r\n]', re.IGNORECASE)  # Excel's way to state it
-_WINDOWS = "windows-1252"
+_WINDOWS = "cp1252"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", _WINDOWS]
 
 
 @contextmanager
@@ -49,16 +52,55 @@ def open_bytes(path: Path) -> Iterator[Any]:
             yield stream
 
 
+def read_head(path: Path) -> bytes:
+    """Return a file's first whole lines."""
+    head = b""
+    with open_bytes(path) as stream:
+        while more := stream.read(max(_HEAD_BYTES, len(head))):
+            head += more
+            lines = max(head.count(b"\n"), head.count(b"\r"))
+            if lines > HEAD_LINES or (lines > 2 and len(head) > _MAX_HEAD_BYTES):
+                end = max(head.rfind(b"\n"), head.rfind(b"\r"))
+                return bytes(head[: end + end % 2])  # an even length, so that no character is cut
+            if len(head) > _MAX_HEAD_BYTES:
+                raise InputError(f"its lines are longer than {_MAX_HEAD_BYTES >> 22} MB.")
+    return head
+
+
+def read_rows(path: Path, max_bytes: int, notes: list[str]) -> tuple[list[list[str]], str]:
+    """Return all the rows of a small file, with their cells tidied, and its delimiter."""
+    with open_bytes(path) as stream:
+        data = stream.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise InputError(f"it is larger than the limit of {max_bytes >> 20} MB.")
+    text, encoding = decode(data)
+    notes += encoding_notes(path, encoding)
+    delimiter, tidied = find_delimiter(text), cache(as_typed)
+    rows = [list(map(tidied, row)) for row in split_rows(text, delimiter)]
+    if text.count('"') % 2:
+        for line, row in enumerate(rows, 1):
+            if row and "\n" in row[-1]:
+                raise InputError(f"line {line} has a quote that is not closed.")
+    return rows, delimiter
+
+
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text and the name of its encoding."""
-    if not data:
-        raise EmptyFileError("it is empty.")
-    result = UnicodeDammit(data, user_encodings=["utf-8", _WINDOWS])
-    text, encoding = result.unicode_markup or "", result.original_encoding or "utf-8"
-    known = encoding.startswith(("utf", _WINDOWS)) and not result.contains_replacement_characters
-    if not known or "\0" in text:
+    from charset_normalizer import from_bytes
+
+    # The library's scores are made for prose, so the first encoding that fits is taken instead.
+    readings = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if best is None or "\0" in str(best):
         raise InputError("it is not text in an encoding that gpuhet reads. Save it as CSV UTF-8.")
-    return text, encoding
+    return str(best), best.encoding
 
 
 def encoding_notes(path: Path, encoding: str) -> list[str]:
@@ -83,7 +125,7 @@ def find_delimiter(text: str) -> str:
         return declared[1]
 
     def fit(delimiter: str) -> tuple[int, int]:
-        rows = islice(split_rows(text, delimiter), _SNIFFED_LINES)
+        rows = islice(split_rows(text, delimiter), HEAD_LINES)
         widths = [len(row) for row in rows if len(row) > 1 or "".join(row).strip()]
         runs = [list(run) for parted, run in groupby(widths, lambda n: n > 1) if parted]
         return max(((len(run), max(Counter(run).values())) for run in runs), default=(0, 0))
@@ -92,3 +134,15 @@ def find_delimiter(text: str) -> str:
     if present:
         return max(present, key=fit) if len(present) > 1 else present[0]
     return " " if fit(" ")[1] > 1 else ","
+
+
+def misfit(line: int, row: Sized, width: int, delimiter: str = ",") -> InputError:
+    """Return the error for a row that has not as many values as the header has names."""
+    cause = (
+        f"Is there a {delimiter!r} inside a value that has no quotes round it?"
+        if len(row) > width
+        else "Is a value or a closing quote missing, or the file cut short?"
+    )
+    return InputError(
+        f"line {line:,} has {len(row)} values, but the header has {width} names. {cause}"
+    )

@@ -95,3 +95,8 @@ def micrometres(size: object, unit: object) -> float | None:
     """Convert a pixel size. None for a missing size, or a unit such as pixels or inches."""
     scale = _MICROMETRES.get(str(unit).lower())
     return float(str(size)) * scale or None if size and scale else None
+
+
+def widest(stacks: Mapping[int, Stack]) -> int:
+    """Return the number of a file's widest series, which is no thumbnail or reduced copy."""
+    return max(stacks, key=lambda series: stacks[series].size("X"))

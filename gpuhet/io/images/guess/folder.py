@@ -10,6 +10,7 @@ from gpuhet.core.names import listed
 from gpuhet.io.images import layouts
 from gpuhet.io.images.fields import Placed, Skipped
 from gpuhet.io.images.formats import ome_zarr
+from gpuhet.io.images.formats.stack import widest
 from gpuhet.io.images.guess import placing
 from gpuhet.io.images.guess.copies import without_copies, without_pictures
 from gpuhet.io.images.guess.patterns import Pattern
@@ -112,7 +113,7 @@ def _whole_fields(images: list[str], headers: Headers, *, alone: bool) -> list[P
         stacks = headers.read(path)
         if isinstance(stacks, str):
             return "damaged"
-        largest = max(stacks.values(), key=lambda stack: stack.size("X"))
+        largest = stacks[widest(stacks)]
         has_wells = largest.well or wells_in_names(list(stacks.values()), in_one_well=True)
         if layouts.is_microscope_file(path) or has_wells or largest.has_siblings:
             return "field"

@@ -1,8 +1,11 @@
 """The series inside files: which of them are fields, and of which well and site."""
 
+import heapq
 import math
+import os
 import re
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 from gpuhet.core.errors import InputError
@@ -37,7 +40,8 @@ _COUNTER = re.compile(
     r"|(?:^|[-_ #:]+|(?<!\d)(?=0))\d+$",
     re.IGNORECASE,
 )
-_FEW_FILES = 200  # so few headers are all read within a tenth of a second
+_MAX_SUSPECTS = 200  # so few headers are read within a tenth of a second
+_ROOM_FOR_TWO = 1.8  # times the bytes of the smallest file; less than 2, as they share a header
 _PYRAMID_STEP = 1.9  # times narrower, at least: levels halve, and round up
 _THUMBNAIL_STEP = 4  # times narrower, at least, for a series of other proportions
 
@@ -55,17 +59,38 @@ def open_positions(
     """Return an entry for each stage position. Many files of one plane are told from a sample."""
     opened = []
     for (_, _, channel), images in by_plate_and_channel(placed).items():
-        samples = headers.sample(images) if channel else []
-        if channel and (len(placed) <= _FEW_FILES or is_microscope_file(images[0].path)):
-            every = (headers.read(image.path, image.pages) for image in images)
-            samples += [stacks for stacks in every if not isinstance(stacks, str)]
-        if channel and all(_is_one_image(stacks, images[0]) for stacks in samples):
+        samples = []
+        if channel:
+            budget = math.ceil(_MAX_SUSPECTS * len(images) / len(placed))
+            suspects = _may_hold_more(images, headers.root, budget)
+            described = (headers.read(image.path, image.pages) for image in suspects)
+            samples = headers.sample(images) + [s for s in described if not isinstance(s, str)]
+        side = [_side_series(stacks) for stacks in samples] or [{}]
+        alike = all(reasons == side[0] for reasons in side)
+        if channel and alike and all(_is_one_image(stacks, images[0]) for stacks in samples):
             opened += images
-            for number, reason in (_side_series(samples[0]) if samples else {}).items():
+            for number, reason in side[0].items():
                 skipped += [(f"{image.path}, series {number + 1}", reason) for image in images]
         else:
             opened += [p for image in images for p in _positions(image, headers, skipped, notes)]
     return opened
+
+
+def _may_hold_more(images: list[Placed], root: Path, budget: int) -> list[Placed]:
+    """Return the largest file of a group, and up to `budget` that have room for two images."""
+    if is_microscope_file(images[0].path):
+        return images
+    sizes = [_size(root, image.path) for image in images]
+    first, *others = heapq.nlargest(budget, range(len(images)), key=sizes.__getitem__)
+    large = _ROOM_FOR_TWO * min(sizes)
+    return [images[first], *(images[n] for n in others if sizes[n] >= large)]
+
+
+def _size(root: Path, path: str) -> int:
+    try:
+        return os.stat(os.path.join(root, path)).st_size  # noqa: PTH116, PTH118 (twice as fast)
+    except OSError:
+        return 0  # its field fails when it is read
 
 
 def _is_one_image(stacks: dict[int, Stack], image: Placed) -> bool:

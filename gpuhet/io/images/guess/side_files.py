@@ -32,18 +32,8 @@ _ADDITIONS = {
 _CLUES = (
     *("mask", "label", "seg", "outline", "overlay", "flows", "probab", "merge", "composite"),
     *("montage", "rgb", "preview", "max", "avg_", "sum_", "min_", "std_", "med_", "mip", "proj"),
-    *(
-        "copy",
-        " (",
-        "bit",
-        "crop",
-        "corr",
-        "decon",
-        "denoised",
-        "registered",
-        "aligned",
-        "stitched",
-    ),
+    *("copy", " (", "bit", "crop", "corr", "decon", "denoised", "registered", "aligned"),
+    "stitched",
 )
 # Of two files with one name, the one in the later format was exported from the other.
 _EXPORT_ORDER = {"nd2": 0, "czi": 0, "lif": 0, "png": 2}

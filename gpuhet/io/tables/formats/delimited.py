@@ -14,7 +14,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_roles, tidy
 from gpuhet.io.tables import cellprofiler
 from gpuhet.io.tables.numbers import MISSING, Style, decimal_mark, is_number
-from gpuhet.io.tables.rows import Header, Row, filled, find_header, finish, numeric_in
+from gpuhet.io.tables.rows import Header, Row, filled, find_header, numeric_in, tidy_columns
 from gpuhet.io.tables.table import (
     NAMES,
     Columns,
@@ -26,21 +26,26 @@ from gpuhet.io.tables.table import (
     renamed,
     with_constants,
 )
-from gpuhet.io.tables.text import decode, encoding_notes, find_delimiter, open_bytes, split_rows
+from gpuhet.io.tables.text import (
+    HEAD_LINES,
+    decode,
+    encoding_notes,
+    find_delimiter,
+    misfit,
+    open_bytes,
+    read_head,
+    split_rows,
+)
 
-_HEAD_BYTES = 1 << 14  # read at a time, until there are enough lines to find the header in
-_HEAD_LINES = 60
-_MAX_HEAD_BYTES = 1 << 26  # 60 lines of 50,000 columns
 _SAMPLED_CELLS = 600  # looked at to choose the columns' types, in at least ...
 _SAMPLED_ROWS = 4  # ... this many rows
 _BLOCK_BYTES_PER_COLUMN = 1 << 13  # so that a wide table is not parsed a few rows at a time
 _BATCH_ROWS = 20_000
 # Excel leaves out empty last columns for 16 rows at a time. Fewer short rows are damage.
 _MIN_SHORT_ROWS = 16
-_MISSING = frozenset(MISSING)
 
 
-class _Layout(NamedTuple):
+class _Dialect(NamedTuple):
     encoding: str
     delimiter: str
     lines: int  # down to the end of the header
@@ -52,47 +57,32 @@ class _Layout(NamedTuple):
 
 def open_table(path: Path, reading: Reading) -> Table:
     """Open a text table."""
-    text, encoding = decode(_head(path))
-    layout, titles = _layout(text, encoding)
-    header = layout.header
+    text, encoding = decode(read_head(path))
+    dialect, titles = _find_dialect(text, encoding)
+    header = dialect.header
 
     def read(wanted: list[str]) -> Columns:
         at = places(header.names, dict.fromkeys([*wanted, header.anchor]))
-        columns = _read_regular(path, layout, at, reading) if layout.regular else None
+        columns = _read_regular(path, dialect, at, reading) if dialect.regular else None
         if columns is None:
-            columns = _read_irregular(path, layout, at, reading)
+            columns = _read_irregular(path, dialect, at, reading)
         for name, column in columns.items():
-            _check_quotes(name, column, layout)
-        return finish(columns, header, layout.style, reading)
+            _check_quotes(name, column, dialect)
+        return tidy_columns(columns, header, dialect.style, reading)
 
     for note in encoding_notes(path, encoding):
         reading.note(note)
-    table = Table([name for name in header.names if name], read, numeric_in(header, layout.sample))
+    table = Table([name for name in header.names if name], read, numeric_in(header, dialect.sample))
     if header.objects:
         return cellprofiler.side_by_side(table, header.objects, reading)
     return _harmony(table, titles) if ["[Data]"] in titles else table
 
 
-def _head(path: Path) -> bytes:
-    """Return a file's first whole lines."""
-    head = b""
-    with open_bytes(path) as stream:
-        while more := stream.read(max(_HEAD_BYTES, len(head))):
-            head += more
-            found = max(head.count(b"\n"), head.count(b"\r"))
-            if found > _HEAD_LINES or (found > 2 and len(head) > _MAX_HEAD_BYTES):
-                end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-                return bytes(head[: end + end % 2])  # an even length, so that no character is cut
-            if len(head) > _MAX_HEAD_BYTES:
-                raise InputError(f"its lines are longer than {_MAX_HEAD_BYTES >> 22} MB.")
-    return head
-
-
-def _layout(text: str, encoding: str) -> tuple[_Layout, list[list[str]]]:
+def _find_dialect(text: str, encoding: str) -> tuple[_Dialect, list[list[str]]]:
     """Find how a table is written, and the lines above its header."""
     delimiter = find_delimiter(text)
     reader = split_rows(text, delimiter)
-    numbered = [(row, reader.line_num) for row in islice(reader, _HEAD_LINES)]
+    numbered = [(row, reader.line_num) for row in islice(reader, HEAD_LINES)]
     rows = [row for row, _ in numbered]
     header = find_header(rows)
     width = len(header.names)
@@ -107,15 +97,15 @@ def _layout(text: str, encoding: str) -> tuple[_Layout, list[list[str]]]:
     mark = decimal_mark(islice((cell.strip() for row in sample for cell in row), _SAMPLED_CELLS))
     regular = delimiter != " " and f'{delimiter} "' not in text
     style = Style(mark, delimiter == ";")
-    layout = _Layout(encoding, delimiter, numbered[header.row][1], header, style, sample, regular)
-    return layout, [filled(row) for row in rows[: header.row]]
+    dialect = _Dialect(encoding, delimiter, numbered[header.row][1], header, style, sample, regular)
+    return dialect, [filled(row) for row in rows[: header.row]]
 
 
 def _column_type(name: str, cells: list[str], style: Style, reading: Reading) -> Any:
     """Choose how a column is first read; None lets pyarrow try numbers, and fall to text."""
     if reading.keeps_text(name):
         return NAMES
-    values = {cell.strip() for cell in cells} - _MISSING
+    values = {cell.strip() for cell in cells}.difference(MISSING)
     if not values:
         return None if is_measurement(name) else NAMES
     if all(map(str.isdecimal, values)):
@@ -131,30 +121,32 @@ def _column_type(name: str, cells: list[str], style: Style, reading: Reading) ->
 
 
 def _read_regular(
-    path: Path, layout: _Layout, at: dict[str, int], reading: Reading
+    path: Path, dialect: _Dialect, at: dict[str, int], reading: Reading
 ) -> Columns | None:
     """Read with pyarrow. None if some row does not fit the header."""
     types = {
-        str(place): _column_type(name, [row[place] for row in layout.sample], layout.style, reading)
+        str(place): _column_type(
+            name, [row[place] for row in dialect.sample], dialect.style, reading
+        )
         for name, place in at.items()
     }
-    width = len(layout.header.names)
-    if layout.sample and not any(layout.sample[0][width:]):
-        width = len(layout.sample[0])  # the rows end in a delimiter
-        types |= {str(place): pa.null() for place in range(len(layout.header.names), width)}
+    width = len(dialect.header.names)
+    if dialect.sample and not any(dialect.sample[0][width:]):
+        width = len(dialect.sample[0])  # the rows end in a delimiter
+        types |= {str(place): pa.null() for place in range(len(dialect.header.names), width)}
     options = (
         csv.ReadOptions(
-            skip_rows=layout.lines,
+            skip_rows=dialect.lines,
             column_names=[str(place) for place in range(width)],
-            encoding=layout.encoding,
+            encoding=dialect.encoding,
             block_size=max(1 << 20, _BLOCK_BYTES_PER_COLUMN * width),
         ),
-        csv.ParseOptions(delimiter=layout.delimiter),
+        csv.ParseOptions(delimiter=dialect.delimiter),
         csv.ConvertOptions(
             column_types={place: kind for place, kind in types.items() if kind is not None},
             include_columns=list(types),
             null_values=list(MISSING),
-            decimal_point=layout.style.mark or ".",
+            decimal_point=dialect.style.mark or ".",
         ),
     )
     try:
@@ -166,26 +158,26 @@ def _read_regular(
     return None if any(pa.types.is_binary(c.type) for c in columns.values()) else columns
 
 
-def _read_irregular(path: Path, layout: _Layout, at: dict[str, int], reading: Reading) -> Columns:
+def _read_irregular(path: Path, dialect: _Dialect, at: dict[str, int], reading: Reading) -> Columns:
     """Read line by line, as text: slower, but it knows which line is at fault."""
     with open_bytes(path) as stream:
         text, encoding = decode(stream.read())
     for note in encoding_notes(path, encoding):
         reading.note(note)
-    reader = split_rows(text, layout.delimiter)
-    width = len(layout.header.names)
-    needed = max(place for place, name in enumerate(layout.header.names) if name) + 1
+    reader = split_rows(text, dialect.delimiter)
+    width = len(dialect.header.names)
+    needed = max(place for place, name in enumerate(dialect.header.names) if name) + 1
     short: list[tuple[int, Row]] = []
 
     def fitted(row: list[str]) -> list[str] | None:
         cells = filled(row) if len(row) != width else row
-        if reader.line_num <= layout.lines or not cells:
+        if reader.line_num <= dialect.lines or not cells:
             return None
         if len(row) == 1 < needed and (row[0].startswith("#") or " " in cells[0]):
             reading.note(f"Line {reader.line_num:,} of {path.name} is a remark, and was left out.")
             return None
         if filled(row[width:]):
-            raise InputError(_misfit(reader.line_num, row, needed, layout.delimiter))
+            raise misfit(reader.line_num, row, needed, dialect.delimiter)
         if len(row) < needed:
             short.append((reader.line_num, row))
         return row + [""] * (width - len(row))
@@ -198,28 +190,19 @@ def _read_irregular(path: Path, layout: _Layout, at: dict[str, int], reading: Re
     if len(short) >= _MIN_SHORT_ROWS:
         reading.note(f"{len(short):,} rows of {path.name} end early; the rest was taken as empty.")
     elif short:
-        raise InputError(_misfit(*short[0], needed, layout.delimiter))
+        raise misfit(*short[0], needed, dialect.delimiter)
     return {name: pa.chunked_array(arrays, pa.string()) for name, arrays in chunks.items()}
 
 
-def _misfit(line: int, row: Row, width: int, delimiter: str) -> str:
-    cause = (
-        f"Is there a {delimiter!r} inside a value that has no quotes round it?"
-        if len(row) > width
-        else "Is a value or a closing quote missing, or the file cut short?"
-    )
-    return f"line {line:,} has {len(row)} values, but the header has {width} names. {cause}"
-
-
-def _check_quotes(name: str, column: Any, layout: _Layout) -> None:
+def _check_quotes(name: str, column: Any, dialect: _Dialect) -> None:
     """A quote that is never closed swallows the rows after it, up to the next one."""
     if not is_text(column):
         return
     texts = distinct(column)[1] if column.type == NAMES else column
-    inside = min(len(layout.header.names) - 1, 2)
-    row = rf"[\r\n](?:[^\r\n]*{re.escape(layout.delimiter)}){{{inside}}}"
-    if len(found := texts.filter(pc.match_substring_regex(texts, row))):
-        start = found[0].as_py().splitlines()[0][:60]
+    inside = min(len(dialect.header.names) - 1, 2)
+    row = rf"[\r\n](?:[^\r\n]*{re.escape(dialect.delimiter)}){{{inside}}}"
+    if len(swallowed := texts.filter(pc.match_substring_regex(texts, row))):
+        start = swallowed[0].as_py().splitlines()[0][:60]
         raise InputError(f"in column {name!r}, the quote before {start!r} is not closed.")
 
 

@@ -9,7 +9,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
-from gpuhet.io.tables.rows import find_header, finish, numeric_in
+from gpuhet.io.tables.rows import find_header, numeric_in, tidy_columns
 from gpuhet.io.tables.table import ArrowColumn, Columns, EmptyFileError, Reading, Table, places
 
 _HEAD_ROWS = 60
@@ -75,7 +75,7 @@ def _open_sheet(rows: Sheet, reading: Reading) -> Table:
             name: _column([row[place] for row in body], text=reading.keeps_text(name))
             for name, place in at.items()
         }
-        return finish(columns, header, Style(), reading)
+        return tidy_columns(columns, header, Style(), reading)
 
     return Table(
         [name for name in header.names if name],

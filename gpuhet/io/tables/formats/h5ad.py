@@ -1,12 +1,12 @@
 """AnnData: the variables of X and the columns of obs, side by side."""
 
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -66,16 +66,7 @@ def _made_unique(names: list[str], reading: Reading) -> list[str]:
             f"Several variables are named {listed(repeated)}. The first keeps its name, and the "
             "others end in -1, -2 and so on."
         )
-    taken, uses = set(names), Counter[str]()
-    unique = []
-    for name in names:
-        numbered = name
-        while uses[name] and (numbered := f"{name}-{uses[name]}") in taken:
-            uses[name] += 1
-        uses[name] += 1
-        taken.add(numbered)
-        unique.append(numbered)
-    return unique
+    return list(require("anndata").utils.make_index_unique(pd.Index(names, dtype=object)))
 
 
 def _from_dense(matrix: Any, variables: list[int]) -> NDArray[Any]:
@@ -104,11 +95,9 @@ def _from_sparse(matrix: Any, variables: list[int]) -> NDArray[Any]:
         for row, variable in zip(dense, variables, strict=True):
             row[:] = matrix[:, variable : variable + 1].toarray()[:, 0]
         return dense
-    for rows in _row_blocks(cells, len(matrix.group["data"]) + cells * len(variables)):
+    values = len(matrix.group["data"]) + cells * len(variables)
+    step = max(1, _BLOCK_STORED * cells // max(1, values))
+    for start in range(0, cells, step):
+        rows = slice(start, min(cells, start + step))
         dense[:, rows] = matrix[rows][:, variables].toarray().T
     return dense
-
-
-def _row_blocks(rows: int, values: int) -> Iterator[slice]:
-    step = max(1, _BLOCK_STORED * rows // max(1, values))
-    return (slice(start, min(rows, start + step)) for start in range(0, rows, step))

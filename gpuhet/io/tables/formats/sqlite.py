@@ -53,8 +53,8 @@ def open_table(path: Path, reading: Reading) -> Table:
     if not objects:
         raise InputError(f"none of its tables ({listed(tables)}) holds CellProfiler's objects.")
     if list(objects) == ["Object"]:
-        found = (re.fullmatch("(.+)_Number_Object_Number", c) for c in objects["Object"].columns)
-        names = [match[1] for match in found if match]
+        matches = (re.fullmatch("(.+)_Number_Object_Number", c) for c in objects["Object"].columns)
+        names = [match[1] for match in matches if match]
         cells = cellprofiler.side_by_side(objects["Object"], names, reading)
     else:
         cells = cellprofiler.join_objects(objects, reading)

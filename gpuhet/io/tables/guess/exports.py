@@ -7,7 +7,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.io import sources
 from gpuhet.io.tables import cellprofiler
-from gpuhet.io.tables.files import Part, format_of, open_parts, stem
+from gpuhet.io.tables.files import Part, open_parts, stem
 from gpuhet.io.tables.table import Reading
 
 _IMAGE_TABLE = re.compile(r"(.*?)(?:per_)?image", re.IGNORECASE)
@@ -51,8 +51,7 @@ def _image_tables(folder: Path) -> dict[str, Path]:
     return {
         match[1]: file
         for file in sorted(folder.iterdir())
-        if file.name.lower().endswith(sources.TABLE_SUFFIXES)
-        and format_of(file) == "delimited"
+        if file.name.lower().endswith(sources.TEXT_SUFFIXES)
         and (match := _IMAGE_TABLE.fullmatch(stem(file)))
     }
 

@@ -14,7 +14,9 @@ from gpuhet.io.tables.table import Columns, Reading, constant, key_index, length
 _WELL = re.compile(
     r"(?:(?<![^\W_])|(?<=[Ww]ell))(?:[A-P][1-9]|[A-Pa-p][0-2]\d|r\d\dc\d\d)(?![^\W_])"
 )
-_MOST = 0.75  # of the files must name a well; the others are tubes, such as an unstained control
+_MIN_SHARE = (
+    0.75  # of the files must name a well; the others are tubes, such as an unstained control
+)
 _PLATE = re.compile(r"plate[-_ ]?\d+", re.IGNORECASE)
 
 
@@ -31,7 +33,9 @@ def label_parts(parts: list[Part]) -> list[str]:
     return [f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
 
 
-def describe(parts: list[Part], labels: list[str], reading: Reading) -> tuple[list[Part], bool]:
+def add_roles_and_labels(
+    parts: list[Part], labels: list[str], reading: Reading
+) -> tuple[list[Part], bool]:
     """Add the roles and what the paths say. Also return whether populations are only labels."""
     tables = [with_roles(with_constants(part.table, _partitions(part)), reading) for part in parts]
     named = [p.name for p, t in zip(parts, tables, strict=True) if "population" in t.columns]
@@ -92,18 +96,20 @@ def _partitions(part: Part) -> dict[str, str]:
 
 def _places(parts: list[Part], labels: list[str]) -> dict[int, dict[str, str]]:
     """Return the well and plate of the parts whose names give one, unless any name is in doubt."""
-    words = {n: found for n, label in enumerate(labels) if (found := set(_WELL.findall(label)))}
-    if len(words) < _MOST * len(parts):
+    words = {
+        n: candidates for n, label in enumerate(labels) if (candidates := set(_WELL.findall(label)))
+    }
+    if len(words) < _MIN_SHARE * len(parts):
         return {}
     everywhere = set.intersection(*words.values()) if len(words) > 1 else set()
     wells, before = {}, {}
-    for n, found in words.items():
+    for n, candidates in words.items():
         # Of P1_A01 and P1_A02, or P1_A01 and P2_A01, the wells are the words with two digits.
-        padded = {word for word in found if len(word) > 2}
-        found = words[n] = padded - everywhere or padded or found - everywhere
-        if len(meant := set(map(normalise_well, found))) != 1 or not (well := meant.pop()):
+        padded = {word for word in candidates if len(word) > 2}
+        candidates = words[n] = padded - everywhere or padded or candidates - everywhere
+        if len(meant := set(map(normalise_well, candidates))) != 1 or not (well := meant.pop()):
             return {}
-        wells[n], before[n] = well, labels[n][: labels[n].find(min(found))].strip("-_ ./")
+        wells[n], before[n] = well, labels[n][: labels[n].find(min(candidates))].strip("-_ ./")
     rows = {well[0] for well in wells.values()}
     if len(rows) == 1 and rows.isdisjoint("ABC") and min(len(min(w)) for w in words.values()) < 3:
         return {}  # D1, D2, D3 are as likely donors or days

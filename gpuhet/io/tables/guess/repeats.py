@@ -16,12 +16,12 @@ from gpuhet.io.tables.guess.side_tables import cell_number, measurements
 COMPARED_COLUMNS = 4
 COMPARED_ROWS = 50_000  # beyond this, rows are sampled by their value, alike in every table
 MIN_ROWS = 20  # fewer could agree by chance
-RANKED_ROWS = 40
-MOST = 0.9
+RANKED_ROWS = 40  # whose order by value marks a table, whatever its scale
+MIN_SHARE = 0.9  # of a table's rows, to count as distinct or as repeated
 _SCRAMBLE = 2_654_435_761  # multiplying by 2^32 over the golden ratio spreads any bits evenly
 
 
-class _Stack(NamedTuple):
+class _StackedTables(NamedTuple):
     cells: pd.DataFrame  # the columns that every table has
     parts: list[Part]
     table: NDArray[np.int32]  # of each row
@@ -38,7 +38,7 @@ def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int]) -> N
     """Check `cells`: the columns that all `parts` have, end to end, with `rows` rows of each."""
     measured = [c for c, dtype in cells.dtypes.items() if dtype.kind in "fiu" and is_measurement(c)]
     table = np.repeat(np.arange(len(rows), dtype=np.int32), rows)
-    stack = _Stack(cells, parts, table, measured[:COMPARED_COLUMNS])
+    stack = _StackedTables(cells, parts, table, measured[:COMPARED_COLUMNS])
     if repeat := _same_name(stack, rows) or _same_values(stack) or _same_fields(stack):
         raise InputError(
             f"{repeat.evidence} are in both {parts[repeat.first].name} and "
@@ -47,7 +47,7 @@ def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int]) -> N
         )
 
 
-def _same_name(stack: _Stack, rows: list[int]) -> _Repeat | None:
+def _same_name(stack: _StackedTables, rows: list[int]) -> _Repeat | None:
     """Find one table in two formats, or rescaled: cells.csv and cells_normalised.csv."""
     parts, ends = stack.parts, np.cumsum(rows)
     values = stack.cells[stack.measured[0]].to_numpy() if stack.measured else np.zeros(0)
@@ -67,7 +67,7 @@ def _same_name(stack: _Stack, rows: list[int]) -> _Repeat | None:
     return None
 
 
-def _same_values(stack: _Stack) -> _Repeat | None:
+def _same_values(stack: _StackedTables) -> _Repeat | None:
     """Find a table most of whose rows are in another."""
     if not stack.measured:
         return None
@@ -83,14 +83,14 @@ def _same_values(stack: _Stack) -> _Repeat | None:
     keys = keys.drop_duplicates()
     # Coarse values recur anywhere, so only tables whose own rows differ can tell.
     distinct = np.bincount(keys["table"], minlength=len(sizes))
-    telling = (distinct >= MOST * sizes) & (sizes >= MIN_ROWS)
-    for (first, second), count in _shared(keys[telling[keys["table"]]]).items():
-        if count >= MOST * min(sizes[first], sizes[second]):
+    informative = (distinct >= MIN_SHARE * sizes) & (sizes >= MIN_ROWS)
+    for (first, second), count in _shared(keys[informative[keys["table"]]]).items():
+        if count >= MIN_SHARE * min(sizes[first], sizes[second]):
             return _Repeat(first, second, f"{'About ' * (stride > 1)}{count * stride:,} cells")
     return None
 
 
-def _same_fields(stack: _Stack) -> _Repeat | None:
+def _same_fields(stack: _StackedTables) -> _Repeat | None:
     """Find two tables of one well of one plate that number the same cells, or measure apart."""
     cells, parts = stack.cells, stack.parts
     if not {"plate", "well"} <= set(cells):

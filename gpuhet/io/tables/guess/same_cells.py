@@ -39,11 +39,13 @@ def join_same_cells(parts: list[Part], reading: Reading) -> list[Part]:
     for part in parts:
         apart = part is not largest and measurements(part).isdisjoint(measurements(largest))
         if apart and part.table.numeric and not names_its_samples(part):
-            raise _either(largest, part, "share no measurement, and do not number the same cells")
+            raise _ambiguity(
+                largest, part, "share no measurement, and do not number the same cells"
+            )
     return parts
 
 
-def _either(one: Part, other: Part, cause: str) -> InputError:
+def _ambiguity(one: Part, other: Part, cause: str) -> InputError:
     return InputError(
         f"{one.name} and {other.name} {cause}. They may hold the same cells or different ones. "
         "Which table or folder should be read? Name only that, or put different cells in one table."
@@ -92,11 +94,11 @@ def _joined(parts: list[Part], reading: Reading) -> list[Part]:
         if within and len(fewer) == len(more):
             continue
         if (within and on_plate) or (compartments and not names_its_samples(part)):
-            raise _either(parts[0], part, f"number {len(indexes[0]):,} and {len(index):,} cells")
+            raise _ambiguity(parts[0], part, f"number {len(indexes[0]):,} and {len(index):,} cells")
         return parts
     by_population = "population" in find_roles(keys) and not (on_plate or common or compartments)
     if by_population and indexes[0].droplevel(-1).value_counts().nunique() == 1:
-        raise _either(
+        raise _ambiguity(
             parts[0], parts[1], "number as many cells in each population, as subsamples would"
         )
     reading.note("Tables of the same cells were joined by their column {}.", number)
@@ -121,7 +123,7 @@ def _side_by_side(parts: list[Part], keys: list[str], common: list[str]) -> Tabl
     owner = {name: table for table in reversed(tables) for name in table.columns}
     numeric = [name for table in tables for name in table.numeric if name not in common]
     if twice := [name for name, n in Counter(numeric).items() if n > 1 and is_measurement(name)]:
-        raise _either(
+        raise _ambiguity(
             parts[0], parts[1], f"are of one sample, whose tables repeat {listed(twice, 3)}"
         )
 

@@ -84,16 +84,13 @@ def cell_number(columns: list[str]) -> str | None:
 
 def sample_columns(columns: list[str]) -> list[str]:
     """Return the columns that say which sample, or which other thing, a row belongs to."""
-    roles = find_roles(columns)
-    if not {"row", "column"} <= roles.keys():
-        roles = {role: name for role, name in roles.items() if role not in ("row", "column")}
-    return [*roles.values(), *(name for name in columns if _NO_CELL.fullmatch(column_key(name)))]
+    others = (name for name in columns if _NO_CELL.fullmatch(column_key(name)))
+    return [*find_roles(columns).values(), *others]
 
 
 def names_its_samples(part: Part) -> bool:
     """Whether a table says which population or well each cell is from."""
-    roles = find_roles(part.table.columns).keys()
-    return bool(roles & {"population", "well"}) or {"row", "column"} <= roles
+    return bool(find_roles(part.table.columns).keys() & {"population", "well", "row"})
 
 
 def _reason_by_name(file: Path, beside_binary: bool) -> str | None:
