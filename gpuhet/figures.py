@@ -11,12 +11,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.options import require_choice
 from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel, require_marker
 from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
-from gpuhet.analysis.table import require_choice
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import listed
 from gpuhet.report.charts import groups as subtype_charts

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.table import require_choice
+from gpuhet.analysis.options import require_choice
 from gpuhet.core.errors import InputError, did_you_mean
 
 Transform: TypeAlias = Literal["asinh", "none"]

@@ -124,17 +124,3 @@ def draw_equally(groups: Sequence[Rows], size: int, *, seed: int, draws: int = 1
         places = (np.arange(size) + jitter) * (len(rows) / size)
         drawn[:, index] = rows[np.minimum(places.astype(np.intp), len(rows) - 1)]
     return drawn
-
-
-def require_whole(name: str, value: object, least: int, most: int | None = None) -> None:
-    """Check an integer option, such as a seed or a count."""
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if not whole or value < least or (most is not None and value > most):  # type: ignore[operator]
-        span = f"of at least {least}" if most is None else f"from {least} to {most:,}"
-        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
-
-
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    """Check an option that is one of a few words."""
-    if value not in choices:
-        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

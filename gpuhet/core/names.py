@@ -67,9 +67,6 @@ def column_key(name: str) -> str:
     return re.sub(r"^(?:image)?metadata", "", re.sub(r"[\W_]", "", name.casefold()))
 
 
-bare = column_key
-
-
 def holds_names(column: str) -> bool:
     """Whether a column's name says that its values are names, not numbers."""
     return _NAME_COLUMN.fullmatch(column_key(column)) is not None

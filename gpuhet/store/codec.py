@@ -25,7 +25,7 @@ FORMAT_VERSION = 2
 RECORD_CLASSES = {
     "gpuhet.analysis.effects.result": ("Effects",),
     "gpuhet.analysis.states.result": ("States",),
-    "gpuhet.analysis.subpopulations.mixtures": ("Mixtures",),
+    "gpuhet.analysis.subpopulations.mixtures.gaussians": ("Mixtures",),
     "gpuhet.analysis.subpopulations.model": ("SubpopulationModel", "MarkerFit", "Profiles"),
     "gpuhet.analysis.normalise.result": ("PlateGains",),
     "gpuhet.analysis.panel.result": ("Panel",),

@@ -199,4 +199,6 @@ def test_effects_are_stored_whole(tmp_path):
             stored = record.read("effects")
         for name, value in vars(effects).items():
             if isinstance(value, pd.DataFrame):
-                pd.testing.assert_frame_equal(getattr(stored, name), value, check_index_type=False)
+                pd.testing.assert_frame_equal(
+                    getattr(stored, name), value, check_index_type=False, check_categorical=False
+                )

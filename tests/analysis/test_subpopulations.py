@@ -9,9 +9,9 @@ import gpuhet
 from gpuhet import InputError, fit_subpopulations
 from gpuhet.analysis import kmeans
 from gpuhet.analysis.subpopulations.channels import channel_markers
+from gpuhet.analysis.subpopulations.mixtures.selection import choose_k
 from gpuhet.analysis.subpopulations.naming import level_names
 from gpuhet.analysis.subpopulations.profiling import apply_model
-from gpuhet.analysis.subpopulations.selection import choose_k
 
 SIMULATED = gpuhet.simulate_cells(12, 900, markers={"A": "x", "B": "y", "flat": None})
 CELLS = SIMULATED.cells

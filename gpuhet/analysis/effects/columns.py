@@ -41,7 +41,7 @@ def usual_columns(cells: pd.DataFrame, features: Sequence[str]) -> dict[str, str
     roles = {role: column for role, column in usual.items() if role in ("plate", "well", "site")}
     if "well" not in roles and {"row", "column"} <= usual.keys():
         roles |= {"row": usual["row"], "column": usual["column"]}
-    spelled = {column: names.bare(column) for column in sorted(columns, key=len)}
+    spelled = {column: names.column_key(column) for column in sorted(columns, key=len)}
     for role, patterns in _USUAL.items():
         matches = (
             column
@@ -56,7 +56,7 @@ def usual_columns(cells: pd.DataFrame, features: Sequence[str]) -> dict[str, str
 
 
 def _without_unit(column: str) -> str:
-    return names.bare(column).removesuffix(names.bare(unit_in_name(column)))
+    return names.column_key(column).removesuffix(names.column_key(unit_in_name(column)))
 
 
 def named_column(cells: pd.DataFrame, name: str, role: str) -> str:

@@ -17,9 +17,10 @@ from gpuhet.analysis.effects.doses.scores import adjust_scores
 from gpuhet.analysis.effects.doses.series import DoseSeries, dose_table, find_series
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.effects.summaries import summarise
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.table import require_columns, require_whole
+from gpuhet.analysis.table import require_columns
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError

@@ -14,15 +14,9 @@ from gpuhet.analysis.normalise.quantiles import LEVELS, N_KNOTS, align
 from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.shrinkage import TwoWayLayout
 from gpuhet.analysis.normalise.wells import ControlWells, WellQuantiles
+from gpuhet.analysis.options import require_choice
 from gpuhet.analysis.scale import differ
-from gpuhet.analysis.table import (
-    Names,
-    code_names,
-    numeric_column,
-    optional_names,
-    require_choice,
-    require_columns,
-)
+from gpuhet.analysis.table import Names, code_names, numeric_column, optional_names, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 

@@ -9,6 +9,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from gpuhet.analysis.arrays import Mask
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.apart import judge_apart
 from gpuhet.analysis.panel.costained import Costained, read_costained
@@ -16,7 +17,7 @@ from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import Evidence
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import require_marker
-from gpuhet.analysis.table import code_names, require_columns, require_whole
+from gpuhet.analysis.table import code_names, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_populations
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key

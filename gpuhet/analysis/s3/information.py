@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.arrays import Floats, Rows
-from gpuhet.analysis.subpopulations.labelling import Labeller, is_stained, stack_rows
-from gpuhet.analysis.subpopulations.mixtures import Labels
+from gpuhet.analysis.options import require_whole
+from gpuhet.analysis.subpopulations.mixtures.gaussians import Labels
+from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller, is_stained, stack_rows
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel
-from gpuhet.analysis.table import code_names, group_rows, require_columns, require_whole
+from gpuhet.analysis.table import code_names, group_rows, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpuhet.analysis.limits import check_limits
+from gpuhet.analysis.options import require_choice, require_whole
 from gpuhet.analysis.s3.nulls import Pooling
 from gpuhet.analysis.s3.pairs import MAX_PERMUTATIONS, Pair, make_pairs, permute
 from gpuhet.analysis.s3.permuter import Permuter
@@ -17,7 +18,6 @@ from gpuhet.analysis.s3.profiles import read_profiles
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.strata import MIN_POPULATIONS
 from gpuhet.analysis.subpopulations.model import MarkerFit, Profiles, SubpopulationModel
-from gpuhet.analysis.table import require_choice, require_whole
 from gpuhet.backend.device import resolve_device
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Mask, Rows
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, differ, find_cofactor, fixed_cofactors
 from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.result import read_values
@@ -18,7 +19,6 @@ from gpuhet.analysis.table import (
     group_rows,
     numeric_column,
     require_columns,
-    require_whole,
 )
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError

@@ -8,7 +8,12 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.strata import stratify
-from gpuhet.analysis.subpopulations.labelling import CHUNK, Labeller, is_stained, stack_rows
+from gpuhet.analysis.subpopulations.mixtures.labelling import (
+    CHUNK,
+    Labeller,
+    is_stained,
+    stack_rows,
+)
 from gpuhet.analysis.subpopulations.model import Profiles
 from gpuhet.analysis.subpopulations.variation import plates_differ, population_variation
 from gpuhet.analysis.table import Names, number_combinations

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats, Rows, blocks
 from gpuhet.analysis.pca import Moments, Pca, fit_pca
 from gpuhet.analysis.scale import find_cofactor
-from gpuhet.analysis.subpopulations.labelling import to_fitted_units
+from gpuhet.analysis.subpopulations.mixtures.labelling import to_fitted_units
 from gpuhet.analysis.table import draw_equally, order_by_value
 from gpuhet.core.columns import is_measurement
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
+from gpuhet.analysis.options import require_choice, require_whole
 from gpuhet.analysis.pca import Pca
 from gpuhet.analysis.scale import Cofactor, differ, given_cofactors
 from gpuhet.analysis.subpopulations.channels import (
@@ -17,17 +18,17 @@ from gpuhet.analysis.subpopulations.channels import (
     fit_projection,
     project_columns,
 )
+from gpuhet.analysis.subpopulations.mixtures.negatives import negative_ceiling
+from gpuhet.analysis.subpopulations.mixtures.samples import MarkerSamples, find_scales, make_samples
+from gpuhet.analysis.subpopulations.mixtures.selection import KS, BicRule, select_mixtures
 from gpuhet.analysis.subpopulations.model import (
     MAX_SUBPOPULATIONS,
     MarkerFit,
     SubpopulationModel,
     require_marker,
 )
-from gpuhet.analysis.subpopulations.negatives import negative_ceiling
 from gpuhet.analysis.subpopulations.profiling import MIN_CELLS, Drawn, Profiler, signal_notes
-from gpuhet.analysis.subpopulations.samples import MarkerSamples, find_scales, make_samples
-from gpuhet.analysis.subpopulations.selection import KS, BicRule, select_mixtures
-from gpuhet.analysis.table import numeric_column, require_choice, require_columns, require_whole
+from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.columns import measurement_columns

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.pca import Pca
 from gpuhet.analysis.subpopulations.channels import project_columns
-from gpuhet.analysis.subpopulations.labelling import (
+from gpuhet.analysis.subpopulations.mixtures.gaussians import Mixtures
+from gpuhet.analysis.subpopulations.mixtures.labelling import (
     CHUNK,
     Labeller,
     is_stained,
@@ -20,7 +21,6 @@ from gpuhet.analysis.subpopulations.labelling import (
     to_fitted_units,
     to_raw_units,
 )
-from gpuhet.analysis.subpopulations.mixtures import Mixtures
 from gpuhet.analysis.subpopulations.naming import name_by_column, name_by_level
 from gpuhet.analysis.subpopulations.shifts import (
     ADVICE,

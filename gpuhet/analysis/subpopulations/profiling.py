@@ -9,24 +9,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.subpopulations.census import Census
-from gpuhet.analysis.subpopulations.labelling import Labeller, is_stained, to_fitted_units
-from gpuhet.analysis.subpopulations.mixtures import Mixtures
+from gpuhet.analysis.subpopulations.mixtures.gaussians import Mixtures
+from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller, is_stained, to_fitted_units
+from gpuhet.analysis.subpopulations.mixtures.negatives import has_little_signal
+from gpuhet.analysis.subpopulations.mixtures.samples import draw_rows, histograms
 from gpuhet.analysis.subpopulations.model import MAX_PROFILES, MarkerFit, SubpopulationModel
-from gpuhet.analysis.subpopulations.negatives import has_little_signal
-from gpuhet.analysis.subpopulations.samples import draw_rows, histograms
 from gpuhet.analysis.subpopulations.shifts import (
     plate_samples,
     plate_shifts,
     quantiles_of,
 )
-from gpuhet.analysis.table import (
-    code_names,
-    group_rows,
-    optional_names,
-    require_columns,
-    require_whole,
-)
+from gpuhet.analysis.table import code_names, group_rows, optional_names, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed

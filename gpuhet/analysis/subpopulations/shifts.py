@@ -14,7 +14,7 @@ from gpuhet.analysis.normalise.quantiles import LEVELS, log_size
 from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.normalise.wells import WELL_NOISE
-from gpuhet.analysis.subpopulations.labelling import is_stained, stack_rows
+from gpuhet.analysis.subpopulations.mixtures.labelling import is_stained, stack_rows
 from gpuhet.analysis.table import Names, code_names, group_rows, optional_names, require_columns
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import listed

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subtypes.permanova import PERMUTATIONS, permanova
 from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
-from gpuhet.analysis.table import code_names, require_whole
+from gpuhet.analysis.table import code_names
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed
 

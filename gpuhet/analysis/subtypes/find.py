@@ -11,6 +11,7 @@ from scipy.cluster.hierarchy import leaves_list
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.subtypes import consensus, grouping, inputs, traits
 from gpuhet.analysis.subtypes.agreement import compare_classes, compare_plates
@@ -18,7 +19,7 @@ from gpuhet.analysis.subtypes.consensus import Distance
 from gpuhet.analysis.subtypes.morphometry import Morphometry, build_morphometry
 from gpuhet.analysis.subtypes.plates import Placement, place_populations, plate_notes
 from gpuhet.analysis.subtypes.result import Subtypes
-from gpuhet.analysis.table import code_names, optional_names, require_columns, require_whole
+from gpuhet.analysis.table import code_names, optional_names, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_rows
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.backend.threads import parallel_map

@@ -9,20 +9,14 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.limits import check_limits
 from gpuhet.analysis.normalise.gains import gains_from_cells
+from gpuhet.analysis.options import require_choice, require_whole
 from gpuhet.analysis.subtypes.agreement import known_classes
 from gpuhet.analysis.subtypes.consensus import Distance
 from gpuhet.analysis.subtypes.morphometry import (
     Morphometry,
     PlateFactors,
 )
-from gpuhet.analysis.table import (
-    Names,
-    code_names,
-    number_combinations,
-    require_choice,
-    require_columns,
-    require_whole,
-)
+from gpuhet.analysis.table import Names, code_names, number_combinations, require_columns
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed

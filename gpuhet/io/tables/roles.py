@@ -79,7 +79,7 @@ def settle_time(cells: pd.DataFrame, reading: Reading, *, cytometer: bool = Fals
         if (time_point and cells["time"].equals(cells[time_point])) or holds_time_points("time"):
             return
         clock = "Time" if "Time" not in names else "event time"
-        cells.rename(columns={"time": clock}, inplace=True)
+        cells.columns = cells.columns.where(cells.columns != "time", clock)
         reading.note(f"The column time is a clock and not a time point, so is called {clock!r}.")
         del names["time"]
     candidates = (name for name in names if _TIME.fullmatch(names[name]))

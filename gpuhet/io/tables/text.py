@@ -2,7 +2,6 @@
 
 import csv
 import lzma
-import math
 import re
 import zipfile
 from collections import Counter
@@ -26,8 +25,7 @@ _HEAD_BYTES = 1 << 14  # read at a time, until there are that many lines
 _MAX_HEAD_BYTES = 1 << 26  # 60 lines of 50,000 columns
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _DECLARED = re.compile(r'"?sep=(.)"?\s*[\r\n]', re.IGNORECASE)  # Excel's way to state it
-_WINDOWS = "cp1252"
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", _WINDOWS]
+_WINDOWS = "windows-1252"
 
 
 @contextmanager
@@ -86,21 +84,14 @@ def read_rows(path: Path, max_bytes: int, notes: list[str]) -> tuple[list[list[s
 
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text and the name of its encoding."""
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
-    # The library's scores are made for prose, so the first encoding that fits is taken instead.
-    readings = from_bytes(
-        data,
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-    )
-    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if best is None or "\0" in str(best):
+    result = UnicodeDammit(data, user_encodings=["utf-8", _WINDOWS])
+    text, encoding = result.unicode_markup or "", result.original_encoding or "utf-8"
+    known = encoding.startswith(("utf", _WINDOWS)) and not result.contains_replacement_characters
+    if not known or "\0" in text:
         raise InputError("it is not text in an encoding that gpuhet reads. Save it as CSV UTF-8.")
-    return str(best), best.encoding
+    return text, encoding
 
 
 def encoding_notes(path: Path, encoding: str) -> list[str]:

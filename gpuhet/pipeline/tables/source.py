@@ -11,7 +11,7 @@ from gpuhet.analysis.limits import MAX_POPULATIONS
 from gpuhet.core.columns import measurement_columns, set_aside
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
-from gpuhet.core.names import bare, find_column
+from gpuhet.core.names import column_key, find_column
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import ON_REQUEST, Design, Samples
 from gpuhet.pipeline.analyses.questions import Offer
@@ -57,7 +57,7 @@ class TableSource(Source):
         units = [
             name
             for name in columns
-            if bare(name).removesuffix("id") in ("batch", "sample", "donor", "patient")
+            if column_key(name).removesuffix("id") in ("batch", "sample", "donor", "patient")
             and self.table[name].nunique() <= MAX_POPULATIONS
         ]
         keys = ["file", "plate", "well", "time", "control", *units]

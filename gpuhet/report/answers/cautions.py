@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from gpuhet.analysis.subpopulations.negatives import LITTLE_SIGNAL
+from gpuhet.analysis.subpopulations.mixtures.negatives import LITTLE_SIGNAL
 from gpuhet.analysis.unusual import MAX_Z
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.subjects import flagged, plate_words

@@ -9,9 +9,9 @@ import pandas as pd
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, fit_kmeans
-from gpuhet.analysis.subpopulations.em import Fits, fit_mixtures
-from gpuhet.analysis.subpopulations.mixtures import Mixtures
-from gpuhet.analysis.subpopulations.samples import REPLICATES, MarkerSamples
+from gpuhet.analysis.subpopulations.mixtures.em import Fits, fit_mixtures
+from gpuhet.analysis.subpopulations.mixtures.gaussians import Mixtures
+from gpuhet.analysis.subpopulations.mixtures.samples import REPLICATES, MarkerSamples
 from gpuhet.backend.threads import parallel_map
 
 BicRule: TypeAlias = Literal["range", "paper"]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Rows
-from gpuhet.analysis.subpopulations.mixtures import Labels, Mixtures
+from gpuhet.analysis.subpopulations.mixtures.gaussians import Labels, Mixtures
 
 CHUNK = 1 << 16  # cells: bounds the memory, and keeps repeated passes in a core's cache
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Rows
 from gpuhet.analysis.scale import differ, find_cofactor
-from gpuhet.analysis.subpopulations.labelling import to_fitted_units
-from gpuhet.analysis.subpopulations.mixtures import quadratic_terms
+from gpuhet.analysis.subpopulations.mixtures.gaussians import quadratic_terms
+from gpuhet.analysis.subpopulations.mixtures.labelling import to_fitted_units
 from gpuhet.analysis.table import draw_equally, order_by_value
 
 SAMPLE_CELLS = 10_000  # as in Steininger et al., as is the number of replicates
