@@ -19,21 +19,9 @@ class Results(Findings):
     path: Path
 
     def __repr__(self) -> str:
-        lines = [
-            f"Results in {self.path}: {self.populations['cells'].sum():,} cells of "
-            f"{len(self.populations)} populations"
-        ]
-        if len(self.fields):
-            counts = self.fields["status"].value_counts()
-            lines.append("Fields: " + ", ".join(f"{n} {status}" for status, n in counts.items()))
-        if self.model is not None:
-            sizes = self.model.n_subpopulations.items()
-            lines.append("Subpopulations: " + ", ".join(f"{name} {k}" for name, k in sizes))
-        if self.panel is not None and self.panel.markers:
-            lines.append("Suggested panel: " + ", ".join(self.panel.markers))
-        if self.subtypes is not None:
-            lines.append(f"Groups of populations: {self.subtypes.n_groups}")
-        return "\n".join(lines)
+        from gpuhet.report.summary import summary
+
+        return f"Results in {self.path}: " + "\n".join(summary(self))
 
     def _repr_html_(self) -> str:
         from gpuhet.report.summary import summary_html

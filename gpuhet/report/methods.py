@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.panel.selection import MIN_R2
-from gpuhet.report.subjects import FeatureNames, flagged, plate_words, replication
-from gpuhet.report.wording import agreeing, counted, listed
+from gpuhet.report.facts import antibodies, flagged, lost_fields, normalised, panel_of, replication
+from gpuhet.report.vocabulary import Vocabulary, family_name
+from gpuhet.report.wording import agreeing, counted, listed, plural
 from gpuhet.store.findings import Findings
 
 CITATIONS = {
@@ -27,6 +28,7 @@ CITATIONS = {
     "for use in evaluation and validation of high throughput screening assays. Journal of "
     "Biomolecular Screening 4(2), 67-73.",
 }
+MAX_FEATURES_NAMED = 64
 FALSE_DISCOVERIES = "false discovery rates (Benjamini and Hochberg 1995)"
 
 
@@ -43,96 +45,104 @@ def _cell_bodies(results: Findings) -> str:
 
 
 def _images(results: Findings) -> list[str]:
-    settings, said = results.settings, []
+    settings, sentences = results.settings, []
     if results.provenance["inputs"].get("channels corrected for illumination"):
-        said.append("Uneven illumination was estimated from a sample of fields and divided out.")
+        sentences.append(
+            "Uneven illumination was estimated from a sample of fields and divided out."
+        )
     if radius := settings.get("background_radius"):
         element = (
             "ImageJ's rolling ball" if settings["background"] == "imagej" else "a flat opening"
         )
-        said.append(f"Background was removed with {element} (radius {radius:.3g} pixels).")
+        sentences.append(f"Background was removed with {element} (radius {radius:.3g} pixels).")
     if segmenter := settings.get("segmenter"):
-        said.append(f"Outlines came from the function {segmenter}, as far as it gave them.")
+        sentences.append(f"Outlines came from the function {segmenter}, as far as it gave them.")
     elif settings.get("nuclei_labels"):
-        said.append("Nuclei were taken from label images that were supplied.")
+        sentences.append("Nuclei were taken from label images that were supplied.")
     else:
-        said.append(
+        sentences.append(
             f"Nuclei were found in {settings['nuclei']} from the scale-space Hessian (after Han et "
             f"al. 2009; typical diameter {settings['diameter']:.3g} pixels)."
         )
-    families = [name.replace("radial", "radial distribution") for name in settings["features"]]
-    said += [_cell_bodies(results), f"Features of {listed(families)} were measured."]
-    if lost := int((results.fields["status"] != "ok").sum()):
+    families = listed(map(family_name, settings["features"]))
+    sentences += [_cell_bodies(results), f"Features of {families} were measured."]
+    if settings.get("quality", True):
+        sentences.append("Fields were checked for blur, saturation and debris.")
+    if len(lost := lost_fields(results)):
         total = counted(len(results.fields), "field")
-        said.append(f"Of {total}, {lost:,} {'was' if lost == 1 else 'were'} left out.")
-    return said + ["Cells cut by an image's edge were left out."] * (not settings["edge_cells"])
+        sentences.append(f"Of {total}, {len(lost):,} {agreeing(lost, 'was', 'were')} left out.")
+    if not settings["edge_cells"]:
+        sentences.append("Cells cut by an image's edge were left out.")
+    return sentences
 
 
-def _preparation(results: Findings) -> list[str]:
+def _preparation(results: Findings, words: Vocabulary) -> list[str]:
     made, settings, gains = results.provenance, results.settings, results.gains
     cells = counted(int(results.populations["cells"].sum()), "cell")
-    said = [
-        f"We analysed {cells} of {counted(len(results.populations), 'population')} with gpuhet "
+    sentences = [
+        f"We analysed {cells} of {counted(len(results.populations), words.population)} with gpuhet "
         f"{made['version']} (seed {made['seed']})."
     ]
     if len(results.fields):
-        said += _images(results)
+        sentences += _images(results)
     if gates := settings.get("where"):
-        said.append(f"Only cells with {listed(gates)} were kept.")
-    if gains is not None and gains.changed.any(axis=None):
+        sentences.append(f"Only cells with {listed(gates)} were kept.")
+    if gains is not None and normalised(results):
         how = "aligning the quantiles" if gains.method == "quantiles" else "scaling to the median"
         controls = listed(settings.get("controls") or flagged(results, "control"))
-        said.append(
-            f"Each {plate_words(results)[0]} was normalised by {how} of its controls ({controls})."
+        sentences.append(
+            f"Each {words.plate} was normalised by {how} of its controls ({controls})."
         )
     if settings["transform"] == "asinh":
         if cofactor := settings.get("cofactor"):
-            said.append(f"Values were transformed as asinh(x / {cofactor:g}).")
+            sentences.append(f"Values were transformed as asinh(x / {cofactor:g}).")
         else:
-            said.append(
+            sentences.append(
                 "Values were transformed as asinh(x / c), with c estimated for each feature."
             )
     if unusual := flagged(results, "unusual"):
-        said.append(
-            f"{counted(len(unusual), 'population')} with extreme levels of nearly every marker "
-            f"({listed(unusual)}) {agreeing(unusual, 'was', 'were')} marked as unusual."
+        sentences.append(
+            f"{listed(unusual)}, with extreme levels of nearly every marker, "
+            f"{agreeing(unusual, 'was', 'were')} marked as unusual."
         )
-    return said
+    return sentences
 
 
-def _effects(results: Findings, effects: Effects) -> list[str]:
-    said = []
+def _effects(effects: Effects, words: Vocabulary) -> list[str]:
+    sentences = []
     if len(effects.populations):
-        unit, block = replication(results)
+        unit, block = replication(effects, words)
         blocks = f", blocked by {block}" if block else ""
-        said.append(
-            f"Populations were compared with {listed(effects.controls)} in a weighted linear model "
-            f"of the replicates' means, with each {unit} as a replicate{blocks}. Effects are in "
-            "standard deviations of the control cells."
+        sentences.append(
+            f"{plural(words.compared).capitalize()} were compared with the controls "
+            f"({listed(effects.controls)}) in a weighted linear model of the replicates' means, "
+            f"with each {unit} as a replicate{blocks}. Effects are in standard deviations of the "
+            "control cells."
         )
     if effects.populations["q_value"].notna().any():
-        said.append(f"Tests used moderated variances (Smyth 2004) and {FALSE_DISCOVERIES}.")
+        sentences.append(f"Tests used moderated variances (Smyth 2004) and {FALSE_DISCOVERIES}.")
     if effects.curves["p_value"].notna().any():
-        said.append(
+        sentences.append(
             "Four-parameter Hill curves were fitted to the replicates' means, with 95% profile "
             "intervals for the EC50."
         )
     if (effects.curves["response"] != "cannot tell").any():
-        said.append(
+        sentences.append(
             "Graded responses were told from all-or-none ones by the distribution of single cells "
             "at a middle dose."
         )
     if effects.z_prime.notna().any():
-        said.append(
-            f"Z' (Zhang et al. 1999) compares {listed(effects.positives)} with the controls."
+        sentences.append(
+            f"Z' (Zhang et al. 1999) compares the positive controls "
+            f"({listed(effects.positives)}) with the negative ones."
         )
-    return said
+    return sentences
 
 
-def _markers(results: Findings) -> list[str]:
-    settings, said = results.settings, []
+def _markers(results: Findings, words: Vocabulary) -> list[str]:
+    settings, sentences = results.settings, []
     if settings.get("reference"):
-        said.append("Subpopulations and states were taken from a reference experiment.")
+        sentences.append("Subpopulations and states were taken from a reference experiment.")
     elif results.model is not None:
         basis = "value" if settings.get("bic_rule") == "paper" else "range"
         components = (
@@ -141,61 +151,72 @@ def _markers(results: Findings) -> list[str]:
             else "the fewest components (2 to 10) whose mean BIC was within 5% of its "
             f"{basis} from the lowest"
         )
-        said.append(
-            "For each marker, Gaussian mixtures were fitted to ten samples of up to 10,000 cells, "
-            f"drawn equally from the populations, with {components}."
+        sentences.append(
+            "For each marker, Gaussian mixtures were fitted to ten sets of up to 10,000 cells, "
+            f"drawn equally from the {words.populations}, with {components}."
         )
     if results.s3 is not None:
-        said.append(
+        sentences.append(
             "Markers were compared by the S3 score (Steininger et al. 2015), against permuted "
-            f"populations, with {FALSE_DISCOVERIES}."
+            f"{words.populations}, with {FALSE_DISCOVERIES}."
         )
-    if (panel := results.panel) is not None and panel.variance_kept is not None:
-        said.append(
+    if (
+        (panel := panel_of(results))
+        and panel.variance_kept is not None
+        and len(antibodies(panel)) > 1
+    ):
+        sentences.append(
             "A marker counted as replaceable if linear regression on the kept markers that were "
-            f"stained with it reached R² {MIN_R2} in the single cells of held-out populations."
+            f"stained with it reached R² {MIN_R2} in the single cells of held-out "
+            f"{words.populations}."
         )
-    return said
+    return sentences
 
 
-def _populations(results: Findings) -> list[str]:
-    said = []
+def _populations(results: Findings, words: Vocabulary) -> list[str]:
+    sentences = []
     if (states := results.states) is not None and not results.settings.get("reference"):
-        said.append(
+        sentences.append(
             f"Cell states were found in {counted(len(states.markers), 'feature')} "
-            f"({listed(map(FeatureNames(results.features), states.markers), 12)}) by "
+            f"({listed(map(words.feature, states.markers), MAX_FEATURES_NAMED)}) by "
             "splitting the cells at valleys of their density."
         )
         if states.continuum:
-            said.append("Cells that formed a continuum were divided further, to describe it.")
+            sentences.append("Cells that formed a continuum were divided further, to describe it.")
     if (subtypes := results.subtypes) is None or (
         subtypes.p_value is None and subtypes.n_groups == 1
     ):
-        return said
+        return sentences
     cut = (
         f"into {counted(subtypes.n_groups, 'group')}"
         if results.settings.get("n_groups")
         else "by the gap statistic (Tibshirani et al. 2001), which allows a single group"
     )
-    said.append(
-        "Populations were grouped by consensus clustering (Han et al. 2009): 100 equal draws of "
-        f"cells were clustered by k-means on {counted(len(subtypes.features), 'z-scored feature')} "
-        f"into {listed(subtypes.consensus_by_n)} clusters, the populations' shares of those were "
-        f"compared by {subtypes.distance.title()} distance, and Ward's tree was cut {cut}."
+    sentences.append(
+        f"{words.populations.capitalize()} were grouped by consensus clustering (Han et al. 2009): "
+        "100 equal draws of cells were clustered by k-means on "
+        f"{counted(len(subtypes.features), 'z-scored feature')} into "
+        f"{listed(subtypes.consensus_by_n)} clusters, the {words.populations}' shares of those "
+        f"were compared by {subtypes.distance.title()} distance, and Ward's tree was cut {cut}."
     )
-    agreements = {"class": subtypes.agreement, plate_words(results)[0]: subtypes.plate_agreement}
+    agreements = {"class": subtypes.agreement, words.plate: subtypes.plate_agreement}
     if tested := [name for name, one in agreements.items() if one and one.explained is not None]:
-        said.append(
+        sentences.append(
             f"The share of those distances that is explained by {listed(tested)} was tested by "
             "permutation."
         )
-    return said
+    return sentences
 
 
-def methods(results: Findings) -> list[str]:
+def methods(results: Findings, words: Vocabulary) -> list[str]:
     """The paragraphs."""
-    effects = _effects(results, results.effects) if results.effects else []
-    parts = _preparation(results), effects, _populations(results), _markers(results)
+    effects = _effects(results.effects, words) if results.effects else []
+    parts = (
+        _preparation(results, words),
+        effects,
+        _populations(results, words),
+        _markers(results, words),
+    )
     return [" ".join(sentences) for sentences in parts if sentences]
 
 

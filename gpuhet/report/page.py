@@ -4,13 +4,16 @@ from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import BytecodeCache, Environment, FileSystemLoader, StrictUndefined, Template
+from jinja2.bccache import Bucket
 
+from gpuhet.backend.cache import read_entry, write_entry
 from gpuhet.report.answers.story import tell
 from gpuhet.report.drawing.embedding import Embedding
 from gpuhet.report.methods import citations, methods
 from gpuhet.report.privacy import without_folders
 from gpuhet.report.sections import cohort, panel, quality, treatments
+from gpuhet.report.vocabulary import population_column
 from gpuhet.report.wording import tabulated
 from gpuhet.store.findings import Findings
 
@@ -29,7 +32,29 @@ SECTIONS = {
     "samples": quality.samples,
     "quality": quality.quality,
 }
-SAID_ABOVE = "No cell of "  # starts the note on lost populations, which are among the cautions
+
+
+class _CompiledTemplates(BytecodeCache):
+    """Compiling the template takes longer than filling it in. Jinja checks that it is current."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        if compiled := read_entry(f"template_{bucket.key}"):
+            bucket.bytecode_from_string(compiled)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        write_entry(f"template_{bucket.key}", bucket.bytecode_to_string())
+
+
+def _template() -> Template:
+    environment = Environment(
+        loader=FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        bytecode_cache=_CompiledTemplates(),
+    )
+    environment.filters["tabulated"] = tabulated
+    return environment.get_template("page.html")
 
 
 def write_page(results: Findings, path: Path) -> None:
@@ -39,30 +64,18 @@ def write_page(results: Findings, path: Path) -> None:
     answered = {answer.section for answer in story.answers} | {"samples", "quality"}
     first = [a.section for a in story.answers if a.leading and a.section != "quality"]
     wanted = dict.fromkeys([*first, *(name for name in SECTIONS if name in answered)])
-    sections = {name: section for name in wanted if (section := SECTIONS[name](results))}
-    placed = {note for section in sections.values() for note in section.notes}
-
-    environment = Environment(
-        loader=FileSystemLoader(ASSETS),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters["tabulated"] = tabulated
+    sections = {name: made for name in wanted if (made := SECTIONS[name](results, story.words))}
     script = "\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
-    embedding, paragraphs = Embedding(), methods(results)
-    source = results.settings.get("source") or "a table in memory"
-    page = environment.get_template("page.html").render(
+    paragraphs = methods(results, story.words)
+    page = _template().render(
         **vars(story),
-        origin=f"Source: {source}. Analysed on {results.provenance['finished'][:10]}.",
-        sections=sections,
         results=results,
-        notes=[n for n in results.notes if n not in placed and not n.startswith(SAID_ABOVE)],
+        population_column=population_column(results),
+        sections=sections,
+        notes_in_sections={note for section in sections.values() for note in section.notes},
         methods=paragraphs,
         citations=citations(paragraphs),
-        view=embedding.view,
-        parts=embedding.parts,
+        embedding=Embedding(),
         style=(ASSETS / "page.css").read_text("utf-8"),
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),

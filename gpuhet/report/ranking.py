@@ -1,12 +1,25 @@
-"""Which of an experiment's effects and dose curves are shown first."""
+"""Which of an experiment's effects, dose curves and markers are shown first."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.effects.result import DISCOVERY, Effects
+from gpuhet.analysis.subpopulations.model import SubpopulationModel
 from gpuhet.core.names import natural_key
 
 COMPARABLE = 0.5  # of the log p-value of a series' clearest curve
+
+
+class DoseStep(NamedTuple):
+    """One dose of one series."""
+
+    series: str
+    dose: float
+    unit: str
 
 
 def ranked_curves(effects: Effects) -> pd.DataFrame:
@@ -16,19 +29,16 @@ def ranked_curves(effects: Effects) -> pd.DataFrame:
     over all the series, so that compounds of one action are shown on one axis.
     """
     curves = effects.curves
-    clarity = -np.log10(curves["p_value"].astype(float).clip(1e-300)).fillna(0)
-    fitted = clarity.where(curves["ec50"].notna(), 0)
-    best = fitted.groupby(curves["series"]).transform("max")
-    overall = fitted.groupby(curves["feature"]).transform("sum")
-    keys = {
-        "best": best,
-        "best_open": clarity.groupby(curves["series"]).transform("max"),
-        "series": -pd.factorize(curves["series"])[0],
-        "overall": overall.where((fitted > 0) & (fitted >= COMPARABLE * best), 0),
-        "fitted": fitted,
-        "clarity": clarity,
-    }
-    return curves.loc[pd.DataFrame(keys).sort_values(list(keys), ascending=False).index]
+    series, features = (pd.factorize(curves[name])[0] for name in ("series", "feature"))
+    clarity = -np.log10(np.nan_to_num(curves["p_value"].to_numpy(float), nan=1).clip(1e-300))
+    fitted = np.where(curves["ec50"].notna(), clarity, 0)
+    best, best_fitted = np.zeros((2, len(curves)))  # by series
+    np.maximum.at(best, series, clarity)
+    np.maximum.at(best_fitted, series, fitted)
+    clear = (fitted > 0) & (fitted >= COMPARABLE * best_fitted[series])
+    overall = np.where(clear, np.bincount(features, fitted)[features], 0)
+    keys = np.array([best_fitted[series], best[series], -series, overall, fitted, clarity])
+    return curves.iloc[np.lexsort(-keys[::-1])]
 
 
 def leading_curves(effects: Effects) -> pd.DataFrame:
@@ -41,10 +51,11 @@ def ranked_shifts(effects: Effects) -> pd.DataFrame:
 
     The size is that of the interval's nearer end, so that a rare state does not lead by its noise.
     """
-    shifts = effects.shifts[effects.shifts["effect"].notna()]
-    size = shifts["effect"].abs() - ((shifts["high"] - shifts["low"]) / 2).fillna(0)
-    shifts = shifts.assign(significant=shifts["q_value"] < DISCOVERY)
-    return shifts.iloc[np.lexsort((-size, ~shifts["significant"]))]
+    shifts = effects.shifts
+    effect, low, high, q_value = shifts[["effect", "low", "high", "q_value"]].to_numpy(float).T
+    size, significant = np.abs(effect) - np.nan_to_num((high - low) / 2), q_value < DISCOVERY
+    order = np.lexsort((-size, ~significant))
+    return shifts.assign(significant=significant).iloc[order[~np.isnan(effect[order])]]
 
 
 def ranked_populations(effects: Effects) -> list[str]:
@@ -54,19 +65,33 @@ def ranked_populations(effects: Effects) -> list[str]:
     return list(table.index[order])
 
 
-def population_doses(effects: Effects | None) -> pd.DataFrame:
-    """The series, dose and unit of each population that is one dose of one series, in order."""
+def ranked_markers(model: SubpopulationModel) -> list[str]:
+    """The markers, first those in whose subpopulations the populations differ most."""
+
+    def rank(marker: str) -> tuple[bool, float]:
+        fit = model.fits[marker]
+        below = fit.profiles.fractions[0].cumsum(axis=1)  # (populations, k), from dim to bright
+        return fit.little_signal, -float(below.std(axis=0).max())
+
+    return sorted(model.fits, key=rank)
+
+
+def population_doses(effects: Effects | None) -> dict[str, DoseStep]:
+    """Each population that is one dose of one series, series by series in the order of doses."""
     if effects is None or effects.doses.empty:
-        return pd.DataFrame(columns=["series", "dose", "unit"])
-    given = effects.doses.join(effects.replicates[["population", "role"]], on="replicate")
-    given = given[given["role"] == ""][["population", "series", "dose", "unit"]].drop_duplicates()
-    given = given.drop_duplicates("population", keep=False).set_index("population")
-    return given.sort_values(["series", "dose"])
+        return {}
+    names, roles = (effects.replicates[name].tolist() for name in ("population", "role"))
+    columns = (effects.doses[name].tolist() for name in ("replicate", *DoseStep._fields))
+    given = {
+        (DoseStep(*step), names[row]) for row, *step in zip(*columns, strict=True) if not roles[row]
+    }
+    steps = Counter(name for _, name in given)
+    return {name: step for step, name in sorted(given) if steps[name] == 1}
 
 
-def in_dose_order(names: list[str], effects: Effects | None) -> list[str]:
+def in_dose_order(names: Iterable[str], effects: Effects | None) -> list[str]:
     """Populations by name, but the controls first, each series by dose, and the positives last."""
-    places = {name: (1, i) for i, name in enumerate(population_doses(effects).index)}
+    places = {name: (1, place) for place, name in enumerate(population_doses(effects))}
     if effects is not None:
         places |= dict.fromkeys(effects.controls, (0, 0)) | dict.fromkeys(effects.positives, (3, 0))
     return sorted(names, key=lambda name: (places.get(name, (2, 0)), natural_key(name)))

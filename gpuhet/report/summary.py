@@ -22,8 +22,9 @@ def summary_html(results: Findings, folder: Path) -> str:
         for answer in story.answers
         if answer.leading
     ]
-    blocks += [("Bear in mind", "", story.cautions)] * bool(story.cautions)
-    blocks += [("Notes", "", list(results.notes))] * bool(results.notes)
+    for title, items in (("Bear in mind", story.cautions), ("Notes", story.notes)):
+        if items:
+            blocks.append((title, "", items))
     body = "".join(
         f"<p><b>{escape(title)}</b>{escape(text)}</p>"
         f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items if item)}</ul>"

@@ -7,9 +7,19 @@ from collections.abc import Iterable, Sized
 MAX_LISTED = 8
 
 
+def plural(noun: str) -> str:
+    """As "cells", "batches" or "classes"."""
+    return noun + ("es" if noun.endswith(("ch", "s")) else "s")
+
+
 def counted(count: int, noun: str) -> str:
     """As "1 cell" or "1,200 cells"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else plural(noun)}"
+
+
+def agreeing(items: Sized, one: str, several: str) -> str:
+    """The form of a word that goes with a list of `items`."""
+    return one if len(items) == 1 else several
 
 
 def listed(items: Iterable[object], most: int = MAX_LISTED) -> str:
@@ -20,7 +30,7 @@ def listed(items: Iterable[object], most: int = MAX_LISTED) -> str:
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
-def chance(symbol: str, value: float) -> str:
+def probability(symbol: str, value: float) -> str:
     """As "p = 0.03" or "q < 0.001"."""
     return f"{symbol} < 0.001" if value < 0.001 else f"{symbol} = {value:.2g}"
 
@@ -46,11 +56,6 @@ def dosage(amount: float, unit: str, digits: int = 4) -> str:
 def dose_unit(unit: str) -> str:
     """The unit, with its micro sign."""
     return re.sub(r"^u(?=M|g/)", "\N{MICRO SIGN}", unit)
-
-
-def agreeing(items: Sized, singular: str, plural: str) -> str:
-    """The form of a word that goes with a list of `items`."""
-    return singular if len(items) == 1 else plural
 
 
 def tabulated(cell: object) -> str:

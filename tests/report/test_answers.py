@@ -13,17 +13,22 @@ from gpuhet.analysis.effects.compare import compare_to_controls
 from gpuhet.analysis.panel import verdicts
 from gpuhet.pipeline.images import faults
 from gpuhet.report.answers.story import tell
-from gpuhet.report.methods import citations, methods
+from gpuhet.report.methods import citations
+from gpuhet.report.methods import methods as methods_in
 from gpuhet.report.page import write_page
 from gpuhet.report.sections.quality import CHECKS
-from gpuhet.report.subjects import FeatureNames
 from gpuhet.report.summary import summary
+from gpuhet.report.vocabulary import Vocabulary
 from tests.report.experiments import EC50, screen_cells, single_doses
 from tests.support.panels import AWKWARD_NAMES, QUIET
 
 
 def answer(results, section):
     return next(one for one in tell(results).answers if one.section == section)
+
+
+def methods(results):
+    return methods_in(results, Vocabulary.of(results))
 
 
 def with_effects(results, cells, **options):
@@ -60,7 +65,7 @@ def test_many_series_are_counted(screen):
 def test_too_few_doses_for_a_curve_let_the_effects_lead(screen):
     cells = screen_cells("a", "b", "c").query("dose in (0, 1, 100)")
     effects, doses = summary(with_effects(screen, cells))[1:3]
-    assert "populations differ from DMSO" in effects
+    assert "conditions differ from DMSO" in effects
     assert doses == "There is no EC50 for a, b and c: for each, a curve needs 4 doses above zero."
 
 
@@ -79,7 +84,7 @@ def test_low_doses_group_with_the_negative_control(screen):
     groups = pd.Series(1 + high, screen.subtypes.groups.index)
     told = answer(with_subtypes(screen, n_groups=2, groups=groups, p_value=0.03), "groups")
     assert told.headline == (
-        "The 23 populations fall into 2 groups, on moderate evidence (p = 0.03). Low doses group "
+        "The 23 conditions fall into 2 groups, on moderate evidence (p = 0.03). Low doses group "
         "with the negative control, and high doses with the positive."
     )
     assert "a/b 0.1 to 3 µM" in told.details[0]
@@ -92,8 +97,8 @@ def test_low_doses_group_with_the_negative_control(screen):
 @pytest.mark.parametrize(
     ("p_value", "words"),
     [
-        (0.4, "No distinct groups were found among the 23 populations (p = 0.4). They differ by"),
-        (None, "Whether there are groups cannot be tested with 23 populations."),
+        (0.4, "No distinct groups were found among the 23 conditions (p = 0.4). They differ by"),
+        (None, "Whether there are groups cannot be tested with 23 conditions."),
     ],
 )
 def test_no_groups(screen, p_value, words):
@@ -107,8 +112,9 @@ def test_no_groups(screen, p_value, words):
         ({"a": 1}, 3, r"Against DMSO, a changes 1 of the 3 features \(q < 0.05\)\. Most of all it "
             r"raises signal \(\+\d\.\d SD\)\."),
         ({"a": -1, "b": 0}, 3, r"Against DMSO, a .* lowers signal .* b is not shown to differ\."),
-        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO \(q < 0.05\)\. Most of all, b .*"),
-        ({"a": 1, "b": 0, "c": 0, "d": 0}, 3, r"1 of the 4 populations differs from DMSO .*"),
+        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO \(q < 0.05\)\. Most of all, b and a "
+            r"raise signal \(\+\d\.\d and \+\d\.\d SD\)\."),
+        ({"a": 1, "b": 0, "c": 0, "d": 0}, 3, r"1 of the 4 conditions differs from DMSO .*"),
         ({"a": 0}, 3, r"a is not shown to differ from DMSO \(q < 0.05\)\."),
         ({"a": 1}, 1, r"Whether a differs from DMSO cannot be tested: there are no replicates .*"),
     ],
@@ -123,13 +129,51 @@ def test_an_effect_is_placed_in_the_states_that_show_it(screen):
     cells.loc[(cells["population"] == "a") & (state < 2), "signal"] *= 2
     results = with_effects(screen, cells, labels=state.clip(max=2))
     for names, words in (
-        (("CD20+ IgM+", "CD20+ IgM-", "CD3+"), "raises signal in CD20+ cells"),
-        (("large", "large", "small"), "raises signal in the cell state “large”"),
+        (("CD20+ IgM+", "CD20+ IgM-", "CD3+"), "raises signal in CD20+ cells (likely B cells; +"),
+        (("large", "large", "small"), "raises signal in the cell state “large” (+"),
     ):
         assert (
             words
             in summary(replace(results, effects=replace(results.effects, state_names=names)))[1]
         )
+
+
+@pytest.mark.parametrize(("name", "words"), [("pS6", "signalling markers."), ("CD69", "2 of the")])
+def test_a_change_in_phosphorylated_proteins_is_called_signalling(screen, name, words):
+    cells = single_doses({"a": 1}).rename(columns={"signal": name})
+    cells["pErk"] = cells["other"] * np.where(cells["population"] == "a", 1.5, 1)
+    told = answer(with_effects(screen, cells), "effects")
+    assert told.headline.startswith(f"Against DMSO, a changes {words}")
+    assert f"Most of all it raises {name} (" in told.headline
+    assert "2 of the 4 features (q < 0.05)" in " ".join([told.headline, *told.details])
+
+
+@pytest.mark.parametrize(
+    ("column", "controlled", "timed", "words"),
+    [
+        ("Metadata_Patient_ID", False, False, "23 patients"),
+        ("Cell lines", True, False, "23 cell lines"),
+        ("patient", False, True, "23 samples"),
+        ("population", True, False, "23 conditions"),
+        ("<b>group</b>", False, False, "23 samples"),
+    ],
+)
+def test_populations_go_by_the_users_own_word(screen, column, controlled, timed, words):
+    wells = screen.well_profiles
+    results = replace(
+        screen,
+        provenance=screen.provenance | {"inputs": {"population column": column}},
+        effects=screen.effects if controlled else None,
+        well_profiles=wells.assign(time=wells.index % 2 if timed else 0),
+    )
+    assert summary(results)[0].endswith(f"cells of {words}.")
+    assert not re.search(r"\bpopulation", " ".join([*summary(results), *methods(results)]))
+
+
+def test_the_marker_that_differs_most_is_first(screen):
+    fits = dict(reversed(screen.model.fits.items()))
+    told = answer(replace(screen, model=replace(screen.model, fits=fits)), "subpopulations")
+    assert told.headline.startswith("Subpopulations: 3 in signal (")
 
 
 def test_lost_cells_are_an_effect(screen):
@@ -159,12 +203,18 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
     start = "batches differ more than the classes (healthy and sick) do: batch "
     assert summary(raw)[1].startswith(f"The {start}explains")
     assert "--control" in answer(raw, "classes").details[0]
+    repeated = [note for note in raw.notes if "not normalised" in note]
+    assert repeated and not set(repeated) & set(tell(raw).notes)
     assert "normalised" not in " ".join(methods(raw))
 
     results = gpuhet.run(cohort, out=tmp_path / "out", controls="healthy", **options)
     assert summary(results)[1].startswith(f"As measured, the {start}accounts for")
     assert "aligned on healthy, the classes differ: they explain" in summary(results)[1]
     assert re.match(r"Against healthy, sick differs in .* it is higher in A ", summary(results)[2])
+    assert summary(results)[0].endswith("of 12 samples.")
+    assert "Each sample is a replicate" in answer(results, "effects").rule
+    assert any("within each" in note for note in results.notes)
+    assert not any("within each" in note for note in tell(results).notes)
     assert "Each batch was normalised" in methods(results)[0]
     before, after = (
         levels.groupby("plate").mean().diff().abs().max(axis=None)
@@ -216,7 +266,7 @@ def test_the_cautions_name_what_is_unusual_empty_lost_and_set_aside(screen):
         skipped=(("notes.csv", "not a cell table"),),
     )
     unusual, empty, lost, columns, files = summary(results)[-5:]
-    assert unusual.startswith("1 population is high in nearly every marker: full.")
+    assert unusual.startswith("1 condition is high in nearly every marker: full.")
     assert re.fullmatch(r"other is nearly empty \(95% .*\), and stands in for nothing\.", empty)
     assert lost.startswith("No cell could be analysed of toxin (empty).")
     assert columns.endswith("Time (a clock). --marker overrules that.")
@@ -241,12 +291,13 @@ def test_quality_has_a_verdict_and_states_the_limits_that_are_applied(results):
 
 
 def test_measured_features_are_put_into_words(results):
-    names = FeatureNames(results.features)
-    assert names("a/b_cytoplasm_mean") == "mean a/b in the cytoplasm"
-    assert names("nucleus_area") == "nuclear area"
-    assert names.change("a/b_nucleus_over_cytoplasm", True, True) == "move a/b into the nucleus"
+    words = Vocabulary.of(results)
+    assert words.feature("a/b_cytoplasm_mean") == "mean a/b in the cytoplasm"
+    assert words.feature("nucleus_area") == "nuclear area"
+    change = words.change("a/b_nucleus_over_cytoplasm", rises=True, several=True)
+    assert change == "move a/b into the nucleus"
     plain = results.features.index[results.features["clustered"]]
-    assert not [name for name in map(names, plain) if "_" in name.replace("$x_1^$", "")]
+    assert not [name for name in map(words.feature, plain) if "_" in name.replace("$x_1^$", "")]
 
 
 def test_the_methods_tell_only_what_ran(results, screen):

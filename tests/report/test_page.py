@@ -199,7 +199,7 @@ def test_the_keyboard_alone_reads_picks_enlarges_and_saves(visit, results):
 
     page.locator("#quality select").focus()
     press("Tab", "ArrowRight")
-    assert f"Population: {results.wells['population'][0]}" in page.inner_text("#tip")
+    assert f"Condition: {results.wells['population'][0]}" in page.inner_text("#tip")
     press("Tab", "Enter")
     assert page.locator("dialog svg").is_visible()
     press("Escape", "Tab", "Enter")

@@ -3,7 +3,6 @@
 A response can be measured within a state only if treated and control cells share that state.
 """
 
-import re
 from collections.abc import Collection, Hashable, Sequence
 from itertools import compress
 
@@ -16,11 +15,10 @@ from gpuhet.analysis.states.basins import find_basins
 from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.sample import draw_sample, marker_columns
 from gpuhet.analysis.states.search import LANDMARK_CELLS, find_landmarks
+from gpuhet.analysis.states.signalling import is_signalling
 from gpuhet.analysis.states.space import MAX_AXES, find_space
 from gpuhet.backend.device import resolve_device
 
-# Phosphorylated proteins, as in pS6, pp38, p-ERK or 172Yb_pS6. But p53 and pan-keratin are not.
-_SIGNALLING = re.compile(r"(?<![A-Za-z\d])(?:p[-_ ]?(?:[A-Z]|p\d|4E)|(?i:phospho))")
 MIN_MARKERS = 2  # that must be left
 SHIFT = 1.25  # in standard deviations of all cells: a response as large as two kinds of cell differ
 MIN_ARM = 10  # treated cells, and control cells, in a cluster that shows it
@@ -69,7 +67,7 @@ def choose_state_markers(
         cells, markers, population, transform=transform, cofactor=cofactor, seed=seed
     )
     values, codes = sample.values[:, :LANDMARK_CELLS], sample.populations.codes[:LANDMARK_CELLS]
-    left_out = np.array([bool(_SIGNALLING.search(str(marker))) for marker in sample.markers])
+    left_out = np.array([is_signalling(marker) for marker in sample.markers])
     if MIN_MARKERS < (~left_out).sum() <= MAX_AXES:
         space = find_space(values[~left_out], codes, device)
         treated = ~np.isin(sample.populations.names, list(controls))[space.populations]

@@ -1,5 +1,6 @@
 """One question of a report, with its answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -10,6 +11,7 @@ class Answer:
     section: str  # the id of the page's section that holds the evidence
     question: str
     headline: str
-    details: tuple[str, ...] = ()
+    details: Sequence[str] = ()
     rule: str = ""  # how the verdict was reached, and what its terms mean
     leading: bool = True  # whether it is on the first screen and in the terminal
+    restates: Sequence[str] = ()  # phrases of the run's notes that it says in its own words

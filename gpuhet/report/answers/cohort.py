@@ -1,129 +1,129 @@
 """Whether known classes and batches differ, and which states the cells are in."""
 
-import pandas as pd
-
+from gpuhet.analysis.normalise.batches import VariationShare, share_of_distances, share_of_levels
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.subpopulations.variation import MIN_PLATE_SHARE
-from gpuhet.analysis.subtypes.result import SIGNIFICANCE, ClassAgreement, Subtypes
+from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 from gpuhet.report.answers.answer import Answer
-from gpuhet.report.subjects import classes_of, plate_words
-from gpuhet.report.wording import chance, counted, listed
+from gpuhet.report.facts import classes_of, normalised
+from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.wording import counted, listed, probability
 from gpuhet.store.findings import Findings
 
 MAX_STATES_NAMED = 3
+NO_CONTROLS = "No control cells are named"  # a note, which `_remedy` restates
 
 
-def _differs(agreement: ClassAgreement | None) -> bool:
-    p_value = agreement.explained_p_value if agreement else None
-    return p_value is not None and p_value <= SIGNIFICANCE
-
-
-def _excess(agreement: ClassAgreement) -> float:
-    return (agreement.explained or 0) - (agreement.explained_by_chance or 0)
-
-
-def _explains(agreement: ClassAgreement) -> str:
+def _explains(share: VariationShare) -> str:
     """As "31% (3% by chance; p < 0.001)"."""
-    assert agreement.explained_p_value is not None
-    evidence = chance("p", agreement.explained_p_value)
-    return f"{agreement.explained:.0%} ({agreement.explained_by_chance:.0%} by chance; {evidence})"
+    assert share.p_value is not None
+    evidence = probability("p", share.p_value)
+    return f"{share.explained:.0%} ({share.by_chance:.0%} by chance; {evidence})"
 
 
-def _variance_shares(levels: pd.DataFrame, labels: pd.Index) -> tuple[float, float]:
-    """The share of the variance between rows that `labels` explain, and its excess on chance."""
-    levels, labels = levels[labels.notna()], labels.dropna()
-    means = levels.groupby(labels.to_numpy()).transform("mean")
-    share = float(means.var().sum() / (levels.var().sum() or 1))
-    return share, share - (labels.nunique() - 1) / max(len(labels) - 1, 1)
-
-
-def _as_measured(results: Findings, named: str) -> str:
-    """What normalisation took out, if the plates stood out more than the classes before it."""
-    classes = classes_of(results)
-    levels = results.pictures.raw_levels if results.pictures else None
-    if classes is None or levels is None:
-        return ""
-    plates, populations = (levels.index.get_level_values(name) for name in ("plate", "population"))
-    by_plate, by_class = (_variance_shares(levels, s) for s in (plates, populations.map(classes)))
-    if by_plate[1] <= max(by_class[1], 0):
-        return ""
-    one, several = plate_words(results)
+def _rule(words: Vocabulary) -> str:
     return (
-        f"As measured, the {several} differ more than {named} do: {one} accounts for "
-        f"{by_plate[0]:.0%} of the variation in marker levels, and class for {by_class[0]:.0%}. "
+        f"The percentages are shares of the variation between {words.populations}. A difference "
+        f"counts at p of {SIGNIFICANCE} or less, against labels dealt at random."
     )
 
 
-def classes_and_plates(results: Findings, subtypes: Subtypes) -> Answer | None:
-    """None where there are no known classes and the plates do not stand out."""
-    classes, plates = subtypes.agreement, subtypes.plate_agreement
-    one, several = plate_words(results)
-    rule = (
-        "The percentages are shares of the variation between populations. A difference counts at "
-        f"p of {SIGNIFICANCE} or less, against labels dealt at random."
+def _remedy(results: Findings, words: Vocabulary) -> str:
+    if normalised(results):
+        return f"Normalising did not remove the whole difference between the {words.plates}."
+    return (
+        f"The {words.plates} are not normalised. Name controls in every {words.plate} with "
+        "--control."
     )
-    normalised = results.gains is not None and bool(results.gains.changed.any(axis=None))
-    remedy = (
-        f"Normalising to the controls did not remove the whole difference between the {several}."
-        if normalised
-        else f"The {several} are not normalised. Name controls in every {one} with --control."
-    )
-    if classes is None or classes.explained is None:
-        if plates is None or not _differs(plates):
-            return None
-        headline = f"The {several} differ: they explain {_explains(plates)} of the variation."
-        large = _excess(plates) >= MIN_PLATE_SHARE
-        return Answer("classes", f"Do the {several} differ?", headline, (remedy,), rule, large)
 
-    named = f"the classes ({listed(classes.table.columns, 4)})"
-    question = f"Do the known classes (“{results.settings.get('classes')}”) differ?"
-    before = _as_measured(results, named)
-    controls = listed(results.settings.get("controls", ()), 3) or "the controls"
-    after = f"{before}With the {several} aligned on {controls}, the" if normalised else "The"
-    named = "the classes" if before else named
-    details = []
-    if plates is not None and _differs(plates) and _excess(plates) > _excess(classes):
+
+def _as_measured(results: Findings, words: Vocabulary, classes: str) -> str:
+    """What normalisation took out, if the plates stood out more than the classes before it."""
+    levels = results.pictures.raw_levels if results.pictures else None
+    if levels is None or (known := classes_of(results)) is None:
+        return ""
+    by_plate = share_of_levels(levels, levels.index.get_level_values("plate"))
+    by_class = share_of_levels(levels, levels.index.get_level_values("population").map(known))
+    if not by_plate.outweighs(by_class):
+        return ""
+    return (
+        f"As measured, the {words.plates} differ more than the {classes} do: {words.plate} "
+        f"accounts for {by_plate.explained:.0%} of the variation in marker levels, and class for "
+        f"{by_class.explained:.0%}. "
+    )
+
+
+def plates(results: Findings, words: Vocabulary) -> Answer | None:
+    """That the plates differ, or None if they are not shown to."""
+    share = share_of_distances(results.subtypes.plate_agreement if results.subtypes else None)
+    if share is None or not share.significant:
+        return None
+    return Answer(
+        "classes",
+        f"Do the {words.plates} differ?",
+        f"The {words.plates} differ: they explain {_explains(share)} of the variation.",
+        [_remedy(results, words)],
+        _rule(words),
+        leading=share.matters,
+        restates=[NO_CONTROLS],
+    )
+
+
+def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
+    """Whether the classes differ, and whether the plates differ more. None without classes."""
+    if (subtypes := results.subtypes) is None or (agreement := subtypes.agreement) is None:
+        return None
+    if (by_class := share_of_distances(agreement)) is None:
+        return None
+    by_plate = share_of_distances(subtypes.plate_agreement)
+    classes = f"classes ({listed(agreement.table.columns, 4)})"
+    opening, still, details, restates = "The", "", [], []
+    if normalised(results):
+        controls = listed(results.settings.get("controls", ()), 3) or "the controls"
+        before = _as_measured(results, words, classes)
+        opening, still = f"{before}With the {words.plates} aligned on {controls}, the", " still"
+        classes = "classes" if before else classes
+
+    if by_plate is not None and by_plate.outweighs(by_class):
         headline = (
-            f"{after} {several}{' still' * normalised} differ more than {named} do: {one} explains "
-            f"{_explains(plates)} of the variation, and class {_explains(classes)}."
+            f"{opening} {words.plates}{still} differ more than the {classes} do: {words.plate} "
+            f"explains {_explains(by_plate)} of the variation, and class {_explains(by_class)}."
         )
-        details.append(f"So a difference between the classes may be hidden. {remedy}")
+        details = [f"So a difference between the classes may be hidden. {_remedy(results, words)}"]
+        restates = [NO_CONTROLS]
     else:
-        verdict = "differ" if _differs(classes) else "are not shown to differ"
+        verdict = "differ" if by_class.significant else "are not shown to differ"
         headline = (
-            f"{after} {named.removeprefix('the ')} {verdict}: they explain {_explains(classes)} of "
-            "the variation."
+            f"{opening} {classes} {verdict}: they explain {_explains(by_class)} of the variation."
         )
-        if _differs(classes) and classes.table.shape[1] > 2:
+        if by_class.significant and agreement.table.shape[1] > 2:
             details.append(
                 "That means that some classes differ, and not that every pair does. To test two "
                 "of them, leave the others out with --exclude-population."
             )
-        if plates is not None and _differs(plates):
-            headline += f" The {several} {'still ' * normalised}explain {_explains(plates)}."
-        elif plates is not None and plates.explained is not None:
-            details.append(f"The {several} are not shown to differ: {_explains(plates)}.")
-    return Answer("classes", question, headline, tuple(details), rule)
+        if by_plate is not None and by_plate.significant:
+            headline += f" The {words.plates}{still} explain {_explains(by_plate)}."
+        elif by_plate is not None:
+            details.append(f"The {words.plates} are not shown to differ: {_explains(by_plate)}.")
+    question = f"Do the known classes (“{results.settings.get('classes')}”) differ?"
+    return Answer("classes", question, headline, details, _rule(words), restates=restates)
 
 
-def cell_states(states: States, leading: bool) -> Answer:
+def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     """How many kinds of cell there are, and the commonest."""
     shares = states.profiles.mean().sort_values(ascending=False).head(MAX_STATES_NAMED)
-    commonest = listed(f"“{states.names[state]}” ({shares[state]:.0%})" for state in shares.index)
-    count, parts = states.n_states, len(states.continuum)
+    names = [states.names[state] for state in shares.index]
+    commonest = listed(f"“{n}” ({share:.0%})" for n, share in zip(names, shares, strict=True))
+    count, in_continuum = states.n_states, len(states.continuum)
+    which = f"{'They are' if count <= MAX_STATES_NAMED else 'The commonest are'} {commonest}."
     details = []
     if count == 1:
         headline = "The cells are all in one state."
-    elif parts == count:
-        headline = f"The cells were divided into {count} states, which run into each other."
+    elif in_continuum == count:
+        headline = f"The cells were divided into {count} states, which run into each other. {which}"
     else:
-        headline = f"The cells fall into {count} states."
-        details += [f"{parts} of them are parts of a continuum, with no gap between."] * bool(parts)
-    if count > 1:
-        headline += (
-            f" {'They are' if count <= MAX_STATES_NAMED else 'The commonest are'} {commonest}."
-        )
-    names = (states.names[state] for state in shares.index)
+        headline = f"The cells fall into {count} states. {which}"
+        if in_continuum:
+            details.append(f"{in_continuum} of them are parts of a continuum, with no gap between.")
     if unmarked := [n for n in names if n.endswith("-") and "+" not in n and " mid" not in n]:
         details.append(
             f"No marker is high in “{unmarked[0]}”. Those may be cells that the panel does not "
@@ -131,7 +131,7 @@ def cell_states(states: States, leading: bool) -> Answer:
         )
     rule = (
         f"A state is a kind of cell, found over {counted(len(states.markers), 'measurement')} at "
-        "once and named by those that set it apart. Shares are means over the populations."
+        f"once and named by those that set it apart. Shares are means over the {words.populations}."
     )
     question = "Which kinds of cell are there?"
-    return Answer("states", question, headline, tuple(details), rule, leading and count > 1)
+    return Answer("states", question, headline, details, rule, leading and count > 1)

@@ -1,125 +1,148 @@
 """What differs from the controls."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
 from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
+from gpuhet.analysis.states.signalling import is_signalling
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
+from gpuhet.report.facts import replication
 from gpuhet.report.ranking import population_doses, ranked_populations, ranked_shifts
-from gpuhet.report.subjects import FeatureNames, replication
-from gpuhet.report.wording import agreeing, chance, counted, listed
-from gpuhet.store.findings import Findings
+from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.wording import agreeing, counted, listed, probability
 
-MAX_DESCRIBED = 3  # populations
+MAX_DESCRIBED = 3  # populations, or the features of one
 NEARLY = 0.6  # of the largest effect: states that respond this much are named with it
 THRESHOLD = f"q < {DISCOVERY}"
+LINEAGES = {"CD19+": "B cells", "CD20+": "B cells", "CD3+": "T cells"}  # as blood is gated
 
 
-class _Sentences:
+def _lineage(cells: str) -> str:
+    """As "likely B cells; ", if the markers that name the `cells` point to one lineage."""
+    lineages = {LINEAGES[term] for term in re.findall(r"\w+\+", cells) if term in LINEAGES}
+    return f"likely {lineages.pop()}; " if len(lineages) == 1 else ""
+
+
+class _Comparison:
     """Words one comparison. A treatment *raises* a marker, but a class only *is higher* in it."""
 
-    def __init__(self, effects: Effects, names: FeatureNames, *, treated: bool) -> None:
-        self.effects, self.names, self.treated = effects, names, treated
+    def __init__(self, effects: Effects, words: Vocabulary) -> None:
+        self.effects, self.words, self.treated = effects, words, words.compared != "class"
         self.shifts, self.order = ranked_shifts(effects), ranked_populations(effects)
         self.controls = listed(effects.controls, 3)
 
-    def _of(self, population: str) -> pd.DataFrame:
-        return self.shifts[self.shifts["population"] == population]
+    def _findings(self, population: str) -> list[list[Any]]:
+        """The significant shifts of each feature, the largest first."""
+        by_feature: dict[str, list[Any]] = {}
+        shifts = self.shifts[self.shifts["significant"] & (self.shifts["population"] == population)]
+        for shift in shifts.itertuples():
+            by_feature.setdefault(str(shift.feature), []).append(shift)
+        return list(by_feature.values())
 
-    def _where(self, shifts: pd.DataFrame) -> str:
-        """The cells of the first shift: by what they share, if several states respond as much."""
-        top, state_names = shifts.iloc[0], self.effects.state_names
-        if top["state"] == ALL:
+    def _cells(self, shifts: Sequence[Any]) -> str:
+        """Where a feature moves most. States that respond alike are named by what they share."""
+        largest, names = shifts[0], self.effects.state_names
+        if largest.state == ALL:
             return ""
-        same = shifts[shifts["significant"] & (shifts["feature"] == top["feature"])]
-        states = [s for s in same["state"][same["effect"] / top["effect"] >= NEARLY] if s != ALL]
-        terms = [re.findall(r"(?<!\S)\S+\+(?!\S)", state_names[state]) for state in states]
+        states = [s.state for s in shifts if s.state != ALL and s.effect / largest.effect >= NEARLY]
+        terms = [re.findall(r"(?<!\S)\S+\+(?!\S)", names[state]) for state in states]
         if len(terms) > 1 and (shared := [t for t in terms[0] if all(t in its for its in terms)]):
             return f" in {' '.join(shared)} cells"
-        return f" in the cell state “{state_names[top['state']]}”"
+        return f" in the cell state “{names[largest.state]}”"
 
-    def _strongest(self, shifts: pd.DataFrame) -> str:
-        """As "raises pS6 in CD20+ cells (+2.4 SD)", for the first of one population's shifts."""
-        feature, effect = shifts.iloc[0][["feature", "effect"]]
+    def _action(self, shifts: Sequence[Any], *, several: bool = False) -> str:
+        """As "raises pS6 in CD20+ cells", for the shifts of one feature."""
+        feature, rises = shifts[0].feature, shifts[0].effect > 0
         if self.treated:
-            change = self.names.change(feature, effect > 0)
+            change = self.words.change(feature, rises=rises, several=several)
         else:
-            change = f"is {'higher' if effect > 0 else 'lower'} in {self.names(feature)}"
-        return f"{change}{self._where(shifts)} ({effect:+.1f} SD)"
+            verb, level = "are" if several else "is", "higher" if rises else "lower"
+            change = f"{verb} {level} in {self.words.feature(feature)}"
+        return change + self._cells(shifts)
 
     def _shares(self, population: str) -> list[str]:
-        rows = self.effects.abundances.sort_values("p_value")
+        rows = self.effects.abundances
         rows = rows[(rows["population"] == population) & (rows["q_value"] < DISCOVERY)]
         moved = [
             f"“{self.effects.state_names[row.state]}” ({row.share:.1%} against "
             f"{row.control_share:.1%})"
-            for row in rows[rows["state"] != ALL].itertuples()
+            for row in rows.sort_values("p_value").itertuples()
+            if row.state != ALL
         ]
         return [f"States whose share differs in {population}: {listed(moved, 2)}."] if moved else []
 
     def _one(self, name: str) -> list[str]:
         """How one population differs: a headline, and its details."""
-        shifts = self._of(name)
-        changed = shifts[shifts["significant"]].drop_duplicates("feature")
-        if changed.empty:
+        if not (findings := self._findings(name)):
             headline = f"{name} differs from {self.controls} ({THRESHOLD}), but in no one feature."
             return [headline, *self._shares(name)]
-        # Each feature's largest shift, in its own cells, which need not be those of the first.
-        rows = [shifts[shifts["feature"] == feature] for feature in changed["feature"]]
-        sizes = [
-            f"{self.names(of.iloc[0]['feature'])}{self._where(of)} ({of.iloc[0]['effect']:+.1f})"
-            for of in rows
-        ]
-        top, large = changed.iloc[0], int((changed["effect"].abs() >= 1).sum())
-        features = counted(self.effects.shifts["feature"].nunique(), "feature")
+        largest = [shifts[0] for shifts in findings]
+        first, verb = largest[0], "changes" if self.treated else "differs in"
+        count = f"{len(largest)} of the "
+        count += f"{counted(self.effects.shifts['feature'].nunique(), 'feature')} ({THRESHOLD})"
+        if len(largest) > 1:
+            large = sum(abs(shift.effect) >= 1 for shift in largest)
+            count += f", {large or 'none'} of them by 1 SD or more"
+        signalling = len(largest) > 1 and all(
+            is_signalling(shift.feature) for shift in largest[:MAX_DESCRIBED]
+        )
         headline = (
-            f"Against {self.controls}, {name} {'changes' if self.treated else 'differs in'} "
-            f"{len(changed)} of the {features} ({THRESHOLD})"
-            + (f", {large or 'none'} of them by 1 SD or more" if len(changed) > 1 else "")
-            + f". Most of all it {self._strongest(shifts)}"
-            + "."
-            + f" It also {' and '.join(map(self._strongest, rows[1:3]))}." * (len(rows) > 1)
+            f"Against {self.controls}, {name} {verb} "
+            f"{'signalling markers' if signalling else count}. Most of all it "
+            f"{self._action(findings[0])} ({_lineage(self._cells(findings[0]))}"
+            f"{first.effect:+.1f} SD)."
         )
-        interval = (
-            f"The largest effect of {name} has a 95% interval of "
-            f"{top['low']:+.1f} to {top['high']:+.1f} SD ({chance('q', top['q_value'])})."
-        )
-        smaller = (
-            [f"Further effects of {name}, in SD: {listed(sizes[3:], 4)}."] if sizes[3:] else []
-        )
-        return [headline, interval, *smaller, *self._shares(name)]
+        if others := findings[1:MAX_DESCRIBED]:
+            actions = (f"{self._action(shifts)} ({shifts[0].effect:+.1f} SD)" for shifts in others)
+            headline += f" It also {' and '.join(actions)}."
+        details = [
+            f"The largest effect of {name} has a 95% interval of {first.low:+.1f} to "
+            f"{first.high:+.1f} SD ({probability('q', first.q_value)})."
+        ]
+        if signalling or largest[MAX_DESCRIBED:]:
+            features = listed(self.words.feature(shift.feature) for shift in largest)
+            details.append(f"In all, {name} {verb} {count}. In order of size: {features}.")
+        return [headline, *details, *self._shares(name)]
 
     def _untested(self) -> str:
         headline = (
             f"Whether {listed(self.order, 4)} {agreeing(self.order, 'differs', 'differ')} from "
             f"{self.controls} cannot be tested: {self.effects.populations['reason'].iloc[0]}."
         )
-        if len(shifts := self.shifts[self.shifts["state"] == ALL]):
-            name = shifts["population"].iloc[0]
-            headline += f" The largest difference, untested: {name} {self._strongest(shifts[:1])}."
+        for shift in self.shifts[self.shifts["state"] == ALL].head(1).itertuples():
+            headline += (
+                f" The largest difference, untested: {shift.population} {self._action([shift])} "
+                f"({shift.effect:+.1f} SD)."
+            )
         return headline
 
     def _several(self, changed: list[str]) -> list[str]:
         described = changed[:MAX_DESCRIBED]
-        strongest = [
-            f"{name} {self._strongest(shifts)}"
-            for name in described
-            if (shifts := self._of(name))["significant"].any()
-        ]
-        subject = f"{len(changed):,} of the {len(self.order):,} populations"
+        subject = f"{len(changed):,} of the {counted(len(self.order), self.words.compared)}"
         headline = (
             f"{listed(changed) if self.order == described else subject} "
             f"{agreeing(changed, 'differs', 'differ')} from {self.controls} ({THRESHOLD})."
         )
-        if strongest:
+        by_action: dict[str, list[list[Any]]] = {}
+        for name in described:
+            for shifts in self._findings(name)[:1]:
+                by_action.setdefault(self._action(shifts), []).append(shifts)
+        if strongest := [
+            f"{listed(shifts[0].population for shifts in alike)} "
+            f"{self._action(alike[0], several=len(alike) > 1)} "
+            f"({listed(f'{shifts[0].effect:+.1f}' for shifts in alike)} SD)"
+            for alike in by_action.values()
+        ]:
             headline += f" Most of all, {'; '.join(strongest)}."
         if len(self.order) > MAX_DESCRIBED:
             return [headline, f"Those that differ, the furthest first: {listed(changed, 12)}."]
-        return [headline, *(sentence for name in described for sentence in self._one(name))]
+        return [headline, *(" ".join(self._one(name)) for name in described)]
 
-    def all(self) -> list[str]:
+    def sentences(self) -> list[str]:
         """The headline, and then the details."""
         order, q_values = self.order, self.effects.populations["q_value"]
         changed = order[: (q_values < DISCOVERY).sum()]
@@ -138,30 +161,32 @@ class _Sentences:
 
 def _lost_cells(effects: Effects) -> str:
     counts = effects.abundances
-    lost = counts[(counts["state"] == ALL) & (counts["q_value"] < DISCOVERY)]
-    lost = lost[lost["log2_ratio"] < 0].sort_values("log2_ratio")
-    left = [f"{row.population} ({2**row.log2_ratio:.0%})" for row in lost.itertuples()]
-    return f" Fewer cells than in the controls are left in {listed(left, 4)}." if left else ""
+    fewer = (counts["state"] == ALL) & (counts["q_value"] < DISCOVERY) & (counts["log2_ratio"] < 0)
+    if not fewer.any():
+        return ""
+    rows = counts[fewer].sort_values("log2_ratio").itertuples()
+    left = listed((f"{row.population} ({2**row.log2_ratio:.0%})" for row in rows), 4)
+    return f" Fewer cells than in the controls are left in {left}."
 
 
-def changes(results: Findings, effects: Effects, names: FeatureNames) -> Answer:
+def changes(effects: Effects, words: Vocabulary) -> Answer:
     """Each population against the controls. Where all are doses of some series, the curves lead."""
-    compared = effects.populations.index
-    treated = not results.settings.get("classes") or compared[0] in results.populations.index
-    headline, *details = _Sentences(effects, names, treated=treated).all()
-    details += assay_quality(effects, None, names) if effects.curves.empty else []
-    unit, block = replication(results)
+    headline, *details = _Comparison(effects, words).sentences()
+    if effects.curves.empty:
+        details += assay_quality(effects, None, words)
+    unit, block = replication(effects, words)
     rule = (
         "Effects are in standard deviations (SD) of the control cells, and q is the false "
         f"discovery rate. Each {unit} is a replicate"
         + (f", and comparisons are within each {block}." if block else ".")
     )
-    undosed = set(compared) - {*population_doses(effects).index, *effects.positives}
+    undosed = set(effects.populations.index) - {*population_doses(effects), *effects.positives}
     return Answer(
         "effects",
         "What differs from the controls?",
         headline + _lost_cells(effects),
-        tuple(details),
+        details,
         rule,
         leading=not effects.curves["ec50"].count() or bool(undosed),
+        restates=["Replicates were told apart by", "Replicates were compared within"],
     )

@@ -1,13 +1,14 @@
 """Which populations belong together."""
 
-import pandas as pd
+from collections.abc import Iterator
 
 from gpuhet.analysis.subtypes.plates import FOLLOWS_INDEX, FOLLOWS_P
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE, STRONG, Subtypes
 from gpuhet.report.answers.answer import Answer
-from gpuhet.report.ranking import population_doses
-from gpuhet.report.subjects import FeatureNames, flagged, plate_words
-from gpuhet.report.wording import chance, counted, dosage, listed, rounded
+from gpuhet.report.facts import flagged
+from gpuhet.report.ranking import DoseStep, population_doses
+from gpuhet.report.vocabulary import Vocabulary, family_name
+from gpuhet.report.wording import counted, dosage, listed, probability, rounded
 from gpuhet.store.findings import Findings
 
 FIRM = 0.8  # the share of resamplings from which a population is firmly in its group
@@ -15,47 +16,62 @@ MAX_GROUPS_NAMED = 8
 MAX_FEATURES_NAMED = 3
 
 
-def _members(names: pd.Index, doses: pd.DataFrame) -> str:
+def _by_series(doses: dict[str, DoseStep]) -> list[list[str]]:
+    """The populations of each series, from the lowest dose to the highest."""
+    series: dict[str, list[str]] = {}
+    for name, step in doses.items():
+        series.setdefault(step.series, []).append(name)
+    return list(series.values())
+
+
+def _members(names: list[str], doses: dict[str, DoseStep]) -> str:
     """The names, with each unbroken run of a series' doses as a range."""
-    parts, rest = [], list(names)
-    for series, steps in doses.groupby("series"):
-        inside = steps.index.isin(names).nonzero()[0]
+    ranges, rest = [], dict.fromkeys(names)
+    for series in _by_series(doses):
+        inside = [place for place, name in enumerate(series) if name in rest]
         if len(inside) > 2 and inside[-1] - inside[0] == len(inside) - 1:
-            first, last = steps.iloc[inside[0]], steps.iloc[inside[-1]]
-            parts.append(
-                f"{series} {rounded(first['dose'], 4)} to {dosage(last['dose'], last['unit'])}"
+            first, last = doses[series[inside[0]]], doses[series[inside[-1]]]
+            ranges.append(
+                f"{first.series} {rounded(first.dose, 4)} to {dosage(last.dose, last.unit)}"
             )
-            rest = [name for name in rest if name not in steps.index]
-    return listed([*rest, *parts] if len(rest) < MAX_GROUPS_NAMED else [*parts, *rest])
+            for place in inside:
+                del rest[series[place]]
+    return listed([*rest, *ranges] if len(rest) < MAX_GROUPS_NAMED else [*ranges, *rest])
 
 
-def _along_doses(results: Findings, groups: pd.Series, doses: pd.DataFrame) -> str:
+def _along_doses(results: Findings, subtypes: Subtypes, doses: dict[str, DoseStep]) -> str:
     """Says so if each series starts in the controls' group, and leaves it for good."""
-    negative, positive = ({*groups.filter(flagged(results, c))} for c in ("control", "positive"))
-    steps = groups.filter(doses.index).groupby(doses["series"])
-    if len(negative) != 1 or not len(steps) or {*steps.first()} != negative:
+    groups = subtypes.groups.to_dict()
+    negative, positive = (
+        {groups[name] for name in flagged(results, role) if name in groups}
+        for role in ("control", "positive")
+    )
+    series = _by_series({name: step for name, step in doses.items() if name in groups})
+    if len(negative) != 1 or not series:
         return ""
-    with_controls = groups.filter(doses.index).isin(negative).groupby(doses["series"])
-    if with_controls.last().any() or not with_controls.is_monotonic_decreasing.all():
-        return ""
-    high = "with the positive" if {*steps.last()} == positive else "apart from it"
+    for names in series:
+        apart = [groups[name] not in negative for name in names]
+        if apart[0] or not apart[-1] or apart != sorted(apart):
+            return ""
+    with_positive = {groups[names[-1]] for names in series} == positive
+    high = "with the positive" if with_positive else "apart from it"
     return f" Low doses group with the negative control, and high doses {high}."
 
 
-def _basis(results: Findings, subtypes: Subtypes, names: FeatureNames) -> str:
-    features = subtypes.features
-    families = results.features["family"].reindex(list(features)).dropna()
-    if len(features) <= 6 or (families == "table").all():
-        return f"{counted(len(features), 'feature')}: {listed(map(names, features), 5)}"
-    kinds = families.replace({"radial": "radial distribution"}).str.replace(
-        r"texture.*", "texture", regex=True
-    )
-    return f"{counted(len(features), 'feature')} of {listed(kinds.unique())}"
+def _basis(results: Findings, subtypes: Subtypes, words: Vocabulary) -> str:
+    """The features that the groups rest on."""
+    features, total = subtypes.features, counted(len(subtypes.features), "feature")
+    families = results.features["family"].reindex(list(features)).dropna().unique()
+    if len(features) > 6 and set(families) - {"table"}:
+        return f"{total} of {listed(dict.fromkeys(map(family_name, families)))}"
+    if len(features) > 6 and results.model and set(features) == set(results.model.markers):
+        return f"all {len(features)} markers"
+    return f"{total}: {listed(map(words.feature, features), 5)}"
 
 
-def _headline(subtypes: Subtypes, requested: bool) -> str:
-    p_value, total = subtypes.p_value, counted(len(subtypes.groups), "population")
-    evidence = "too few to test" if p_value is None else chance("p", p_value)
+def _headline(subtypes: Subtypes, words: Vocabulary, *, requested: bool) -> str:
+    p_value, total = subtypes.p_value, counted(len(subtypes.groups), words.population)
+    evidence = "too few to test" if p_value is None else probability("p", p_value)
     if requested:
         return (
             f"The {total} were put into {counted(subtypes.n_groups, 'group')}, as requested "
@@ -71,53 +87,57 @@ def _headline(subtypes: Subtypes, requested: bool) -> str:
     )
 
 
-def _of_groups(subtypes: Subtypes, doses: pd.DataFrame, names: FeatureNames) -> list[str]:
-    details = []
+def _details(subtypes: Subtypes, doses: dict[str, DoseStep], words: Vocabulary) -> Iterator[str]:
     for group, members in list(subtypes.groups.groupby(subtypes.groups))[:MAX_GROUPS_NAMED]:
-        traits = subtypes.differences[subtypes.differences["group"] == group].head(2)
-        apart = [
-            f"{'high' if trait.effect_size > 0 else 'low'} {names(trait.feature)}"
-            for trait in traits.itertuples()
-        ]
-        details.append(
-            f"Group {group}{f' ({listed(apart)})' * bool(apart)}: {_members(members.index, doses)}."
+        strongest = subtypes.differences[subtypes.differences["group"] == group].head(2)
+        traits = listed(
+            f"{'high' if trait.effect_size > 0 else 'low'} {words.feature(trait.feature)}"
+            for trait in strongest.itertuples()
         )
+        title = f"Group {group} ({traits})" if traits else f"Group {group}"
+        yield f"{title}: {_members(list(members.index), doses)}."
     if len(loose := subtypes.firmness.index[subtypes.firmness < FIRM]):
-        details.append(f"In their group in under {FIRM:.0%} of the resamplings: {listed(loose)}.")
+        yield f"In their group in under {FIRM:.0%} of the resamplings: {listed(loose)}."
     if (agreement := subtypes.agreement) is not None and not agreement.table.empty:
         if agreement.p_value > SIGNIFICANCE:
             verdict = "are not shown to follow"
         else:
             verdict = "match" if agreement.adjusted_rand == 1 else "partly follow"
-        details.append(
+        yield (
             f"The groups {verdict} the known classes (adjusted Rand index "
-            f"{agreement.adjusted_rand:z.2f}, {chance('p', agreement.p_value)})."
+            f"{agreement.adjusted_rand:z.2f}, {probability('p', agreement.p_value)})."
         )
-    return details
 
 
-def grouping(results: Findings, subtypes: Subtypes, names: FeatureNames, leading: bool) -> Answer:
+def grouping(results: Findings, subtypes: Subtypes, words: Vocabulary, *, leading: bool) -> Answer:
     """The groups, or with none what the populations differ in by degrees."""
-    headline = _headline(subtypes, results.settings.get("n_groups") is not None)
-    doses, details = population_doses(results.effects), []
+    headline = _headline(subtypes, words, requested=results.settings.get("n_groups") is not None)
+    details, restates, tested = [], ["too few to test for groups"], subtypes.p_value is not None
     if subtypes.n_groups > 1:
-        headline += _along_doses(results, subtypes.groups, doses)
+        doses = population_doses(results.effects)
+        headline += _along_doses(results, subtypes, doses)
         if (plates := subtypes.plate_agreement) is not None and plates.p_value <= FOLLOWS_P:
-            one, several = plate_words(results)
+            follow = "partly follow" if plates.adjusted_rand < FOLLOWS_INDEX else "follow"
             headline += (
-                f" They {'partly ' if plates.adjusted_rand < FOLLOWS_INDEX else ''}follow the "
-                f"{several} ({chance('p', plates.p_value)}), so they may be a {one} effect."
+                f" They {follow} the {words.plates} ({probability('p', plates.p_value)}), so they "
+                f"may be a {words.plate} effect."
             )
-        details = _of_groups(subtypes, doses, names)
-    elif subtypes.p_value is not None and subtypes.axis_features is not None:
-        traits = listed(map(names, subtypes.axis_features.index[:MAX_FEATURES_NAMED]))
+            restates.append("The groups coincide with plates")
+        details = list(_details(subtypes, doses, words))
+    elif tested and subtypes.axis_features is not None:
+        traits = listed(map(words.feature, subtypes.axis_features.index[:MAX_FEATURES_NAMED]))
         headline += f" They differ by degrees, most in {traits}."
         details = [f"That one direction holds {subtypes.axis_share:.0%} of their variation."]
     rule = (
         f"Groups count at p of {SIGNIFICANCE} or less against one continuous cloud, and strongly "
-        f"at {STRONG}. They rest on {_basis(results, subtypes, names)}."
+        f"at {STRONG}. They rest on {_basis(results, subtypes, words)}."
     )
-    rule = "" if subtypes.p_value is None else rule
-    leading = subtypes.n_groups > 1 or (leading and subtypes.p_value is not None)
-    question = "Which populations group together?"
-    return Answer("groups", question, headline, tuple(details), rule, leading)
+    return Answer(
+        "groups",
+        f"Which {words.populations} group together?",
+        headline,
+        details,
+        rule if tested else "",
+        leading=subtypes.n_groups > 1 or (leading and tested),
+        restates=restates,
+    )

@@ -24,7 +24,7 @@ function readGrid({ values, scale, details }, { x, y }) {
 
 function readBars({ values }, { x, y, legend }) {
   return {
-    header: [y.label || "Population", ...legend.map(([name]) => `${name} (%)`)],
+    header: [y.label, ...legend.map(([name]) => `${name} (%)`)],
     count: y.names.length,
     row: (i) => [y.names[i], ...values.subarray(i * legend.length, (i + 1) * legend.length)],
     place: (i) => [x.length, down(y, i)],

@@ -12,7 +12,7 @@ from gpuhet.report.charts.markers import strips
 from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Axis, Chart, Curve, Gallery, Mark, Numbers, Points, texts
 from gpuhet.report.drawing.layout import asinh_axis, extent, name_axis, upright_guide
-from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import dosage, dose_unit
 
 CURVE_POINTS = 80
@@ -24,8 +24,8 @@ SMOOTHING = 1 / 45  # of the axis; more where the quantiles are far apart, to hi
 class DoseCharts:
     """The charts of any row of `effects.curves`."""
 
-    def __init__(self, effects: Effects, names: FeatureNames) -> None:
-        self._effects, self._names = effects, names
+    def __init__(self, effects: Effects, words: Vocabulary) -> None:
+        self._effects, self._words = effects, words
         self._scales = effects.scales.to_dict("index")
         wells = effects.replicates["name"].to_numpy(object)
         self._series = {}
@@ -39,7 +39,7 @@ class DoseCharts:
         return np.asarray(scale["centre"] + scale["sd"] * scores)
 
     def _axis(self, feature: str, span: tuple[float, float], length: float) -> Axis:
-        label = "cells per field" if feature == CELL_COUNT else self._names.with_unit(feature)
+        label = "cells per field" if feature == CELL_COUNT else self._words.with_unit(feature)
         return asinh_axis(label, span, length, self._scales[feature]["cofactor"])
 
     def curve(self, curve: Any, height: float = 230) -> Chart | None:

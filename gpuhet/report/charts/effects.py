@@ -9,15 +9,16 @@ from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
 from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Axis, Chart, Grid, Numbers, Points, Scale
 from gpuhet.report.drawing.layout import (
+    column_axis,
     extent,
     name_axis,
     number_axis,
-    pitch_for,
+    row_axis,
     signed_scale,
     upright_guide,
 )
 from gpuhet.report.ranking import ranked_shifts
-from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.vocabulary import Vocabulary
 
 MAX_FEATURES = 40  # in a heat map: those of the largest effects
 MAX_LARGEST = 14
@@ -37,31 +38,28 @@ def _cube(table: pd.DataFrame, value: str, axes: Mapping[str, Sequence[object]])
     return cube
 
 
-def _heat_map(title: str, across: Axis, down: Axis, figures: Numbers, scale: Scale) -> Chart:
-    details = dict(zip(DETAILS.values(), figures[1:], strict=True))
+def _heat_map(title: str, across: Axis, down: Axis, estimates: Numbers, scale: Scale) -> Chart:
+    details = dict(zip(DETAILS.values(), estimates[1:], strict=True))
     rows, columns = np.nonzero(details["q"] < DISCOVERY)
-    legend = [(FINDING, colours.INK)] + [("Cannot tell", colours.PALE)] * int(
-        np.isnan(figures[0]).any()
+    legend = [(FINDING, colours.INK)]
+    if np.isnan(estimates[0]).any():
+        legend.append(("Cannot tell", colours.PALE))
+    marks = (
+        Grid(estimates[0], scale, details=details),
+        Points(columns, rows, colours.INK, radius=2.2),
     )
-    marks = Grid(figures[0], scale, details=details), Points(columns, rows, colours.INK, radius=2.2)
     return Chart(title, across, down, marks, tuple(legend))
-
-
-def _down(label: str, names: Sequence[object]) -> Axis:
-    return name_axis(label, names, max(pitch_for(len(names), 22, 480), 13), down=True)
-
-
-def _across(label: str, names: Sequence[object]) -> Axis:
-    return name_axis(label, names, max(pitch_for(len(names), 26, 420), 14))
 
 
 class EffectCharts:
     """The charts of one comparison, which share their colour scale and their features."""
 
-    def __init__(self, effects: Effects, names: FeatureNames) -> None:
-        self._effects, self._names = effects, names
+    def __init__(self, effects: Effects, words: Vocabulary) -> None:
+        self._effects, self._words = effects, words
+        self._row_label = words.compared.capitalize()
         self.shifts = ranked_shifts(effects)
-        self._rows = self.shifts.groupby("population", observed=True).indices
+        # By population: the places of its shifts.
+        self.rows = self.shifts.groupby("population", observed=True).indices
         self._populations = pd.Index(effects.populations.index)
         self._features = list(self.shifts["feature"].unique()[:MAX_FEATURES])
         self._states = [ALL, *range(len(effects.state_names))]
@@ -73,61 +71,64 @@ class EffectCharts:
         self._cube = _cube(self.shifts, "effect", axes)
         findings = self.shifts["effect"][self.shifts["significant"]]
         self._scale = signed_scale(EFFECT, findings if len(findings) else self._cube[0, :, :, 0])
-        self._labels = [names(feature) for feature in self._features]
-        self._figures = self.shifts[["effect", *DETAILS]].to_numpy(float)
+        self._labels = [words.feature(feature) for feature in self._features]
+        self._subjects = self.shifts[["population", "feature", "state"]].to_numpy(object)
+        self._estimates = self.shifts[["effect", *DETAILS]].to_numpy(float)
 
-    def describe(self, shifts: pd.DataFrame) -> list[str]:
-        """Each row's feature, and its state if it has one."""
-        return [
-            self._names(feature)
-            + ("" if state == ALL else f" in {self._effects.state_names[state]}")
-            for feature, state in zip(shifts["feature"], shifts["state"], strict=True)
-        ]
+    def describe(self, row: int) -> str:
+        """The feature of a row of `shifts`, and its state if it has one."""
+        _, feature, state = self._subjects[row]
+        name = self._words.feature(feature)
+        return name if state == ALL else f"{name} in {self._effects.state_names[state]}"
 
     def by_population(self, populations: Sequence[str]) -> Chart | None:
         """Population x feature, in all cells."""
         if not self._features:
             return None
-        figures = self._cube[..., 0][:, self._populations.get_indexer(pd.Index(populations))]
-        axes = _across("Feature", self._labels), _down("Population", populations)
-        return _heat_map("Effects in all cells", *axes, figures, self._scale)
+        estimates = self._cube[..., 0][:, self._populations.get_indexer(pd.Index(populations))]
+        axes = column_axis("Feature", self._labels), row_axis(self._row_label, populations)
+        return _heat_map("Effects in all cells", *axes, estimates, self._scale)
 
     def by_state(self, population: str) -> Chart | None:
         """State x feature, for one population."""
-        if len(self._states) < 3 or population not in self._rows:
+        if len(self._states) < 3 or population not in self.rows:
             return None
-        figures = self._cube[:, self._populations.get_loc(population)].swapaxes(1, 2)
+        estimates = self._cube[:, self._populations.get_loc(population)].swapaxes(1, 2)
         axes = (
-            _across("Feature", self._labels),
-            _down("State", ["All cells", *self._effects.state_names]),
+            column_axis("Feature", self._labels),
+            row_axis("State", ["All cells", *self._effects.state_names]),
         )
-        return _heat_map(f"{population}: effects within each state", *axes, figures, self._scale)
+        return _heat_map(f"{population}: effects within each state", *axes, estimates, self._scale)
 
     def abundances(self, populations: Sequence[str]) -> Chart | None:
         """Population x state: how the states' shares changed."""
         if len(self._states) < 3:
             return None
         table = self._effects.abundances
-        figures = _cube(table, "log2_ratio", {"population": populations, "state": self._states[1:]})
+        estimates = _cube(
+            table, "log2_ratio", {"population": populations, "state": self._states[1:]}
+        )
         scale = signed_scale("Change in share (log2 odds)", table["log2_ratio"], 2)
-        axes = _across("State", self._effects.state_names), _down("Population", populations)
-        return _heat_map("Changes in the states' shares", *axes, figures, scale)
+        axes = (
+            column_axis("State", self._effects.state_names),
+            row_axis(self._row_label, populations),
+        )
+        return _heat_map("Changes in the states' shares", *axes, estimates, scale)
 
     def largest(self, population: str | None = None) -> Chart | None:
         """The largest effects with their intervals: of one population, or the best of each."""
         if population is None:
-            rows = np.sort([rows[0] for rows in self._rows.values()])[:MAX_LARGEST]
+            rows = np.sort([rows[0] for rows in self.rows.values()])[:MAX_LARGEST]
             rows = rows if len(rows) > 3 else np.arange(len(self.shifts))[:MAX_LARGEST]
         else:
-            rows = np.asarray(self._rows.get(population, ()))[:MAX_LARGEST]
+            rows = np.asarray(self.rows.get(population, ()))[:MAX_LARGEST]
         if not len(rows):
             return None
-        shifts, (effect, low, high, q_value) = self.shifts.iloc[rows], self._figures[rows].T
-        labels = self.describe(shifts)
-        if population is None:
-            labels = [
-                f"{name}: {label}" for name, label in zip(shifts["population"], labels, strict=True)
-            ]
+        effect, low, high, q_value = self._estimates[rows].T
+        labels = [
+            self.describe(row) if population else f"{self._subjects[row, 0]}: {self.describe(row)}"
+            for row in rows
+        ]
         down, y = name_axis("", labels, 19, down=True), np.arange(len(rows))
         details = dict(zip(DETAILS.values(), (low, high, q_value), strict=True))
         kinds = {(FINDING, colours.BLUE): q_value < DISCOVERY}

@@ -20,7 +20,7 @@ from gpuhet.report.drawing.layout import (
     thinned,
     upright_guide,
 )
-from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.vocabulary import Vocabulary
 
 MAX_FEATURES = 18  # in the chart of differences, shared among the groups
 MAX_CLASSES = 40  # the commonest; a column with more is an identifier
@@ -51,12 +51,13 @@ def consensus(subtypes: Subtypes, n: int | None = None) -> Chart:
         name_axis("", names, pitch),
         name_axis("", names, pitch, down=True),
         (grid, boxes) if grouped else (grid,),
-        (("Groups", colours.ORANGE),) * grouped,
+        (("Groups", colours.ORANGE),) if grouped else (),
     )
 
 
 def population_map(
     subtypes: Subtypes,
+    words: Vocabulary,
     labels: pd.Series | None = None,
     by: str = "group",
     *,
@@ -67,6 +68,8 @@ def population_map(
     places = subtypes.coordinates
     if labels is None:
         labels = "Group " + subtypes.groups.astype(str)
+        if subtypes.n_groups == 1:
+            labels[:] = np.where(labels.index.isin(subtypes.unusual), "Unusual", "Typical")
     members = dict(list(places.groupby(labels.reindex(places.index).fillna("").astype(str))))
     first = 0 if by in ("group", "class") else 3  # so that no batch has the colour of a class
     legend = tuple(
@@ -87,19 +90,23 @@ def population_map(
     if not small:
         x, y = places[["x", "y"]].to_numpy().T
         marks.append(dot_labels(across, up, x, y, places.index, [*controls, *subtypes.unusual]))
-    title = "Map of the populations" + f", by {by}" * (len(members) > 1)
-    return Chart(title, across, up, tuple(marks), legend[:MAX_GROUPS] * (len(members) > 1))
+    title = f"Map of the {words.populations}"
+    if len(members) == 1:
+        return Chart(title, across, up, tuple(marks))
+    if by != "group" or subtypes.n_groups > 1:
+        title += f", by {by}"
+    return Chart(title, across, up, tuple(marks), legend[:MAX_GROUPS])
 
 
-def main_axis(subtypes: Subtypes, names: FeatureNames) -> Chart | None:
+def main_axis(subtypes: Subtypes, words: Vocabulary) -> Chart | None:
     """The features that change most along the direction in which the populations differ most."""
     if subtypes.axis_features is None or subtypes.axis_features.empty:
         return None
     sizes = subtypes.axis_features["effect_size"].head(MAX_FEATURES)
-    down = name_axis("Feature", map(names, sizes.index), 19, down=True)
+    down = name_axis("Feature", map(words.feature, sizes.index), 19, down=True)
     label = "From one end to the other (SD between cells)"
     return Chart(
-        "What changes along the first axis",
+        f"How {'typical' if subtypes.unusual else 'the'} {words.populations} differ most",
         number_axis(label, extent(sizes, 0, margin=0.06), 260),
         down,
         (
@@ -135,7 +142,7 @@ def gap(subtypes: Subtypes) -> Chart | None:
     if subtypes.gap.empty:
         return None
     label, z = "Gap (SDs from one cloud)", subtypes.gap["z"]
-    return choice_chart("Evidence for groups", "Groups of populations", label, z, subtypes.n_groups)
+    return choice_chart("Evidence for groups", "Number of groups", label, z, subtypes.n_groups)
 
 
 def classes(agreement: ClassAgreement) -> Chart | None:
@@ -145,16 +152,16 @@ def classes(agreement: ClassAgreement) -> Chart | None:
         return None
     shown = table.loc[:, table.sum().rank(method="first", ascending=False) <= MAX_CLASSES]
     counts, pitch = shown.to_numpy(float), pitch_for(max(shown.shape), 52, 800)
-    remark = f" (the {MAX_CLASSES} commonest)" * (shown.shape != table.shape)
+    remark = f" (the {MAX_CLASSES} commonest)" if shown.shape != table.shape else ""
     return Chart(
         "Groups against known classes",
         name_axis(f"Known class{remark}", shown.columns, pitch),
         name_axis("Group", shown.index, pitch, down=True),
-        (Grid(counts, colour_scale("Populations", (0, max(counts.max(), 3)), length=100), 0),),
+        (Grid(counts, colour_scale("Count", (0, max(counts.max(), 3)), length=100), 0),),
     )
 
 
-def differences(subtypes: Subtypes, names: FeatureNames) -> Chart | None:
+def differences(subtypes: Subtypes, words: Vocabulary) -> Chart | None:
     """The features that most set each group apart, or None with one group."""
     rows = subtypes.differences[subtypes.differences["group"] <= MAX_GROUPS]
     if rows.empty:
@@ -171,6 +178,6 @@ def differences(subtypes: Subtypes, names: FeatureNames) -> Chart | None:
     return Chart(
         "What sets the groups apart",
         name_axis("Group", groups, pitch_for(len(groups), 60, 800)),
-        name_axis("Feature", map(names, table.index), 21, down=True),
+        name_axis("Feature", map(words.feature, table.index), 21, down=True),
         (Grid(effects, scale, 1, {k: table[v].to_numpy(float) for k, v in details.items()}),),
     )

@@ -9,19 +9,20 @@ from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.analysis.subpopulations.model import MarkerFit
+from gpuhet.report.charts.states import stacked_shares
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Bars, Chart, Curve, Gallery, Legend, Points, Tile
+from gpuhet.report.drawing.chart import Chart, Curve, Gallery, Legend, Points, Tile
 from gpuhet.report.drawing.layout import (
     asinh_axis,
     choice_chart,
     extent,
     name_axis,
     number_axis,
-    pitch_for,
     thinned,
     upright_guide,
 )
-from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.facts import antibodies
+from gpuhet.report.vocabulary import Vocabulary
 
 MAX_COLUMNS = 4  # of a marker, each drawn on its own
 MAX_PREDICTED = 14
@@ -34,10 +35,10 @@ def _legend(fit: MarkerFit) -> Legend:
     return tuple(zip(fit.names, colours.ramp(colours.DIM_TO_BRIGHT, fit.k), strict=True))
 
 
-def mixture(marker: str, fit: MarkerFit, names: FeatureNames) -> list[Chart]:
+def mixture(marker: str, fit: MarkerFit, words: Vocabulary) -> list[Chart]:
     """The histogram and the fitted subpopulations, along each of the marker's first features."""
     return [
-        _marginal(marker, fit, feature, names.with_unit(column))
+        _marginal(marker, fit, feature, words.with_unit(column))
         for feature, column in enumerate(fit.features[:MAX_COLUMNS])
     ]
 
@@ -72,18 +73,15 @@ def bic(marker: str, fit: MarkerFit) -> Chart:
     return choice_chart(f"{marker}: BIC", "Components of the mixture", label, above, components)
 
 
-def profiles(marker: str, fit: MarkerFit, order: Sequence[str] | None = None) -> Chart:
+def profiles(
+    marker: str, fit: MarkerFit, words: Vocabulary, order: Sequence[str] | None = None
+) -> Chart:
     """Each population's make-up, in some `order`, or else from the lowest to the highest."""
     rows = dict(zip(fit.profiles.populations, fit.profiles.fractions[0], strict=True))
-    order = order or sorted(rows, key=lambda name: rows[name] @ np.arange(fit.k))
+    order = order or sorted(rows, key=lambda name: rows[name] @ np.arange(len(rows[name])))
     names, remark = thinned([name for name in order if name in rows])
-    return Chart(
-        f"{marker}: profiles{remark}",
-        number_axis("Share of the population's cells (%)", (0, 100), 270),
-        name_axis("", names, pitch_for(len(names), 20, 780), down=True),
-        (Bars(100 * np.array([rows[name] for name in names])),),
-        _legend(fit),
-    )
+    shares = np.array([rows[name] for name in names])
+    return stacked_shares(f"{marker}: profiles{remark}", names, shares, _legend(fit), words, 270)
 
 
 def strips(
@@ -129,6 +127,6 @@ def variance_kept(panel: Panel) -> Chart | None:
     """The variance that the best panel of each size holds or predicts, where that is known."""
     if panel.variance_by_size is None or len(panel.variance_by_size) < 2:
         return None
-    advised = len(panel.markers) - int((panel.coverage["reason"] == verdicts.NOT_AN_ANTIBODY).sum())
-    labels = "Variance kept by the best panel of each size", "Markers kept", "Variance kept (%)"
+    advised = int((antibodies(panel)["verdict"] == verdicts.KEEP).sum())
+    labels = "The best panel of each size", "Markers kept", "Variance kept (%)"
     return choice_chart(*labels, 100 * panel.variance_by_size, advised)

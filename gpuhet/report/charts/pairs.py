@@ -29,7 +29,7 @@ from gpuhet.report.drawing.layout import (
     number_axis,
     pitch_for,
 )
-from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
 SIDE = 270
@@ -37,23 +37,23 @@ MIN_CELLS = 20  # of the sample that must have both markers
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PairCharts:
     """The charts of any pair of markers. They share their parts, so that a page can hold all."""
 
     result: S3Result
     cells: pd.DataFrame | None = None  # a sample, with a column for each marker
     subpopulations: dict[str, tuple[str, ...]] = field(default_factory=dict)  # their names
-    names: FeatureNames = field(default_factory=FeatureNames)
+    words: Vocabulary = field(default_factory=Vocabulary)
 
     @classmethod
-    def of(cls, results: Findings) -> "Pairs":
+    def of(cls, results: Findings, words: Vocabulary) -> "PairCharts":
         """With all that a run knows of its markers."""
         assert results.s3 is not None and results.model is not None
         return cls(
             results.s3,
             results.pictures and results.pictures.cells,
             {marker: fit.names for marker, fit in results.model.fits.items()},
-            FeatureNames(results.features),
+            words,
         )
 
     @cached_property
@@ -61,7 +61,7 @@ class Pairs:
         return colour_scale("Share of the row's cells (%)", (0, 100))
 
     @cached_property
-    def _states(self) -> dict[str, tuple[Axis, Axis]]:
+    def _subpopulation_axes(self) -> dict[str, tuple[Axis, Axis]]:
         """Each marker's subpopulations, across and down."""
         sizes = {marker: p.fractions.shape[2] for marker, p in self.result.profiles.items()}
         pitch, axes = pitch_for(max(sizes.values()), 48, 250), {}
@@ -72,16 +72,12 @@ class Pairs:
 
     @cached_property
     def _upper(self) -> dict[str, tuple[Axis, Numbers]]:
-        table = 100 * self.result.two_state
-        return {
-            marker: (
-                number_axis(
-                    f"Cells in the upper part of {marker} (%)", extent(v, margin=0.06), SIDE
-                ),
-                v,
-            )
-            for marker, v in zip(table.columns, table.to_numpy(float).T, strict=True)
-        }
+        """Each marker's axis, and the populations' shares of its upper part."""
+        table, axes = 100 * self.result.two_state, {}
+        for marker, shares in zip(table.columns, table.to_numpy(float).T, strict=True):
+            label = f"Cells in the upper part of {marker} (%)"
+            axes[marker] = number_axis(label, extent(shares, margin=0.06), SIDE), shares
+        return axes
 
     @cached_property
     def _populations(self) -> Texts:
@@ -89,6 +85,7 @@ class Pairs:
 
     @cached_property
     def _cells(self) -> dict[str, tuple[Axis, Numbers]]:
+        """Each marker's axis, and the sampled cells' places on it."""
         if self.cells is None:
             return {}
         axes = {}
@@ -96,13 +93,13 @@ class Pairs:
             # A lower cofactor than the analyses' shows the dim cells, as a cytometrist's axes do.
             cofactor = find_cofactor(values) / (1 if (values <= 0).any() else 10)
             places = np.arcsinh(values / cofactor)
-            label = self.names.with_unit(self.result.marker_columns(marker)[0])
+            label = self.words.with_unit(self.result.marker_columns(marker)[0])
             axes[marker] = asinh_axis(label, extent(places, margin=0.03), SIDE, cofactor), places
         return axes
 
     def transfer(self, source: str, target: str) -> Chart:
         """Where the cells of each subpopulation of `source` are inferred to be in `target`."""
-        across, down = self._states[target][0], self._states[source][1]
+        across, down = self._subpopulation_axes[target][0], self._subpopulation_axes[source][1]
         values = 100 * self.result.matrix(source, target)
         fits = across.length / len(across.names) >= 24
         grid = Grid(values, self._scale, 0 if fits else None)
@@ -114,7 +111,9 @@ class Pairs:
         marks: list[Mark] = [Points(x, y, colours.BLUE, self._populations)]
         if named:
             marks.append(dot_labels(across, up, x, y, self._populations))
-        return Chart(f"{source} and {target} in the populations", across, up, tuple(marks))
+        return Chart(
+            f"{source} and {target} in the {self.words.populations}", across, up, tuple(marks)
+        )
 
     def single_cells(self, source: str, target: str) -> Chart | None:
         """A sample of cells, or None if the two markers were not stained together."""

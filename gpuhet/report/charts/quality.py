@@ -11,6 +11,7 @@ from gpuhet.report.charts.samples import median_label
 from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Chart, Gallery, Grid, Legend, Tile
 from gpuhet.report.drawing.layout import colour_scale, extent, name_axis, pitch_for
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import shortened
 from gpuhet.store.findings import Findings, Picture
 
@@ -35,30 +36,35 @@ def _caption(name: str) -> str:
     return "\n".join(shortened(line, LINE_LETTERS) for line in lines)
 
 
-class Plates:
+def _well_table(results: Findings, words: Vocabulary) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Each well's population and measures, and the least that each measure's colours reach."""
+    keys, reach = ["plate", "well"], {CELLS: 3.0, LOST: 3.0}
+    table = results.wells[[*keys, "population"]].assign(**{CELLS: results.wells["cells"]})
+    medians = results.well_medians.rename(columns=lambda name: median_label(results, name, words))
+    table = table.join(medians.loc[:, ~medians.columns.duplicated()]).set_index(keys)
+    if results.fields.empty:
+        return table, reach
+    fields = results.fields.set_index(keys)
+    figures = fields.select_dtypes("number").drop(columns=[*_NOT_QUALITY], errors="ignore")
+    labels = {}
+    for column in figures.columns:
+        marker, _, figure = column.rpartition("_")
+        labels[column] = f"{figure.title()} in {marker} (mean of fields)"
+        reach[labels[column]] = LEAST_REACH.get(figure, 0)
+    lost = (fields["status"] != "ok").groupby(keys).sum()
+    table = table.reindex(lost.index).fillna({CELLS: 0})
+    table["population"] = fields["population"].groupby(keys).first()
+    if lost.any():
+        table.insert(2, LOST, lost)
+    return table.join(figures.groupby(keys).mean().rename(columns=labels)), reach
+
+
+class PlateCharts:
     """Heat maps of what is known about each well. `measures` is empty if no well has a place."""
 
-    def __init__(self, results: Findings) -> None:
-        keys = ["plate", "well"]
-        table = results.wells[[*keys, "population"]].assign(**{CELLS: results.wells["cells"]})
-        medians = results.well_medians.rename(columns=lambda name: median_label(results, name))
-        table = table.join(medians.loc[:, ~medians.columns.duplicated()]).set_index(keys)
-        self._reach: dict[str, float] = {CELLS: 3, LOST: 3}
-        if len(results.fields):
-            fields = results.fields.set_index(keys)
-            figures = fields.select_dtypes("number").drop(columns=[*_NOT_QUALITY], errors="ignore")
-            labels = {}
-            for column in figures.columns:
-                marker, _, figure = column.rpartition("_")
-                labels[column] = f"{figure.title()} in {marker} (mean of fields)"
-                self._reach[labels[column]] = LEAST_REACH.get(figure, 0)
-            lost = (fields["status"] != "ok").groupby(keys).sum()
-            table = table.reindex(lost.index).fillna({CELLS: 0})
-            table["population"] = fields["population"].groupby(keys).first()
-            table = table.join(figures.groupby(keys).mean().rename(columns=labels))
-            if lost.any():
-                table.insert(2, LOST, lost)
-
+    def __init__(self, results: Findings, words: Vocabulary) -> None:
+        table, self._reach = _well_table(results, words)
+        self._heading = words.population.capitalize()
         codes, names = pd.factorize(table.index.get_level_values("well"))
         wells = [normalise_well(str(name)) for name in names]
         places = [(ROWS.index(w[:-2]), int(w[-2:]) - 1) if w else (-1, -1) for w in wells]
@@ -94,7 +100,7 @@ class Plates:
                 f"{measure}, {name if 'plate' in name.lower() else f'plate {name}'}".strip(),
                 self._across,
                 self._down,
-                (Grid(grid, scale, details={"Population": populations}, captions=captions),),
+                (Grid(grid, scale, details={self._heading: populations}, captions=captions),),
             )
             for name, grid, populations, captions in zip(
                 self.names, grids, self._populations, self._captions, strict=False

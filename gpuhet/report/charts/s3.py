@@ -7,9 +7,8 @@ import pandas as pd
 
 from gpuhet.analysis.panel.apart import MAX_Q_VALUE
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.report.answers.markers import usable_markers
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Chart, Grid, Numbers, Points, texts
+from gpuhet.report.drawing.chart import Chart, Grid, Points, texts
 from gpuhet.report.drawing.layout import (
     WRITTEN_PITCH,
     colour_scale,
@@ -19,17 +18,20 @@ from gpuhet.report.drawing.layout import (
     number_axis,
     pitch_for,
 )
+from gpuhet.report.facts import usable_markers
 
 Shown: TypeAlias = Literal["scores", "stderr", "z"]
 SHOWN: dict[Shown, str] = {
     "scores": "S3 score",
     "stderr": "Monte Carlo error of S3",
-    "z": "z (SDs from shuffled populations)",
+    "z": "z (SDs from chance)",
 }
+DECIMALS = {"scores": 2, "stderr": 3, "z": 1}
+Q_VALUE = "q (false discovery rate)"
 MIN_CORRELATED = 6  # pairs, below which a correlation says nothing
 
 
-def clustered_order(result: S3Result) -> list[int]:
+def _clustered_order(result: S3Result) -> list[int]:
     """The markers' places, with like next to like, and last those that cannot be judged."""
     from scipy.cluster.hierarchy import leaves_list, linkage
 
@@ -42,43 +44,34 @@ def clustered_order(result: S3Result) -> list[int]:
     return [*order.tolist(), *np.flatnonzero(~usable).tolist()]
 
 
-def matrix(result: S3Result, shown: Shown = "scores", room: float = 600) -> Chart:
-    """The clustered heat map. A dot marks the pairs that are beyond chance."""
-    order = clustered_order(result)
+def matrices(result: S3Result, room: float = 600) -> dict[Shown, Chart]:
+    """The clustered heat map of each of `SHOWN`. A dot marks the pairs that are beyond chance."""
+    order = _clustered_order(result)
     names, usable = result.scores.index[order], usable_markers(result)[order]
+    tables = {label: getattr(result, shown) for shown, label in SHOWN.items()}
+    tables |= {Q_VALUE: result.q_values, "Compared across": result.n_populations}
+    tables = {label: table.to_numpy(float)[np.ix_(order, order)] for label, table in tables.items()}
+    judged = np.outer(usable, usable) & np.isfinite(tables[SHOWN["scores"]])
+    rows, columns = np.nonzero(judged & (tables[Q_VALUE] <= MAX_Q_VALUE))
+    rows, columns = rows[rows != columns], columns[rows != columns]
 
-    def ordered(table: pd.DataFrame) -> Numbers:
-        return np.asarray(table.to_numpy(float)[np.ix_(order, order)])
-
-    tables = {"scores": result.scores, "stderr": result.stderr, "z": result.z}
-    details = {SHOWN[name]: ordered(tables[name]) for name in SHOWN}
-    details["q (false discovery rate)"] = q_values = ordered(result.q_values)
-    details["Populations"] = ordered(result.n_populations)
-    values = np.where(np.outer(usable, usable), details.pop(SHOWN[shown]), np.nan)
-    rows, columns = np.nonzero(
-        (q_values <= MAX_Q_VALUE) & np.isfinite(values) & ~np.eye(len(order), dtype=bool)
-    )
     pitch = pitch_for(len(order), 52, max(room, 13 * min(len(order), 64)))
     written = pitch >= WRITTEN_PITCH
-    corner = 0.33 * written
-    scale = colour_scale(SHOWN[shown], (0, 1) if shown == "scores" else extent(values.clip(0), 0))
-    legend = [(f"Beyond chance (q ≤ {MAX_Q_VALUE})", colours.ORANGE)] * bool(len(rows))
-    legend += [("Cannot tell", colours.PALE)] * bool(np.isnan(values).any())
-    return Chart(
-        f"How well each marker predicts each other: {SHOWN[shown]}",
-        name_axis("Predicted marker (target)", names, pitch),
-        name_axis("Predicting marker (source)", names, pitch, down=True),
-        (
-            Grid(
-                values,
-                scale,
-                {"scores": 2, "stderr": 3, "z": 1}[shown] if written else None,
-                details,
-            ),
-            Points(columns + corner, rows - corner, colours.ORANGE, radius=3.2 if written else 2.4),
-        ),
-        tuple(legend),
-    )
+    corner, radius = (0.33, 3.2) if written else (0, 2.4)
+    dots = Points(columns + corner, rows - corner, colours.ORANGE, radius=radius)
+    legend = [(f"Beyond chance (q ≤ {MAX_Q_VALUE})", colours.ORANGE)] if len(rows) else []
+    legend += [] if judged.all() else [("Cannot tell", colours.PALE)]
+    across = name_axis("Predicted marker (target)", names, pitch)
+    down = name_axis("Predicting marker (source)", names, pitch, down=True)
+    charts = {}
+    for shown, label in SHOWN.items():
+        values = np.where(judged, tables[label], np.nan)
+        scale = colour_scale(label, (0, 1) if shown == "scores" else extent(values.clip(0), 0))
+        details = {other: table for other, table in tables.items() if other != label}
+        grid = Grid(values, scale, DECIMALS[shown] if written else None, details)
+        title = f"How well each marker predicts each other: {label}"
+        charts[shown] = Chart(title, across, down, (grid, dots), tuple(legend))
+    return charts
 
 
 def against_information(result: S3Result, information: pd.DataFrame) -> Chart | None:

@@ -10,14 +10,18 @@ from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Chart, Grid, Points, texts
 from gpuhet.report.drawing.layout import (
     PAGE_ROWS,
+    column_axis,
     extent,
     name_axis,
     number_axis,
     pitch_for,
+    row_axis,
     signed_scale,
     thinned,
 )
-from gpuhet.report.subjects import FeatureNames, flagged, plate_words
+from gpuhet.report.facts import flagged
+from gpuhet.report.ranking import in_dose_order, population_doses
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
 MAX_CONTROL_WELLS = 1000  # drawn in the chart of normalisation
@@ -25,8 +29,8 @@ MAX_DOTS = 3000  # in a chart of batches
 LEVEL = "Mean level (SD between cells)"
 
 
-def levels(results: Findings) -> Chart | None:
-    """Population x marker, from the highest to the lowest. Every unusual one has a row."""
+def levels(results: Findings, words: Vocabulary) -> Chart | None:
+    """Population x marker, by dose or from high to low. Every unusual one has a row."""
     if results.pictures is None or (table := results.pictures.levels) is None:
         return None
     table = table.groupby("population").mean()
@@ -35,19 +39,22 @@ def levels(results: Findings) -> Chart | None:
     table -= table.median()
     unusual = flagged(results, "unusual")[: PAGE_ROWS // 2]
     order = table.median(axis=1).sort_values(ascending=False).index
+    if population_doses(results.effects):
+        order = pd.Index(in_dose_order(order, results.effects))
     usual = thinned(list(order.difference(unusual, sort=False)), PAGE_ROWS - len(unusual))[0]
     shown = order[order.isin([*unusual, *usual])]
     values = table.loc[shown].to_numpy(float)
-    remark = f" ({len(shown)} of {len(table):,} populations)" * (len(shown) < len(table))
+    remark = f" ({len(shown)} of {len(table):,})" if len(shown) < len(table) else ""
+    rows = [f"{name} *" if name in unusual else name for name in shown]
     return Chart(
-        f"Marker levels in each population{remark}",
-        name_axis("Marker", table.columns, max(pitch_for(table.shape[1], 30, 480), 14)),
-        name_axis("Population", [name + " *" * (name in unusual) for name in shown], 13, down=True),
+        f"Marker levels in each {words.population}{remark}",
+        column_axis("Marker", list(table.columns)),
+        row_axis(words.population.capitalize(), rows),
         (Grid(values, signed_scale(LEVEL, values)),),
     )
 
 
-def batches(results: Findings) -> list[Chart]:
+def batches(results: Findings, words: Vocabulary) -> list[Chart]:
     """Every marker's level by plate: as measured, and as normalised if it was."""
     pictures = results.pictures
     if pictures is None or pictures.levels is None:
@@ -72,7 +79,7 @@ def batches(results: Findings) -> list[Chart]:
 
     return [
         Chart(
-            f"{title}, by {plate_words(results)[0]}",
+            f"{title}, by {words.plate}",
             across,
             down,
             tuple(dots(table, place) for place in range(len(plates))),
@@ -82,15 +89,13 @@ def batches(results: Findings) -> list[Chart]:
     ]
 
 
-def median_label(results: Findings, marker: str) -> str:
+def median_label(results: Findings, marker: str, words: Vocabulary) -> str:
     """What `Findings.well_medians` holds of a marker: the median of its first column."""
     fit = results.model.fits.get(marker) if results.model else None
-    return (
-        f"Median of {FeatureNames(results.features).with_unit(fit.columns[0]) if fit else marker}"
-    )
+    return f"Median of {words.with_unit(fit.columns[0]) if fit else marker}"
 
 
-def normalisation(results: Findings, marker: str) -> Chart | None:
+def normalisation(results: Findings, marker: str, words: Vocabulary) -> Chart | None:
     """The control wells of each plate, before and after. None if `marker` was not normalised."""
     gains, wells = results.gains, results.wells
     if gains is None or results.model is None or marker not in results.well_medians:
@@ -104,10 +109,8 @@ def normalisation(results: Findings, marker: str) -> Chart | None:
     if scaled not in gains.gains or controls.empty or wells["plate"].nunique() < 2:
         return None
     controls = controls.iloc[:: math.ceil(len(controls) / MAX_CONTROL_WELLS)]
-    plates, before = (
-        code_names(controls["plate"]),
-        results.well_medians[marker][controls.index].to_numpy(),
-    )
+    plates = code_names(controls["plate"])
+    before = results.well_medians[marker][controls.index].to_numpy()
     if len(results.fields):
         after = before * gains.apply(scaled, np.ones(len(before)), plates) ** feature["gain_power"]
     else:
@@ -115,7 +118,7 @@ def normalisation(results: Findings, marker: str) -> Chart | None:
     names = texts(controls["well"])
     return Chart(
         f"{marker} in the control wells",
-        number_axis(median_label(results, marker), extent(before, after, margin=0.06), 440),
+        number_axis(median_label(results, marker, words), extent(before, after, margin=0.06), 440),
         name_axis("Plate", plates.names, pitch_for(len(plates.names), 34, 780), down=True),
         (
             Points(before, plates.codes - 0.17, colours.GREY, names),

@@ -7,54 +7,71 @@ import pandas as pd
 
 from gpuhet.analysis.states.result import States
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Bars, Chart, Grid, Points, texts
+from gpuhet.report.drawing.chart import Bars, Chart, Grid, Legend, Numbers, Points, texts
 from gpuhet.report.drawing.layout import (
     asinh_axis,
+    column_axis,
     extent,
     name_axis,
     number_axis,
-    pitch_for,
+    row_axis,
     signed_scale,
 )
-from gpuhet.report.subjects import FeatureNames
+from gpuhet.report.vocabulary import Vocabulary
 
 MAX_MARKERS = 48  # in the heat map: those that differ most between the states
 MAX_CLASSES = 8
+SHARE = "Share of the {}'s cells (%)"
 MAX_Z = 3  # SDs at the ends of the colour bar, so that one rare state does not pale the rest
 
 
-def levels(states: States, names: FeatureNames) -> Chart:
+def levels(states: States, words: Vocabulary) -> Chart:
     """State x marker, with each marker near the state that is highest in it."""
     scaled = states.scaled_levels.to_numpy(float)
     shown = np.argsort(-np.ptp(scaled, axis=0), kind="stable")[:MAX_MARKERS]
     shown = shown[np.argsort(scaled[:, shown].argmax(axis=0), kind="stable")]
     shares = states.profiles.mean().fillna(0)
     rows = [f"{name} ({share:.1%})" for name, share in zip(states.names, shares, strict=True)]
-    columns = [names(marker) for marker in states.levels.columns[shown]]
+    columns = [words.feature(marker) for marker in states.levels.columns[shown]]
     scale = signed_scale("Median (SD from the mean cell)", scaled.clip(-MAX_Z, MAX_Z))
     medians = {"Median, in the table's units": states.levels.to_numpy(float)[:, shown]}
     return Chart(
         "What each state is high and low in",
-        name_axis("Marker", columns, max(pitch_for(len(columns), 30, 480), 14)),
+        column_axis("Marker", columns),
         name_axis("State", rows, 20, down=True),
         (Grid(scaled[:, shown], scale, details=medians),),
     )
 
 
-def shares(states: States, populations: Sequence[str], classes: pd.Series | None = None) -> Chart:
-    """Each population's make-up, as stacked bars."""
+def stacked_shares(
+    title: str,
+    rows: Sequence[str],
+    shares: Numbers,
+    legend: Legend,
+    words: Vocabulary,
+    width: float,
+) -> Chart:
+    """A bar for each population, divided by its `shares` of what the legend names."""
+    across = number_axis(SHARE.format(words.population), (0, 100), width)
+    down = row_axis(words.population.capitalize(), rows)
+    return Chart(title, across, down, (Bars(100 * shares),), legend)
+
+
+def shares(
+    states: States, populations: list[str], words: Vocabulary, classes: pd.Series | None = None
+) -> Chart:
+    """Each population's make-up, with its class beside its name."""
     known = {} if classes is None else classes.to_dict()
     rows = [f"{name} ({known[name]})" if name in known else name for name in populations]
-    return Chart(
-        "The states' shares of each population",
-        number_axis("Share of the population's cells (%)", (0, 100), 480),
-        name_axis("", rows, max(pitch_for(len(rows), 22, 480), 13), down=True),
-        (Bars(100 * states.profiles.loc[list(populations)].to_numpy(float)),),
-        tuple((name, colours.category(state)) for state, name in enumerate(states.names)),
+    legend = tuple((name, colours.category(state)) for state, name in enumerate(states.names))
+    title, values = (
+        f"The states' shares of each {words.population}",
+        states.profiles.loc[populations],
     )
+    return stacked_shares(title, rows, values.to_numpy(float), legend, words, 480)
 
 
-def by_class(states: States, classes: pd.Series | None) -> Chart | None:
+def by_class(states: States, classes: pd.Series | None, words: Vocabulary) -> Chart | None:
     """Each state's share of each population, class by class. None with many classes, or none."""
     if classes is None or not 1 < classes.nunique() <= MAX_CLASSES or states.n_states < 2:
         return None
@@ -74,7 +91,7 @@ def by_class(states: States, classes: pd.Series | None) -> Chart | None:
     )
     return Chart(
         "The states' shares, class by class",
-        asinh_axis("Share of the population's cells (%)", extent(places, 0, margin=0.02), 420, 1),
+        asinh_axis(SHARE.format(words.population), extent(places, 0, margin=0.02), 420, 1),
         name_axis("State", states.names, 12 + 6 * len(members), down=True),
         marks,
         legend,

@@ -15,11 +15,12 @@ LINE_PIXELS = 12  # the least distance between two labels of 11 px
 LETTER_PIXELS = 6.5
 TICK_PIXELS = 60  # the usual distance between numbers along an axis
 WRITTEN_PITCH = 32  # the narrowest cell that holds a number
-MAX_LETTERS = 44  # of a name on an axis; tooltips give all of it
+MAX_LETTERS = 56  # of a name on an axis; tooltips give all of it
 MAX_LABELS = 60  # dots that may be named in one chart
 LABEL_LETTERS = 22
 LABEL_GAP = 7  # pixels from a dot's centre to its name
 PAGE_ROWS = 60  # populations in one chart, all of which can be named
+MAX_PAGES = 20  # of those charts; the CSV files hold the rest
 SHADES = 64
 
 
@@ -101,6 +102,16 @@ def pitch_for(count: int, most: float, room: float) -> float:
     return min(most, room / count)
 
 
+def row_axis(label: str, names: Sequence[object]) -> Axis:
+    """Names from the top down, closer where they are many, but every one labelled."""
+    return name_axis(label, names, max(pitch_for(len(names), 22, 480), 13), down=True)
+
+
+def column_axis(label: str, names: Sequence[object]) -> Axis:
+    """The same from the left."""
+    return name_axis(label, names, max(pitch_for(len(names), 26, 420), 14))
+
+
 def colour_scale(
     label: str,
     span: tuple[float, float],
@@ -119,22 +130,20 @@ def signed_scale(label: str, values: ArrayLike, least: float = 1.0) -> Scale:
 
 
 def thinned(names: Sequence[str], most: int = PAGE_ROWS) -> tuple[list[str], str]:
-    """Up to `most` populations, evenly spread, and the words that tell a reader so."""
+    """Up to `most` names, evenly spread, and the words that tell a reader so."""
     if len(names) <= most:
         return list(names), ""
     places = np.linspace(0, len(names) - 1, most).round().astype(int)
-    return [names[place] for place in places], f" ({most} of {len(names):,} populations)"
+    return [names[place] for place in places], f" ({most} of {len(names):,})"
 
 
-def pages(names: Sequence[str], most_pages: int) -> dict[str, list[str]]:
-    """The names in lots of `PAGE_ROWS`, each under a title such as "61 to 120"."""
-    starts = range(0, len(names), PAGE_ROWS)[:most_pages]
-    return {
-        f"{start + 1} to {min(start + PAGE_ROWS, len(names))} of {len(names):,}": list(
-            names[start : start + PAGE_ROWS]
-        )
-        for start in starts
-    }
+def pages(names: list[str]) -> dict[str, list[str]]:
+    """`PAGE_ROWS` names at a time, each under a title such as "61 to 120 of 384"."""
+    titled = {}
+    for start in range(0, len(names), PAGE_ROWS)[:MAX_PAGES]:
+        page = names[start : start + PAGE_ROWS]
+        titled[f"{start + 1} to {start + len(page)} of {len(names):,}"] = page
+    return titled
 
 
 def upright_guide(x: float, axis: Axis) -> Curve:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from gpuhet.report.drawing.chart import Chart, Gallery
-from gpuhet.store.findings import Findings
 
 MAX_TABLE_ROWS = 500  # the CSV files of the results folder hold the rest
 
@@ -28,18 +28,29 @@ class View:
 
 
 @dataclass(frozen=True)
-class Listing:
+class PageTable:
     """A table of the page."""
 
     title: str
-    headings: list[str]
-    rows: list[list[Any]]
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    @classmethod
+    def of(cls, title: str, table: pd.DataFrame, headings: dict[str, str]) -> "PageTable":
+        """The columns of `table` that have `headings`, less those that are empty."""
+        if len(table) > MAX_TABLE_ROWS:
+            title += f" (the first {MAX_TABLE_ROWS} of {len(table):,})"
+        cells = (
+            table.reindex(columns=list(headings)).head(MAX_TABLE_ROWS).to_numpy(object, na_value="")
+        )
+        filled = (cells != "").any(axis=0)
+        return cls(title, list(compress(headings.values(), filled)), cells[:, filled].tolist())
 
     def __bool__(self) -> bool:
         return bool(self.rows)
 
 
-Block: TypeAlias = str | View | Listing | None  # text says how to read the others
+Block: TypeAlias = str | View | PageTable | None  # text says how to read the others
 
 
 @dataclass(frozen=True)
@@ -48,22 +59,5 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
-    highlights: Sequence[
-        Chart | Gallery | None
-    ] = ()  # for the first screen, if its answer is the first
-    notes: Sequence[str] = ()
-
-
-def listing(title: str, table: pd.DataFrame, headings: dict[str, str]) -> Listing:
-    """The columns of `table` that have `headings`, less those that are empty."""
-    if len(table) > MAX_TABLE_ROWS:
-        title += f" (the first {MAX_TABLE_ROWS} of {len(table):,})"
-    table = table[list(headings)].head(MAX_TABLE_ROWS).astype(object)
-    table = table.loc[:, (table.notna() & (table != "")).any()]
-    return Listing(title, [headings[name] for name in table.columns], table.to_numpy().tolist())
-
-
-def notes_of(results: Findings, *analyses: Any) -> list[str]:
-    """The run's notes that these analyses made."""
-    made = {note for analysis in analyses if analysis for note in analysis.notes}
-    return [note for note in results.notes if note in made]
+    highlights: Sequence[Chart | Gallery | None] = ()  # beside the page's first answer
+    notes: Sequence[str] = ()  # of its analysis

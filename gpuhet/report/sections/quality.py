@@ -2,8 +2,9 @@
 
 from gpuhet.report.charts import quality as quality_charts
 from gpuhet.report.charts import samples as sample_charts
-from gpuhet.report.sections.blocks import Block, Listing, Section, View, listing, notes_of
-from gpuhet.report.subjects import flagged, plate_words
+from gpuhet.report.facts import flagged, lost_fields
+from gpuhet.report.sections.blocks import Block, PageTable, Section, View
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
 MAX_WELL_VALUES = 300_000  # keeps the page small enough to mail; fields.csv holds the rest
@@ -33,22 +34,20 @@ CHECKS = (
 )
 
 
-def samples(results: Findings) -> Section | None:
+def samples(results: Findings, words: Vocabulary) -> Section | None:
     """Each population's marker levels, and the plates before and after normalisation."""
     markers = results.model.markers if results.model else ()
-    wells = {marker: sample_charts.normalisation(results, marker) for marker in markers}
-    unusual = " An asterisk marks those that are high or low in nearly everything."
-    blocks: list[Block] = [
+    wells = {marker: sample_charts.normalisation(results, marker, words) for marker in markers}
+    guide = f"Each {words.population}'s mean level, against the typical {words.population}'s."
+    if flagged(results, "unusual"):
+        guide += " An asterisk marks those that are high or low in nearly everything."
+    blocks = [
+        View([sample_charts.levels(results, words)], guide=guide),
         View(
-            [sample_charts.levels(results)],
-            guide="Each population's mean level, against the typical population's."
-            + unusual * bool(flagged(results, "unusual")),
-        ),
-        View(
-            sample_charts.batches(results),
-            heading=f"The {plate_words(results)[1]}",
-            guide="Each dot is a population. Where the colours part, the "
-            f"{plate_words(results)[1]} differ.",
+            sample_charts.batches(results, words),
+            heading=f"The {words.plates}",
+            guide=f"Each dot is one {words.population}. Where the colours part, the "
+            f"{words.plates} differ.",
         ),
         View(
             {marker: [chart] for marker, chart in wells.items() if chart},
@@ -56,34 +55,35 @@ def samples(results: Findings) -> Section | None:
             "Normalisation to the controls",
         ),
     ]
-    return (
-        Section("Samples", blocks, notes=notes_of(results, results.gains)) if any(blocks) else None
-    )
+    notes = results.gains.notes if results.gains else ()
+    return Section("Samples", blocks, notes=notes) if any(blocks) else None
 
 
-def quality(results: Findings) -> Section | None:
+def quality(results: Findings, words: Vocabulary) -> Section | None:
     """Outlines, plate maps, and the fields that were left out."""
-    plates = quality_charts.Plates(results)
+    if results.wells.empty and results.fields.empty:
+        return None
+    plates = quality_charts.PlateCharts(results, words)
     values = min(len(plates.names), quality_charts.MAX_PLATES) * plates.shape[0] * plates.shape[1]
     measures = plates.measures[: max(MAX_WELL_VALUES // max(values, 1), 1)]
     pictures = results.pictures.outlines if results.pictures else ()
-    outlines = quality_charts.outlines(pictures, "Outlines on sample fields") if pictures else None
-    lost = results.fields[results.fields["status"] != "ok"]
-    headings = {
-        name: name.title()
-        for name in ("plate", "well", "site", "population", "status", "reason")
-        if name in lost
-    }
-    checked = len(results.fields) and results.settings.get("quality", True)
-    limits = Listing(
-        "The checks", ["Check", "What is measured", "A field is left out at"], [*map(list, CHECKS)]
-    )
     blocks: list[Block] = [
-        View([outlines]),
+        View(
+            [quality_charts.outlines(pictures, "Outlines on sample fields") if pictures else None]
+        ),
         View({name: plates.charts(name) for name in measures}, ("Show",), "Plates"),
-        listing("Fields left out", lost, headings),
-        "To overrule an exclusion, run again with --keep-field PLATE/WELL/SITE." * bool(len(lost)),
-        View([quality_charts.excluded(results)]),
-        limits if checked else None,
     ]
+    if len(lost := lost_fields(results)):
+        columns = ("plate", "well", "site", "population", "status", "reason")
+        headings = {name: name.capitalize() for name in columns}
+        headings["population"] = words.population.capitalize()
+        blocks += [
+            PageTable.of("Fields left out", lost, headings),
+            "To overrule an exclusion, run again with --keep-field PLATE/WELL/SITE.",
+            View([quality_charts.excluded(results)]),
+        ]
+    if len(results.fields) and results.settings.get("quality", True):
+        blocks.append(
+            PageTable("The checks", ("Check", "What is measured", "A field is left out at"), CHECKS)
+        )
     return Section("Quality", blocks) if any(blocks) else None

@@ -6,35 +6,34 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.effects.result import ALL, DISCOVERY
-from gpuhet.report.answers.doses import curve_in_words
+from gpuhet.report.answers.doses import MANNER, curve_in_words
 from gpuhet.report.charts.doses import DoseCharts, cells_by_dose
 from gpuhet.report.charts.effects import EffectCharts
 from gpuhet.report.drawing.layout import PAGE_ROWS, pages
 from gpuhet.report.ranking import in_dose_order, ranked_curves, ranked_populations
-from gpuhet.report.sections.blocks import Block, Section, View, listing, notes_of
-from gpuhet.report.subjects import FeatureNames
-from gpuhet.report.wording import dose_unit
+from gpuhet.report.sections.blocks import Block, PageTable, Section, View
+from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.wording import dose_unit, plural
 from gpuhet.store.findings import Findings
 
 # What keeps the page small and quick, whatever the experiment. The CSV files hold the rest.
 MAX_CURVES = 400
 MAX_CURVES_OF_A_SERIES = 24
-MAX_PAGES = 20  # of the heat map of effects
 MAX_POPULATIONS = 60  # that get charts of their own
 
 
-def doses(results: Findings) -> Section:
+def doses(results: Findings, words: Vocabulary) -> Section:
     """Each series' curves with their wells, its cells' distributions, and pictures of them."""
     assert results.effects is not None
-    names, curves = FeatureNames(results.features), ranked_curves(results.effects)
-    charts = DoseCharts(results.effects, names)
+    curves = ranked_curves(results.effects)
+    charts = DoseCharts(results.effects, words)
     crops = results.pictures.dose_crops if results.pictures else {}
     each = min(max(MAX_CURVES // curves["series"].nunique(), 1), MAX_CURVES_OF_A_SERIES)
     views: dict[Any, dict[str, list[Any]]] = {}
     for curve in curves.groupby("series", sort=False).head(each).head(MAX_CURVES).itertuples():
         first = curve.series not in views
-        views.setdefault(curve.series, {})[names(curve.feature)] = [
-            curve_in_words(results.effects, curve, names),
+        views.setdefault(curve.series, {})[words.feature(curve.feature)] = [
+            curve_in_words(results.effects, curve, words),
             charts.curve(curve),
             charts.distributions(curve),
             cells_by_dose(curve.series, curve.unit, *crops[curve.series])
@@ -44,9 +43,9 @@ def doses(results: Findings) -> Section:
     shown = curves[curves["ec50"].notna() | ~curves["series"].duplicated()]
     shown = shown.iloc[np.argsort(shown["series"].duplicated(), kind="stable")]
     shown = shown.assign(
-        feature=shown["feature"].map(names),
+        feature=shown["feature"].map(words.feature),
         unit=shown["unit"].map(dose_unit),
-        response=shown["response"].replace("graded", "gradually").where(shown["ec50"].notna(), ""),
+        response=shown["response"].replace(MANNER).where(shown["ec50"].notna(), ""),
     )
     headings = {"series": "Series", "feature": "Feature", "ec50": "EC50", "unit": "Unit"}
     headings |= {"low": "95% from", "high": "95% to", "hill": "Hill slope", "q_value": "q"}
@@ -57,45 +56,47 @@ def doses(results: Findings) -> Section:
     )
     blocks: list[Block] = [
         View(views, ("Series", "Feature"), guide=guide, printed=True),
-        listing("EC50s, with each series' leading curve first", shown, headings),
+        PageTable.of("EC50s, with each series' leading curve first", shown, headings),
     ]
     leading = curves.drop_duplicates("series").head(2).itertuples()
     return Section("Dose response", blocks, [charts.curve(curve, 150) for curve in leading])
 
 
-def effects(results: Findings) -> Section:
+def effects(results: Findings, words: Vocabulary) -> Section:
     """Every population's effects, and the strongest populations' state by state."""
     compared = results.effects
     assert compared is not None
-    charts = EffectCharts(compared, FeatureNames(results.features))
+    charts = EffectCharts(compared, words)
     order = ranked_populations(compared)
-    lots = pages(in_dose_order(order, compared) if len(order) <= PAGE_ROWS else order, MAX_PAGES)
+    rows = in_dose_order(order, compared) if len(order) <= PAGE_ROWS else order
     overview = {
-        title: [charts.by_population(lot), charts.abundances(lot)] for title, lot in lots.items()
+        title: [charts.by_population(names), charts.abundances(names)]
+        for title, names in pages(rows).items()
     }
     each = {name: [charts.largest(name), charts.by_state(name)] for name in order[:MAX_POPULATIONS]}
 
     table = compared.populations.loc[order].reset_index()
-    top = charts.shifts.drop_duplicates("population").astype({"population": object})
-    top = top.assign(largest=charts.describe(top))[["population", "largest", "effect"]]
-    table = table.merge(top, how="left")
+    first = table["population"].map({name: rows[0] for name, rows in charts.rows.items()})
+    table["largest"] = first.map(lambda row: charts.describe(int(row)), na_action="ignore")
+    table["effect"] = first.map(charts.shifts["effect"].reset_index(drop=True))
     differs = (table["q_value"] < DISCOVERY).map({True: "yes", False: "not shown"})
     table["differs"] = differs.mask(table["q_value"].isna(), "cannot tell")
     counts = compared.abundances[compared.abundances["state"] == ALL]
     left = pd.Series(100 * 2 ** counts["log2_ratio"].to_numpy(float), list(counts["population"]))
     table["left"] = table["population"].map(left)
-    headings = {"population": "Population", "differs": "Differs", "q_value": "q"}
+    headings = {"population": words.compared.capitalize(), "differs": "Differs", "q_value": "q"}
     headings |= {"largest": "Largest effect", "effect": "Its size (SD)"}
     headings |= {"left": "Cells (% of controls)", "replicates": "Replicates", "reason": "Remark"}
     guide = f"Orange is above the controls and blue below. A dot marks a finding (q < {DISCOVERY})."
+    noun = words.compared
     views = [
-        View(overview, ("Populations, the furthest first",), "All populations", printed=True),
-        View(each, ("Population",), "The largest effects, state by state", printed=len(order) <= 6),
+        View(overview, ("Furthest first",), f"All {plural(noun)}", printed=True),
+        View(each, (noun.capitalize(),), "The largest effects", printed=len(order) <= 6),
     ]
     blocks: list[Block] = [
         guide,
         *(views if len(order) > 3 else views[::-1]),
-        listing("Each population against the controls", table, headings),
+        PageTable.of(f"Each {noun} against the controls", table, headings),
     ]
     highlight = charts.largest(order[0] if len(order) == 1 else None)
-    return Section("Effects", blocks, [highlight], notes_of(results, compared))
+    return Section("Effects", blocks, [highlight], compared.notes)

@@ -1,0 +1,73 @@
+"""Small facts about a run, which several answers, charts and sections need."""
+
+import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.arrays import Mask
+from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.panel import verdicts
+from gpuhet.analysis.panel.result import Panel
+from gpuhet.analysis.panel.upgrade import upgrade_panel
+from gpuhet.analysis.s3.result import S3Result
+from gpuhet.core.names import find_column
+from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.wording import listed
+from gpuhet.store.findings import Findings
+
+
+def classes_of(results: Findings) -> pd.Series | None:
+    """Each population's known class, where the results have those."""
+    name, rows = results.settings.get("classes"), results.well_profiles
+    if not name or rows is None or not (column := find_column(name, list(map(str, rows)))):
+        return None
+    classes = rows[column].groupby(rows["population"].astype(str)).first()
+    return classes.dropna().astype(str)
+
+
+def flagged(results: Findings, column: str) -> list[str]:
+    """The populations that are a "control", "positive" or "unusual"."""
+    table = results.populations
+    return list(table.index[table[column].astype(bool)]) if column in table else []
+
+
+def lost_fields(results: Findings) -> pd.DataFrame:
+    """The fields that were excluded, or that failed."""
+    return results.fields[results.fields["status"] != "ok"]
+
+
+def normalised(results: Findings) -> bool:
+    """Whether normalisation changed any value."""
+    return results.gains is not None and bool(results.gains.changed.any(axis=None))
+
+
+def replication(effects: Effects, words: Vocabulary) -> tuple[str, str]:
+    """What a replicate is, and what replicates are compared within, if anything."""
+    unit, blocks = (effects.replicate or ("population",))[-1], effects.block
+    if "well" not in effects.replicate:  # a batch stands in as the plate
+        blocks = tuple(name for name in blocks if name != "plate") or blocks
+    return words.population if unit == "population" else unit, listed(blocks)
+
+
+def panel_of(results: Findings) -> Panel | None:
+    """The advice on markers, with its verdicts whichever release stored it."""
+    if results.s3 is None or results.panel is None:
+        return None
+    return upgrade_panel(results.panel, results.s3)
+
+
+def antibodies(panel: Panel) -> pd.DataFrame:
+    """The rows of `Panel.coverage` that a panel could do without."""
+    return panel.coverage[panel.coverage["reason"] != verdicts.NOT_AN_ANTIBODY]
+
+
+def stained_apart(results: Findings) -> bool:
+    """Whether S3 judged some pair, for want of cells that have both markers."""
+    information, panel = results.mutual_information, results.panel
+    if information is None or panel is None or panel.variance_kept is None:
+        return True
+    return bool(np.triu(information.isna().to_numpy(), 1).any())
+
+
+def usable_markers(result: S3Result) -> Mask:
+    """The markers whose scores mean something: all but those known to be uninformative."""
+    return np.asarray(result.informative.to_numpy(bool, na_value=True))
