@@ -47,7 +47,8 @@ def why_no_cache() -> str:
 def entry_name(function: Callable[..., Any], *identity: Any) -> str:
     """Name a function's code by all that it depends on, with its module's numbers as they are."""
     numbers = {k: v for k, v in function.__globals__.items() if type(v) in (int, float)}
-    digest = hashlib.sha256(repr((function.__qualname__, numbers, identity)).encode()).hexdigest()
+    parts = function.__module__, function.__qualname__, numbers, identity
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()
     return f"{function.__name__.strip('<>')}_{digest[:24]}"
 
 

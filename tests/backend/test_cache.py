@@ -170,3 +170,12 @@ def test_a_program_follows_the_constants_and_records_that_it_imports(
         for name in [name for name in sys.modules if name.startswith("gpuhet_example")]:
             del sys.modules[name]
         assert program(np.ones(1), device="cpu") == scale
+
+
+def test_a_function_that_has_moved_gets_a_new_entry():
+    def function():
+        pass
+
+    before = cache.entry_name(function)
+    function.__module__ = "elsewhere"  # a stored program names its module's classes
+    assert cache.entry_name(function) != before
