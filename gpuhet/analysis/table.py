@@ -3,7 +3,7 @@
 Nothing here copies the table. Work is on one column at a time, so ten million rows are cheap.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Rows
+from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.core.names import as_name, natural_key
+from gpuhet.core.names import as_name, listed, natural_key
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,22 @@ def require_columns(cells: pd.DataFrame, columns: Iterable[Hashable], role: str)
             raise InputError(f"The cell table has no {role} column {column!r}.{hint}")
         if not isinstance(cells.columns.get_loc(column), int):
             raise InputError(f"The cell table has several columns named {column!r}; rename one.")
+
+
+def choose_columns(
+    cells: pd.DataFrame, names: Any, role: str, others: Container[Hashable]
+) -> list[Any]:
+    """Check one name or several, or for None take the measurements that are not `others`."""
+    if names is None:
+        names = [name for name in measurement_columns(cells) if name not in others]
+    chosen = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    require_columns(cells, chosen, role)
+    if not chosen:
+        raise InputError(
+            f"There must be at least one {role}. Name some with {role}s=; the table has the "
+            f"columns {listed(cells.columns)}."
+        )
+    return list(dict.fromkeys(chosen))
 
 
 def numeric_column(cells: pd.DataFrame, column: Hashable) -> NDArray[np.floating[Any]]:
@@ -69,6 +86,15 @@ def code_names(values: pd.Series) -> Names:
     return Names(tuple(names), recode[codes])
 
 
+def code_populations(cells: pd.DataFrame, column: str) -> Names:
+    """Code the population column, which must name some."""
+    require_columns(cells, [column], "population")
+    populations = code_names(cells[column])
+    if not populations.names:
+        raise InputError(f"Column {column!r} names no population.")
+    return populations
+
+
 def number_combinations(columns: Iterable[Names], n_rows: int) -> NDArray[np.int32]:
     """Number the rows' combinations of names from 0, in the order of their first rows."""
     numbers = np.zeros(n_rows, np.int32)
@@ -88,9 +114,15 @@ def optional_names(cells: pd.DataFrame, column: str | None, role: str) -> Names 
 
 def group_rows(names: Names, keep: NDArray[np.bool_] | None = None) -> list[Rows]:
     """The row numbers of each name, in table order, without unnamed rows or those not in `keep`."""
-    count = len(names.names)
+    return rows_by_code(names.codes, len(names.names), keep)
+
+
+def rows_by_code(
+    codes: NDArray[Any], count: int, keep: NDArray[np.bool_] | None = None
+) -> list[Rows]:
+    """`group_rows`, for groups that are only numbered."""
     # NumPy sorts 16-bit keys by radix, in linear time.
-    keys: NDArray[Any] = names.codes.astype(np.int16 if count < 2**15 - 1 else np.int32) + 1
+    keys: NDArray[Any] = codes.astype(np.int16 if count < 2**15 - 1 else np.int32) + 1
     if keep is not None:
         keys *= keep
     order = np.argsort(keys, kind="stable")

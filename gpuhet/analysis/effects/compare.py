@@ -20,9 +20,8 @@ from gpuhet.analysis.effects.summaries import summarise
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.table import require_columns
+from gpuhet.analysis.table import choose_columns, require_columns
 from gpuhet.backend.device import Device, resolve_device
-from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
@@ -139,15 +138,10 @@ def compare_to_controls(
 
 
 def _features(cells: pd.DataFrame, features: Iterable[str] | None, design: list[Any]) -> list[str]:
+    taken = {name for names in design if names for name in np.atleast_1d(names)}
     if features is None:
-        taken = {name for names in design if names for name in np.atleast_1d(names)}
-        taken |= {"state", *usual_columns(cells, ()).values()}
-        features = [name for name in measurement_columns(cells) if name not in taken]
-    chosen = list(dict.fromkeys([features] if isinstance(features, str) else features))
-    require_columns(cells, chosen, "feature")
-    if not chosen:
-        raise InputError(f"There are no features to compare among {listed(cells.columns)}.")
-    return chosen
+        taken |= set(usual_columns(cells, ()).values())
+    return choose_columns(cells, features, "feature", taken)
 
 
 def _state_labels(

@@ -18,7 +18,13 @@ from gpuhet.analysis.normalise.medians import (
     weigh_by_light,
 )
 from gpuhet.analysis.normalise.result import PlateGains
-from gpuhet.analysis.table import Names, code_names, group_rows, numeric_column, require_columns
+from gpuhet.analysis.table import (
+    Names,
+    code_names,
+    numeric_column,
+    require_columns,
+    rows_by_code,
+)
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, natural_key
 from gpuhet.image.summaries.bins import bin_values
@@ -92,7 +98,7 @@ def gains_from_rows(
 ) -> PlateGains:
     """Gains from the medians of the `chosen` rows, which all have a population."""
     rows = {}
-    by_plate = group_rows(Names(plates.names, plates.codes[chosen]))
+    by_plate = rows_by_code(plates.codes[chosen], len(plates.names))
     for name, places in zip(plates.names, by_plate, strict=True):
         codes = populations.codes[chosen[places]]
         rows[name] = {populations.names[c]: chosen[places[codes == c]] for c in np.unique(codes)}

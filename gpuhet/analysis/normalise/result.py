@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, blocks
-from gpuhet.analysis.table import Names, group_rows
+from gpuhet.analysis.table import Names, rows_by_code
 
 CHUNK = 1 << 18  # cells: bounds the memory of `apply`
 POOL = ""  # names the controls taken together
@@ -79,7 +79,7 @@ class PlateGains:
         knots = self.knots[self.gains.columns.get_loc(column)]
         curved = np.flatnonzero(np.append(~np.isnan(knots[:, 0, 0]), False)[places])
         for chunk in blocks(len(values), CHUNK) if len(curved) else ():
-            by_plate = group_rows(Names(plates.names, plates.codes[chunk]))
+            by_plate = rows_by_code(plates.codes[chunk], len(plates.names))
             for plate in curved:
                 if len(rows := chunk.start + by_plate[plate]):
                     before, after = knots[places[plate]]

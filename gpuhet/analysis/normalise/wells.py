@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Codes, Floats, Mask
 from gpuhet.analysis.normalise.controls import MIN_CELLS, enough_cells
 from gpuhet.analysis.normalise.quantiles import LEVELS
-from gpuhet.analysis.table import Names, group_rows
+from gpuhet.analysis.table import Names, rows_by_code
 
 WELL_NOISE = 1000  # cells: wells differ at least as samples of this size do, so more add little
 MAX_WELL_CELLS = 4096  # are read from a well, and ...
@@ -19,6 +19,11 @@ WANTED_REPLICATES = 8  # with fewer among the controls, other populations' wells
 MAX_OTHERS = 24  # of those other populations
 STRAY = 6  # times the usual distance from its replicates: the well has failed
 MIN_PEERS = 4  # replicates, to know which one strays
+
+
+def well_weights(cells: NDArray[Any]) -> Floats:
+    """How well wells of so many cells are known, in cells."""
+    return np.asarray(1 / (1 / cells + 1 / WELL_NOISE))
 
 
 class WellQuantiles(NamedTuple):
@@ -62,7 +67,7 @@ class ControlWells:
         self.is_control = self._groups % 2 == 1
         self.plates, self.populations = np.divmod(self._groups // 2, len(populations.names) or 1)
 
-        rows = group_rows(Names(("",) * len(first), unit_of[codes]))
+        rows = rows_by_code(unit_of[codes], len(first))
         most = int(np.clip(MAX_CELLS // max(len(rows), 1), 256, MAX_WELL_CELLS))
         sizes = np.array([min(len(of_well), most) for of_well in rows], int)
         self._rows = np.zeros((len(rows), sizes.max(initial=1)), np.intp)
@@ -85,7 +90,7 @@ class ControlWells:
         places = (LEVELS * n - 0.5).clip(0, n - 1)
         below, above = (values[wells[:, None], f(places).astype(int)] for f in (np.floor, np.ceil))
         quantiles = below + places % 1 * (above - below)
-        weights = 1 / (1 / n[:, 0] + 1 / WELL_NOISE)
+        weights = well_weights(n[:, 0])
         kept = ~_strays(quantiles, weights, self._groups[wells])
         wells = wells[kept]
         measured = WellQuantiles(

@@ -17,7 +17,7 @@ from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.selection import Evidence
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import require_marker
-from gpuhet.analysis.table import code_names, require_columns
+from gpuhet.analysis.table import code_populations, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_populations
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
@@ -45,10 +45,7 @@ def _read_cells(
         names = sorted(profiled, key=natural_key)
         marked = named_unusual(() if unusual is None else unusual, names)
         return Costained([], np.ones(len(markers))), list(compress(names, marked))
-    require_columns(cells, [result.population], "population")
-    populations = code_names(cells[result.population])
-    if not populations.names:
-        raise InputError(f"Column {result.population!r} names no population.")
+    populations = code_populations(cells, result.population)
     if unusual is None:
         columns = [result.marker_columns(marker)[0] for marker in markers]
         require_columns(cells, columns, "marker")

@@ -10,7 +10,7 @@ from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.subpopulations.mixtures.gaussians import Labels
 from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller, is_stained, stack_rows
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel
-from gpuhet.analysis.table import code_names, group_rows, require_columns
+from gpuhet.analysis.table import code_populations, group_rows, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 
@@ -71,8 +71,7 @@ def mutual_information(
     require_columns(cells, [model.population], "population")
     require_whole("seed", seed, 0)
     fits = model.select(markers)
-    if not (groups := group_rows(code_names(cells[model.population]))):
-        raise InputError(f"Column {model.population!r} names no population.")
+    groups = group_rows(code_populations(cells, model.population))
     groups = _sample(groups, seed) if len(cells) > SAMPLE_CELLS else groups
     rows, stops = np.concatenate(groups), np.cumsum([len(population) for population in groups])
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhet.analysis.arrays import Mask, Rows
-from gpuhet.analysis.states.boundaries import Boundaries, Labels, Reals, members
+from gpuhet.analysis.states.boundaries import Boundaries, Labels, Reals
 from gpuhet.analysis.states.outliers import mark_clumps
 from gpuhet.analysis.states.valleys import BINS, deepest_valleys, histograms
+from gpuhet.analysis.table import rows_by_code
 from gpuhet.backend.threads import parallel_map
 
 MAX_BASINS = 64
@@ -81,7 +82,7 @@ def _split(cells: Reals, landmarks: Reals, blur: Reals) -> Mask:
 def _fit_boundaries(points: Reals, labels: Labels, blur: Reals) -> tuple[Basins, Reals]:
     """Put a boundary in the valley between every two groups. Also returns the valleys' depths."""
     k, d = int(labels.max()) + 1, points.shape[1]
-    groups = [points.take(rows, 0) for rows in members(labels, k)]
+    groups = [points.take(rows, 0) for rows in rows_by_code(labels, k)]
     moments = [_moments(cells, blur) for cells in groups]
     means, covariances = (np.array(part) for part in zip(*moments, strict=True))
     a, b = np.triu_indices(k, 1)

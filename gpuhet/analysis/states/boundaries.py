@@ -5,18 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.analysis.arrays import Rows
-from gpuhet.analysis.table import Names, group_rows
+from gpuhet.analysis.table import rows_by_code
 
 Reals = NDArray[np.floating[Any]]  # float32 where there is a row for each cell
 Labels = NDArray[np.int16]
 
 MAX_CROSSINGS = 4  # only where three boundaries meet would a cell go on, round in a circle
-
-
-def members(labels: Labels, n_groups: int) -> list[Rows]:
-    """The row numbers of each group."""
-    return group_rows(Names(("",) * n_groups, labels.astype(np.int32)))
 
 
 class Boundaries(NamedTuple):
@@ -34,7 +28,7 @@ class Boundaries(NamedTuple):
         labels, moved = start.copy(), np.arange(len(points))
         for _ in range(MAX_CROSSINGS):
             before = labels[moved]
-            for basin, places in enumerate(members(before, len(centres))):
+            for basin, places in enumerate(rows_by_code(before, len(centres))):
                 rows = moved[places]
                 beyond = normals[basin] @ points.take(rows, 0).T - offsets[basin, :, None]
                 crossed = beyond.max(0) > 0

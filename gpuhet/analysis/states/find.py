@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.scale import Cofactor, Transform
-from gpuhet.analysis.states.boundaries import members
 from gpuhet.analysis.states.names import name_states
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.states.sample import draw_sample, marker_columns
+from gpuhet.analysis.states.sample import draw_sample
 from gpuhet.analysis.states.search import search
 from gpuhet.analysis.states.space import find_space
+from gpuhet.analysis.table import choose_columns, require_columns, rows_by_code
 from gpuhet.backend.device import resolve_device
 
 
@@ -41,7 +41,8 @@ def find_states(
     """
     device = resolve_device(device)
     report = progress or (lambda share: None)
-    markers = marker_columns(cells, markers, population)
+    require_columns(cells, [population], "population")
+    markers = choose_columns(cells, markers, "marker", [population])
     sample = draw_sample(
         cells, markers, population, transform=transform, cofactor=cofactor, seed=seed
     )
@@ -50,7 +51,7 @@ def find_states(
     partition, in_continuum = search(space, seed, device, report)
     report(0.8)
 
-    groups = members(partition.label(space.points), len(in_continuum))
+    groups = rows_by_code(partition.label(space.points), len(in_continuum))
     medians = np.array([np.median(space.values.take(rows, 1), axis=1) for rows in groups], float)
     scaled = (medians - space.origin) / space.spread
     levels, transformed = medians.copy(), ~np.isnan(sample.cofactors)

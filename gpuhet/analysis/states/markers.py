@@ -13,10 +13,11 @@ from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.scale import Cofactor, Transform
 from gpuhet.analysis.states.basins import find_basins
 from gpuhet.analysis.states.boundaries import Reals
-from gpuhet.analysis.states.sample import draw_sample, marker_columns
+from gpuhet.analysis.states.sample import draw_sample
 from gpuhet.analysis.states.search import LANDMARK_CELLS, find_landmarks
 from gpuhet.analysis.states.signalling import is_signalling
 from gpuhet.analysis.states.space import MAX_AXES, find_space
+from gpuhet.analysis.table import choose_columns, require_columns
 from gpuhet.backend.device import resolve_device
 
 MIN_MARKERS = 2  # that must be left
@@ -60,7 +61,8 @@ def choose_state_markers(
     response is what there is to see, and all markers stay.
     """
     device = resolve_device(device)
-    markers = marker_columns(cells, markers, population)
+    require_columns(cells, [population], "population")
+    markers = choose_columns(cells, markers, "marker", [population])
     if not MIN_MARKERS < len(markers) <= 2 * MAX_AXES:
         return tuple(markers)
     sample = draw_sample(

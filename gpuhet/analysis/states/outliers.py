@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from gpuhet.analysis.states.boundaries import Labels, Reals, members
+from gpuhet.analysis.states.boundaries import Labels, Reals
+from gpuhet.analysis.table import rows_by_code
 
 OUTLYING_SHARE = 0.015  # of the cells: a commoner state shows its valley in any case
 NEIGHBOURS = 12  # whose distance measures the density at an outlying cell
@@ -18,7 +19,7 @@ CLUMPS = 4
 def mark_clumps(points: Reals, labels: Labels, blur: Reals) -> Labels:
     """Give new labels, after those in use, to the cells around the densest clumps of outliers."""
     k = int(labels.max()) + 1
-    centres = np.array([points.take(rows, 0).mean(0) for rows in members(labels, k)])
+    centres = np.array([points.take(rows, 0).mean(0) for rows in rows_by_code(labels, k)])
     residuals = points - centres[labels]
     within = residuals.T @ residuals / len(points) + blur
     whitening = np.linalg.cholesky(np.linalg.inv(within)).astype(np.float32)

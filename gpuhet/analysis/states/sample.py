@@ -14,13 +14,11 @@ from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.result import read_values
 from gpuhet.analysis.table import (
     Names,
-    code_names,
+    code_populations,
     draw_equally,
     group_rows,
     numeric_column,
-    require_columns,
 )
-from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
@@ -37,20 +35,6 @@ class DrawnCells(NamedTuple):
     values: Reals  # (markers, n), transformed
     populations: Names  # of the n cells
     notes: list[str]
-
-
-def marker_columns(
-    cells: pd.DataFrame, markers: Sequence[Hashable] | None, population: str
-) -> list[Hashable]:
-    """Check the named markers, or for None take every measurement."""
-    require_columns(cells, [population], "population")
-    if markers is None:
-        markers = [name for name in measurement_columns(cells) if name != population]
-    markers = [markers] if isinstance(markers, str) else list(markers)
-    require_columns(cells, markers, "marker")
-    if not markers:
-        raise InputError("States need at least one marker: a numeric column of measurements.")
-    return list(dict.fromkeys(markers))
 
 
 def _has_value(column: NDArray[Any]) -> Mask:
@@ -124,9 +108,7 @@ def draw_sample(
     """Draw and transform cells, without the markers that are constant or that many cells lack."""
     require_whole("seed", seed, 0)
     fixed = fixed_cofactors(cells, transform, cofactor)
-    populations = code_names(cells[population])
-    if not populations.names:
-        raise InputError(f"Column {population!r} names no population.")
+    populations = code_populations(cells, population)
     columns = {marker: numeric_column(cells, marker) for marker in markers}
     varying = [marker for marker in markers if _varies(columns[marker])]
     chosen, complete = _stained_together([columns[m] for m in varying], populations.codes >= 0)

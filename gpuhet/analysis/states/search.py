@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Mask, Rows
 from gpuhet.analysis.kmeans import fit_kmeans
 from gpuhet.analysis.states.basins import Basins, find_basins
-from gpuhet.analysis.states.boundaries import Partition, Reals, members
+from gpuhet.analysis.states.boundaries import Partition, Reals
 from gpuhet.analysis.states.continuum import LinearRule, cut_along_main_axes, fit_mixture
 from gpuhet.analysis.states.space import Space
+from gpuhet.analysis.table import rows_by_code
 from gpuhet.backend.device import get_backend
 
 LANDMARKS = 48  # k-means centres, which point the search for valleys and start the mixture
@@ -64,7 +65,7 @@ def _lumpiness(cells: Reals, blur: Reals) -> float:
 def _in_continuum(basins: Basins, space: Space) -> Mask:
     """Which basins are lumpy, or run into one of about their size, as a rare state does not."""
     sizes, blur = np.bincount(basins.labels), space.blur(space.continuum_resolution)
-    groups = (space.points[rows[:LUMPY_CELLS]] for rows in members(basins.labels, len(sizes)))
+    groups = (space.points[rows[:LUMPY_CELLS]] for rows in rows_by_code(basins.labels, len(sizes)))
     lumpy = [_lumpiness(cells, blur) > LUMPY + 1.5 / math.sqrt(len(cells)) for cells in groups]
     peers = np.minimum.outer(sizes, sizes) >= PEER * np.maximum.outer(sizes, sizes)
     contacts = basins.contacts * peers
@@ -92,7 +93,7 @@ def search(
     landmarks = find_landmarks(points, seed, device)
     basins = find_basins(points, landmarks, space.blur(space.valley_resolution))
     progress(0.5)
-    groups = members(basins.labels, len(basins.contacts))
+    groups = rows_by_code(basins.labels, len(basins.contacts))
     pooled = _in_continuum(basins, space)
     largest = int(np.bincount(basins.labels).argmax())
     rows = groups[largest]

@@ -13,7 +13,7 @@ from gpuhet.analysis.normalise.controls import PLENTY_CELLS
 from gpuhet.analysis.normalise.quantiles import LEVELS, log_size
 from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.tables import normalise_to_controls
-from gpuhet.analysis.normalise.wells import WELL_NOISE
+from gpuhet.analysis.normalise.wells import well_weights
 from gpuhet.analysis.subpopulations.mixtures.labelling import is_stained, stack_rows
 from gpuhet.analysis.table import Names, code_names, group_rows, optional_names, require_columns
 from gpuhet.core.errors import InputError, did_you_mean
@@ -183,7 +183,7 @@ def rescale(
     fitted = {name: fitted[name] for name in controls}
     features = list(map(str, range(len(columns))))
     none = pd.DataFrame(columns=features, dtype=float)
-    weights = 1 / (1 / np.array([counts[name] for name in fitted]) + 1 / WELL_NOISE)
+    weights = well_weights(np.array([counts[name] for name in fitted]))
     quantiles = np.array(list(fitted.values()), float).swapaxes(0, 1)
     reference = PlateGains(
         none,

@@ -6,7 +6,7 @@ from scipy.special import fdtrc
 from gpuhet.analysis.arrays import Codes, Floats
 from gpuhet.analysis.normalise.controls import MIN_CELLS
 from gpuhet.analysis.normalise.shrinkage import TwoWayLayout
-from gpuhet.analysis.normalise.wells import WELL_NOISE
+from gpuhet.analysis.normalise.wells import well_weights
 
 MIN_VARIATION = 2  # times the noise
 MAX_P_VALUE = 0.01
@@ -97,7 +97,7 @@ def plates_differ(counts: Floats, populations: Codes, plates: Codes) -> bool:
     )
     sizes, free = counts[usable].sum(1), max(counts.any(0).sum() - 1, 1)
     roots = np.sqrt(counts[usable] / sizes[:, None])  # one cell gives each a variance of a quarter
-    layout = TwoWayLayout(plates, populations, 1 / (1 / sizes + 1 / WELL_NOISE), None)
+    layout = TwoWayLayout(plates, populations, well_weights(sizes), None)
     effects, levels = layout.fit(roots)
     least = MIN_PLATE_SHARE * levels.var(0).sum()
     shifted = layout.comparisons and effects.var(0).sum() > least

@@ -16,10 +16,13 @@ from gpuhet.analysis.subtypes.morphometry import (
     Morphometry,
     PlateFactors,
 )
-from gpuhet.analysis.table import Names, code_names, number_combinations, require_columns
-from gpuhet.core.columns import measurement_columns
+from gpuhet.analysis.table import (
+    Names,
+    choose_columns,
+    code_names,
+    number_combinations,
+)
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import listed
 
 MAX_CLUSTERS = 32
 MAX_ITERATIONS = 10_000
@@ -56,21 +59,11 @@ def feature_columns(
     cells: pd.DataFrame, features: Iterable[str] | None, labels: Sequence[str | None]
 ) -> list[str]:
     """The columns to cluster. By default none of the `labels` is one."""
-    named: list[Any]
     if features is None:
         # pandas keeps attrs when columns are dropped, so some of the index may be gone.
-        index = [name for name in cells.attrs.get("features", ()) if name in cells.columns]
-        named = [name for name in index or measurement_columns(cells) if name not in labels]
-    else:
-        several = isinstance(features, Iterable) and not isinstance(features, str)
-        named = list(features) if several else [features]
-    require_columns(cells, named, "feature")
-    if not named:
-        raise InputError(
-            f"No features to find subtypes in. Name some with features=; the table has the columns "
-            f"{listed(cells.columns)}."
-        )
-    return list(dict.fromkeys(named))
+        index = cells.attrs.get("features", ())
+        features = [name for name in index if name in cells.columns and name not in labels] or None
+    return choose_columns(cells, features, "feature", labels)
 
 
 def well_codes(plates: Names | None, wells: Names | None) -> NDArray[np.integer[Any]] | None:

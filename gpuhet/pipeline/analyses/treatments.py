@@ -37,8 +37,8 @@ def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> St
             markers=columns,
             population=study.compared_by,
             controls=controls,
-            seed=options["seed"],
             device=study.device,
+            **options,
         )
     states = find.find_states(
         study.table, markers=columns, device=study.device, progress=report, **options

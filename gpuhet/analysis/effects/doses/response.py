@@ -15,7 +15,7 @@ from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.result import CELL_COUNT
 from gpuhet.analysis.effects.summaries import Summaries
 from gpuhet.analysis.scale import on_scale
-from gpuhet.analysis.table import Names, group_rows, numeric_column
+from gpuhet.analysis.table import numeric_column, rows_by_code
 
 CELLS_PER_DOSE = 3000  # more would sharpen the quantiles less than wells differ
 MIN_CELLS = 50  # at each of the three doses
@@ -45,7 +45,7 @@ class DoseCells:
         self.cells, self.summaries, self.scores = cells, summaries, scores
         self.scales = summaries.scales.to_numpy()
         rng = np.random.default_rng(seed)
-        rows = group_rows(Names(("",) * len(design), design.of_cell)) if series else []
+        rows = rows_by_code(design.of_cell, len(design)) if series else []
         self.series: dict[str, tuple[Floats, Codes]] = {}  # its doses, and each one's draw
         self.draws: list[tuple[Codes, Codes]] = []  # the rows of the cells, and their replicates
         numbers: dict[bytes, int] = {}
