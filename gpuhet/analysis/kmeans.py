@@ -1,7 +1,7 @@
 """Many k-means problems at once: every point set of a batch, for every number of clusters.
 
-Problems of one set share its points, so a Lloyd step for all of them is two matrix products. Their
-centres are padded to the largest k. All randomness is drawn on the host.
+Problems of one set share its points, so a Lloyd step for all of them is two matrix products, with
+their centres one below another. All randomness is drawn on the host.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from gpuhet.backend.programs import program
 from gpuhet.core.errors import InputError
 
 KMeansMethod: TypeAlias = Literal["batched", "cuml"]
+Ks: TypeAlias = tuple[int, ...]  # each problem's number of clusters, a constant of the program
 
 BLOCK = 1024  # points: a step on this many stays in a core's cache, and already places 10 centres
 BLOCK_STEPS = 40  # about what Lloyd's method needs on overlapping clusters
@@ -71,40 +72,50 @@ def _seed_centres(points: jax.Array, weights: jax.Array, uniforms: jax.Array) ->
     return jax.lax.scan(add_centre, far, steps)[1].swapaxes(0, 1)
 
 
-def nearest_centres(points: jax.Array, centres: jax.Array, ks: jax.Array) -> jax.Array:
-    """Label (n, d) points by (problems, max k, d) centres. Returns int32 (problems, n)."""
-    n_problems, slots, _ = centres.shape
-    offsets = jnp.where(jnp.arange(slots) < ks[:, None], (centres**2).sum(2) / 2, jnp.inf)
-    products = (centres.reshape(n_problems * slots, -1) @ points.T).reshape(n_problems, slots, -1)
-    scores = offsets[..., None] - products
-    # XLA's argmin over a short axis does not vectorise on a CPU. Both of these do.
-    if slots > MAX_UNROLLED:
-        numbers = jnp.arange(slots, dtype=jnp.int32)[:, None]
-        labels = jnp.where(scores == scores.min(1, keepdims=True), numbers, slots - 1).min(1)
-    else:
-        best, labels = scores[:, 0], jnp.zeros((n_problems, len(points)), jnp.int32)
-        for slot in range(1, slots):
-            labels = jnp.where(scores[:, slot] < best, slot, labels)
-            best = jnp.minimum(best, scores[:, slot])
+def _slots(ks: Ks) -> tuple[npt.NDArray[np.intp], ...]:
+    """The problem that each of the stacked centres belongs to, and its number there."""
+    return np.nonzero(np.arange(max(ks)) < np.array(ks)[:, None])
+
+
+def _nearest(scores: jax.Array) -> jax.Array:
+    """The row of each column's lowest score. XLA's argmin over a short axis does not vectorise."""
+    if len(scores) > MAX_UNROLLED:
+        numbers = jnp.arange(len(scores), dtype=jnp.int32)[:, None]
+        return jnp.where(scores == scores.min(0), numbers, len(scores) - 1).min(0)
+    best, labels = scores[0], jnp.zeros(scores.shape[1], jnp.int32)
+    for row in range(1, len(scores)):
+        labels = jnp.where(scores[row] < best, row, labels)
+        best = jnp.minimum(best, scores[row])
+    return labels
+
+
+def _labels(points: jax.Array, stacked: jax.Array, ks: Ks) -> jax.Array:
+    scores = (stacked**2).sum(1, keepdims=True) / 2 - stacked @ points.T
+    labels = jnp.stack([_nearest(part) for part in jnp.split(scores, np.cumsum(ks)[:-1])])
     # The barrier stops XLA from repeating the search for each use of its result.
     return jnp.asarray(jax.lax.optimization_barrier(labels))
 
 
+def nearest_centres(points: jax.Array, centres: jax.Array, ks: Ks) -> jax.Array:
+    """Label (n, d) points by (problems, max k, d) centres. Returns int32 (problems, n)."""
+    return _labels(points, centres[_slots(ks)], ks)
+
+
 def _cluster_sums(
-    points: jax.Array, weights: jax.Array, centres: jax.Array, ks: jax.Array
+    points: jax.Array, weights: jax.Array, stacked: jax.Array, ks: Ks
 ) -> tuple[jax.Array, jax.Array]:
-    """The weighted sum (problems, max k, d) and weight (problems, max k, 1) of each cluster."""
-    slots = jnp.arange(centres.shape[1], dtype=jnp.int32)[:, None]
-    members = jnp.where(nearest_centres(points, centres, ks)[:, None] == slots, weights, 0)
-    sums = members.reshape(-1, len(points)) @ points
-    return sums.reshape(centres.shape), members.sum(2, keepdims=True)
+    """The weighted sum (centres, d) and weight (centres, 1) of each cluster."""
+    problems, numbers = _slots(ks)
+    labels = _labels(points, stacked, ks)[problems]
+    members = jnp.where(labels == numbers[:, None].astype(np.int32), weights, 0)
+    return members @ points, members.sum(1, keepdims=True)
 
 
 def _means(sums: jax.Array, sizes: jax.Array, centres: jax.Array) -> jax.Array:
     return jnp.where(sizes > 0, sums / sizes, centres)  # an empty cluster stays where it is
 
 
-def _approach(points: jax.Array, weights: jax.Array, centres: jax.Array, ks: jax.Array) -> Any:
+def _approach(points: jax.Array, weights: jax.Array, centres: jax.Array, ks: Ks) -> Any:
     """Take Lloyd's early steps on one block of points after another.
 
     Each block is new to the centres, so unlike a fixed subsample it is not overfitted, and a step
@@ -127,7 +138,7 @@ def _approach(points: jax.Array, weights: jax.Array, centres: jax.Array, ks: jax
 def find_centres(
     points: jax.Array,
     weights: jax.Array,
-    ks: jax.Array,
+    ks: Ks,
     uniforms: jax.Array,
     *,
     tolerance: float = TOLERANCE,
@@ -139,7 +150,8 @@ def find_centres(
     order, with those of zero weight last. `uniforms` is one set's part of `draw_seeds`. Returns
     (problems, max k, d), in which the slots past a problem's k repeat its first centre.
     """
-    centres = _seed_centres(points[: 2 * BLOCK], weights[: 2 * BLOCK], uniforms)
+    problems, numbers = _slots(ks)
+    centres = _seed_centres(points[: 2 * BLOCK], weights[: 2 * BLOCK], uniforms)[problems, numbers]
     if len(points) >= 2 * BLOCK:
         centres = _approach(points, weights, centres, ks)
     sample, masses = points[: 2 * BLOCK], weights[: 2 * BLOCK]
@@ -150,20 +162,22 @@ def find_centres(
         centres, moving, iteration = state
         sums, sizes = _cluster_sums(points, weights, centres, ks)
         # A problem that has stopped stays put, so its answer does not depend on its batch-mates.
-        moved = jnp.where(moving[:, None, None], _means(sums, sizes, centres), centres)
-        return moved, (sizes * (moved - centres) ** 2).sum((1, 2)) > negligible, iteration + 1
+        moved = jnp.where(moving[problems, None], _means(sums, sizes, centres), centres)
+        gains = jnp.zeros(len(ks)).at[problems].add((sizes * (moved - centres) ** 2).sum(1))
+        return moved, gains > negligible, iteration + 1
 
     centres = jax.lax.while_loop(
         lambda state: state[1].any() & (state[2] < max_iterations),
         step,
         (centres, jnp.ones(len(ks), bool), 0),
     )[0]
-    used = jnp.arange(centres.shape[1]) < ks[:, None]
-    return jnp.where(used[..., None], centres, centres[:, :1])
+    places = np.repeat(np.flatnonzero(numbers == 0)[:, None], max(ks), axis=1)
+    places[problems, numbers] += numbers
+    return jnp.asarray(centres[places])
 
 
 @program
-def _fit(points: Any, weights: Any, ks: Any, uniforms: Any, *, max_iterations: int) -> Any:
+def _fit(points: Any, weights: Any, uniforms: Any, *, ks: Ks, max_iterations: int) -> Any:
     return jax.vmap(lambda p, w, u: find_centres(p, w, ks, u, max_iterations=max_iterations))(
         points, weights, uniforms
     )
@@ -227,5 +241,7 @@ def fit_kmeans(
         order = np.argsort(rng.random(masses.shape) + (masses == 0), axis=1)
         rows = np.arange(len(sets))[:, None]
         sets, masses = sets[rows, order], masses[rows, order]
-    problems = np.asarray(ks, np.int32), draw_seeds(rng, len(sets), ks)
-    return np.asarray(_fit(sets, masses, *problems, device=device, max_iterations=max_iterations))
+    uniforms = draw_seeds(rng, len(sets), ks)
+    return np.asarray(
+        _fit(sets, masses, uniforms, device=device, ks=tuple(ks), max_iterations=max_iterations)
+    )

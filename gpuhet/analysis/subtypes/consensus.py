@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import (
     KMeansMethod,
+    Ks,
     cuml_centres,
     draw_seeds,
     find_centres,
@@ -38,7 +39,7 @@ def _padded(size: int) -> int:
 
 
 @program
-def _cluster(points: Any, weights: Any, ks: Any, uniforms: Any) -> Any:
+def _cluster(points: Any, weights: Any, uniforms: Any, *, ks: Ks) -> Any:
     def labels(points: Any, uniforms: Any) -> Any:
         fitted = points[:FITTED_CELLS], weights[:FITTED_CELLS]
         centres = find_centres(*fitted, ks, uniforms, tolerance=TOLERANCE)
@@ -50,7 +51,7 @@ def _cluster(points: Any, weights: Any, ks: Any, uniforms: Any) -> Any:
 
 
 @program
-def _assign(points: Any, centres: Any, ks: Any) -> Any:
+def _assign(points: Any, centres: Any, *, ks: Ks) -> Any:
     return nearest_centres(points, centres, ks)
 
 
@@ -67,7 +68,7 @@ def count_clusters(
 ) -> Counts:
     """Count each population's drawn cells in each cluster, for every iteration and n."""
     n_populations, n_features = len(cells.sizes), cells.points.shape[1]
-    n_drawn, problems = n_populations * sample_size, np.asarray(ks, np.int32)
+    n_drawn = n_populations * sample_size
     shape = _padded(n_drawn), _padded(n_features)
     weights = (np.arange(shape[0]) < n_drawn).astype(np.float32)
 
@@ -89,7 +90,7 @@ def count_clusters(
         points = np.zeros(shape, np.float32)
         rng = draw(iteration, points)
         centres = cuml_centres(points[: min(n_drawn, FITTED_CELLS)], ks, rng=rng)
-        return count(_assign(points, centres, problems, device=device))
+        return count(_assign(points, centres, device=device, ks=tuple(ks)))
 
     if method == "cuml":
         return np.concatenate([by_cuml(iteration) for iteration in range(iterations)])
@@ -100,7 +101,7 @@ def count_clusters(
     def batched(first: int) -> Counts:
         points = np.zeros((batch, *shape), np.float32)
         seeds = [draw_seeds(draw(first + i, out), 1, ks) for i, out in enumerate(points)]
-        return count(_cluster(points, weights, problems, np.concatenate(seeds), device=device))
+        return count(_cluster(points, weights, np.concatenate(seeds), device=device, ks=tuple(ks)))
 
     firsts, counts = range(0, iterations, batch), []
     step = max(len(firsts) // PROGRESS_STEPS, 4 * thread_count()) if progress else len(firsts)
