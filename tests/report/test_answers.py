@@ -11,6 +11,7 @@ import pytest
 import gpuhet
 from gpuhet.analysis.effects.compare import compare_to_controls
 from gpuhet.analysis.panel import verdicts
+from gpuhet.analysis.states.names import LOW_IN_ALL
 from gpuhet.pipeline.images import faults
 from gpuhet.report.answers.story import tell
 from gpuhet.report.methods import citations
@@ -50,6 +51,8 @@ def test_doses_lead_a_screen_with_the_ec50_and_the_manner_of_response(screen):
     assert "There is no EC50 for $x_1^$: the response is flat, within the noise." in headline
     doses = answer(screen, "doses")
     assert "q < 0.05" in doses.rule
+    share = re.search(r"all-or-none, and about (\d+)% or more of them do", " ".join(doses.details))
+    assert int(share[1]) == pytest.approx(100 * 100 / (100 + EC50), abs=8)
     assert "The assay separates its negative and positive controls well" in doses.details[-1]
     assert not any("marker" in line for line in summary(screen))
 
@@ -168,6 +171,13 @@ def test_populations_go_by_the_users_own_word(screen, column, controlled, timed,
     )
     assert summary(results)[0].endswith(f"cells of {words}.")
     assert not re.search(r"\bpopulation", " ".join([*summary(results), *methods(results)]))
+
+
+def test_cells_with_no_marker_may_be_debris(screen):
+    names = (LOW_IN_ALL, *screen.states.names[1:])
+    told = answer(replace(screen, states=replace(screen.states, names=names)), "states")
+    assert f"“{LOW_IN_ALL}” (" in told.headline
+    assert "may be debris" in told.details[-1]
 
 
 def test_the_marker_that_differs_most_is_first(screen):
@@ -324,6 +334,10 @@ def test_no_folder_is_named(results, tmp_path, folder):
     assert "a.tif&#39;: a/b is missing." in page
     assert "someone" not in page
     assert results.path.parent.name not in page
+
+
+def test_python_prints_the_same_answers(screen):
+    assert repr(screen).splitlines()[1:] == summary(screen)[1:]
 
 
 def test_a_notebook_shows_the_same_answers_with_names_as_text(results):

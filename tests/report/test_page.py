@@ -273,8 +273,8 @@ def test_sections_that_do_not_apply_are_left_out(visit, tmp_path, n_populations,
     use_every_menu(page)
 
 
-@pytest.mark.parametrize("name", ["images", "table"])
-def test_results_of_the_first_format_are_reported(visit, name):
-    page = visit(gpuhet.open_results(Path(__file__).parents[1] / "fixtures/v1" / name))
+@pytest.mark.parametrize("name", ["v1/images", "v1/table", "v2/table"])
+def test_results_of_every_format_are_reported(visit, name):
+    page = visit(gpuhet.open_results(Path(__file__).parents[1] / "fixtures" / name))
     assert {"markers", "subpopulations", "groups"} <= set(sections(page))
     use_every_menu(page)

@@ -1,6 +1,7 @@
 """Whether known classes and batches differ, and which states the cells are in."""
 
 from gpuhet.analysis.normalise.batches import VariationShare, share_of_distances, share_of_levels
+from gpuhet.analysis.states.names import LOW_IN_ALL
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 from gpuhet.report.answers.answer import Answer
@@ -124,11 +125,8 @@ def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
         headline = f"The cells fall into {count} states. {which}"
         if in_continuum:
             details.append(f"{in_continuum} of them are parts of a continuum, with no gap between.")
-    if unmarked := [n for n in names if n.endswith("-") and "+" not in n and " mid" not in n]:
-        details.append(
-            f"No marker is high in “{unmarked[0]}”. Those may be cells that the panel does not "
-            "stain, or debris."
-        )
+    if any(name.startswith(LOW_IN_ALL) for name in names):
+        details.append(f"Cells that are {LOW_IN_ALL} may be debris, or a kind that is not stained.")
     rule = (
         f"A state is a kind of cell, found over {counted(len(states.markers), 'measurement')} at "
         f"once and named by those that set it apart. Shares are means over the {words.populations}."

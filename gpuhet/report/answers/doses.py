@@ -68,6 +68,9 @@ def curve_in_words(effects: Effects, curve: Any, words: Vocabulary) -> str:
         f"{dosage(curve.ec50, curve.unit, 3)} (95% interval {rounded(curve.low, 3)} to "
         f"{rounded(curve.high, 3)})."
     )
+    if pd.notna(responding := getattr(curve, "responding", None)):
+        share = f"about {responding:.0%} or more"
+        return f"{sentence} Cells respond all-or-none, and {share} of them do at the highest dose."
     if curve.response in MANNER:
         return f"{sentence} Cells respond {MANNER[curve.response]}."
     if curve.feature == CELL_COUNT:

@@ -16,7 +16,7 @@ from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed
 
 MAX_PAIRS_NAMED = 4
-MAX_STAND_INS_NAMED = 6
+MAX_STAND_INS_NAMED = 3  # the table has all
 FEW = 0.25  # of the markers
 
 

@@ -147,9 +147,13 @@ def subpopulations(results: Findings, words: Vocabulary) -> Section:
         fit = results.model.fits[marker]
         views[marker] = [
             *marker_charts.mixture(marker, fit, words),
-            marker_charts.profiles(marker, fit, words, order),
             marker_charts.bic(marker, fit),
+            marker_charts.profiles(marker, fit, words, order),
             marker_charts.gallery(marker, fit, crops[marker]) if marker in crops else None,
         ]
-    blocks = [View(views, ("Marker",), printed=True)]
+    guide = (
+        "The Bayesian information criterion (BIC) is lower for a better fit, and chooses the "
+        "number of components. Those of negative cells are joined into one subpopulation."
+    )
+    blocks = [View(views, ("Marker",), guide=guide, printed=True)]
     return Section("Subpopulations", blocks, next(iter(views.values()))[:1], results.model.notes)

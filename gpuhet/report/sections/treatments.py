@@ -87,7 +87,10 @@ def effects(results: Findings, words: Vocabulary) -> Section:
     headings = {"population": words.compared.capitalize(), "differs": "Differs", "q_value": "q"}
     headings |= {"largest": "Largest effect", "effect": "Its size (SD)"}
     headings |= {"left": "Cells (% of controls)", "replicates": "Replicates", "reason": "Remark"}
-    guide = f"Orange is above the controls and blue below. A dot marks a finding (q < {DISCOVERY})."
+    guide = (
+        "In the heat maps, orange is above the controls and blue below, and a dot marks a finding "
+        f"(q < {DISCOVERY})."
+    )
     noun = words.compared
     views = [
         View(overview, ("Furthest first",), f"All {plural(noun)}", printed=True),
