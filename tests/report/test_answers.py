@@ -239,8 +239,8 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
 def test_a_pair_is_said_to_be_inverse_and_one_of_it_can_go(screen):
     first, second = summary(replace(screen, effects=None))[1:3]
     assert re.fullmatch(
-        r"These markers go together: \w+ and \w+ \(R² 0.9\d, inversely: one is high where the "
-        r"other is low\)\.",
+        r"These markers go together: \w+ and \w+ \(R² 0.9\d, inversely\)\. Inversely means "
+        r"that one is high where the other is low\.",
         first,
     )
     assert re.match(

@@ -31,9 +31,7 @@ def _chance_scatter(result: S3Result) -> float:
 def pair_in_words(pair: Any) -> str:
     """A row of `Panel.pairs`, as "mek and raf (R² 0.76)"."""
     evidence = f"R² {pair.r2:.2f}" if pair.costained else f"S3 {pair.s3:.2f}"
-    if pair.inverse:
-        evidence += ", inversely: one is high where the other is low"
-    return f"{pair.source} and {pair.target} ({evidence})"
+    return f"{pair.source} and {pair.target} ({evidence}{', inversely' if pair.inverse else ''})"
 
 
 def _thresholds(panel: Panel, *, apart: bool) -> str:
@@ -55,6 +53,8 @@ def redundancy(
         pairs[MAX_PAIRS_NAMED:] = [f"and {len(pairs) - MAX_PAIRS_NAMED} more pairs"]
     if pairs:
         headline = f"These markers go together: {'; '.join(pairs)}."
+        if panel.pairs["inverse"].head(len(pairs)).any():
+            headline += " Inversely means that one is high where the other is low."
     else:
         limits = _thresholds(panel, apart=apart)
         headline = f"No one marker alone is shown to predict another ({limits})."

@@ -7,7 +7,7 @@ from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import dose_response
 from gpuhet.report.answers.effects import changes
 from gpuhet.report.answers.groups import grouping
-from gpuhet.report.facts import lost_fields, panel_of, stained_apart
+from gpuhet.report.facts import antibodies, lost_fields, panel_of, stained_apart
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
@@ -50,7 +50,8 @@ def _title(results: Findings, words: Vocabulary, first: Answer) -> str:
     if first.section == "classes" and (classes := results.settings.get("classes")):
         return f"{populations}, compared by {classes}"
     stains = list(results.model.markers) if results.model else []
-    subject = named(stains, f"A panel of {len(stains)} markers" if stains else "Single cells")
+    count = len(antibodies(panel)) if (panel := panel_of(results)) else len(stains)
+    subject = named(stains, f"A panel of {counted(count, 'marker')}" if stains else "Single cells")
     return f"{subject} in {populations}"
 
 

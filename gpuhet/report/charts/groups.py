@@ -26,6 +26,7 @@ MAX_FEATURES = 18  # in the chart of differences, shared among the groups
 MAX_CLASSES = 40  # the commonest; a column with more is an identifier
 MAX_GROUPS = 40  # the largest; only a number given by hand is higher
 MAX_CONSENSUS = 400  # populations: more would each be under two pixels
+MAX_URGENT = 4  # controls, and unusual populations, that the map names before any other
 MAP_PIXELS = 410
 
 
@@ -71,9 +72,9 @@ def population_map(
         if subtypes.n_groups == 1:
             labels[:] = np.where(labels.index.isin(subtypes.unusual), "Unusual", "Typical")
     members = dict(list(places.groupby(labels.reindex(places.index).fillna("").astype(str))))
-    first = 0 if by in ("group", "class") else 3  # so that no batch has the colour of a class
+    first_colour = 0 if by in ("group", "class") else 3  # no batch has the colour of a class
     legend = tuple(
-        (str(name), colours.category(i + first)) if name else (f"No one {by}", colours.GREY)
+        (str(name), colours.category(i + first_colour)) if name else (f"No one {by}", colours.GREY)
         for i, name in enumerate(members, -("" in members))
     )
     wide, tall = (extent(places[axis], margin=0.08 if small else 0.17) for axis in "xy")
@@ -89,7 +90,8 @@ def population_map(
     ]
     if not small:
         x, y = places[["x", "y"]].to_numpy().T
-        marks.append(dot_labels(across, up, x, y, places.index, [*controls, *subtypes.unusual]))
+        urgent = [*controls[:MAX_URGENT], *subtypes.unusual[:MAX_URGENT]]
+        marks.append(dot_labels(across, up, x, y, places.index, urgent))
     title = f"Map of the {words.populations}"
     if len(members) == 1:
         return Chart(title, across, up, tuple(marks))

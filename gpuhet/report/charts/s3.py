@@ -24,7 +24,7 @@ Shown: TypeAlias = Literal["scores", "stderr", "z"]
 SHOWN: dict[Shown, str] = {
     "scores": "S3 score",
     "stderr": "Monte Carlo error of S3",
-    "z": "z (SDs from chance)",
+    "z": "z of S3 (SDs from chance)",
 }
 DECIMALS = {"scores": 2, "stderr": 3, "z": 1}
 Q_VALUE = "q (false discovery rate)"
@@ -69,7 +69,7 @@ def matrices(result: S3Result, room: float = 600) -> dict[Shown, Chart]:
         scale = colour_scale(label, (0, 1) if shown == "scores" else extent(values.clip(0), 0))
         details = {other: table for other, table in tables.items() if other != label}
         grid = Grid(values, scale, DECIMALS[shown] if written else None, details)
-        title = f"How well each marker predicts each other: {label}"
+        title = "How well one marker predicts another" if shown == "scores" else label
         charts[shown] = Chart(title, across, down, (grid, dots), tuple(legend))
     return charts
 

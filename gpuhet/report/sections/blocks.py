@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from gpuhet.report.drawing.chart import Chart, Gallery
+from gpuhet.report.drawing.chart import Chart
 
 MAX_TABLE_ROWS = 500  # the CSV files of the results folder hold the rest
 
@@ -59,5 +59,5 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
-    highlights: Sequence[Chart | Gallery | None] = ()  # beside the page's first answer
+    highlights: Sequence[Chart | None] = ()  # for the first screen
     notes: Sequence[str] = ()  # of its analysis

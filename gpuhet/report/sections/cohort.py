@@ -11,7 +11,6 @@ from gpuhet.report.sections.blocks import Block, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
-MAX_CONTROLS = 4  # that are named on the map before any other population
 MAX_MATRIX_VALUES = 200_000  # over the consensus matrices of all the numbers of clusters
 
 
@@ -69,7 +68,7 @@ def groups(results: Findings, words: Vocabulary) -> Section:
     members = members.sort_values("group", kind="stable").reset_index(names="name")
     headings = {"name": words.population.capitalize(), "group": "Group"}
     headings["firmness"] = "Resamplings in it (%)"
-    controls = [*flagged(results, "control"), *flagged(results, "positive")][:MAX_CONTROLS]
+    controls = [*flagged(results, "control"), *flagged(results, "positive")]
     population_map = group_charts.population_map(subtypes, words, controls=controls)
     traits = group_charts.differences(subtypes, words) or group_charts.main_axis(subtypes, words)
     agreement = group_charts.classes(subtypes.agreement) if subtypes.agreement and grouped else None

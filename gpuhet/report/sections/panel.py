@@ -19,13 +19,14 @@ from gpuhet.store.findings import Findings
 
 MAX_PAIRS = 1600  # all those of 40 markers; s3_pairs.csv has the rest
 NAMED_PAIRS = 12  # the first, whose dots have their names written beside them
-SMALL_MATRIX = 330  # pixels, on the first screen
+SMALL_MATRIX = 230  # pixels, on the first screen
 REASONS = {
     verdicts.NOT_AN_ANTIBODY: "it is not an antibody",
     verdicts.NEEDED: "the others predict it, but it adds to the panel",
     verdicts.LITTLE_SIGNAL: "it is nearly empty; keep it only if rare positive cells matter",
     verdicts.CANNOT_TELL: "these data cannot tell whether anything replaces it",
     verdicts.NO_STAND_IN: "nothing is shown to replace it",
+    verdicts.BY_S3: "predicted by a marker that was stained apart",
     verdicts.NO_ROOM: "there is no room for it, though nothing replaces it",
 }
 
@@ -108,11 +109,8 @@ def markers(results: Findings, words: Vocabulary) -> Section:
             "relation directly, which is a check on S3.",
         ),
     ]
-    if len(panel.pairs):
-        best = panel.pairs.iloc[0][["source", "target"]]
-        highlight = charts.single_cells(*best) or charts.two_states(*best)
-    else:
-        highlight = s3_charts.matrices(result, SMALL_MATRIX)["scores"]
+    cells = charts.single_cells(*related.iloc[0][["source", "target"]]) if len(related) else None
+    highlight = cells or s3_charts.matrices(result, SMALL_MATRIX)["scores"]
     return Section("Pairs of markers", blocks, [highlight], result.notes)
 
 
