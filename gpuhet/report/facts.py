@@ -11,8 +11,14 @@ from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.core.names import find_column
 from gpuhet.report.vocabulary import Vocabulary
-from gpuhet.report.wording import listed
+from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
+
+
+def census(results: Findings, words: Vocabulary) -> str:
+    """As "48,600 cells of 54 patients"."""
+    cells = results.populations["cells"]
+    return f"{counted(int(cells.sum()), 'cell')} of {counted(len(cells), words.population)}"
 
 
 def classes_of(results: Findings) -> pd.Series | None:

@@ -1,10 +1,18 @@
 """Paragraphs for a paper's methods, which say what this run did and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.normalise.batches import share_of_distances
 from gpuhet.analysis.panel.selection import MIN_R2
-from gpuhet.report.facts import antibodies, flagged, lost_fields, normalised, panel_of, replication
+from gpuhet.report.facts import (
+    antibodies,
+    census,
+    flagged,
+    lost_fields,
+    normalised,
+    panel_of,
+    replication,
+)
 from gpuhet.report.vocabulary import Vocabulary, family_name
 from gpuhet.report.wording import agreeing, counted, listed, plural
 from gpuhet.store.findings import Findings
@@ -44,105 +52,116 @@ def _cell_bodies(results: Findings) -> str:
     return "Cell bodies reached half a nuclear diameter from their nuclei."
 
 
-def _images(results: Findings) -> list[str]:
-    settings, sentences = results.settings, []
+def _images(results: Findings) -> Iterator[str]:
+    settings = results.settings
     if results.provenance["inputs"].get("channels corrected for illumination"):
-        sentences.append(
-            "Uneven illumination was estimated from a sample of fields and divided out."
-        )
+        yield "Uneven illumination was estimated from a sample of fields and divided out."
     if radius := settings.get("background_radius"):
-        element = (
-            "ImageJ's rolling ball" if settings["background"] == "imagej" else "a flat opening"
-        )
-        sentences.append(f"Background was removed with {element} (radius {radius:.3g} pixels).")
+        how = "ImageJ's rolling ball" if settings["background"] == "imagej" else "a flat opening"
+        yield f"Background was removed with {how} (radius {radius:.3g} pixels)."
     if segmenter := settings.get("segmenter"):
-        sentences.append(f"Outlines came from the function {segmenter}, as far as it gave them.")
+        yield f"Outlines came from the function {segmenter}, as far as it gave them."
     elif settings.get("nuclei_labels"):
-        sentences.append("Nuclei were taken from label images that were supplied.")
+        yield "Nuclei were taken from label images that were supplied."
     else:
-        sentences.append(
+        yield (
             f"Nuclei were found in {settings['nuclei']} from the scale-space Hessian (after Han et "
             f"al. 2009; typical diameter {settings['diameter']:.3g} pixels)."
         )
-    families = listed(map(family_name, settings["features"]))
-    sentences += [_cell_bodies(results), f"Features of {families} were measured."]
+    yield _cell_bodies(results)
+    yield f"Features of {listed(map(family_name, settings['features']))} were measured."
     if settings.get("quality", True):
-        sentences.append("Fields were checked for blur, saturation and debris.")
+        yield "Fields were checked for blur, saturation and debris."
     if len(lost := lost_fields(results)):
         total = counted(len(results.fields), "field")
-        sentences.append(f"Of {total}, {len(lost):,} {agreeing(lost, 'was', 'were')} left out.")
+        yield f"Of {total}, {len(lost):,} {agreeing(lost, 'was', 'were')} left out."
     if not settings["edge_cells"]:
-        sentences.append("Cells cut by an image's edge were left out.")
-    return sentences
+        yield "Cells cut by an image's edge were left out."
 
 
-def _preparation(results: Findings, words: Vocabulary) -> list[str]:
-    made, settings, gains = results.provenance, results.settings, results.gains
-    cells = counted(int(results.populations["cells"].sum()), "cell")
-    sentences = [
-        f"We analysed {cells} of {counted(len(results.populations), words.population)} with gpuhet "
-        f"{made['version']} (seed {made['seed']})."
-    ]
+def _preparation(results: Findings, words: Vocabulary) -> Iterator[str]:
+    settings, gains = results.settings, results.gains
+    program = "gpuhet {version} (seed {seed})".format_map(results.provenance)
+    yield f"We analysed {census(results, words)} with {program}."
     if len(results.fields):
-        sentences += _images(results)
+        yield from _images(results)
     if gates := settings.get("where"):
-        sentences.append(f"Only cells with {listed(gates)} were kept.")
+        yield f"Only cells with {listed(gates)} were kept."
     if gains is not None and normalised(results):
         how = "aligning the quantiles" if gains.method == "quantiles" else "scaling to the median"
         controls = listed(settings.get("controls") or flagged(results, "control"))
-        sentences.append(
-            f"Each {words.plate} was normalised by {how} of its controls ({controls})."
-        )
+        yield f"Each {words.plate} was normalised by {how} of its controls ({controls})."
     if settings["transform"] == "asinh":
         if cofactor := settings.get("cofactor"):
-            sentences.append(f"Values were transformed as asinh(x / {cofactor:g}).")
+            yield f"Values were transformed as asinh(x / {cofactor:g})."
         else:
-            sentences.append(
-                "Values were transformed as asinh(x / c), with c estimated for each feature."
-            )
+            yield "Values were transformed as asinh(x / c), with c estimated for each feature."
     if unusual := flagged(results, "unusual"):
-        sentences.append(
+        yield (
             f"{listed(unusual)}, with extreme levels of nearly every marker, "
             f"{agreeing(unusual, 'was', 'were')} marked as unusual."
         )
-    return sentences
 
 
-def _effects(effects: Effects, words: Vocabulary) -> list[str]:
-    sentences = []
+def _effects(results: Findings, words: Vocabulary) -> Iterator[str]:
+    if (effects := results.effects) is None:
+        return
     if len(effects.populations):
         unit, block = replication(effects, words)
-        blocks = f", blocked by {block}" if block else ""
-        sentences.append(
+        yield (
             f"{plural(words.compared).capitalize()} were compared with the controls "
             f"({listed(effects.controls)}) in a weighted linear model of the replicates' means, "
-            f"with each {unit} as a replicate{blocks}. Effects are in standard deviations of the "
-            "control cells."
+            f"with each {unit} as a replicate{f', blocked by {block}' if block else ''}. Effects "
+            "are in standard deviations of the control cells."
         )
     if effects.populations["q_value"].notna().any():
-        sentences.append(f"Tests used moderated variances (Smyth 2004) and {FALSE_DISCOVERIES}.")
+        yield f"Tests used moderated variances (Smyth 2004) and {FALSE_DISCOVERIES}."
     if effects.curves["p_value"].notna().any():
-        sentences.append(
+        yield (
             "Four-parameter Hill curves were fitted to the replicates' means, with 95% profile "
             "intervals for the EC50."
         )
     if (effects.curves["response"] != "cannot tell").any():
-        sentences.append(
+        yield (
             "Graded responses were told from all-or-none ones by the distribution of single cells "
             "at a middle dose."
         )
     if effects.z_prime.notna().any():
-        sentences.append(
-            f"Z' (Zhang et al. 1999) compares the positive controls "
-            f"({listed(effects.positives)}) with the negative ones."
+        positives = listed(effects.positives)
+        yield f"Z' (Zhang et al. 1999) compares the negative and positive ({positives}) controls."
+
+
+def _populations(results: Findings, words: Vocabulary) -> Iterator[str]:
+    states, subtypes = results.states, results.subtypes
+    if states is not None and not results.settings.get("reference"):
+        features = listed(map(words.feature, states.markers), MAX_FEATURES_NAMED)
+        yield (
+            f"Cell states were found in {counted(len(states.markers), 'feature')} ({features}) by "
+            "splitting the cells at valleys of their density."
         )
-    return sentences
+        if states.continuum:
+            yield "Cells that formed a continuum were divided further, to describe it."
+    if subtypes is None or (subtypes.p_value is None and subtypes.n_groups == 1):
+        return
+    cut = "by the gap statistic (Tibshirani et al. 2001), which allows a single group"
+    if results.settings.get("n_groups"):
+        cut = f"into {counted(subtypes.n_groups, 'group')}"
+    yield (
+        f"{words.populations.capitalize()} were grouped by consensus clustering (Han et al. 2009): "
+        "100 equal draws of cells were clustered by k-means on "
+        f"{counted(len(subtypes.features), 'z-scored feature')} into "
+        f"{listed(subtypes.consensus_by_n)} clusters, the {words.populations}' shares of those "
+        f"were compared by {subtypes.distance.title()} distance, and Ward's tree was cut {cut}."
+    )
+    agreements = {"class": subtypes.agreement, words.plate: subtypes.plate_agreement}
+    if tested := listed(name for name, one in agreements.items() if share_of_distances(one)):
+        yield f"The share of those distances explained by {tested} was tested by permutation."
 
 
-def _markers(results: Findings, words: Vocabulary) -> list[str]:
-    settings, sentences = results.settings, []
+def _markers(results: Findings, words: Vocabulary) -> Iterator[str]:
+    settings, panel = results.settings, panel_of(results)
     if settings.get("reference"):
-        sentences.append("Subpopulations and states were taken from a reference experiment.")
+        yield "Subpopulations and states were taken from a reference experiment."
     elif results.model is not None:
         basis = "value" if settings.get("bic_rule") == "paper" else "range"
         components = (
@@ -151,73 +170,26 @@ def _markers(results: Findings, words: Vocabulary) -> list[str]:
             else "the fewest components (2 to 10) whose mean BIC was within 5% of its "
             f"{basis} from the lowest"
         )
-        sentences.append(
+        yield (
             "For each marker, Gaussian mixtures were fitted to ten sets of up to 10,000 cells, "
             f"drawn equally from the {words.populations}, with {components}."
         )
     if results.s3 is not None:
-        sentences.append(
+        yield (
             "Markers were compared by the S3 score (Steininger et al. 2015), against permuted "
             f"{words.populations}, with {FALSE_DISCOVERIES}."
         )
-    if (
-        (panel := panel_of(results))
-        and panel.variance_kept is not None
-        and len(antibodies(panel)) > 1
-    ):
-        sentences.append(
+    if panel is not None and panel.variance_kept is not None and len(antibodies(panel)) > 1:
+        yield (
             "A marker counted as replaceable if linear regression on the kept markers that were "
-            f"stained with it reached R² {MIN_R2} in the single cells of held-out "
-            f"{words.populations}."
+            f"stained with it reached R² {MIN_R2} in single cells of held-out {words.populations}."
         )
-    return sentences
-
-
-def _populations(results: Findings, words: Vocabulary) -> list[str]:
-    sentences = []
-    if (states := results.states) is not None and not results.settings.get("reference"):
-        sentences.append(
-            f"Cell states were found in {counted(len(states.markers), 'feature')} "
-            f"({listed(map(words.feature, states.markers), MAX_FEATURES_NAMED)}) by "
-            "splitting the cells at valleys of their density."
-        )
-        if states.continuum:
-            sentences.append("Cells that formed a continuum were divided further, to describe it.")
-    if (subtypes := results.subtypes) is None or (
-        subtypes.p_value is None and subtypes.n_groups == 1
-    ):
-        return sentences
-    cut = (
-        f"into {counted(subtypes.n_groups, 'group')}"
-        if results.settings.get("n_groups")
-        else "by the gap statistic (Tibshirani et al. 2001), which allows a single group"
-    )
-    sentences.append(
-        f"{words.populations.capitalize()} were grouped by consensus clustering (Han et al. 2009): "
-        "100 equal draws of cells were clustered by k-means on "
-        f"{counted(len(subtypes.features), 'z-scored feature')} into "
-        f"{listed(subtypes.consensus_by_n)} clusters, the {words.populations}' shares of those "
-        f"were compared by {subtypes.distance.title()} distance, and Ward's tree was cut {cut}."
-    )
-    agreements = {"class": subtypes.agreement, words.plate: subtypes.plate_agreement}
-    if tested := [name for name, one in agreements.items() if one and one.explained is not None]:
-        sentences.append(
-            f"The share of those distances that is explained by {listed(tested)} was tested by "
-            "permutation."
-        )
-    return sentences
 
 
 def methods(results: Findings, words: Vocabulary) -> list[str]:
     """The paragraphs."""
-    effects = _effects(results.effects, words) if results.effects else []
-    parts = (
-        _preparation(results, words),
-        effects,
-        _populations(results, words),
-        _markers(results, words),
-    )
-    return [" ".join(sentences) for sentences in parts if sentences]
+    topics = _preparation, _effects, _populations, _markers
+    return list(filter(None, (" ".join(topic(results, words)) for topic in topics)))
 
 
 def citations(paragraphs: Sequence[str]) -> list[str]:

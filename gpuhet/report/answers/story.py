@@ -7,7 +7,7 @@ from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import dose_response
 from gpuhet.report.answers.effects import changes
 from gpuhet.report.answers.groups import grouping
-from gpuhet.report.facts import antibodies, lost_fields, panel_of, stained_apart
+from gpuhet.report.facts import antibodies, census, lost_fields, panel_of, stained_apart
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
@@ -28,8 +28,7 @@ class Story:
 
 
 def _overview(results: Findings, words: Vocabulary) -> str:
-    cells = counted(int(results.populations["cells"].sum()), "cell")
-    line = f"{cells} of {counted(len(results.populations), words.population)}"
+    line = census(results, words)
     if len(results.fields):
         line += f", from {counted(len(results.fields) - len(lost_fields(results)), 'field')}"
     return line + "."

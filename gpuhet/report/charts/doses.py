@@ -83,9 +83,9 @@ class DoseCharts:
         density = (np.exp(-(distances**2) / 2) / widths).sum(axis=2)
         heights = RIDGE_HEIGHT * density / density.max()
         shades = colours.ramp(colours.DIM_TO_BRIGHT, len(rows))
-        marks: list[Mark] = []
-        for row, (height, shade) in enumerate(zip(heights, shades, strict=True)):
-            marks.append(Curve(x, row - height, shade, "area", row))
+        marks = tuple(
+            Curve(x, row - heights[row], shade, "area", row) for row, shade in enumerate(shades)
+        )
         down = name_axis("Dose", [dosage(dose, curve.unit) for dose in doses], 20, down=True)
         down = replace(down, high=-RIDGE_HEIGHT, length=down.length + 20)
         values = self._effects.in_table_units(curve.feature, scores)
@@ -94,7 +94,7 @@ class DoseCharts:
             f"{curve.series}: the cells at each dose",
             self._axis(curve.feature, span, 320),
             down,
-            tuple(marks),
+            marks,
             numbers=(("Dose", texts(down.names)), *zip(percentiles, values.T, strict=True)),
         )
 

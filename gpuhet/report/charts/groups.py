@@ -105,17 +105,12 @@ def main_axis(subtypes: Subtypes, words: Vocabulary) -> Chart | None:
     if subtypes.axis_features is None or subtypes.axis_features.empty:
         return None
     sizes = subtypes.axis_features["effect_size"].head(MAX_FEATURES)
-    down = name_axis("Feature", map(words.feature, sizes.index), 19, down=True)
     label = "From one end to the other (SD between cells)"
-    return Chart(
-        f"How {'typical' if subtypes.unusual else 'the'} {words.populations} differ most",
-        number_axis(label, extent(sizes, 0, margin=0.06), 260),
-        down,
-        (
-            upright_guide(0, down),
-            Points(sizes.to_numpy(float), np.arange(len(sizes)), colours.BLUE),
-        ),
-    )
+    across = number_axis(label, extent(sizes, 0, margin=0.06), 260)
+    down = name_axis("Feature", map(words.feature, sizes.index), 19, down=True)
+    dots = Points(sizes.to_numpy(float), np.arange(len(sizes)), colours.BLUE)
+    title = f"How {'typical' if subtypes.unusual else 'the'} {words.populations} differ most"
+    return Chart(title, across, down, (upright_guide(0, down), dots))
 
 
 def cdfs(subtypes: Subtypes) -> Chart:

@@ -9,17 +9,7 @@ import pandas as pd
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.scale import find_cofactor
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import (
-    Axis,
-    Chart,
-    Grid,
-    Mark,
-    Numbers,
-    Points,
-    Scale,
-    Texts,
-    texts,
-)
+from gpuhet.report.drawing.chart import Axis, Chart, Grid, Numbers, Points, Scale, Texts, texts
 from gpuhet.report.drawing.layout import (
     asinh_axis,
     colour_scale,
@@ -108,12 +98,9 @@ class PairCharts:
     def two_states(self, source: str, target: str, *, named: bool = True) -> Chart:
         """Each population's share of cells in the upper of two subpopulations, in both markers."""
         (across, x), (up, y) = self._upper[source], self._upper[target]
-        marks: list[Mark] = [Points(x, y, colours.BLUE, self._populations)]
-        if named:
-            marks.append(dot_labels(across, up, x, y, self._populations))
-        return Chart(
-            f"{source} and {target} in the {self.words.populations}", across, up, tuple(marks)
-        )
+        dots = Points(x, y, colours.BLUE, self._populations)
+        marks = (dots, dot_labels(across, up, x, y, self._populations)) if named else (dots,)
+        return Chart(f"{source} and {target} in the {self.words.populations}", across, up, marks)
 
     def single_cells(self, source: str, target: str) -> Chart | None:
         """A sample of cells, or None if the two markers were not stained together."""

@@ -19,11 +19,12 @@ FORMATS = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48))  # rows 
 MAX_PLATES = 200  # drawn; fields.csv has the rest
 OUTLIERS = 0.01  # the share of wells at the top that may not stretch a plate's colours
 CELLS, LOST = "Cells analysed", "Fields excluded or failed"
-_NOT_QUALITY = ("site", "time", "cells")  # the other numeric columns of `Findings.fields`
+NOT_QUALITY = ("site", "time", "cells")  # the other numeric columns of `Findings.fields`
 
 # The least that a figure's colours reach, so that a harmless value stays pale.
 LEAST_REACH = {"blur": 0.2, "saturation": 0.03, "debris": 0.01}
-NAMED_PITCH = 62  # of wells that have their populations written into them
+MAX_NAMED_PLATES = 4  # of up to 96 wells, whose populations are written into them
+NAMED_PITCH = 62  # pixels across such a well
 LINE_LETTERS = 11
 
 
@@ -45,7 +46,7 @@ def _well_table(results: Findings, words: Vocabulary) -> tuple[pd.DataFrame, dic
     if results.fields.empty:
         return table, reach
     fields = results.fields.set_index(keys)
-    figures = fields.select_dtypes("number").drop(columns=[*_NOT_QUALITY], errors="ignore")
+    figures = fields.select_dtypes("number").drop(columns=[*NOT_QUALITY], errors="ignore")
     labels = {}
     for column in figures.columns:
         marker, _, figure = column.rpartition("_")
@@ -79,7 +80,7 @@ class PlateCharts:
         populations = np.full((len(self.names), *self.shape), "", object)
         populations[self._places] = table["population"][placed].astype(object).fillna("")
         self._populations = list(populations[:MAX_PLATES])
-        named = self.shape[1] * len(self.names) <= 48 and self.shape[1] <= 12
+        named = self.shape[1] <= 12 and len(self.names) <= MAX_NAMED_PLATES
         self._captions = [
             np.frompyfunc(_caption, 1, 1)(plate) if named else None for plate in self._populations
         ]
@@ -113,15 +114,11 @@ def _stains(pictures: Sequence[Picture]) -> Legend:
     if all(len(picture.markers) == 1 for picture in pictures):
         return ((pictures[0].markers[0], colours.WHITE),)
     tints = (colours.NUCLEAR_STAIN, *colours.OTHER_STAINS)
-    shown = [
-        dict.fromkeys(
-            marker for picture in pictures for marker in picture.markers[place : place + 1]
-        )
+    shown = (
+        dict.fromkeys(one.markers[place] for one in pictures if place < len(one.markers))
         for place in range(len(tints))
-    ]
-    return tuple(
-        (" or ".join(names), tint) for names, tint in zip(shown, tints, strict=True) if names
     )
+    return tuple((" or ".join(n), tint) for n, tint in zip(shown, tints, strict=True) if n)
 
 
 def _composite(picture: Picture, caption: str, stains: Legend) -> Tile:

@@ -164,19 +164,19 @@ def dot_labels(
     top = (y - up.low) / (up.high - up.low) * up.length
     drawn = np.flatnonzero(np.isfinite(left + top))
     left, top, short = left[drawn], top[drawn], texts(names)[drawn]
-    boxes = np.c_[left - 3, left + 3, top]  # what is taken: from, to, and the middle of its line
+    boxes = np.c_[left - 3, left + 3, top]  # of the dots, then the names: start, end and line
     chosen, sides = [], []
     outward = np.hypot(left - np.median(left), top - np.median(top)) if len(drawn) else left
     urgent = np.isin(short, first)
     for dot in np.lexsort((-outward, ~urgent))[:MAX_LABELS]:
         short[dot] = shortened(short[dot], LABEL_LETTERS)
         taken = boxes[len(drawn) :] if urgent[dot] else boxes  # an urgent name may cover dots
-        level = taken[np.abs(taken[:, 2] - top[dot]) < LINE_PIXELS - 2]
+        same_line = taken[np.abs(taken[:, 2] - top[dot]) < LINE_PIXELS - 2]
         for side in (1, -1) if left[dot] > across.length / 2 else (-1, 1):
             near = left[dot] + side * LABEL_GAP
             start, end = sorted((near, near + side * 0.9 * LETTER_PIXELS * len(short[dot])))
             inside = start >= 0 and end <= across.length + LABEL_GAP
-            if inside and not ((level[:, 0] < end) & (level[:, 1] > start)).any():
+            if inside and not ((same_line[:, 0] < end) & (same_line[:, 1] > start)).any():
                 boxes = np.vstack([boxes, (start, end, top[dot])])
                 chosen.append(dot)
                 sides.append(side)
