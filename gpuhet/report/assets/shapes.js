@@ -13,8 +13,8 @@ function html(parent, tag, text = "", className = "") {
 
 function svg(parent, tag, attributes = {}, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text.replace(/\p{Cc}/gu, " ");  // which a saved SVG file may not hold
+  for (const name in attributes) node.setAttribute(name, attributes[name]);
+  if (text) node.textContent = text.replace(/\p{Cc}/gu, " ");  // which a saved SVG file may not hold
   return parent.appendChild(node);
 }
 

@@ -11,7 +11,8 @@ function decode(node) {
   if (Array.isArray(node)) return node.map(decode);
   if ("part" in node) return decode(PARTS[node.part]);
   if ("floats" in node) {
-    const bytes = Uint8Array.from(atob(node.floats), (letter) => letter.charCodeAt(0));
+    const letters = atob(node.floats), bytes = new Uint8Array(letters.length);
+    for (let i = 0; i < bytes.length; i++) bytes[i] = letters.charCodeAt(i);
     return Object.assign(new Float32Array(bytes.buffer), { shape: node.shape });
   }
   return Object.fromEntries(Object.entries(node).map(([name, value]) => [name, decode(value)]));
