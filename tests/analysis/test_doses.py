@@ -202,3 +202,16 @@ def test_effects_are_stored_whole(tmp_path):
                 pd.testing.assert_frame_equal(
                     getattr(stored, name), value, check_index_type=False, check_categorical=False
                 )
+
+
+def test_an_unnamed_positive_control_without_a_dose_is_not_untreated():
+    drug = titrate(doses=DOSES[1:])
+    others = [
+        titrate(lambda dose, level=level: dose + level, doses=(0,), seed=seed).assign(
+            compound=name, population=name, well=lambda wells, seed=seed: wells["well"] + 100 * seed
+        )
+        for seed, (name, level) in enumerate({"DMSO": 0, "insulin": 3}.items(), start=1)
+    ]
+    with_vehicle, with_both = (curves(pd.concat([drug, *others[:n]])) for n in (1, 2))
+    assert with_both["ec50"].item() == pytest.approx(with_vehicle["ec50"].item(), rel=0.02)
+    assert with_both["ec50"].item() == pytest.approx(10, rel=0.2)

@@ -165,6 +165,7 @@ class ImageSource(Source):
             "layout": self.listing.layout,
             "files": len(files),
             "bytes": sum(size for _, size, _ in files),
+            "population column": design.population_column,
             "channels corrected for illumination": tuple(lit),
         }
         key = make_key(placement, settings.edge_cells, settings.pixel_size)

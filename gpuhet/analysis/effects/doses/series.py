@@ -54,7 +54,9 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
     compounds = _compounds(design, amounts, level, dosed, notes)
     vehicle = np.array([name.casefold() in VEHICLES for name in compounds])
     titrated = _titrated(compounds, level, dosed) & (compounds != "") & ~vehicle
-    undosed = (vehicle | (amounts == 0)) & ~design.among(design.positives)
+    # Beside a vehicle, another compound of dose 0 may be a positive control that was not named.
+    may_be_untreated = (compounds == "") | (not vehicle.any())
+    undosed = (vehicle | ((amounts == 0) & may_be_untreated)) & ~design.among(design.positives)
     untreated = ~titrated & (control if control.any() else undosed)
 
     # Cell lines, or populations, that were given the same doses get a curve each.
