@@ -37,6 +37,8 @@ class Case:
     work: tuple[float, str] | None = None
     # Whether to run gpuhet once, untimed, so that its code is compiled and loaded.
     warm_up: bool = True
+    # How often the two take turns. More than once for a small ratio, which noise could decide.
+    rounds: int = 1
 
 
 def shared_data() -> Path | None:
@@ -71,10 +73,13 @@ def measure(case: Case, clock: Callable[[], float] = time.perf_counter) -> dict[
     """Run a case and return its row of the table. Times are medians."""
     if case.warm_up:
         case.ours()
-    peak_megabytes(reset=True)
-    answer, ours = _repeat(case.ours, clock, None)
-    peak = peak_megabytes()
-    expected, theirs = _repeat(case.reference, clock, case.reference_seconds)
+    ours, theirs, peak = [], [], 0
+    for _ in range(case.rounds):
+        peak_megabytes(reset=True)
+        answer, times = _repeat(case.ours, clock, None)
+        ours, peak = ours + times, max(peak, peak_megabytes())
+        expected, times = _repeat(case.reference, clock, case.reference_seconds)
+        theirs += times
     if len(theirs) == 2:  # the first run may have paid for imports
         theirs = [min(theirs)]
     try:

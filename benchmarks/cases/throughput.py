@@ -1,5 +1,6 @@
 """From images to a table of features on all cores: beside the peers, and beside one core."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from joblib import Parallel, delayed
 import gpuhet
 from benchmarks.harness import Case
 from benchmarks.reference.job import measure_images
-from gpuhet.backend.threads import limit_threads
 from gpuhet.commands.resolve import make_request
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.earlier import Earlier
@@ -24,22 +24,25 @@ CORES = None
 DIAMETER, FIELDS, SAMPLED_FIELDS = 14, 128, 16
 
 
-def measure_folder(folder, threads, device="cpu"):
+def measure_folder(folder, out, cores=None):
     """A run as far as its stored cells: listing, estimates, measuring and writing."""
-    options = {"pattern": "{well}_s{site}_{channel}.tif", "nuclei": "DNA", "device": device}
-    settings = make_request(folder, options).settings()
-    with (
-        tempfile.TemporaryDirectory() as out,
-        limit_threads(threads),
-        open_store(Path(out)) as store,
-        open_workers(device, None, None) as workers,
-    ):
-        source = ImageSource(settings, Earlier(), Notes())
-        design = make_plan(source, None, settings, Notes()).design
-        return source.measure(design, store, lambda: workers, Progress(False)).fields
+    options = {"pattern": "{well}_s{site}_{channel}.tif", "nuclei": "DNA", "device": "cpu"}
+    settings, every_core = make_request(folder, options).settings(), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(every_core)[:cores])  # the run's threads inherit it
+    try:
+        with (
+            open_store(Path(tempfile.mkdtemp(dir=out))) as store,
+            open_workers("cpu", None, None) as workers,
+        ):
+            source = ImageSource(settings, Earlier(), Notes())
+            design = make_plan(source, None, settings, Notes()).design
+            return source.measure(design, store, lambda: workers, Progress(False)).fields
+    finally:
+        os.sched_setaffinity(0, every_core)
 
 
-def scaling_case(fields, folder):
+def scaling_case(fields, out):
+    (folder := out / "images").mkdir()
     for number, images in enumerate(fields * 2):
         for marker, image in images.items():
             well = f"{'ABCDEFGH'[number // 4 % 8]}{number // 32 + 1:02}"
@@ -53,9 +56,10 @@ def scaling_case(fields, folder):
         "image files to stored cells",
         f"simulated, {2 * FIELDS} fields of 640 px, 2 channels",
         "gpuhet on one core",
-        lambda: measure_folder(folder, None),
-        lambda: measure_folder(folder, 1),
+        lambda: measure_folder(folder, out),
+        lambda: measure_folder(folder, out, cores=1),
         agree,
+        rounds=3,
         work=(2 * FIELDS, "fields"),
     )
 

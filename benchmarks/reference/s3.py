@@ -6,9 +6,15 @@ from scipy.optimize import minimize
 from scipy.special import xlogy
 from sklearn.mixture import GaussianMixture
 
+MAX_GAP = 0.1  # nats: a bound on the distance to the minimum, beyond which a solve has failed
+FLOOR = 1e-5  # of a transfer matrix's entries
 
-def solve_transfer(source, target):
-    """One transfer matrix and its divergence in bits, by SLSQP with analytic gradients."""
+
+def solve_transfer(source, target, floor=0):
+    """One transfer matrix and its divergence in bits, by SLSQP with analytic gradients.
+
+    On sparse profiles SLSQP can stop far from the minimum, and then starts again with a `floor`.
+    """
     k1, k2 = source.shape[1], target.shape[1]
     entropy = xlogy(target, target).sum()
     row_sums = np.kron(np.eye(k1), np.ones(k2))
@@ -23,11 +29,15 @@ def solve_transfer(source, target):
         np.tile(target.mean(0), k1),
         jac=True,
         method="SLSQP",
-        bounds=[(0, 1)] * (k1 * k2),
+        bounds=[(floor, 1)] * (k1 * k2),
         constraints={"type": "eq", "fun": lambda t: row_sums @ t - 1, "jac": lambda t: row_sums},
         options={"ftol": 1e-7, "maxiter": 300},
     )
-    return fit.x.reshape(k1, k2), fit.fun / np.log(2)
+    matrix, ascent = fit.x.reshape(k1, k2), -objective(fit.x)[1].reshape(k1, k2)
+    gap = ascent.max(1).sum() - (matrix * ascent).sum()
+    if not floor and gap > MAX_GAP:
+        return solve_transfer(source, target, FLOOR)
+    return matrix, fit.fun / np.log(2)
 
 
 def fit_marker(values, populations, *, replicates=10, seed=0):

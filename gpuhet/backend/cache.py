@@ -44,6 +44,11 @@ def why_no_cache() -> str:
     return ""
 
 
+def is_empty() -> bool:
+    """Whether nothing has been kept yet."""
+    return bool(why_no_cache()) or not any(cache_folder().iterdir())
+
+
 def entry_name(function: Callable[..., Any], *identity: Any) -> str:
     """Name a function's code by all that it depends on, with its module's numbers as they are."""
     numbers = {k: v for k, v in function.__globals__.items() if type(v) in (int, float)}

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
-from gpuhet.backend.cache import cache_folder
+from gpuhet.backend import cache
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
@@ -56,7 +56,7 @@ def run_job(
     if isinstance(source, TableSource):  # beside images, other files are to be expected
         notes.add(*describe_by_reason("Not read", source.skipped))
     notes.announce_with(progress.say)  # from here on, since a refusal is best alone
-    if not any(cache_folder().glob("*")):
+    if cache.is_empty():
         progress.say("This run also compiles for this machine, which can take a minute")
 
     measured = source.measure(plan.design, store, workers, progress)

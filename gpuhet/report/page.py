@@ -4,10 +4,11 @@ from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
+import jinja2
 from jinja2 import BytecodeCache, Environment, FileSystemLoader, StrictUndefined, Template
 from jinja2.bccache import Bucket
 
-from gpuhet.backend.cache import read_entry, write_entry
+from gpuhet.backend.cache import entry_name, read_entry, write_entry
 from gpuhet.report.answers.story import tell
 from gpuhet.report.drawing.chart import Chart
 from gpuhet.report.drawing.embedding import Embedding
@@ -41,12 +42,16 @@ SECTIONS = {
 class _CompiledTemplates(BytecodeCache):
     """Compiling the template takes longer than filling it in. Jinja checks that it is current."""
 
+    def _name(self, bucket: Bucket) -> str:
+        """The options of `_template`, such as escaping, are compiled in."""
+        return entry_name(_template, bucket.key, Path(__file__).read_bytes(), jinja2.__version__)
+
     def load_bytecode(self, bucket: Bucket) -> None:
-        if compiled := read_entry(f"template_{bucket.key}"):
+        if compiled := read_entry(self._name(bucket)):
             bucket.bytecode_from_string(compiled)
 
     def dump_bytecode(self, bucket: Bucket) -> None:
-        write_entry(f"template_{bucket.key}", bucket.bytecode_to_string())
+        write_entry(self._name(bucket), bucket.bytecode_to_string())
 
 
 def _template() -> Template:

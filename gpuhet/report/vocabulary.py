@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuhet.analysis.effects.result import CELL_COUNT
-from gpuhet.core.names import column_key
+from gpuhet.core.names import column_key, find_roles
 from gpuhet.report.wording import plural
 from gpuhet.store.findings import Findings
 
@@ -29,6 +29,7 @@ NOUNS = {
         *("subject", "sample", "condition", "treatment", "well", "file"),
     )
 } | {"line": "cell line", "compound": "treatment", "drug": "treatment"}
+LINEAGES = {"CD19+": "B cells", "CD20+": "B cells", "CD3+": "T cells"}  # as blood is gated
 
 
 class ImageFeature(NamedTuple):
@@ -40,13 +41,20 @@ class ImageFeature(NamedTuple):
 
 
 def population_column(results: Findings) -> str | None:
-    """The column that names the populations, where the results record it."""
-    recorded = results.provenance["inputs"].get("population column")
-    return str(column) if (column := recorded or results.settings.get("population")) else None
+    """The user's column that names the populations, if it is known to be one."""
+    column = results.provenance["inputs"].get("population column")
+    if column not in (None, "population", "well", "file"):  # a reader may have made those
+        return str(column)
+    if (wells := results.well_profiles) is not None:
+        copied = find_roles([name for name in wells if name != "population"]).get("population")
+        if copied and (wells[copied].astype(str) == wells["population"].astype(str)).all():
+            return copied
+    return results.settings.get("population")
 
 
 def _population_noun(results: Findings, *, treated: bool) -> str:
-    name = re.sub(r"s?(?:name|id)?$", "", column_key(population_column(results) or ""))
+    column = population_column(results) or results.provenance["inputs"].get("population column")
+    name = re.sub(r"s?(?:name|id)?$", "", column_key(column or ""))
     wells = results.well_profiles
     timed = wells is not None and "time" in wells and wells["time"].nunique() > 1
     if name in NOUNS and not timed:  # one patient at three times is three populations
@@ -123,3 +131,9 @@ class Vocabulary:
 def family_name(family: str) -> str:
     """A family of image features, as "texture" or "radial distribution"."""
     return re.sub("texture.*", "texture", family).replace("radial", "radial distribution")
+
+
+def lineage(cells: str) -> str:
+    """As "likely B cells; ", if the markers that name the `cells` point to one lineage."""
+    lineages = {LINEAGES[term] for term in re.findall(r"\w+\+", cells) if term in LINEAGES}
+    return f"likely {lineages.pop()}; " if len(lineages) == 1 else ""

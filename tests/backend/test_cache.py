@@ -179,3 +179,19 @@ def test_a_function_that_has_moved_gets_a_new_entry():
     before = cache.entry_name(function)
     function.__module__ = "elsewhere"  # a stored program names its module's classes
     assert cache.entry_name(function) != before
+
+
+def test_a_cache_that_cannot_be_reached_is_empty(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUHET_CACHE", str(tmp_path))
+    assert cache.is_empty()
+    cache.write_entry("name", b"code")
+    assert not cache.is_empty()
+
+    def forbidden(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    for method in ("mkdir", "stat", "iterdir"):
+        monkeypatch.setattr(type(tmp_path), method, forbidden)
+    empty = cache.is_empty()
+    monkeypatch.undo()
+    assert empty

@@ -1,5 +1,6 @@
 """One table of cells in every format and tool's layout, among side files, is the same cells."""
 
+import gzip
 import sqlite3
 from contextlib import closing
 
@@ -332,3 +333,11 @@ def test_cellprofilers_cells_of_two_populations_are_stacked(tmp_path, cells):
         50,
         len(cells) - 50,
     ]
+
+
+def test_an_empty_compressed_table_is_skipped(tmp_path):
+    for name, text in (("a", "CD3,CD4\n1,2\n3,4\n"), ("b", ""), ("c", "CD3,CD4\n5,6\n7,8\n")):
+        (tmp_path / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
+    table = read_table(tmp_path)
+    assert list(table["CD3"]) == [1, 3, 5, 7]
+    assert [reason for _, reason in table.attrs["skipped"]] == ["it is empty"]

@@ -236,6 +236,42 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
     assert "classes are not shown to differ" in summary(with_subtypes(results, agreement=unsure))[1]
 
 
+def test_three_classes_are_compared_two_by_two(tmp_path):
+    donor = np.arange(18).repeat(100)
+    status = np.array(["healthy", "mild", "severe"])[donor % 3]
+    values = np.random.default_rng(0).normal(size=(len(donor), 2)) + (status == "severe")[:, None]
+    cells = pd.DataFrame(values, columns=["A", "B"]).assign(cell_line=donor, status=status)
+    results = gpuhet.run(cells, out=tmp_path, classes="status", **QUIET)
+    assert summary(results)[0].endswith("of 18 cell lines.")  # the reader took them for populations
+    assert re.fullmatch(
+        r"Pairs that differ: \w+ against severe \(q .*\) and \w+ against severe \(q .*\)\. "
+        r"Not shown to differ: healthy against mild \(q = .*\)\.",
+        answer(gpuhet.open_results(results.path), "classes").details[0],
+    )
+
+
+def test_unusual_populations_are_not_counted_among_those_without_groups(screen):
+    one = with_subtypes(screen, n_groups=1, p_value=0.4, unusual=("full",))
+    assert "among the 22 typical conditions" in answer(one, "groups").headline
+
+
+def test_a_state_of_one_population_is_said_to_be(screen):
+    counts = screen.states.counts * 0
+    counts[1] = 100
+    counts.loc["full", [0, 1]] = 100, 0
+    states = replace(screen.states, counts=counts, names=("CD3+", *screen.states.names[1:]))
+    told = answer(replace(screen, states=states), "states")
+    assert "“CD3+” (likely T cells; 4%, mostly in full)" in told.headline
+
+
+def test_a_marker_that_is_loosely_predicted_comes_with_a_warning(screen):
+    assert "gate on" not in answer(screen, "panel").headline
+    panel = replace(screen.panel, coverage=screen.panel.coverage.assign(r2=0.55))
+    assert (
+        "up to 45% of a dropped marker's" in answer(replace(screen, panel=panel), "panel").headline
+    )
+
+
 def test_a_pair_is_said_to_be_inverse_and_one_of_it_can_go(screen):
     first, second = summary(replace(screen, effects=None))[1:3]
     assert re.fullmatch(
@@ -277,7 +313,7 @@ def test_the_cautions_name_what_is_unusual_empty_lost_and_set_aside(screen):
     )
     unusual, empty, lost, columns, files = summary(results)[-5:]
     assert unusual.startswith("1 condition is high in nearly every marker: full.")
-    assert re.fullmatch(r"other is nearly empty \(95% .*\), and stands in for nothing\.", empty)
+    assert re.fullmatch(r"other is nearly empty \(95% .*\), and stands in for nothing\. .*", empty)
     assert lost.startswith("No cell could be analysed of toxin (empty).")
     assert columns.endswith("Time (a clock). --marker overrules that.")
     assert files == "1 file was not read: notes.csv (not a cell table)."

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.strata import stratify
-from gpuhet.analysis.subtypes.permanova import PERMUTATIONS, permanova
+from gpuhet.analysis.subtypes.permanova import PERMUTATIONS, Permanova, permanova
 from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
 from gpuhet.analysis.table import code_names
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed
 
 UNKNOWN = frozenset({"unknown", "unclassified", "n/a", "na", "nan", "?"})  # as people type them
+MAX_PAIRED_CLASSES = 6  # more have too many pairs to read
 
 
 def _pairs(sizes: NDArray[Any]) -> int:
@@ -67,13 +70,12 @@ def _compare(
     )
 
 
-def _with_explained(
-    agreement: ClassAgreement, subtypes: Subtypes, classes: pd.Series, *, by_plate: bool, seed: int
-) -> ClassAgreement:
-    """Add the PERMANOVA. Its p-value is the larger, with the unusual populations or without."""
-    plates = subtypes.plates if by_plate else None
+def _test_classes(
+    subtypes: Subtypes, classes: pd.Series, plates: pd.Series | None, seed: int
+) -> Permanova | None:
+    """The PERMANOVA. Its p-value is the larger, with the unusual populations or without."""
 
-    def test(known: pd.Series) -> tuple[float, float] | None:
+    def test(known: pd.Series) -> Permanova | None:
         codes, names = pd.factorize(known.sort_index(), sort=True)
         if not 1 < len(names) < len(known):
             return None
@@ -82,12 +84,32 @@ def _with_explained(
         distances = 1 - subtypes.consensus.loc[order, order].to_numpy()
         return permanova(distances, codes, np.array(strata), seed)
 
-    if (everyone := test(classes)) is None:
+    everyone, typical = test(classes), classes[~classes.index.isin(subtypes.unusual)]
+    if everyone and len(typical) < len(classes) and (without := test(typical)):
+        return everyone._replace(p_value=max(everyone.p_value, without.p_value))
+    return everyone
+
+
+def _test_pairs(subtypes: Subtypes, classes: pd.Series, seed: int) -> pd.DataFrame | None:
+    """`ClassAgreement.pairs`."""
+    if not 2 < classes.nunique() <= MAX_PAIRED_CLASSES:
+        return None
+    rows = []
+    for pair in combinations(sorted(set(classes)), 2):
+        outcome = _test_classes(subtypes, classes[classes.isin(pair)], subtypes.plates, seed)
+        rows.append((*pair, *(outcome or (np.nan, np.nan))))
+    pairs = pd.DataFrame(rows, columns=["first", "second", "explained", "p_value"])
+    return pairs.assign(q_value=q_values(pairs["p_value"].to_numpy()))
+
+
+def _with_explained(
+    agreement: ClassAgreement, subtypes: Subtypes, classes: pd.Series, *, by_plate: bool, seed: int
+) -> ClassAgreement:
+    """Add the share of the distances that the classes explain."""
+    plates = subtypes.plates if by_plate else None
+    if (outcome := _test_classes(subtypes, classes, plates, seed)) is None:
         return agreement
-    (explained, p_value), notes = everyone, list(agreement.notes)
-    typical = classes[~classes.index.isin(subtypes.unusual)]
-    if len(typical) < len(classes) and (without := test(typical)):
-        p_value = max(p_value, without[1])
+    (explained, p_value), notes = outcome, list(agreement.notes)
     if plates is not None:
         placed = classes.groupby(plates[classes.index])
         if placed.nunique().max() == 1 < placed.size().max():
@@ -162,7 +184,8 @@ def compare_classes(
     agreement = _compare(
         subtypes.groups, known, seed, axes=("group", "class"), why_left_out="of unknown class"
     )
-    return _with_explained(agreement, subtypes, known, by_plate=True, seed=seed)
+    agreement = _with_explained(agreement, subtypes, known, by_plate=True, seed=seed)
+    return replace(agreement, pairs=_test_pairs(subtypes, known, seed))
 
 
 def compare_subtypes(before: Subtypes, after: Subtypes, *, seed: int = 0) -> ClassAgreement:

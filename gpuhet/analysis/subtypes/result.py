@@ -29,6 +29,9 @@ class ClassAgreement:
     explained: float | None = None
     explained_p_value: float | None = None
     explained_by_chance: float | None = None
+    # With three to six classes, the same test of each two: first, second, explained, p_value and
+    # q_value, which is the false discovery rate over the pairs.
+    pairs: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
         head = f"Adjusted Rand index {self.adjusted_rand:.2f}, p = {self.p_value:.2g}"

@@ -86,6 +86,8 @@ def decode(data: bytes) -> tuple[str, str]:
     """Return the text and the name of its encoding."""
     from bs4.dammit import UnicodeDammit
 
+    if not data:
+        return "", "utf-8"
     result = UnicodeDammit(data, user_encodings=["utf-8", _WINDOWS])
     text, encoding = result.unicode_markup or "", result.original_encoding or "utf-8"
     known = encoding.startswith(("utf", _WINDOWS)) and not result.contains_replacement_characters

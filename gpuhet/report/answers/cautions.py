@@ -43,8 +43,8 @@ def _unusual(results: Findings, words: Vocabulary) -> Iterator[str]:
     they, them = agreeing(names, "It is", "They are"), agreeing(names, "it", "them")
     yield (
         f"{' '.join(sentences)} That is over {MAX_Z:g} SD from the rest, and may be the staining "
-        f"or a real effect. {they} drawn, but left out of the test for groups, and a marker can go "
-        f"only if that also holds without {them}."
+        f"or a real effect. {they} in the charts, but not in the test for groups. Any advice to "
+        f"drop a marker holds both with and without {them}."
     )
 
 
@@ -52,9 +52,10 @@ def _markers(results: Findings, words: Vocabulary, *, by_s3: bool) -> Iterator[s
     fits = results.model.fits if results.model else {}
     if empty := [marker for marker, fit in fits.items() if fit.little_signal]:
         useless = f", and {agreeing(empty, 'stands', 'stand')} in for nothing" if results.s3 else ""
+        advice = "Check the antibody, and keep such a marker only if rare positive cells matter."
         yield (
             f"{listed(empty)} {agreeing(empty, 'is', 'are')} nearly empty ({LITTLE_SIGNAL:.0%} or "
-            f"more of a typical {words.population}'s cells are negative){useless}."
+            f"more of a typical {words.population}'s cells are negative){useless}. {advice}"
         )
     if not by_s3:
         return

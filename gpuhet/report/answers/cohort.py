@@ -1,16 +1,22 @@
 """Whether known classes and batches differ, and which states the cells are in."""
 
+from typing import Any
+
+import pandas as pd
+
 from gpuhet.analysis.normalise.batches import VariationShare, share_of_distances, share_of_levels
 from gpuhet.analysis.states.names import LOW_IN_ALL
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.facts import classes_of, normalised
-from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.vocabulary import Vocabulary, lineage
 from gpuhet.report.wording import counted, listed, probability
 from gpuhet.store.findings import Findings
 
 MAX_STATES_NAMED = 3
+MOSTLY = 0.7  # of a state's cells, in one of more than ...
+FEW_POPULATIONS = 3  # ... this many populations
 NO_CONTROLS = "No control cells are named"  # a note, which `_remedy` restates
 
 
@@ -53,6 +59,25 @@ def _as_measured(results: Findings, words: Vocabulary, classes: str) -> str:
     )
 
 
+def _pairs(pairs: pd.DataFrame | None) -> str:
+    """Which of several classes differ from which."""
+    if pairs is None:
+        return (
+            "That means that some classes differ, and not that every pair does. To test two of "
+            "them, leave the others out with --exclude-population."
+        )
+    by_verdict: dict[str, list[str]] = {}
+    rows: Any = pairs.sort_values("q_value").itertuples()
+    for pair in rows:
+        names = f"{pair.first} against {pair.second}"
+        if pd.isna(pair.q_value):
+            by_verdict.setdefault("Too few to test", []).append(names)
+        else:
+            verdict = "Pairs that differ" if pair.q_value <= SIGNIFICANCE else "Not shown to differ"
+            by_verdict.setdefault(verdict, []).append(f"{names} ({probability('q', pair.q_value)})")
+    return " ".join(f"{verdict}: {listed(names)}." for verdict, names in by_verdict.items())
+
+
 def plates(results: Findings, words: Vocabulary) -> Answer | None:
     """That the plates differ, or None if they are not shown to."""
     share = share_of_distances(results.subtypes.plate_agreement if results.subtypes else None)
@@ -65,7 +90,7 @@ def plates(results: Findings, words: Vocabulary) -> Answer | None:
         [_remedy(results, words)],
         _rule(words),
         leading=share.matters,
-        restates=[NO_CONTROLS],
+        restates=[NO_CONTROLS] if share.matters else [],
     )
 
 
@@ -97,10 +122,7 @@ def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
             f"{opening} {classes} {verdict}: they explain {_explains(by_class)} of the variation."
         )
         if by_class.significant and agreement.table.shape[1] > 2:
-            details.append(
-                "That means that some classes differ, and not that every pair does. To test two "
-                "of them, leave the others out with --exclude-population."
-            )
+            details.append(_pairs(agreement.pairs))
         if by_plate is not None and by_plate.significant:
             headline += f" The {words.plates}{still} explain {_explains(by_plate)}."
         elif by_plate is not None:
@@ -109,11 +131,20 @@ def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
     return Answer("classes", question, headline, details, _rule(words), restates=restates)
 
 
+def _share_in_words(states: States, state: int) -> str:
+    """As "“CD3+ CD4+” (likely T cells; 26%)"."""
+    name, shares = states.names[state], states.profiles[state].dropna()
+    where = ""
+    if len(shares) > FEW_POPULATIONS and shares.max() > MOSTLY * shares.sum():
+        where = f", mostly in {shares.idxmax()}"
+    return f"“{name}” ({lineage(name)}{shares.mean():.0%}{where})"
+
+
 def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     """How many kinds of cell there are, and the commonest."""
     shares = states.profiles.mean().sort_values(ascending=False).head(MAX_STATES_NAMED)
     names = [states.names[state] for state in shares.index]
-    commonest = listed(f"“{n}” ({share:.0%})" for n, share in zip(names, shares, strict=True))
+    commonest = listed(_share_in_words(states, state) for state in shares.index)
     count, in_continuum = states.n_states, len(states.continuum)
     which = f"{'They are' if count <= MAX_STATES_NAMED else 'The commonest are'} {commonest}."
     details = []

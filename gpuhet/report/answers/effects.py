@@ -12,19 +12,12 @@ from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
 from gpuhet.report.facts import replication
 from gpuhet.report.ranking import population_doses, ranked_populations, ranked_shifts
-from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.vocabulary import Vocabulary, lineage
 from gpuhet.report.wording import agreeing, counted, listed, probability
 
 MAX_DESCRIBED = 3  # populations, or the features of one
 NEARLY = 0.6  # of the largest effect: states that respond this much are named with it
 THRESHOLD = f"q < {DISCOVERY}"
-LINEAGES = {"CD19+": "B cells", "CD20+": "B cells", "CD3+": "T cells"}  # as blood is gated
-
-
-def _lineage(cells: str) -> str:
-    """As "likely B cells; ", if the markers that name the `cells` point to one lineage."""
-    lineages = {LINEAGES[term] for term in re.findall(r"\w+\+", cells) if term in LINEAGES}
-    return f"likely {lineages.pop()}; " if len(lineages) == 1 else ""
 
 
 class _Comparison:
@@ -93,7 +86,7 @@ class _Comparison:
         headline = (
             f"Against {self.controls}, {name} {verb} "
             f"{'signalling markers' if signalling else count}. Most of all it "
-            f"{self._action(findings[0])} ({_lineage(self._cells(findings[0]))}"
+            f"{self._action(findings[0])} ({lineage(self._cells(findings[0]))}"
             f"{first.effect:+.1f} SD)."
         )
         if others := findings[1:MAX_DESCRIBED]:
@@ -103,9 +96,12 @@ class _Comparison:
             f"The largest effect of {name} has a 95% interval of {first.low:+.1f} to "
             f"{first.high:+.1f} SD ({probability('q', first.q_value)})."
         ]
-        if signalling or largest[MAX_DESCRIBED:]:
-            features = listed(self.words.feature(shift.feature) for shift in largest)
-            details.append(f"In all, {name} {verb} {count}. In order of size: {features}.")
+        if signalling:
+            details.append(f"In all, {name} {verb} {count}.")
+        if largest[MAX_DESCRIBED:]:
+            for level, sign in (("Higher", 1), ("Lower", -1)):
+                moved = [self.words.feature(s.feature) for s in largest if s.effect * sign > 0]
+                details += [f"{level} in {name}: {listed(moved, 6)}."] if moved else []
         return [headline, *details, *self._shares(name)]
 
     def _untested(self) -> str:
@@ -177,7 +173,8 @@ def changes(effects: Effects, words: Vocabulary) -> Answer:
     unit, block = replication(effects, words)
     rule = (
         "Effects are in standard deviations (SD) of the control cells, and q is the false "
-        f"discovery rate. Each {unit} is a replicate"
+        "discovery rate. A feature counts if it moves in all cells or in one state, and is ranked "
+        f"by the end of its interval that is nearer zero. Each {unit} is a replicate"
         + (f", and comparisons are within each {block}." if block else ".")
     )
     undosed = set(effects.populations.index) - {*population_doses(effects), *effects.positives}

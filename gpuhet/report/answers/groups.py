@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from gpuhet.analysis.subtypes.plates import FOLLOWS_INDEX, FOLLOWS_P
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE, STRONG, Subtypes
 from gpuhet.report.answers.answer import Answer
@@ -14,6 +16,7 @@ from gpuhet.store.findings import Findings
 FIRM = 0.8  # the share of resamplings from which a population is firmly in its group
 MAX_GROUPS_NAMED = 8
 MAX_FEATURES_NAMED = 3
+COMPARABLE = 0.6  # of the largest difference of a group
 
 
 def _by_series(doses: dict[str, DoseStep]) -> list[list[str]]:
@@ -80,16 +83,27 @@ def _headline(subtypes: Subtypes, words: Vocabulary, *, requested: bool) -> str:
     if p_value is None:
         return f"Whether there are groups cannot be tested with {total}."
     if subtypes.n_groups == 1:
-        return f"No distinct groups were found among the {total} ({evidence})."
+        if unusual := len(subtypes.unusual):
+            total = counted(len(subtypes.groups) - unusual, f"typical {words.population}")
+        blind = "Without looking at their classes, no" if subtypes.agreement else "No"
+        return f"{blind} distinct groups were found among the {total} ({evidence})."
     return (
         f"The {total} fall into {subtypes.n_groups} groups, on {subtypes.strength} evidence "
         f"({evidence})."
     )
 
 
+def _traits(differences: pd.DataFrame) -> pd.DataFrame:
+    """Two features that set a group apart. Of comparable ones, levels and shapes are plainest."""
+    sizes = differences["effect_size"].abs()
+    obscure = differences["feature"].astype(str).str.contains("_radial_|_texture_")
+    plain = ~obscure & (sizes >= COMPARABLE * sizes.max())
+    return pd.concat([differences[plain], differences[~plain]]).head(2)
+
+
 def _details(subtypes: Subtypes, doses: dict[str, DoseStep], words: Vocabulary) -> Iterator[str]:
     for group, members in list(subtypes.groups.groupby(subtypes.groups))[:MAX_GROUPS_NAMED]:
-        strongest = subtypes.differences[subtypes.differences["group"] == group].head(2)
+        strongest = _traits(subtypes.differences[subtypes.differences["group"] == group])
         traits = listed(
             f"{'high' if trait.effect_size > 0 else 'low'} {words.feature(trait.feature)}"
             for trait in strongest.itertuples()
@@ -127,9 +141,9 @@ def grouping(results: Findings, subtypes: Subtypes, words: Vocabulary, *, leadin
     elif tested and subtypes.axis_features is not None:
         traits = listed(map(words.feature, subtypes.axis_features.index[:MAX_FEATURES_NAMED]))
         headline += f" They differ by degrees, most in {traits}."
-        details = [f"That one direction holds {subtypes.axis_share:.0%} of their variation."]
+        details = [f"That one trend accounts for {subtypes.axis_share:.0%} of their differences."]
     rule = (
-        f"Groups count at p of {SIGNIFICANCE} or less against one continuous cloud, and strongly "
+        f"Groups count at p of {SIGNIFICANCE} or less against a spread with no gaps, and strongly "
         f"at {STRONG}. They rest on {_basis(results, subtypes, words)}."
     )
     return Answer(

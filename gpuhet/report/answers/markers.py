@@ -18,6 +18,7 @@ from gpuhet.report.wording import agreeing, counted, listed
 MAX_PAIRS_NAMED = 4
 MAX_STAND_INS_NAMED = 3  # the table has all
 FEW = 0.25  # of the markers
+LOOSE_R2 = 0.7  # a marker that is predicted less well than this is of little use for gating
 
 
 def _chance_scatter(result: S3Result) -> float:
@@ -126,6 +127,11 @@ def panel_advice(
         if len(dropped):
             headline += (
                 f" The panel of {len(kept)} keeps {panel.variance_kept:.0%} of the variance."
+            )
+        if (least := replaced["r2"].min()) < LOOSE_R2:
+            headline += (
+                f" But up to {1 - least:.0%} of a dropped marker's own variance is lost, so keep "
+                "one that you gate on."
             )
     if len(dropped):
         rule.append(

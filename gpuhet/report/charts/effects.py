@@ -79,7 +79,7 @@ class EffectCharts:
         """The feature of a row of `shifts`, and its state if it has one."""
         _, feature, state = self._subjects[row]
         name = self._words.feature(feature)
-        return name if state == ALL else f"{name} in {self._effects.state_names[state]}"
+        return name if state == ALL else f"{name} in “{self._effects.state_names[state]}”"
 
     def by_population(self, populations: Sequence[str]) -> Chart | None:
         """Population x feature, in all cells."""

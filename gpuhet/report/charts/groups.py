@@ -82,7 +82,7 @@ def population_map(
     per_pixel = max((wide[1] - wide[0]) / MAP_PIXELS, (tall[1] - tall[0]) / height)
     wide = extent(wide, np.mean(wide) + np.array([-0.5, 0.5]) * MAP_PIXELS * per_pixel)
     tall = extent(tall, np.mean(tall) + np.array([-80, 80]) * per_pixel)
-    across = number_axis("First axis (near means alike)", wide, MAP_PIXELS)
+    across = number_axis("First axis (closer is more alike)", wide, MAP_PIXELS)
     up = number_axis("Second axis", tall, (tall[1] - tall[0]) / per_pixel)
     marks: list[Mark] = [
         Points(table["x"].to_numpy(), table["y"].to_numpy(), colour, texts(table.index), 4.5)
@@ -131,7 +131,9 @@ def cdfs(subtypes: Subtypes) -> Chart:
 def area_change(subtypes: Subtypes) -> Chart:
     """The change in the area under the CDF, from one number of clusters to the next."""
     percent = 100 * subtypes.area_change
-    return choice_chart("Change in area", "Clusters of cells, n", "Change (%)", percent, None)
+    return choice_chart(
+        "Gain from one more cluster", "Clusters of cells, n", "Change (%)", percent, None
+    )
 
 
 def gap(subtypes: Subtypes) -> Chart | None:

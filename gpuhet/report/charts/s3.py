@@ -69,7 +69,7 @@ def matrices(result: S3Result, room: float = 600) -> dict[Shown, Chart]:
         scale = colour_scale(label, (0, 1) if shown == "scores" else extent(values.clip(0), 0))
         details = {other: table for other, table in tables.items() if other != label}
         grid = Grid(values, scale, DECIMALS[shown] if written else None, details)
-        title = "How well one marker predicts another" if shown == "scores" else label
+        title = "S3: markers that vary together between samples" if shown == "scores" else label
         charts[shown] = Chart(title, across, down, (grid, dots), tuple(legend))
     return charts
 

@@ -5,7 +5,7 @@ import pandas as pd
 from gpuhet.report.charts import groups as group_charts
 from gpuhet.report.charts import states as state_charts
 from gpuhet.report.drawing.layout import pages
-from gpuhet.report.facts import classes_of, flagged
+from gpuhet.report.facts import classes_of, flagged, normalised
 from gpuhet.report.ranking import in_dose_order
 from gpuhet.report.sections.blocks import Block, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
@@ -27,8 +27,10 @@ def classes(results: Findings, words: Vocabulary) -> Section:
         ]
         for small in (False, True)
     )
+    aligned = f", after the {words.plates} were aligned" if normalised(results) else ""
+    guide = f"Each dot is one {words.population}{aligned}. Closer dots are more alike."
     blocks: list[Block] = [
-        View(maps, guide=f"Each dot is one {words.population}, and near means alike."),
+        View(maps, guide=guide),
         View([results.states and state_charts.by_class(results.states, known, words)]),
     ]
     if subtypes.agreement is None:
@@ -67,7 +69,7 @@ def groups(results: Findings, words: Vocabulary) -> Section:
     members = members.loc[in_dose_order(members.index, results.effects)]
     members = members.sort_values("group", kind="stable").reset_index(names="name")
     headings = {"name": words.population.capitalize(), "group": "Group"}
-    headings["firmness"] = "Resamplings in it (%)"
+    headings["firmness"] = "Confidence (% of resamplings)"
     controls = [*flagged(results, "control"), *flagged(results, "positive")]
     population_map = group_charts.population_map(subtypes, words, controls=controls)
     traits = group_charts.differences(subtypes, words) or group_charts.main_axis(subtypes, words)

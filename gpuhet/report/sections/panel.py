@@ -84,8 +84,8 @@ def markers(results: Findings, words: Vocabulary) -> Section:
     )
     if panel.unusual:
         guide += (
-            f" These scores include the unusual {words.populations}, which make unrelated markers "
-            "look alike; the verdicts above do not."
+            f" These scores are inflated by the unusual {words.populations}, which make unrelated "
+            "markers look alike. The answers above do not rest on them."
         )
     menu = {s3_charts.SHOWN[shown]: [chart] for shown, chart in matrices.items()}
     blocks: list[Block] = [
@@ -123,7 +123,11 @@ def advice(results: Findings, words: Vocabulary) -> Section:
     headings = {"name": "Marker", "verdict": "Advice", "reason": "Reason"}
     headings |= {"r2": "R² from the kept markers", "stand_in": "Best stand-in"}
     headings |= {"r2_alone": "Its R²", "s3": "Its S3"}
-    guide = "An R² near or below 0 means that the other markers do not predict it."
+    guide = (
+        "An R² near or below 0 means that the markers which are kept do not predict it. The best "
+        "panel of a size keeps the most variance in all, and may lose some markers outright, so "
+        "it is smaller than the advice, which drops only those that are predicted."
+    )
     predictability = marker_charts.predictability(panel)
     blocks: list[Block] = [
         guide if predictability else None,
