@@ -250,6 +250,13 @@ def test_three_classes_are_compared_two_by_two(tmp_path):
     )
 
 
+def test_a_group_is_described_by_a_level_before_a_second_texture(screen):
+    names = ["a_texture_pc01", "a_radial_5", "a_nucleus_mean"]
+    differences = pd.DataFrame({"group": 1, "feature": names, "effect_size": [-3, -2, 1]})
+    told = answer(with_subtypes(screen, n_groups=2, differences=differences), "groups")
+    assert told.details[0].startswith("Group 1 (low a_texture_pc01 and high a_nucleus_mean)")
+
+
 def test_unusual_populations_are_not_counted_among_those_without_groups(screen):
     one = with_subtypes(screen, n_groups=1, p_value=0.4, unusual=("full",))
     assert "among the 22 typical conditions" in answer(one, "groups").headline

@@ -16,7 +16,7 @@ from gpuhet.store.findings import Findings
 FIRM = 0.8  # the share of resamplings from which a population is firmly in its group
 MAX_GROUPS_NAMED = 8
 MAX_FEATURES_NAMED = 3
-COMPARABLE = 0.6  # of the largest difference of a group
+CLEAR_DIFFERENCE = 0.5  # SDs between cells
 
 
 def _by_series(doses: dict[str, DoseStep]) -> list[list[str]]:
@@ -94,11 +94,11 @@ def _headline(subtypes: Subtypes, words: Vocabulary, *, requested: bool) -> str:
 
 
 def _traits(differences: pd.DataFrame) -> pd.DataFrame:
-    """Two features that set a group apart. Of comparable ones, levels and shapes are plainest."""
-    sizes = differences["effect_size"].abs()
-    obscure = differences["feature"].astype(str).str.contains("_radial_|_texture_")
-    plain = ~obscure & (sizes >= COMPARABLE * sizes.max())
-    return pd.concat([differences[plain], differences[~plain]]).head(2)
+    """The feature that most sets a group apart, and another: a level or shape, if one is clear."""
+    rest = differences.iloc[1:]
+    obscure = rest["feature"].astype(str).str.contains("_radial_|_texture_")
+    plain = ~obscure & (rest["effect_size"].abs() >= CLEAR_DIFFERENCE)
+    return pd.concat([differences.head(1), rest[plain], rest[~plain]]).head(2)
 
 
 def _details(subtypes: Subtypes, doses: dict[str, DoseStep], words: Vocabulary) -> Iterator[str]:

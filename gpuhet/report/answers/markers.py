@@ -131,7 +131,7 @@ def panel_advice(
         if (least := replaced["r2"].min()) < LOOSE_R2:
             headline += (
                 f" But up to {1 - least:.0%} of a dropped marker's own variance is lost, so keep "
-                "one that you gate on."
+                "any that you gate on."
             )
     if len(dropped):
         rule.append(
