@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuhet.core.columns import is_panel_candidate
-from gpuhet.pipeline.analyses import treatments, wells
+from gpuhet.pipeline.analyses import states, treatments, wells
 from gpuhet.pipeline.analyses.pictures import choose_pictures
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress
@@ -170,7 +170,7 @@ ANALYSES = (
     ),
     Analysis(
         "states",
-        treatments.find_states,
+        states.find_states,
         "Finding cell states",
         "cell states",
         settings=(*SCALE, "seed"),
