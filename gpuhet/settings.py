@@ -22,7 +22,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Segmenter:
-    """A user's function from images to labels. One that a results folder names cannot be run."""
+    """A user's function from images to labels. One that saved settings name cannot be run."""
 
     name: str  # "module:function"
     key: str = ""  # of its code, once that has been loaded or if it was saved
@@ -223,7 +223,7 @@ _NAMES = list(OPTIONS)
 IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("markers")]
 # Not saved with the results: repeating them unasked could fail, or discard cells.
 TRANSIENT_OPTIONS = ("out", *_NAMES[_NAMES.index("workers") :])
-SEGMENTER_KEY = "segmenter_key"  # saved beside the segmenter's name, to know its cells by
+SEGMENTER_KEY = "segmenter_key"  # identifies a saved segmenter, and marks it as not to be run
 
 
 def saved_settings(settings: Settings) -> dict[str, Any]:

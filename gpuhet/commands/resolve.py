@@ -106,14 +106,20 @@ def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
 
 
 def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
-    """Check settings by name. Relative paths start from `base`, and None unsets."""
+    """Check settings by name. Relative paths start from `base`, and None unsets.
+
+    A run saves its segmenter's name with a key. Such a name is a record, and is never imported,
+    whatever file or dictionary it has travelled in.
+    """
     checked: dict[str, Any] = {}
     for key, value in values.items():
         name = _ALIASES.get(key, key)
         if name == "source":
             checked[name] = tuple(_path(name, item, base) for item in _items(value))
         elif name == SEGMENTER_KEY:
-            continue  # a function that the user names gets the key of its code as it is now
+            continue
+        elif name == "segmenter" and isinstance(value, str) and SEGMENTER_KEY in values:
+            checked[name] = Segmenter(value, str(values[SEGMENTER_KEY] or "unknown"))
         elif name not in OPTIONS:
             raise InputError(
                 f"There is no setting {key!r}.{did_you_mean(key, ['source', *OPTIONS])}"
@@ -126,13 +132,12 @@ def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
 
 
 def _checked_saved(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
-    """Check the settings of a results folder, which may come from anyone: its code is not run."""
-    checked = _checked({**values, "segmenter": None}, base)
-    if (name := values.get("segmenter")) is None:
-        del checked["segmenter"]
-    else:
-        checked["segmenter"] = Segmenter(str(name), str(values.get(SEGMENTER_KEY) or "unknown"))
-    return checked
+    """Check the settings of a results folder, which may come from anyone: its code is not run.
+
+    Nor is a scheduler that it names, since Dask's client runs what a scheduler sends.
+    """
+    kept = {name: value for name, value in values.items() if name != "scheduler"}
+    return _checked({SEGMENTER_KEY: None} | kept, base)
 
 
 @dataclass(frozen=True)

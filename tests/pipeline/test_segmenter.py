@@ -122,6 +122,24 @@ def test_a_results_folder_never_imports_its_segmenter(named, small, tmp_path):
     assert_labels_match(named.out)
 
 
+@pytest.mark.parametrize("place", ["out/settings (1).toml", "settings.toml", "experiment.toml"])
+def test_saved_settings_run_no_code_wherever_they_go(named, tmp_path, place):
+    del sys.modules["mine"]
+    (tmp_path / "imported").unlink()
+    copy = shutil.copy(named.out / "settings.toml", tmp_path / place.replace("out", named.out.name))
+    new = {"out": tmp_path / "new", **QUIET}
+    for attempt in (
+        lambda: gpuhet.run(copy, **new),
+        lambda: gpuhet.preview(copy),
+        lambda: gpuhet.run(**gpuhet.open_results(named.out).settings, **new),
+    ):
+        with pytest.raises(gpuhet.InputError, match="Name the segmenter again"):
+            attempt()
+    assert not (tmp_path / "imported").exists()
+    gpuhet.run(copy, segmenter="mine:squares", **new)
+    assert areas(tmp_path / "new") == {100}
+
+
 def test_the_preview_shows_the_segmenters_outlines(small, tmp_path, monkeypatch):
     pictures = []
     module = sys.modules[gpuhet.preview.__module__]

@@ -42,12 +42,12 @@ def loaded(segmenter: Segmenter | None) -> Iterator[Segmenter | None]:
 
 
 def check_may_run(segmenter: Segmenter | None, purpose: str) -> None:
-    """Refuse work that needs a function which only a results folder names."""
+    """Refuse work that needs a function which only saved settings name."""
     if segmenter and not segmenter.may_run:
         raise InputError(
             f"{purpose} needs the segmenter {segmenter.name!r}, and gpuhet runs no code that only "
-            "a results folder names. Name the segmenter again, with --segmenter (in Python, "
-            "segmenter=), or use gpuhet's own with --unset segmenter."
+            "saved settings name. Name the segmenter again, with --segmenter (in Python, "
+            "segmenter=, without segmenter_key), or use gpuhet's own with --unset segmenter."
         )
 
 
