@@ -5,18 +5,15 @@ Names are split into lower-case words, so that ``Object No``, ``ObjectNumber`` a
 kept to words that name no protein: ``ID2``, ``PARP``, ``H2A.X`` and ``Lamin A`` are markers.
 """
 
-from __future__ import annotations
-
 import re
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
+from gpuhet.core.levels import Sampling
 from gpuhet.core.names import column_key
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FIRST_ROWS = 200  # enough to tell a counter or a clock
 MIN_STEPS = 20  # in fewer rows, a measurement may count up by chance
@@ -66,6 +63,23 @@ _BOOKKEEPING = {
     r"|pa ?cmap|diffmap|embedding) ?(?:\d+|[xy])\b|\b(?:leiden|louvain|phenograph|flow ?som"
     r"|meta ?cluster|subpopulation|k ?means)\b|^(?:cell )?state$",
 }
+DESIGN = "part of the design"
+_PLACES = ("file", "plate", "well", "time", "population")  # as the readers name them
+# Where values leave it open whether a column describes samples, its name decides.
+_OF_SAMPLES = (
+    r"\b(?:batch|sample|donor|patient|subject|mouse|animal|replicate|experiment|condition"
+    r"|treatment|compound|drug|genotype|dose|hours?|days?)(?: ?id)?$"
+)
+_WITHIN_SAMPLES = (
+    r"\b(?:site|field|fov|tile|im(?:a?g|age)(?! metadata)|roi|frame|plane|slice|object|parent"
+    r"|file ?name|path|track|gate|phase|cycle|cell ?type|lineage|label|cluster|state)s?\b"
+)
+_PER_CELL = (
+    "a position or direction",
+    "a flag",
+    "an embedding or a cluster",
+    "the cytometer's own record",
+)
 _ANY_RULE = "|".join(_BOOKKEEPING.values())
 # Names of either kind: a viral protein or a tissue core, calcium or a drug, a lifetime or a clock.
 _MEASURED_OR_DESIGN = r"^core$|\bconc(?:entration)?\b|^time\b|\btime$"
@@ -160,10 +174,23 @@ def set_aside(cells: pd.DataFrame) -> dict[str, str]:
     return {name: reasons[name] for name in numeric if name in reasons}
 
 
+def sample_columns(cells: pd.DataFrame, named: Iterable[str] = ()) -> list[str]:
+    """Return the columns whose combinations are the samples, of which `named` are known to be."""
+    return list(Sampling(cells, [*_PLACES, *named], _describes_samples).keys)
+
+
 def has_levels(values: pd.Series) -> bool:
     """Whether values were set for whole samples: they are few, or come in long runs."""
     runs = int((values != values.shift()).sum() - values.isna().sum())
     return 10 * runs <= len(values) or values.nunique() <= min(MAX_LEVELS, len(values) / 4)
+
+
+@lru_cache(maxsize=1 << 16)
+def _describes_samples(name: str) -> bool | None:
+    """What a column's name suggests, if anything."""
+    if _reason_by_name(str(name)) in _PER_CELL or _fits(_WITHIN_SAMPLES, name):
+        return False
+    return (not is_measurement(name) and _fits(_OF_SAMPLES, name)) or None
 
 
 def _numeric_columns(cells: pd.DataFrame) -> list[str]:
@@ -192,6 +219,12 @@ def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
             reasons[name] = "a time" if "time" in plain[name] else "part of the design"
         elif _fits(_CHILDREN, name) and _is_constant(cells[name]):
             reasons[name] = "a link between objects"  # each cell has its one cytoplasm
+    if len(cells) and cells.columns.is_unique:
+        sampling = Sampling(cells, _PLACES, _describes_samples)
+        descriptive = sampling.descriptive({name: cells[name] for name in numeric})
+        descriptive = [name for name in descriptive if not _is_constant(cells[name])]
+        if {*numeric} - {*reasons, *descriptive} or not remaining:  # something must be measured
+            reasons |= dict.fromkeys(descriptive, DESIGN)
     return reasons
 
 

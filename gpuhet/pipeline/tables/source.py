@@ -1,17 +1,17 @@
 """A cell table as a source: its samples, and the copy of it that the store keeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.limits import MAX_POPULATIONS
-from gpuhet.core.columns import measurement_columns, set_aside
+from gpuhet.core.columns import measurement_columns, sample_columns, set_aside
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
-from gpuhet.core.names import column_key, find_column
+from gpuhet.core.levels import comparable, is_constant_within
+from gpuhet.core.names import find_column, fold
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import ON_REQUEST, Design, Samples
 from gpuhet.pipeline.analyses.questions import Offer
@@ -25,8 +25,6 @@ from gpuhet.settings import IMAGE_OPTIONS, Settings
 from gpuhet.store.folder import Store, make_inventory
 from gpuhet.store.records import Contents, TableRecord
 from gpuhet.store.shards import table_shards
-
-FIRST_LOOK = 1000  # rows: enough to see that most columns vary within a sample
 
 
 class TableSource(Source):
@@ -54,15 +52,10 @@ class TableSource(Source):
         choices = (*settings.controls, *settings.positives, *settings.exclude_populations)
         named = [settings.population or "population", settings.replicate, settings.block]
         named += [text.partition("=")[0] for text in choices if "=" in text]
-        units = [
-            name
-            for name in columns
-            if column_key(name).removesuffix("id") in ("batch", "sample", "donor", "patient")
-            and self.table[name].nunique() <= MAX_POPULATIONS
-        ]
-        keys = ["file", "plate", "well", "time", "control", *units]
-        keys += [column for name in named if name and (column := find_column(name, columns))]
-        return tuple(name for name in dict.fromkeys(keys) if name in columns)
+        keys = [column for name in named if name and (column := find_column(name, columns))]
+        if not settings.population and "population" not in columns:
+            keys += [name for name, values in self.table.items() if _holds_any(values, choices)]
+        return tuple(sample_columns(self.table, ["control", *keys]))
 
     def _find_samples(self) -> Samples:
         """A row for each sample, with the columns that all of its cells agree on."""
@@ -70,19 +63,8 @@ class TableSource(Source):
         sample = number_samples(table, self.sample_columns)
         first = first_rows(sample)
         others = table.columns.difference([*self.sample_columns, *self.measurements], sort=False)
-
-        def is_constant(column: str, rows: slice) -> bool:
-            codes = pd.factorize(table[column].iloc[rows])[0]
-            return bool((codes == codes[first[sample[rows]]]).all())
-
-        columns = [
-            *self.sample_columns,
-            *(
-                c
-                for c in others
-                if is_constant(c, slice(FIRST_LOOK)) and is_constant(c, slice(None))
-            ),
-        ]
+        shared = [name for name in others if is_constant_within(comparable(table[name]), sample)]
+        columns = [*self.sample_columns, *shared]
         samples = table.iloc[first][columns].reset_index(drop=True)
         samples = samples.astype({c: object for c in columns if samples[c].dtype.kind == "O"})
         files = attrs.get("files", {})
@@ -189,3 +171,9 @@ class TableSource(Source):
     def abandon(self, store: Store) -> None:
         for name in self.added:
             store.shard_path(name).unlink()
+
+
+def _holds_any(values: pd.Series, names: Iterable[str]) -> bool:
+    """Whether a column of text has one of these names, in any letter case."""
+    levels = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else ()
+    return not set(map(fold, names)).isdisjoint(map(fold, levels))
