@@ -1,13 +1,16 @@
 """Show what a source holds, and start an experiment.toml for it."""
 
+import csv
 import os
 from pathlib import Path
 from typing import Any
 
 from gpuhet.commands.resolve import SourceArgument, make_request
 from gpuhet.core.errors import InputError
+from gpuhet.core.files import replacing
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
+from gpuhet.io.images.guess.suggestion import NoPatternError
 from gpuhet.io.toml import write_template
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.masks.segmenter import check_may_run
@@ -32,7 +35,13 @@ def init(
     check_may_run(settings.segmenter, "A new experiment")
     if not settings.source:
         raise InputError("init describes files. A table in memory goes straight to run.")
-    opened = open_source(settings, None, Earlier(), notes)
+    path = Path(out).expanduser().resolve()
+    path = path if path.suffix.lower() == ".toml" else path / "experiment.toml"
+    try:
+        opened = open_source(settings, None, Earlier(), notes)
+    except NoPatternError as error:
+        started = _start_file_list(path.with_name("file_list.csv"), error.images)
+        raise InputError(f"{error} {started}") from error
     platemap = load_platemap(settings, Earlier(), notes)
     lines = [*opened.describe(), *describe_by_reason("Skipped", opened.skipped)]
     resolved: dict[str, Any] = {}
@@ -53,13 +62,26 @@ def init(
         examples["markers"] = list(plan.questions.markers)[:3]
     lines += [f"Note: {note}" for note in notes]
 
-    path = Path(out).expanduser().resolve()
-    path = path if path.suffix.lower() == ".toml" else path / "experiment.toml"
     if path.exists():
         advice = "Delete it, or give another --out, to have these options written."
         return "\n".join([*lines, f"{path} exists already, and is left as it is. {advice}"])
     _write(path, settings, resolved, examples)
     return "\n".join([*lines, f"Wrote {path}. Check it, then: gpuhet run {os.path.relpath(path)}"])
+
+
+def _start_file_list(path: Path, images: list[Path]) -> str:
+    """Write a file list with a row for each image, and say what to do with it."""
+    if path.exists():
+        return f"{path} exists already, and is left as it is."
+    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(["FileName_DNA", "Metadata_Sample", "Metadata_Site"])
+        # A whole path cannot start with =, which a spreadsheet would take for a formula.
+        rows.writerows([image, f"sample{number}", 1] for number, image in enumerate(images, 1))
+    return (
+        f"Wrote {path}. Give each field one row, with a FileName_ column for each marker, and name "
+        f"its sample. Then: gpuhet init {os.path.relpath(path)}"
+    )
 
 
 def _describe(plan: Plan) -> list[str]:

@@ -1,7 +1,6 @@
 """One experiment, written as each instrument, tool and container would write it."""
 
 import itertools
-import struct
 import uuid
 from dataclasses import dataclass
 
@@ -9,6 +8,8 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+
+from tests.io.microscope_files import lif_series, write_czi, write_lif, write_nd2
 
 MARKERS = ("DAPI", "GFP", "Cy5")
 GUID = "A52B1177-9DC7-4534-9623-9DCA396EFA00"
@@ -73,6 +74,7 @@ NAMED_PLANES = {
     "IN Cell, renamed": "{letter}_{column}_fld_{s}_wv_{c}_z_{z}_time_{t}.tif",
     "IN Cell 7": "{letter}_{column:02d}_f{s}_c{c}_xUV_m{marker}_z{z}_t{t}.tif",
     "ScanR": "data/{letter}{column}--W{number:05d}--P{s:05d}--Z{z:05d}--T{t:05d}--{c}.tif",
+    "Micro-Manager": "{well}-Site_{s}/img_channel00{c}_position000_time00000000{t}_z00{z}.tif",
 }
 # Other versions of the same planes that the instrument saves. Their pixels must not be read.
 SAVED_BESIDE = {
@@ -264,50 +266,28 @@ def zarr_plate(version, numeric):
 
 
 def czi_plate(folder, experiment):
-    pytest.importorskip("bioio_czi")
-    from pylibCZIrw import czi
-
     for well, tiles in zip(experiment.wells, experiment.pixels, strict=True):
-        with czi.create_czi(str(folder / f"{well}.czi")) as file:
-            for m, t, c, z in np.ndindex(tiles.shape[:4]):
-                plane = {"T": t, "C": c, "Z": z}
-                file.write(tiles[m, t, c, z][..., None], location=(100 * m, 0), plane=plane)
-            file.write_metadata(channel_names=dict(enumerate(experiment.markers)), scale_x=5e-7)
+        blocks = [
+            (tiles[m, t, c, z], (0, 100 * m), {"T": t, "C": c, "Z": z})
+            for m, t, c, z in np.ndindex(tiles.shape[:4])
+        ]
+        write_czi(folder / f"{well}.czi", blocks, experiment.markers)
 
 
 def lif_plate(folder, experiment):
-    """No library writes LIF: this is an XML header and a block of pixels for each series."""
-    pytest.importorskip("bioio_lif")
-    elements = blocks = b""
-    for number, (well, sites) in enumerate(zip(experiment.wells, experiment.pixels, strict=True)):
-        sites = np.ascontiguousarray(sites)
-        steps = dict(zip("MTCZYX", sites.strides, strict=True))
-        sizes = dict(zip("MTCZYX", sites.shape, strict=True))
-        channels = "".join(
-            f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" Min="0" Max="1" '
-            f'NameOfMeasuredQuantity="" Unit="" LUTName="{marker}" IsLUTInverted="0" '
-            f'BytesInc="{c * steps["C"]}" BitInc="0"/>'
-            for c, marker in enumerate(experiment.markers)
-        )
-        dimensions = "".join(
-            f'<DimensionDescription DimID="{code}" NumberOfElements="{sizes[axis]}" Origin="0" '
-            f'Length="{5e-7 * (sizes[axis] - 1)}" Unit="m" BytesInc="{steps[axis]}" BitInc="0"/>'
-            for axis, code in {"X": 1, "Y": 2, "Z": 3, "T": 4, "M": 10}.items()
-        )
-        block = f"MemBlock_{number}"
-        elements += (
-            f'<Element Name="{well[0]}/{int(well[1:])}"><Data><Image><ImageDescription><Channels>'
-            f"{channels}</Channels><Dimensions>{dimensions}</Dimensions></ImageDescription></Image>"
-            f'</Data><Memory Size="{sites.nbytes}" MemoryBlockID="{block}"/></Element>'
-        ).encode()
-        blocks += struct.pack("<IIBQBI", 0x70, 0, 0x2A, sites.nbytes, 0x2A, len(block))
-        blocks += block.encode("utf-16-le") + sites.tobytes()
-    xml = (
-        '<LMSDataContainerHeader Version="2"><Element Name="screen"><Data/>'
-        f"<Children>{elements.decode()}</Children></Element></LMSDataContainerHeader>"
+    series = (
+        lif_series(f"{well[0]}/{int(well[1:])}", "MTCZYX", sites, experiment.markers)
+        for well, sites in zip(experiment.wells, experiment.pixels, strict=True)
     )
-    header = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml))
-    (folder / "screen.lif").write_bytes(header + xml.encode("utf-16-le") + blocks)
+    write_lif(folder / "screen.lif", *series)
+
+
+def nd2_plate(folder, experiment):
+    points = [(f"{well}_{site}", 0, 0) for well, site, _ in experiment.positions()]
+    frames = experiment.pixels.transpose(2, 0, 1, 4, 3, 5, 6)
+    loops = {"times": len(frames), "depth": frames.shape[3]}
+    frames, channels = frames.reshape(-1, *frames.shape[4:]), dict.fromkeys(experiment.markers, 1)
+    write_nd2(folder / "screen.nd2", frames, points, channels=channels, **loops)
 
 
 def file_list(folder, experiment):
@@ -341,5 +321,6 @@ WRITERS = {
     "Zarr 3, numeric wells": zarr_plate(3, numeric=True),
     "CZI": czi_plate,
     "LIF": lif_plate,
+    "ND2": nd2_plate,
     "file list": file_list,
 }

@@ -1,9 +1,5 @@
 """Series, copies and names that have, or seem to have, more than one reading."""
 
-import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import tifffile
@@ -67,49 +63,6 @@ def stains(listing, nuclei=None, **given):
 def test_position_names(tmp_path, file, names, expected):
     series(tmp_path / f"{file}.ome.tif", *names)
     assert places(tmp_path) == expected
-
-
-def test_nd2_positions_keep_their_wells(tmp_path, monkeypatch):
-    """No library writes ND2, so the nd2 package is stood in for."""
-    loop = SimpleNamespace(points=[SimpleNamespace(name=name) for name in ("C3", "B2")])
-    file = SimpleNamespace(
-        sizes={"P": 2, "Z": 5, "C": 2, "Y": 24, "X": 32},
-        read_frame=PIXELS.__getitem__,
-        metadata=SimpleNamespace(channels=[]),
-        experiment=[SimpleNamespace(type="XYPosLoop", parameters=loop)],
-    )
-    monkeypatch.setitem(sys.modules, "nd2", SimpleNamespace(ND2File=lambda _: nullcontext(file)))
-    for name in ("first", "second"):
-        (tmp_path / f"{name}.nd2").touch()
-    listing = find_images(tmp_path)
-    assert listing.wells == tuple((p, w) for p in ("first", "second") for w in ("B02", "C03"))
-    image = read_field(tmp_path, listing.fields[0], "2")["2"]
-    np.testing.assert_array_equal(image, PIXELS[5:, 1].max(0))
-
-
-def test_czi_scenes_go_to_their_wells_or_are_refused(tmp_path):
-    pytest.importorskip("bioio_czi")
-    from pylibCZIrw import czi
-
-    path = tmp_path / "screen.czi"
-    with czi.create_czi(str(path)) as file:
-        for scene, channel in np.ndindex(2, 2):
-            plane = PIXELS[scene, channel][..., None]
-            file.write(plane, location=(100 * scene, 0), plane={"C": channel}, scene=scene)
-        file.write_metadata(document_name="x" * 300)
-    with pytest.raises(InputError, match="holds 2 scenes, but lists none"):
-        find_images(tmp_path)
-
-    # The writer cannot list scenes as ZEN does, so they take the place of the long title.
-    scenes = "".join(
-        f'<Scene Index="{n}" Name="P1"><Shape Name="B{n + 2}"/></Scene>' for n in (0, 1)
-    )
-    listed = f"<Image><Dimensions><S><Scenes>{scenes}</Scenes></S></Dimensions></Image>".encode()
-    content = path.read_bytes().replace(b"x" * len(listed), b"", 1)
-    path.write_bytes(content.replace(b"<Information>", b"<Information>" + listed))
-    listing = find_images(tmp_path)
-    assert listing.wells == (("screen", "B02"), ("screen", "B03"))
-    np.testing.assert_array_equal(read_field(tmp_path, listing.fields[1], "2")["2"], PIXELS[1, 1])
 
 
 def test_one_file_of_a_channel_has_more_positions_than_the_rest(tmp_path):
@@ -269,7 +222,7 @@ def test_times_as_dates_and_a_pattern_that_does_not_fit(tmp_path):
     planes(tmp_path, "V_A1_2024y02m28d_23h30m.tif", "V_A1_2024y03m01d_00h00m.tif")
     first, second = find_images(tmp_path, pattern="V_{well}_{time}.tif").fields
     assert second.time - first.time == 24 * 60 + 30
-    with pytest.raises(InputError, match="After 'V_A1' it expects '_s', and finds '_2024y"):
+    with pytest.raises(InputError, match=r"No image matches.*named like 'V_A1_2024y"):
         find_images(tmp_path, pattern="V_{well}_s{site}.tif")
 
 

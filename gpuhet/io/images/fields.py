@@ -12,7 +12,9 @@ DEFAULT_PLATE = "plate1"
 DEFAULT_WELL = "A01"
 
 Well = tuple[str, str]  # with its plate first
-Skipped = tuple[str, str]  # a file or one of its series, and why it is not used
+ByWell = dict[Well, dict[str, str]]
+Key = tuple[str, str, int, int]  # a field's plate, well, site and time
+Folders = dict[str, list[str] | None]  # their files, as `sources.walk` yields them
 
 
 class Plane(NamedTuple):
@@ -25,6 +27,8 @@ class Plane(NamedTuple):
     tile: int | None = None  # likewise, for a series that holds several tiles
     frame: int | None = None  # one plane of the series, from 0, as a file list may name it
     pages: str = ""  # the axis (C, T, Z or P) that the user says the unlabelled pages are
+    # For a tile of a mosaic: the y and x of its corner in the field, and the field's size.
+    window: tuple[int, int, int, int] | None = None
 
 
 class Placed(NamedTuple):
@@ -60,7 +64,7 @@ class Field:
     problem: str = ""  # why the field's header could not be read
 
     @property
-    def key(self) -> tuple[str, str, int, int]:
+    def key(self) -> Key:
         """Plate, well, site and time."""
         return self.plate, self.well, self.site, self.time
 
@@ -84,15 +88,13 @@ class Listing:
     fields: tuple[Field, ...]
     channel_names: dict[str, str] = field(default_factory=dict)  # by id, where all files agree
     pixel_size: float | None = None  # micrometres, where all files that state it agree
-    skipped: tuple[Skipped, ...] = ()
+    skipped: tuple[tuple[str, str], ...] = ()  # a file or a part of one, and why it is not used
     notes: tuple[str, ...] = ()
     # Other names that a plate map may use for a plate: parts of its folder's and its files' names.
     plate_aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # Channel names by plate and well. Filled only where the files disagree.
-    well_channel_names: dict[Well, dict[str, str]] = field(default_factory=dict)
+    well_channel_names: ByWell = field(default_factory=dict)  # only where the files disagree
     transmitted: tuple[str, ...] = ()  # channels that the files say are transmitted light
-    # A file list's other Metadata_ columns, without that prefix, by plate and well.
-    well_metadata: dict[Well, dict[str, str]] = field(default_factory=dict)
+    well_metadata: ByWell = field(default_factory=dict)  # a file list's other Metadata_ columns
 
     @property
     def channel_ids(self) -> tuple[str, ...]:

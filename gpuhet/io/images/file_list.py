@@ -4,14 +4,14 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import as_name, column_key, find_roles, fold, listed
 from gpuhet.core.wells import normalise_well, well_name
-from gpuhet.io.images.fields import DEFAULT_PLATE, Placed, Plane, Skipped, Well, channel_id
+from gpuhet.io.images.fields import DEFAULT_PLATE, ByWell, Placed, Plane, Well, channel_id
+from gpuhet.io.images.headers import Headers
 from gpuhet.io.images.layouts import stem
 from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
 from gpuhet.io.tables import text
@@ -32,35 +32,25 @@ _FILE_URL = re.compile(r"^file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?")  
 _Row = dict[str, str]
 
 
-class FileList(NamedTuple):
-    """A list's images, what it names that is no image, and what else it says about each well."""
-
-    placed: list[Placed]
-    skipped: list[Skipped]
-    well_metadata: dict[Well, dict[str, str]]
-
-
-def read_file_list(path: Path, notes: list[str]) -> FileList:
-    """Read a file list. Relative paths in it start from its own folder."""
+def read_file_list(path: Path, headers: Headers) -> tuple[list[Placed], ByWell]:
+    """Return a list's images, from its own folder, and what else it says about each well."""
     with naming(path.name):
         if path.suffix.lower() in EXCEL_SUFFIXES:
             raise InputError("a file list is a text file. Save it as CSV.")
-        cells, delimiter = text.read_rows(path, _MAX_BYTES, notes)
+        cells, delimiter = text.read_rows(path, _MAX_BYTES, headers.notes)
         header, rows = _records(cells)
         markers, roles = _image_columns(header), _roles(header, rows)
         root = path.parent.as_posix().rstrip("/") + "/"
-        placed, skipped = [], set()
+        placed = []
         wells: dict[Well, list[tuple[int, _Row]]] = defaultdict(list)
         lines: dict[Placed, int] = {}
         sites: Counter[Placed] = Counter()
         for line, row in rows:
-            try:
+            with naming(f"line {line}"):
                 images = {m: i for m, kinds in markers.items() if (i := _image(row, kinds, root))}
                 if not images:
                     raise InputError("it names no image")
                 field = _field(row, roles, next(iter(images.values()))[0])
-            except InputError as error:
-                raise InputError(f"line {line}: {error}.") from error
             if field.site is None:
                 sites[field] += 1
                 field = field._replace(site=sites[field])
@@ -72,15 +62,14 @@ def read_file_list(path: Path, notes: list[str]) -> FileList:
             wells[field.plate or DEFAULT_PLATE, field.well].append((line, row))
             for marker, (file, plane) in images.items():
                 if marker.lower().startswith("illum") or file.lower().endswith((".npy", ".mat")):
-                    skipped.add((file, "an illumination function"))
+                    headers.skipped[file] = "an illumination function"
                 else:
                     placed.append(field._replace(path=file, channel=marker, plane=plane))
         _check_files(path.parent, placed)
         used = {*roles.values(), *filter(FILE_LIST_COLUMN.fullmatch, header)}
         others = [name for name in header if name not in used]
         mark = decimal_mark({row[name] for _, row in rows for name in others})
-        metadata = _well_metadata(wells, others, Style(mark, delimiter == ";"), notes)
-    return FileList(placed, sorted(skipped), metadata)
+        return placed, _well_metadata(wells, others, Style(mark, delimiter == ";"), headers.notes)
 
 
 def _records(cells: list[list[str]]) -> tuple[list[str], list[tuple[int, _Row]]]:
@@ -107,21 +96,16 @@ def _image_columns(header: list[str]) -> dict[str, dict[str, str]]:
     """Return each marker's columns by their kind: filename, pathname, url, series and so on."""
     columns: dict[str, dict[str, str]] = defaultdict(dict)
     spellings: dict[str, str] = {}
-    for name in header:
-        if matched := FILE_LIST_COLUMN.fullmatch(name):
+    for matched in filter(None, map(FILE_LIST_COLUMN.fullmatch, header)):
+        if not (kind := column_key(matched["kind"])).startswith("objects"):
             marker = spellings.setdefault(fold(matched["marker"]), channel_id(matched["marker"]))
-            columns[marker][column_key(matched["kind"])] = name
-    markers = {m: kinds for m, kinds in columns.items() if kinds.keys() & {"filename", "url"}}
-    if not markers:
-        raise InputError(
-            "a file list has a column such as FileName_DNA or URL_DNA for each marker. It has none."
-        )
-    for marker in sorted(columns.keys() - markers.keys()):
-        if not any(kind.startswith("objects") for kind in columns[marker]):
-            raise InputError(
-                f"it has {listed(columns[marker].values())}, but no FileName_{marker}."
-            )
-    return markers
+            columns[marker][kind] = matched[0]
+    if not columns:
+        raise InputError("a file list has a column such as FileName_DNA for each marker.")
+    for marker, kinds in columns.items():
+        if kinds.keys().isdisjoint({"filename", "url"}):
+            raise InputError(f"it has {listed(kinds.values())}, but no FileName_{marker}.")
+    return columns
 
 
 def _roles(header: list[str], rows: list[tuple[int, _Row]]) -> dict[str, str]:
@@ -150,12 +134,10 @@ def _field(row: _Row, roles: dict[str, str], first_file: str) -> Placed:
     for role, value in values.items():
         if not value and role not in ("row", "column"):
             raise InputError(f"it gives no {role}")
-    well = normalise_well(values["well"]) if "well" in values else None
+    well = normalise_well(values.get("well", ""))
     if "well" in values and well is None:
-        raise InputError(
-            f"{values['well']!r} is not a well. Write wells as A01, or call the column "
-            "Metadata_Sample"
-        )
+        advice = "Write wells as A01, or call the column Metadata_Sample"
+        raise InputError(f"{values['well']!r} is not a well. {advice}")
     site, time, z = (_number(roles.get(role), row) for role in ("site", "time", "z"))
     if not well and "sample" not in values and (time, z) != (None, None):
         raise InputError("time points and z-planes need Metadata_Well or Metadata_Sample")
@@ -211,43 +193,28 @@ def _check_files(root: Path, placed: list[Placed]) -> None:
 
 def _well_metadata(
     wells: dict[Well, list[tuple[int, _Row]]], columns: list[str], style: Style, notes: list[str]
-) -> dict[Well, dict[str, str]]:
+) -> ByWell:
     """Return the columns that describe whole wells. One that describes fields is left out."""
-    metadata: dict[Well, dict[str, str]] = defaultdict(dict)
-    of_fields, unused = [], []
+    metadata: ByWell = defaultdict(dict)
+    unused = []
     for column in columns:
-        if not (matched := _METADATA.fullmatch(column)):
+        values = [
+            {row[column]: line for line, row in rows if row[column]} for rows in wells.values()
+        ]
+        mixed = [(well, lines) for well, lines in zip(wells, values, strict=True) if len(lines) > 1]
+        matched = _METADATA.fullmatch(column)
+        if not matched or 2 * len(mixed) > sum(len(rows) > 1 for rows in wells.values()):
             unused.append(column)
             continue
-        values = {
-            well: {row[column]: line for line, row in rows if row[column]}
-            for well, rows in wells.items()
-        }
-        mixed = [well for well in wells if len(values[well]) > 1]
-        if not mixed:
-            texts = [next(iter(values[well]), "") for well in wells]
-            for well, value in zip(wells, _with_decimal_points(column, texts, style), strict=True):
-                metadata[well][matched[1]] = value
-        elif 2 * len(mixed) > sum(len(rows) > 1 for rows in wells.values()):
-            of_fields.append(column)
-        else:
-            (one, line), (other, other_line), *_ = values[mixed[0]].items()
-            raise InputError(
-                f"well {mixed[0][1]} has {column} {one!r} on line {line}, but {other!r} on line "
-                f"{other_line}."
-            )
-    if of_fields:
-        notes.append(f"The file list's {listed(of_fields)} vary within wells, and were not used.")
+        for (_, well), lines in mixed:
+            clash = ", but ".join([f"{value!r} on line {n}" for value, n in lines.items()][:2])
+            raise InputError(f"well {well} has {column} {clash}.")
+        texts = [next(iter(lines), "") for lines in values]
+        if (numbers := design_numbers(column, texts, style)) is not None:  # 1.250,5 is 1250.5
+            texts = ["" if number is None else as_name(number) for number in numbers.to_pylist()]
+        for key, value in zip(wells, texts, strict=True):
+            metadata[key][matched[1]] = value
     if unused:
-        notes.append(
-            f"The file list's {listed(unused)} lack the prefix Metadata_, and were not used."
-        )
+        why = "they vary within wells, or lack the prefix Metadata_"
+        notes.append(f"The file list's {listed(unused)} were not used: {why}.")
     return dict(metadata)
-
-
-def _with_decimal_points(column: str, texts: list[str], style: Style) -> list[str]:
-    """Spell numbers such as 1.250,5 as 1250.5. Any other column stays as it was typed."""
-    numbers = design_numbers(column, texts, style)
-    if numbers is None:
-        return texts
-    return ["" if number is None else as_name(number) for number in numbers.to_pylist()]

@@ -17,14 +17,14 @@ from gpuhet.core.files import naming
 from gpuhet.io.images.fields import Field, Plane, channel_id
 from gpuhet.io.images.formats.stack import Stack
 
-# Pixels in one plane. Plate imagers write up to about 5,000 x 5,000, and stitched wells 10,000.
-MAX_PIXELS = 16_384 * 16_384
+# A plane may have as many pixels as this square. Imagers write 5,000, and stitched wells 10,000.
+MAX_SIDE = 16_384
 # Planes projected into one image. Confocal stacks have tens, light sheets a few thousand.
 MAX_DEPTH = 10_000
 
 Image = NDArray[Any]
 
-_FORMATS = {".png": "png", ".nd2": "nikon", ".czi": "czi_lif", ".lif": "czi_lif"}
+_FORMATS = {".png": "png", ".nd2": "nikon", ".czi": "zeiss", ".lif": "leica"}
 _AXIS_NAMES = {"C": "channels", "T": "time points", "P": "stage positions"}
 _UNLABELLED = (
     "pages, and does not say what they are. Say it at the end of a pattern, with #{z}, #{time}, "
@@ -34,14 +34,11 @@ _UNLABELLED = (
 
 @contextmanager
 def open_image(root: Path, path: str, series: int | None = None) -> Iterator[dict[int, Stack]]:
-    """Open one series for reading, or describe them all.
-
-    Whatever goes wrong inside becomes an `InputError` that names the file.
-    """
+    """Open one series for reading, or describe them all. Any error inside names the file."""
     file = Path(root, path)
     module = "ome_zarr" if file.is_dir() else _FORMATS.get(file.suffix.lower(), "tiff")
     reader = importlib.import_module(f"gpuhet.io.images.formats.{module}")
-    with naming(path), reader.open_stacks(file, series) as stacks:
+    with naming(path), contextmanager(reader.open_stacks)(file, series) as stacks:
         if series is not None and series not in stacks:
             raise InputError(f"it has no series {series}")
         yield stacks
@@ -56,8 +53,7 @@ def read_field(root: Path, field: Field, channel_ids: Iterable[str]) -> dict[str
     """
     if field.problem:
         raise InputError(field.problem)
-    available = dict(field.planes)
-    wanted = list(channel_ids)
+    available, wanted = dict(field.planes), list(channel_ids)
     by_series: dict[tuple[str, int], list[tuple[str, Plane]]] = defaultdict(list)
     for channel in wanted:
         if channel_id(channel) not in available:
@@ -65,17 +61,30 @@ def read_field(root: Path, field: Field, channel_ids: Iterable[str]) -> dict[str
         for plane in available[channel_id(channel)]:
             by_series[plane.path, plane.series].append((channel, plane))
 
-    images: dict[str, Image] = {}
+    tiles: dict[str, dict[Any, Image]] = defaultdict(dict)  # by channel and window
     for (path, series), planes in by_series.items():
         with open_image(root, path, series) as stacks:
             for channel, plane in planes:
                 for layer in _layers(stacks[series].with_pages_as(plane.pages), plane):
-                    images[channel] = _project(images.get(channel), layer)
+                    tiles[channel][plane.window] = _project(tiles[channel].get(plane.window), layer)
 
+    images = {channel: _joined(tiles[channel]) for channel in wanted}
     if len({image.shape for image in images.values()}) > 1:
         sizes = ", ".join(f"channel {name} is {_size(image)}" for name, image in images.items())
         raise InputError(f"the channels differ in size: {sizes}")
-    return {channel: images[channel] for channel in wanted}
+    return images
+
+
+def _joined(tiles: dict[Any, Image]) -> Image:
+    """Lay tiles in their windows. Where no tile is, the field has their background."""
+    window, first = next(iter(tiles.items()))
+    if window is None:
+        return first
+    field = np.full(window[2:], np.median(first), first.dtype)
+    for (y, x, height, width), tile in tiles.items():
+        part = tile[max(-y, 0) : height - y, max(-x, 0) : width - x]
+        field[max(y, 0) :, max(x, 0) :][: part.shape[0], : part.shape[1]] = part
+    return field
 
 
 def is_grey(stack: Stack) -> bool:
@@ -92,6 +101,8 @@ def check_axes(stack: Stack, chosen: Container[str]) -> None:
     for axis, size in zip(stack.axes, stack.shape, strict=True):
         if size == 1 or axis in chosen:
             continue
+        if axis == "Q" and stack.scan:
+            raise InputError(f"it is {stack.scan}")
         if axis == "Q" or (axis == "S" and stack.axes.index("S") < stack.outer):
             raise InputError(f"it holds {size} {_UNLABELLED}")
         if axis in _AXIS_NAMES:
@@ -105,12 +116,9 @@ def _size(image: Image) -> str:
 def _check_size(stack: Stack) -> None:
     height, width = stack.size("Y"), stack.size("X")
     # A frame is decoded whole, with up to four colour samples.
-    if height * width > MAX_PIXELS or math.prod(stack.shape[stack.outer :]) > 4 * MAX_PIXELS:
-        side = math.isqrt(MAX_PIXELS)
-        raise InputError(
-            f"the image is too large: {width:,} x {height:,} pixels, and the limit is "
-            f"{side:,} x {side:,}. Cut it into tiles"
-        )
+    if height * width > MAX_SIDE**2 or math.prod(stack.shape[stack.outer :]) > 4 * MAX_SIDE**2:
+        limit = f"the limit is {MAX_SIDE:,} x {MAX_SIDE:,}. Cut it into tiles"
+        raise InputError(f"the image is too large: {width:,} x {height:,} pixels, and {limit}")
     if stack.size("Z") > MAX_DEPTH:
         raise InputError(f"the stack is too large: the limit is {MAX_DEPTH:,} planes")
     if not math.prod(stack.shape):
@@ -127,11 +135,10 @@ def _chosen(stack: Stack, plane: Plane) -> dict[str, int]:
             raise InputError(f"it has no frame {plane.frame}: frames count from 0")
         chosen = dict(zip(axes, map(int, np.unravel_index(plane.frame, sizes)), strict=True))
     for axis, index in ((stack.channel_axis, plane.channel), ("T", plane.time), ("P", plane.tile)):
-        if index is None:
-            continue
-        if index >= stack.size(axis):
-            raise InputError(f"it holds too few {_AXIS_NAMES.get(axis, 'channels')}")
-        chosen[axis] = index
+        if index is not None:
+            if index >= stack.size(axis):
+                raise InputError(f"it holds too few {_AXIS_NAMES.get(axis, 'channels')}")
+            chosen[axis] = index
     return chosen
 
 
@@ -145,6 +152,8 @@ def _layers(stack: Stack, plane: Plane) -> Iterator[Image]:
     within = tuple(chosen.get(axis, slice(None)) for axis in inner)
     remaining = [axis for axis in inner if axis not in chosen]
     for index in itertools.product(*indices):
+        if stack.missing is not None and stack.missing[index]:
+            raise InputError("a plane that its header lists is missing: was the run stopped?")
         frame = stack.read(index)[within]
         grey = _untinted(frame, remaining.index("S"), stack.alpha) if "S" in remaining else frame
         if grey is None:

@@ -85,12 +85,17 @@ def _find_pending(
     for field in recalled.listing.fields:
         if (recipe := recipes.get((field.plate, field.well))) is None:
             continue
+        planes = only_channels(field, recipe.channels)
         if is_archived := field.key in recalled.archived:
             stamps = stored[recalled.archived[field.key]].stamps
         else:
-            stamps = files.stamps(only_channels(field, recipe.channels))
+            stamps = files.stamps(planes)
         places = done[field.key, recipe.digest, stamps]
-        places = [p for p in places if is_archived or files.have_content_of(stored[p])]
+        if not is_archived:  # the same place may now stand for another part of the same file
+            places = [
+                p for p in places if only_channels(stored[p].field, recipe.channels) == planes
+            ]
+            places = [p for p in places if files.have_content_of(stored[p])]
         labelled = [p for p in places if labels is None or labels.has(field.key, p)]
         if places:
             ledger.places[field.key] = (labelled or places)[0]

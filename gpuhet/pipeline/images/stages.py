@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuhet.backend.base import Array, Backend
+from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import as_pixels
 from gpuhet.image.fields import Segmented, segment_fields
 from gpuhet.image.labels import check_labels
@@ -18,12 +19,20 @@ from gpuhet.settings import Segmenter
 
 def load_field(root: Path, field: Field, channels: Sequence[str]) -> Images:
     """Read a field, with its pixels and labels in the types that the stages take."""
+    images = read_field(root, field, channels)
+    # Converters fill what was never imaged with zeros. A camera gives noise even without cells.
+    if _are_blank(images) and _are_blank(read_field(root, field, field.channel_ids)):
+        raise InputError("every pixel is 0, so the field was never acquired")
     return {
         channel: check_labels(image, channel)
         if channel in (NUCLEI_LABELS, CELL_LABELS)
         else as_pixels(image)
-        for channel, image in read_field(root, field, channels).items()
+        for channel, image in images.items()
     }
+
+
+def _are_blank(images: Images) -> bool:
+    return not any(image[0].any() or image.any() for image in images.values())
 
 
 def with_users_labels(

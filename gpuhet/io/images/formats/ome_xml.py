@@ -1,20 +1,20 @@
-"""The OME header of a TIFF: its images, their wells, and the files that hold their planes."""
+"""An OME header: its images, their wells, and the TIFF files that hold their planes."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from gpuhet.core.wells import well_name
-from gpuhet.io.images.formats.stack import Stack, micrometres
+from gpuhet.io.images.formats.stack import Stack, is_transmitted, micrometres
 
 _UNNAMED_CHANNEL = re.compile(r"Channel:\d+:\d+")  # writers repeat the ID where they have no name
-_TRANSMITTED = frozenset({"Brightfield", "Phase", "DIC", "HoffmanModulation", "Darkfield"})
 
 
 class OmeHeader:
-    """Parsed OME-XML. Series are numbered from 0 among the images that have pixels."""
+    """Parsed OME-XML. Series are numbered from 0 among the images that have planes."""
 
     def __init__(self, xml: str | bytes) -> None:
         self._root = ElementTree.fromstring(xml)
@@ -22,19 +22,34 @@ class OmeHeader:
         pointer = self._root.find("{*}BinaryOnly")
         # The file that holds the real header, if this one only points to it.
         self.kept_in = None if pointer is None else pointer.get("MetadataFile")
+        # A count of 0 marks planes that were never acquired. tifffile would take it for "all".
+        for pixels in self._root.iterfind("{*}Image/{*}Pixels"):
+            pixels[:] = [child for child in pixels if child.get("PlaneCount") != "0"]
         self.images = self._root.findall("{*}Image/{*}Pixels/{*}TiffData/../..")
         self._series_by_file: dict[str | None, set[int]] = defaultdict(set)  # by name and by UUID
         for series, image in enumerate(self.images):
             for file in image.iterfind("{*}Pixels/{*}TiffData/{*}UUID"):
                 self._series_by_file[file.get("FileName")].add(series)
                 self._series_by_file[file.text].add(series)
-        self._places: dict[str | None, tuple[str, str | None, int]] = {}  # by the image's ID
+        self._places: dict[str | None, dict[str, Any]] = {}  # by the image's ID
         for plate in self._root.iterfind("{*}Plate"):
-            for well in plate.iterfind("{*}Well"):
-                row, column = (str(int(well.attrib[key]) + 1) for key in ("Row", "Column"))
-                for site, image in enumerate(well.iterfind("{*}WellSample/{*}ImageRef"), 1):
-                    place = (plate.get("Name", ""), well_name(row, column), site)
-                    self._places[image.get("ID")] = place
+            self._add_plate(plate)
+
+    def _add_plate(self, plate: Element) -> None:
+        """Acquisitions that return to the same wells are time points."""
+        runs = sorted(plate.iterfind("{*}PlateAcquisition"), key=lambda r: r.get("StartTime", ""))
+        times = {sample.get("ID"): time for time, run in enumerate(runs) for sample in run}
+        wells = {well: well.findall("{*}WellSample") for well in plate.iterfind("{*}Well")}
+        returns = any(len({times.get(s.get("ID")) for s in held}) > 1 for held in wells.values())
+        for well, samples in wells.items():
+            row, column = (str(int(well.attrib[key]) + 1) for key in ("Row", "Column"))
+            place = {"plate": plate.get("Name", ""), "well": well_name(row, column)}
+            sites: Counter[int | None] = Counter()
+            for sample in samples:
+                time = times.get(sample.get("ID")) if returns else None
+                for image in sample.iterfind("{*}ImageRef"):
+                    sites[time] += 1
+                    self._places[image.get("ID")] = place | {"site": sites[time], "time": time}
 
     def series_in(self, name: str, uuid: str | None) -> list[int]:
         """The series that have planes in a file. Its UUID still tells after it was renamed."""
@@ -49,29 +64,26 @@ class OmeHeader:
         return ElementTree.tostring(root, encoding="unicode")
 
     def describe(self, stack: Stack, series: int) -> Stack:
-        """Add a series' name, well, channel names and pixel size to its stack."""
+        """Add a series' name, place, channels and pixel size to its stack."""
         image = self.images[series]
         pixels = image.findall("{*}Pixels")[0]
-        channels = pixels.findall("{*}Channel")
+        channels = [channel.attrib for channel in pixels.iterfind("{*}Channel")]
         names = (channel.get("Name", "") for channel in channels)
-        stage = image.find("{*}StageLabel")
-        name, position = image.get("Name", ""), "" if stage is None else stage.get("Name", "")
-        plate, well, site = self._places.get(image.get("ID"), ("", None, None))
+        size = micrometres(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm"))
+        stage = next((label.attrib for label in image.iterfind("{*}StageLabel")), {})
+        said = stage | next((plane.attrib for plane in pixels.iterfind("{*}Plane")), {})
+        y, x = (
+            micrometres(said.get(key), said.get(f"{key}Unit", "µm")) or 0
+            for key in (("PositionY", "PositionX") if "PositionX" in said else "YX")
+        )
+        name, position = image.get("Name", ""), stage.get("Name")
         return replace(
             stack,
             channel_names=tuple("" if _UNNAMED_CHANNEL.fullmatch(n) else n for n in names),
-            pixel_size=micrometres(
-                pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm")
-            ),
-            transmitted=tuple(n for n, channel in enumerate(channels) if _is_transmitted(channel)),
+            transmitted=tuple(map(is_transmitted, channels)),
+            pixel_size=size,
+            origins=[(y / size, x / size)] if size else [],
             # Micro-Manager names an image for its file, and ends that name with the position's.
             name=position if position and (not name or "MMStack" in name) else name,
-            plate=plate,
-            well=well,
-            site=site,
+            **self._places.get(image.get("ID"), {}),
         )
-
-
-def _is_transmitted(channel: Element) -> bool:
-    fluorescent = channel.get("Fluor") or channel.get("ExcitationWavelength")
-    return channel.get("ContrastMethod") in _TRANSMITTED and not fluorescent

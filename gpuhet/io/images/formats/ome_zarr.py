@@ -1,46 +1,31 @@
 """OME-Zarr plates and images, in versions 0.1 to 0.5 of the specification."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
 from gpuhet.core.wells import well_name
-from gpuhet.io.images.formats.stack import Stack, axis_letters, micrometres
+from gpuhet.io.images.formats.stack import Stack, is_transmitted, make_stack, micrometres
 
 
-def _open(path: Path) -> tuple[Any, dict[str, Any]]:
+def open_group(path: Path) -> tuple[Any, dict[str, Any]]:
+    """Return a group, and its attributes wherever this version keeps them."""
     group = require("zarr").open_group(path, mode="r")
-    attributes = dict(group.attrs)
-    return group, attributes.get("ome", attributes)
+    return group, group.attrs.get("ome", dict(group.attrs))
 
 
-def holds_labels(path: Path) -> bool:
-    """Whether a store is a segmentation, and no image."""
-    return "image-label" in _open(path)[1]
-
-
-def plate_contents(path: Path) -> tuple[str, dict[str, str]]:
-    """Return a store's plate name, and each well's name by its path. An image has no wells."""
-    plate = _open(path)[1].get("plate", {})
-    wells = {well["path"]: _well_name(plate, well) for well in plate.get("wells", [])}
-    return plate.get("name") or "", wells
-
-
-def _well_name(plate: dict[str, Any], well: dict[str, Any]) -> str:
+def plate_well(plate: dict[str, Any], well: dict[str, Any]) -> str:
     """A path such as B/03 names the well. One such as 1/2 may count from 0 or from 1."""
-    path: str = well["path"]
-    row, _, column = path.partition("/")
-    if not row.isdecimal() and (name := well_name(row, column)):
-        return name
-    if not column.isdecimal():
-        return path
-    row, column = (_numbered_from_one(plate, well, axis) for axis in ("row", "column"))
-    return well_name(row, column) or path
+    row, _, column = str(well["path"]).partition("/")
+    if row.isdecimal() and column.isdecimal():
+        row, column = (_numbered_from_one(plate, well, axis) for axis in ("row", "column"))
+    return well_name(row, column) or str(well["path"])
 
 
 def _numbered_from_one(plate: dict[str, Any], well: dict[str, Any], axis: str) -> str:
@@ -54,33 +39,32 @@ def _numbered_from_one(plate: dict[str, Any], well: dict[str, Any], axis: str) -
     return str(index + 1)
 
 
-def well_images(path: Path) -> tuple[list[str], list[str]]:
-    """Return the images that a well lists, and its other folders."""
-    _, attributes = _open(path)
-    folders = sorted(entry.name for entry in path.iterdir() if entry.is_dir())
-    if "well" not in attributes:  # some writers leave the list out
-        return folders, []
-    images = attributes["well"]["images"]
-    if len({image.get("acquisition") for image in images}) > 1:
+def well_images(path: Path) -> list[str]:
+    """Return the images that a well lists. Some writers leave the list out."""
+    if not (well := open_group(path)[1].get("well")):
+        return sorted(entry.name for entry in path.iterdir() if entry.is_dir())
+    if len({image.get("acquisition") for image in well["images"]}) > 1:
         raise InputError("it holds several acquisitions, which would count the same cells twice")
-    names = [str(image["path"]) for image in images]
-    return names, [folder for folder in folders if folder not in names]
+    return [str(image["path"]) for image in well["images"]]
 
 
-@contextmanager
 def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
     """Open an image at full resolution, or the several that bioformats2raw made of one file."""
-    group, attributes = _open(path)
-    if "bioformats2raw.layout" in attributes and "multiscales" not in attributes:
-        names = sorted(filter(str.isdecimal, group.group_keys()), key=int)
-        yield {
-            n: _stack(*_open(path / name)) for n, name in enumerate(names) if series in (None, n)
-        }
-    else:
-        yield {0: _stack(group, attributes)}
+    group, attributes = open_group(path)
+    names = [] if "multiscales" in attributes else filter(str.isdecimal, group.group_keys())
+    images = [path / name for name in sorted(names, key=int)] or [path]
+    yield {n: _stack(image) for n, image in enumerate(images) if series in (None, n)}
 
 
-def _stack(group: Any, attributes: dict[str, Any]) -> Stack:
+@lru_cache(maxsize=2)
+def _transmitted_names(header: Path, modified: int) -> set[str | None]:
+    """The channels of transmitted light in the OME-XML that a converter kept."""
+    channels = ElementTree.parse(header).iterfind(".//{*}Channel")
+    return {channel.get("Name") for channel in channels if is_transmitted(channel.attrib)}
+
+
+def _stack(path: Path) -> Stack:
+    group, attributes = open_group(path)
     if "multiscales" not in attributes:
         raise InputError("it is not an OME-Zarr image")
     pyramid = attributes["multiscales"][0]
@@ -92,12 +76,18 @@ def _stack(group: Any, attributes: dict[str, Any]) -> Stack:
     steps = [*level.get("coordinateTransformations", [])]
     steps += pyramid.get("coordinateTransformations", [])
     scales = [step["scale"][-1] for step in steps if "scale" in step]
-    return Stack(
-        axis_letters(letters, array.shape),
-        array.shape,
+    size = micrometres(np.prod(scales), axes[-1].get("unit")) if scales else None
+    shifts = [step["translation"][-2:] for step in steps[:2] if "translation" in step and scales]
+    names = tuple(c.get("label") or "" for c in attributes.get("omero", {}).get("channels", []))
+    headers = (folder / "OME/METADATA.ome.xml" for folder in path.parents[:3])
+    lamps = [_transmitted_names(file, file.stat().st_mtime_ns) for file in headers if file.exists()]
+    return make_stack(
+        list(zip(letters, array.shape, strict=True)),
         array.ndim - 2,
         lambda index: np.asarray(array[index]),
-        tuple(c.get("label") or "" for c in attributes.get("omero", {}).get("channels", [])),
-        micrometres(np.prod(scales), axes[-1].get("unit")) if scales else None,
+        channel_names=names,
+        transmitted=tuple(name in lamps[0] for name in names if lamps),
+        pixel_size=size,
+        origins=[(y / scales[0], x / scales[0]) for y, x in shifts],
         name=pyramid.get("name") or "",
     )

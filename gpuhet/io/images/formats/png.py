@@ -2,13 +2,11 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
 from gpuhet.io.images.formats.stack import Stack
@@ -17,7 +15,6 @@ _HEADER = struct.Struct(">8s8xIIxB")  # signature, width, height, colour type
 _SAMPLES = {0: 1, 2: 3, 3: 3, 4: 1, 6: 3}  # by colour type, without opacity
 
 
-@contextmanager
 def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
     """Open a PNG, which has one series, and no channel names or pixel size."""
     with path.open("rb") as file:
@@ -26,7 +23,7 @@ def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
         raise InputError("the file is truncated, or is not a PNG")
     _, width, height, colour = _HEADER.unpack(header)
 
-    def read(_: tuple[int, ...]) -> NDArray[Any]:
+    def read(_: tuple[int, ...]) -> Any:
         data = path.read_bytes()
         if data.rfind(b"IEND") < 0:
             raise InputError("the file is truncated")

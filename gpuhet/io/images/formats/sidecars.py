@@ -1,98 +1,76 @@
-"""The index files that plate imagers write beside their images."""
+"""The index files that instruments write beside their images."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from gpuhet.io.images.formats.stack import micrometres
-
-_SUFFIXES = (".xml", ".mrf", ".mes")
-_TRANSMITTED = re.compile(r"bright ?field|phase ?contrast|dpc", re.IGNORECASE)
+from gpuhet.io.images.fields import Folders
+from gpuhet.io.images.formats.stack import TRANSMITTED, is_transmitted, micrometres
 
 
-@dataclass
-class PlateIndex:
-    """What an instrument says about a plate. Channels go by their ids."""
+class Index(NamedTuple):
+    """What an instrument says about one channel of a plate."""
 
-    channel_names: dict[str, str] = field(default_factory=dict)
-    transmitted: set[str] = field(default_factory=set)
+    name: str = ""
+    transmitted: bool = False
     pixel_size: float | None = None  # micrometres
-    columns: int | None = None  # of the plate, for instruments that number their wells
+    columns: int = 0  # of the plate, for instruments that number their wells
 
 
-def read_index(
-    root: Path, folders: Mapping[str, list[str] | None], image: str, channels: Collection[str] = ()
-) -> PlateIndex:
+def read_index(root: Path, folders: Folders, image: str, channel: str) -> Index:
     """Read the index that lies beside `image`, or in the nearest folder above it."""
+    readers = dict.fromkeys(("index.idx.xml", "index.xml", "index.ref.xml"), _harmony)
+    readers |= {"measurementdetail.mrf": _cell_voyager, "measurementresult.ome.xml": _cq1}
+    readers |= {"metadata.txt": _micro_manager} if "/img_" in f"/{image}" else {}
     for parent in PurePosixPath(image).parents:
-        names = folders.get(f"{parent}/" if parent.name else "") or ()
-        files = {n.lower(): root / parent / n for n in names if n.lower().endswith(_SUFFIXES)}
-        for name in ("index.idx.xml", "index.xml", "index.ref.xml"):
-            if name in files:
-                return _harmony(files[name], channels)
-        if "measurementdetail.mrf" in files:
-            return _cell_voyager(files["measurementdetail.mrf"], files)
-        if "measurementresult.ome.xml" in files:
-            return _cq1(files["measurementresult.ome.xml"])
-    return PlateIndex()
+        for name in folders.get(f"{parent}/".removeprefix("./")) or ():
+            if read := readers.get(name.lower()):
+                return read(root / parent / name, channel)
+    return Index()
 
 
-def _elements(path: Path) -> Iterator[tuple[str, ElementTree.Element]]:
-    """Yield elements as they end. An index describes every image, so only its start is read."""
+def _elements(path: Path, *tags: str) -> Iterator[dict[str, str]]:
+    """Yield such elements' attributes and children's texts. A caller may stop before the end."""
     with path.open("rb") as file:
         for _, element in ElementTree.iterparse(file):
-            yield element.tag.rpartition("}")[2], element
+            if element.tag.rpartition("}")[2] in tags:
+                said = [*element.items(), *((child.tag, child.text or "") for child in element)]
+                said += [(child.tag + "Unit", child.get("Unit", "")) for child in element]
+                yield {key.rpartition("}")[2]: value for key, value in said}
+                element.clear()
 
 
-def _harmony(path: Path, channels: Collection[str]) -> PlateIndex:
-    index = PlateIndex()
-    for tag, element in _elements(path):
-        if tag not in ("Image", "Entry"):
-            continue
-        channel = element.get("ChannelID") or element.findtext("{*}ChannelID")
-        if channel and (name := element.findtext("{*}ChannelName")):
-            index.channel_names[channel] = name
-            if _TRANSMITTED.search(element.findtext("{*}ChannelType") or ""):
-                index.transmitted.add(channel)
-            if (step := element.find("{*}ImageResolutionX")) is not None:
-                index.pixel_size = micrometres(step.text, step.get("Unit"))
-            if all(wanted in index.channel_names for wanted in channels):
-                break
-        element.clear()
-    return index
+def _harmony(path: Path, channel: str) -> Index:
+    images = (said for said in _elements(path, "Image", "Entry") if said.get("ChannelName"))
+    said = next((said for said in images if said.get("ChannelID") == channel), {})
+    size = micrometres(said.get("ImageResolutionX"), said.get("ImageResolutionXUnit"))
+    is_lamp = bool(TRANSMITTED.search(said.get("ChannelType", "")))
+    return Index(said.get("ChannelName", ""), is_lamp, size)
 
 
-def _cell_voyager(path: Path, files: Mapping[str, Path]) -> PlateIndex:
-    def attributes(element: ElementTree.Element) -> dict[str, str]:
-        return {key.rpartition("}")[2]: value for key, value in element.items()}
-
-    detail = ElementTree.parse(path).getroot()
-    index = PlateIndex(columns=int(attributes(detail).get("ColumnCount", 0)) or None)
-    channels = map(attributes, detail.iterfind("{*}MeasurementChannel"))
-    if len(sizes := {channel.get("HorizontalPixelDimension") for channel in channels}) == 1:
-        index.pixel_size = micrometres(sizes.pop(), "um")
-    if settings := files.get(attributes(detail).get("MeasurementSettingFileName", "").lower()):
-        elements = ElementTree.parse(settings).iterfind(".//{*}ChannelList/{*}Channel")
-        for channel in map(attributes, elements):
-            index.channel_names[channel.get("Ch", "")] = channel.get("Target", "")
-            if _TRANSMITTED.search(channel.get("Kind", "")):
-                index.transmitted.add(channel.get("Ch", ""))
-    return index
+def _cell_voyager(path: Path, channel: str) -> Index:
+    *cameras, detail = _elements(path, "MeasurementChannel", "MeasurementDetail")
+    sizes = {camera.get("HorizontalPixelDimension") for camera in cameras}
+    size = micrometres(sizes.pop(), "um") if len(sizes) == 1 else None
+    settings = path.parent / Path(detail.get("MeasurementSettingFileName", "")).name
+    channels = _elements(settings, "Channel") if settings.is_file() else ()
+    said = next((said for said in channels if said.get("Ch") == channel), {})
+    is_lamp = bool(TRANSMITTED.search(said.get("Kind", "")))
+    return Index(said.get("Target", ""), is_lamp, size, int(detail.get("ColumnCount", 0)))
 
 
-def _cq1(path: Path) -> PlateIndex:
-    index = PlateIndex()
-    for tag, element in _elements(path):
-        if tag == "Plate":
-            index.columns = int(element.get("Columns", 0)) or None
-        elif tag == "Pixels" and not index.pixel_size:
-            unit = element.get("PhysicalSizeXUnit", "µm")
-            index.pixel_size = micrometres(element.get("PhysicalSizeX"), unit)
-            for number, channel in enumerate(element.iterfind("{*}Channel"), 1):
-                if _TRANSMITTED.search(channel.get("ContrastMethod", "")):
-                    index.transmitted.add(str(number))
-        if index.columns and index.pixel_size:
-            break
-    return index
+def _cq1(path: Path, channel: str) -> Index:
+    pixels, plate = (next(_elements(path, tag), {}) for tag in ("Pixels", "Plate"))
+    size = micrometres(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm"))
+    said = next((c for n, c in enumerate(_elements(path, "Channel"), 1) if str(n) == channel), {})
+    return Index("", is_transmitted(said), size, int(plate.get("Columns", 0)))
+
+
+def _micro_manager(path: Path, channel: str) -> Index:
+    """Only the summary is parsed: the rest is long, and unfinished if the run was stopped."""
+    text = path.read_text("utf-8", "replace").partition('"Summary"')[2].lstrip(": \t\r\n")
+    summary = json.JSONDecoder().raw_decode(text)[0]
+    names = {str(number): name for number, name in enumerate(summary.get("ChNames", ()))}
+    return Index(names.get(channel, ""), pixel_size=summary.get("PixelSize_um") or None)

@@ -1,132 +1,85 @@
 """Work out what the images in a folder are, or say why that cannot be told."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.files import naming
 from gpuhet.core.names import listed
 from gpuhet.io.images import layouts
-from gpuhet.io.images.fields import Placed, Skipped
-from gpuhet.io.images.formats import ome_zarr
+from gpuhet.io.images.fields import Placed
 from gpuhet.io.images.formats.stack import widest
-from gpuhet.io.images.guess import placing
-from gpuhet.io.images.guess.copies import without_copies, without_pictures
+from gpuhet.io.images.guess import derived, placing
 from gpuhet.io.images.guess.patterns import Pattern
-from gpuhet.io.images.guess.positions import wells_in_names
-from gpuhet.io.images.guess.side_files import derived_files, instrument_files
+from gpuhet.io.images.guess.positions import wells_of
+from gpuhet.io.images.guess.suggestion import layout_error
 from gpuhet.io.images.headers import Headers, spread
 from gpuhet.io.sources import IMAGE_FORMATS, IMAGE_SUFFIXES
 
-_ONE_FILE_PER_FIELD = "one file per field"
 
-
-class Guess(NamedTuple):
-    """The name of the layout, the images that follow it, and the files that do not."""
-
-    layout: str
-    placed: list[Placed]
-    skipped: list[Skipped]
-
-
-def guess_folder(headers: Headers, pattern: str | None, notes: list[str], *, alone: bool) -> Guess:
-    """Place the images below `headers.root`. `alone` says that the user named the only file."""
+def guess_folder(headers: Headers, pattern: str | None) -> tuple[str, list[Placed]]:
+    """Name the layout of the images below `headers.root`, and place those that follow it."""
+    skipped = headers.skipped
     stores = [prefix for prefix, names in headers.folders.items() if names is None]
     files = [prefix + name for prefix, names in headers.folders.items() for name in names or ()]
     images = [path for path in files if path.lower().endswith(IMAGE_SUFFIXES)]
     if not images and not stores:
         held = f"It holds {listed(files, 3)}." if files else "It is empty."
         raise InputError(f"There are no {IMAGE_FORMATS} images in {headers.root}. {held}")
-    skipped = [(path, "not an image that gpuhet reads") for path in set(files).difference(images)]
-    skipped += instrument_files(images)
-    images = _without(images, skipped)
+    skipped |= dict.fromkeys(set(files).difference(images), "not an image that gpuhet reads")
+    skipped |= derived.of_instrument(images) | (derived.by_name(images) if pattern is None else {})
+    images = [path for path in images if path not in skipped]
 
     if pattern is not None and images:
-        layout, placed = "pattern", _by_pattern(images, Pattern(pattern), skipped)
-        reason = "does not match the pattern"
+        layout, placed = "pattern", placing.by_pattern(images, Pattern(pattern))
+        if not placed:
+            kept = sorted(set(images).difference(derived.by_name(images)))
+            raise layout_error(f"No image matches the pattern {pattern!r}.", headers.root, kept)
+        skipped |= derived.by_name([image.path for image in placed], pattern)
     else:
-        skipped += derived_files(images)
-        images = _without(images, skipped)
         layout, placed = placing.by_layout(images)
-        reason = "not named like the other images"
         if not placed and stores:
-            layout, placed = "OME-Zarr", _in_stores(headers, stores, skipped)
-            reason = "lies beside an OME-Zarr store"
+            skipped |= derived.by_name([store.rstrip("/") for store in stores])
+            kept = [store for store in stores if store.rstrip("/") not in skipped]
+            layout, placed = "OME-Zarr", [i for s in kept for i in placing.in_zarr(s, headers)]
         elif not placed:
-            layout, placed = _ONE_FILE_PER_FIELD, _whole_fields(images, headers, alone=alone)
-            reason = "holds one channel or a picture, unlike the other images"
+            layout, placed = "one file per field", _whole_fields(images, headers)
     if not placed:
-        raise InputError(
-            f"The images in {headers.root} follow no layout that gpuhet knows. They are named like "
-            f"{listed(images or files, 3)}. Give a pattern that says where the well and channel "
-            "are, such as --pattern '*_{well}_s{site}_{channel}.tif', or a file list as the source."
-        )
-    accounted = {image.path for image in placed}.union(path for path, _ in skipped)
-    skipped += [(path, reason) for path in images if path not in accounted]
+        why = f"The images in {headers.root} follow no layout that gpuhet knows."
+        raise layout_error(why, headers.root, images or files)
+    reason = "does not match the pattern" if pattern else "unlike the other images in name or kind"
+    unplaced = set(images).difference((image.path for image in placed), skipped)
+    skipped |= dict.fromkeys(unplaced, reason)
     if layout != "OME-Zarr":
-        skipped += [(store, "an OME-Zarr store among other images") for store in stores]
+        skipped |= dict.fromkeys(stores, "an OME-Zarr store among other images")
 
-    placed = without_pictures(placed, headers, skipped)
+    placed = derived.without_pictures(placed, headers)
     if pattern is None or not re.search(r"\{(?:plate|sample)\}", pattern):
-        placed = without_copies(placed, skipped)
-    placed = placing.part_actions(placed)
-    placed = placing.name_numbered_wells(placed, lambda path: headers.index(path).columns, notes)
-    return Guess(layout, placed, skipped)
+        placed = derived.without_copies(placed, skipped)
+    placing.part_actions(placed)
+    placing.name_numbered_wells(placed, headers)
+    return layout, placed
 
 
-def _without(paths: list[str], skipped: Iterable[Skipped]) -> list[str]:
-    unwanted = {path for path, _ in skipped}
-    return [path for path in paths if path not in unwanted]
-
-
-def _by_pattern(images: list[str], pattern: Pattern, skipped: list[Skipped]) -> list[Placed]:
-    placed = placing.by_pattern(images, pattern)
-    if not placed:
-        raise InputError(
-            f"No image matches the pattern {pattern.text!r}. They are named like "
-            f"{listed(images, 3)}. {pattern.mismatch(images[0])}"
-        )
-    derived = dict(derived_files([image.path for image in placed], pattern.text))
-    skipped += derived.items()
-    return [image for image in placed if image.path not in derived]
-
-
-def _in_stores(headers: Headers, stores: list[str], skipped: list[Skipped]) -> list[Placed]:
-    derived = dict(derived_files([store.rstrip("/") for store in stores]))
-    placed = []
-    for store in stores:
-        with naming(headers.root / store):
-            is_mask = len(stores) > 1 and ome_zarr.holds_labels(headers.root / store)
-        if reason := "a segmentation" if is_mask else derived.get(store.rstrip("/")):
-            skipped.append((store, reason))
-        else:
-            placed += placing.in_zarr(headers.root, store, skipped)
-    return placed
-
-
-def _whole_fields(images: list[str], headers: Headers, *, alone: bool) -> list[Placed]:
+def _whole_fields(images: list[str], headers: Headers) -> list[Placed]:
     """Place files that each hold all of a field's channels; none if the files are not like that."""
     headers.learn_colour(images)
 
     def kind(path: str) -> str:
-        stacks = headers.read(path)
-        if isinstance(stacks, str):
+        if isinstance(stacks := headers.read(path), str):
             return "damaged"
         largest = stacks[widest(stacks)]
-        has_wells = largest.well or wells_in_names(list(stacks.values()), in_one_well=True)
+        has_wells = wells_of(list(stacks.values()), path, in_one_well=True)
         if layouts.is_microscope_file(path) or has_wells or largest.has_siblings:
             return "field"
         if headers.channels(largest) == 1:
             return "channel"
         return "picture" if largest.is_picture else "field"
 
-    if not alone:
-        sampled = {kind(path) for path in spread(images)}
-        if sampled == {"damaged"}:
-            raise InputError(f"The images cannot be read. {headers.read(images[0])}.")
-        if sampled <= {"channel", "damaged"}:
-            return _one_channel_plate(images, headers)
+    sampled = set(map(kind, spread(images)))
+    if sampled == {"damaged"}:
+        raise InputError(f"The images cannot be read. {headers.read(images[0])}.")
+    if sampled <= {"channel", "damaged"} and len(images) > 1:
+        return _single_channels(images, headers)
+    if len(images) > 1:
         kinds = [kind(path) for path in images]
         # Pictures are fields only where nothing better is there.
         wanted = "field" if "field" in kinds else "picture"
@@ -139,9 +92,13 @@ def _whole_fields(images: list[str], headers: Headers, *, alone: bool) -> list[P
     return placing.by_well(images) or placing.by_path(images)
 
 
-def _one_channel_plate(images: list[str], headers: Headers) -> list[Placed]:
-    """With one channel, ImageXpress and others leave it out of the name: Plate_B02.tif."""
-    placed = placing.by_well(images)
+def _single_channels(images: list[str], headers: Headers) -> list[Placed]:
+    """Place files of one channel each, unless one could be another channel of the next."""
+    placed, samples = placing.by_well(images), placing.by_path(images)
+    names = (stacks[widest(stacks)].channel(0)[0] for stacks in headers.readable(samples))
+    if (first := next(names)) and all(name == first for name in names):
+        return placed or samples
+    # With one channel, ImageXpress and others leave it out of the name: Plate_B02.tif.
     from_imagexpress = any(re.search(layouts.TIME_FOLDER, path) for path in images[:1]) or any(
         name.lower().endswith(".htd") for names in headers.folders.values() for name in names or ()
     )

@@ -1,23 +1,29 @@
 """Users' own patterns for the names of their images."""
 
+import itertools
+import math
 import re
-from datetime import datetime, timedelta
+from collections import Counter
+from datetime import date
 
 from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.files import naming
+from gpuhet.core.names import tidy
 from gpuhet.core.wells import COLUMNS_BY_SIZE
 from gpuhet.io.images.layouts import GUID, Parts
 
-NUMBERED_WELLS = tuple(f"well{size}" for size in COLUMNS_BY_SIZE)
-FIELDS = ("plate", "well", "row", "column", "sample", "site", "channel", "z", "time")
-FIELDS_AND_NUMBERS = (*FIELDS, *NUMBERED_WELLS, "well_number")
+WELL_FIELDS = ("well", "row", "column", *(f"well{size}" for size in COLUMNS_BY_SIZE))
+_TEXTS = ("plate", "sample", "channel")
+_FIELDS = (*WELL_FIELDS, *_TEXTS, "site", "z", "time")
 
+_MAX_LETTERS = 1000
+_MAX_WAYS = 10**7  # to stretch a pattern over one name; trying them takes a tenth of a second
 _TOKEN = re.compile(r"(\*\*/|\*+|\{[^{}]*\})")
 _USUAL_WELL = r"(?-i:[A-Z]{1,2})\d{2}"
 _ANY_WELL = r"r\d{1,3}c\d{1,3}|[a-z]{1,2}(?: - |[-_ ])?\d{1,3}"
 _PAGE_AXES = {"#{z}": "Z", "#{time}": "T", "#{site}": "P", "#{channel}": "C"}
 # Incucyte writes the time since the start, 00d04h30m, or the date, 2024y01m31d_04h30m.
-_TIME = r"\d{4}y\d\dm\d\dd_\d\dh\d\dm|\d+d\d\dh\d\dm|\d+"
-_EPOCH = datetime(2000, 1, 1)
+_TIME = r"\d{4}y\d\dm\d\dd_\d\dh\d\dm|\d{1,9}d\d\dh\d\dm|\d{1,18}"
 
 
 class Pattern:
@@ -31,11 +37,15 @@ class Pattern:
         self._tokens = [token for token in _TOKEN.split(path) if token]
         self.fields = {t[1:-1] for t in self._tokens if t[0] == "{" and t[-1] == "}"}
         self._check()
-        self._readings = [
-            [re.compile("".join(self._pieces(well, lazy)), re.IGNORECASE) for lazy in ("", "?")]
-            for well in ((_USUAL_WELL, _ANY_WELL) if "well" in self.fields else ("",))
-        ]
-        self._exact = sorted(self.fields - {"plate", "sample", "channel"}) if "*" in text else []
+        wells = (_USUAL_WELL, _ANY_WELL) if "well" in self.fields else ("",)
+        self._readings = [(self._compiled(well, ""), self._compiled(well, "?")) for well in wells]
+        self._exact = sorted(self.fields.difference(_TEXTS)) if "*" in text else []
+        # What follows each part that can stretch: some letters, or "" for another such part.
+        self._stops = Counter(
+            "" if _TOKEN.fullmatch(after) else re.escape(after)
+            for token, after in itertools.pairwise(self._tokens)
+            if token[0] == "*" or token[1:-1] in _TEXTS or token[-1] + after[0] == "}{"
+        )
 
     def match(self, path: str) -> Parts | None:
         """Return a path's parts, or None.
@@ -43,6 +53,11 @@ class Pattern:
         A ``*`` can often be stretched in several ways. Wells written as ``A01`` are preferred to
         the likes of ``s1``, and a name that still has two readings is an error.
         """
+        path = tidy(path)
+        if math.comb(len(path) + self._stops.total(), len(path)) > _MAX_WAYS:
+            stops = ((re.findall(f"(?i)(?={stop})", path), n) for stop, n in self._stops.items())
+            if math.prod(math.comb(len(found) + n, n) for found, n in stops) > _MAX_WAYS:
+                raise InputError(f"The pattern {self.text!r} is too loose for {path}. Use fewer *.")
         for longest, shortest in self._readings:
             if not (matched := longest.fullmatch(path)):
                 continue
@@ -56,36 +71,20 @@ class Pattern:
             return matched.groupdict()
         return None
 
-    def mismatch(self, path: str) -> str:
-        """Say where a path stops fitting."""
-        pieces = self._pieces(_ANY_WELL, "?")
-        for count in reversed(range(len(pieces) + 1)):
-            if fitted := re.match("".join(pieces[:count]), path, re.IGNORECASE):
-                break
-        end = fitted.end() if fitted else 0
-        wanted = repr(self._tokens[count]) if count < len(pieces) else "the end of the name"
-        after = f"After {path[:end]!r}" if end else "At the start"
-        return f"{after} it expects {wanted}, and finds {path[end:]!r}."
-
     def _check(self) -> None:
-        for name in sorted(self.fields.difference(FIELDS_AND_NUMBERS)):
-            known = (*FIELDS, *NUMBERED_WELLS)
-            hint = did_you_mean(name, known) or f" The fields are {', '.join(known)}."
+        if len(self.text) > _MAX_LETTERS:
+            raise InputError(f"The pattern is longer than {_MAX_LETTERS:,} letters.")
+        for name in sorted(self.fields.difference(_FIELDS, ["well_number"])):
+            hint = did_you_mean(name, _FIELDS) or f" The fields are {', '.join(_FIELDS)}."
             raise InputError(f"The pattern {self.text!r} has an unknown field {{{name}}}.{hint}")
         if self.text.count("{") != self.text.count("}"):
             raise InputError(f"The pattern {self.text!r} has a brace without its partner.")
         if ("row" in self.fields) != ("column" in self.fields):
-            raise InputError(
-                f"The pattern {self.text!r} needs both {{row}} and {{column}}, or {{well}}."
-            )
+            raise InputError(f"The pattern {self.text!r} needs both {{row}} and {{column}}.")
 
-    def _pieces(self, well: str, lazy: str) -> list[str]:
-        """Return a regular expression for each token."""
-        tokens = self._tokens
-        pieces: list[str] = []
-        for place, token in enumerate(tokens):
-            before = tokens[place - 1] if place else ""
-            after = tokens[place + 1] if place + 1 < len(tokens) else ""
+    def _compiled(self, well: str, lazy: str) -> re.Pattern[str]:
+        tokens, pieces = ["", *self._tokens, ""], []
+        for place, token in enumerate(self._tokens, 1):
             if token == "**/":
                 pieces.append("(?:[^/]+/)*")
             elif token[0] == "*":
@@ -95,20 +94,21 @@ class Pattern:
             elif token in tokens[:place]:
                 pieces.append(f"(?P={token[1:-1]})")
             else:
-                pieces.append(_field_regex(token[1:-1], well, before == "*", after))
-        return pieces
+                pieces.append(_field_regex(token[1:-1], well, tokens[place - 1], tokens[place + 1]))
+        return re.compile("".join(pieces), re.IGNORECASE)
 
 
 def time_point(text: str) -> int:
     """Return a time point's number. A duration gives minutes, and a date those since 2000."""
     if text.isdecimal():
         return int(text)
-    *date, hours, minutes = map(int, re.findall(r"\d+", text))
-    days = date[0] if len(date) == 1 else (datetime(date[0], date[1], date[2]) - _EPOCH).days
-    return timedelta(days, hours=hours, minutes=minutes) // timedelta(minutes=1)
+    *day, hours, minutes = map(int, re.findall(r"\d+", text))
+    with naming(f"The time {text}"):
+        days = day[0] if len(day) == 1 else (date(*day) - date(2000, 1, 1)).days
+    return (24 * days + hours) * 60 + minutes
 
 
-def _field_regex(name: str, well: str, after_star: bool, following: str) -> str:
+def _field_regex(name: str, well: str, before: str, following: str) -> str:
     """Return one field's group. A ``*`` beside it never takes part of its number or word."""
     start, end = r"(?<!\d)", r"(?!\d)"
     if name == "well":
@@ -116,10 +116,10 @@ def _field_regex(name: str, well: str, after_star: bool, following: str) -> str:
     elif name == "row":
         body = r"[a-z]{1,2}|0\d\d(?=\d{3}|\D)|\d{1,2}"  # {row}{column} is 002003 or 0203
         start, end = r"(?:(?<![a-z])(?=[a-z])|(?<!\d)(?=\d))", ""
-    elif name in ("plate", "sample", "channel"):
+    elif name in _TEXTS:
         # ImageXpress runs a channel's digit straight into a GUID.
         word = rf"\d(?={GUID})|\d+|[a-z][a-z0-9]*" if name == "channel" else "[a-z0-9]+"
         body, start, end = (word if following == "*" else "[^/]+?"), r"(?<![a-z0-9])", ""
     else:
-        body = _TIME if name == "time" else r"\d+"
-    return f"{start if after_star else ''}(?P<{name}>{body}){end if following == '*' else ''}"
+        body = _TIME if name == "time" else r"\d{1,18}"
+    return f"{start if before == '*' else ''}(?P<{name}>{body}){end if following == '*' else ''}"
