@@ -53,6 +53,12 @@ def test_places_markers_and_metadata(listed, delimiter, encoding):
     assert "Metadata_PositionX" in listing.notes[0]
 
 
+def test_a_well_s_value_in_another_case_is_the_same_value(listed):
+    rows = ["my images/0.tif,A01,dmso.", "my images/1.tif,A01,DMSO", "my images/2.tif,A02,taxol"]
+    listing = listed("FileName_DNA,Metadata_Well,Metadata_Drug", *rows)
+    assert list(listing.well_metadata.values()) == [{"Drug": "DMSO"}, {"Drug": "taxol"}]
+
+
 def test_numbers_are_read_as_a_plate_map_s_are(listed):
     header = "FileName_DNA;Metadata_Well;Metadata_Dose"
     listing = listed(header, "my images/0.tif;A01;1.250", "my images/1.tif;A02;0,5")

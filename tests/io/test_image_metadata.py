@@ -156,7 +156,7 @@ def test_a_scan_along_another_axis_is_not_taken_for_channels(tmp_path, suffix):
         write_zarr(path, ["lambda", "y", "x"], scan)
     else:
         tifffile.imwrite(path, scan, photometric="minisblack", metadata={"axes": "EYX"})
-    with pytest.raises(InputError, match="is a scan of 3"):
+    with pytest.raises(InputError, match="a scan of 3"):
         find_images(tmp_path)
 
 
@@ -270,7 +270,7 @@ def test_transmitted_light_by_nikon_s_modality(tmp_path, mask):
     [("Blue Gray Gray", (0, 1, 2)), ("Blue Gray Gray", (1, 2, 0)), ("Cyan Gray Red", (0, 1, 2))],
 )
 def test_leica_s_channels_of_one_colour_keep_their_own_settings(tmp_path, colours, order):
-    settings = [("Blue", "FLUO", "DAPI"), ("Gray", "TL-PH", "EMP"), ("Gray", "FLUO", "Y5")]
+    settings = [("Blue", "FLUO", "DAPI"), ("Gray", "TL-PH", "EMP"), ("Gray", "FLUO-DIC", "Y5")]
     form = '<WideFieldChannelInfo LUT="{}" ContrastingMethodName="{}" FluoCubeName="{}"/>'
     xml = f"<Attachment>{''.join(form.format(*settings[n]) for n in order)}</Attachment>"
     write_lif(tmp_path / "B02.lif", lif_series("a", "CYX", THREE, colours.split(), xml))

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from gpuhet.core.errors import InputError
@@ -198,18 +199,16 @@ def _well_metadata(
     metadata: ByWell = defaultdict(dict)
     unused = []
     for column in columns:
-        values = [
-            {row[column]: line for line, row in rows if row[column]} for rows in wells.values()
-        ]
-        mixed = [(well, lines) for well, lines in zip(wells, values, strict=True) if len(lines) > 1]
+        by_well = [_values(rows, column) for rows in wells.values()]
+        mixed = [(key[1], *v) for key, v in zip(wells, by_well, strict=True) if len(v) > 1]
         matched = _METADATA.fullmatch(column)
         if not matched or 2 * len(mixed) > sum(len(rows) > 1 for rows in wells.values()):
             unused.append(column)
             continue
-        for (_, well), lines in mixed:
-            clash = ", but ".join([f"{value!r} on line {n}" for value, n in lines.items()][:2])
+        for well, one, other, *_ in mixed:
+            clash = ", but ".join(f"{value!r} on line {line}" for value, line in (one, other))
             raise InputError(f"well {well} has {column} {clash}.")
-        texts = [next(iter(lines), "") for lines in values]
+        texts = [values[0][0] if values else "" for values in by_well]
         if (numbers := design_numbers(column, texts, style)) is not None:  # 1.250,5 is 1250.5
             texts = ["" if number is None else as_name(number) for number in numbers.to_pylist()]
         for key, value in zip(wells, texts, strict=True):
@@ -218,3 +217,9 @@ def _well_metadata(
         why = "they vary within wells, or lack the prefix Metadata_"
         notes.append(f"The file list's {listed(unused)} were not used: {why}.")
     return dict(metadata)
+
+
+def _values(rows: list[tuple[int, _Row]], column: str) -> list[tuple[str, int]]:
+    """Return a column's different values, each with a line. Case and width make no difference."""
+    filled = [(row[column], line) for line, row in rows if row[column]]
+    return list({fold(normalize("NFKC", cell[0])).rstrip("."): cell for cell in filled}.values())

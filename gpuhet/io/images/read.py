@@ -101,10 +101,8 @@ def check_axes(stack: Stack, chosen: Container[str]) -> None:
     for axis, size in zip(stack.axes, stack.shape, strict=True):
         if size == 1 or axis in chosen:
             continue
-        if axis == "Q" and stack.scan:
-            raise InputError(f"it is {stack.scan}")
         if axis == "Q" or (axis == "S" and stack.axes.index("S") < stack.outer):
-            raise InputError(f"it holds {size} {_UNLABELLED}")
+            raise InputError(f"it holds {stack.scan or f'{size} {_UNLABELLED}'}")
         if axis in _AXIS_NAMES:
             raise InputError(f"it holds {size} {_AXIS_NAMES[axis]} where one was expected")
 

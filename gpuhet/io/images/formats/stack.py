@@ -20,8 +20,8 @@ _AXES = {axis: axis for axis in "CTZSYX"} | dict.fromkeys("PMR", "P") | dict.fro
 _SCANS = dict.fromkeys("EλΛ", "wavelengths") | {"A": "angles", "H": "phases or lifetimes"}
 # In what a file gives as a channel's contrast method, detector or lamp; not in its name.
 TRANSMITTED = re.compile(
-    r"trans|bright ?field|dark ?field|phase|contrast|hoffman|oblique|polari|dia[-_ ]?(?:lamp|shut)"
-    r"|\b(?:tl|bf|dic|dpc)\b",
+    r"^(?!.*fluo).*(?:trans|(?:bright|dark) ?field|phase|contrast|hoffman|oblique|polari"
+    r"|dia[-_ ]?(?:lamp|shut)|\b(?:tl|bf|dic|dpc)\b)",
     re.IGNORECASE,
 )
 

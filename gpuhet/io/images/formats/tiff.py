@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ _TRUNCATED = "the file is truncated"
 _SLICE_LABEL = re.compile(r"\b[czt]:\d+|\.(?:tiff?|png|nd2|czi|lif|lsm)\b|^C\d+-", re.I)
 _OME_FILE_NAME = re.compile(r'FileName="([^"]*)"')
 _MICRO_MANAGER = 51123  # the tag with its notes on a plane
+# As a Micro-Manager stack, every file would show the stage positions of all the others.
+_open: Any = partial(tifffile.TiffFile, is_mmstack=False)
 
 
 def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
@@ -32,11 +34,6 @@ def open_stacks(path: Path, series: int | None) -> Iterator[dict[int, Stack]]:
         _check_last_page(tiff)
         stacks = _ome_stacks(tiff, path, series, files) if tiff.is_ome else {}
         yield stacks or dict(enumerate(_plain_stacks(tiff, path, series is None)))
-
-
-def _open(path: Path, omexml: str | None = None) -> Any:
-    # As a Micro-Manager stack, every file would show the stage positions of all the others.
-    return tifffile.TiffFile(path, omexml=omexml, is_mmstack=False)
 
 
 def _check_last_page(tiff: Any) -> None:
@@ -70,7 +67,7 @@ def _ome_stacks(tiff: Any, path: Path, series: int | None, files: ExitStack) -> 
     has_siblings = len(numbers) < len(header.images)
     if numbers and (has_siblings or not is_simple):
         # With the whole header, tifffile would open every file of the experiment.
-        tiff = files.enter_context(_open(path, header.only(numbers, uuid)))
+        tiff = files.enter_context(_open(path, omexml=header.only(numbers, uuid)))
     if tiff.series[0].kind != "ome":
         return {}
     if len(tiff.series) != len(numbers):
@@ -115,6 +112,8 @@ def _ome_stack(tiff: Any, series: Any) -> Stack:
 
 
 def _plain_stacks(tiff: Any, path: Path, describe: bool) -> list[Stack]:
+    if len(tiff.pages) == 1 and not (describe or tiff.is_imagej or tiff.is_stk or tiff.is_shaped):
+        return [_page_stack([tiff.pages.first])]  # the usual case, a fifth faster without series
     stacks = {}  # by where they start
     # Pages that were appended one at a time are a series each, and belong together if alike.
     single_pages = defaultdict(list)

@@ -24,8 +24,8 @@ _ADDITION = re.compile(
     rf"|(?P<copy>^copy of |[-_ ](?:{_COPY}|stitched|\(\d+\))$)",
     re.IGNORECASE,
 )
-_THUMBNAIL = re.compile(rf"_thumb(?:nail)?(?:{GUID})?\.\w+$|(?:^|/)thumb(?:s|nails?)?/")
-_CALIBRATION = re.compile(r"(?:DC_.*CAM\d|SC_.*_CH\d+|.*_CMOS#\d.*)\.\w+")
+_THUMBNAIL = re.compile(rf"_thumb(?:nail)?(?:{GUID})?\.\w+$|(?:^|/)thumb(?:s|nails?)?/", re.I)
+_CALIBRATION = re.compile(r"(?:^|/)(?:DC_[^/]*CAM\d|SC_[^/]*_CH\d+|[^/]*_CMOS#\d[^/]*)\.\w+$")
 _DIGITS = str.maketrans("012345679", "8" * 9)  # to the one digit that an addition spells out
 # Of two files with one name, the one in the later format was exported from the other.
 _EXPORT_ORDER = {"nd2": 0, "czi": 0, "lif": 0, "png": 2}
@@ -55,13 +55,9 @@ class _Origin(NamedTuple):
 
 def of_instrument(paths: list[str]) -> dict[str, str]:
     """Find what instruments save beside their fields."""
-    reasons = {}
-    for path in paths:
-        if "thumb" in path.lower() and _THUMBNAIL.search(path.lower()):
-            reasons[path] = "thumbnail"
-        elif ("C_" in path or "#" in path) and _CALIBRATION.fullmatch(path.rpartition("/")[2]):
-            reasons[path] = "calibration image"
-    return reasons
+    kinds = {"thumbnail": _THUMBNAIL, "calibration image": _CALIBRATION}
+    suspects = [path for path in paths if "thumb" in path.lower() or "C_" in path or "#" in path]
+    return {path: kind for path in suspects for kind in kinds if kinds[kind].search(path)}
 
 
 def by_name(paths: list[str], pattern: str = "") -> dict[str, str]:

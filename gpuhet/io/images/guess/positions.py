@@ -154,15 +154,9 @@ def _in_wells(image: Placed, positions: dict[Placed, Stack], wells: layouts.Site
     for (position, stack), (well, site) in zip(positions.items(), wells, strict=True):
         counts[well, position.time] += 1
         site = site if len(numbered) == len(wells) else counts[well, position.time]
-        placed.append(
-            position._replace(
-                folder="" if image.plate else folder,
-                plate=image.plate or tidy(stack.plate) or name,
-                well=well,
-                on_plate=True,
-                site=site if image.site is None else image.site,
-            )
-        )
+        position = position._replace(well=well, site=site if image.site is None else image.site)
+        plate = image.plate or tidy(stack.plate) or name
+        placed.append(position._replace(folder="" if image.plate else folder, plate=plate))
     return placed
 
 
