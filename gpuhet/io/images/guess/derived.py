@@ -1,5 +1,6 @@
 """What lies beside the images to measure: thumbnails, masks, exports, projections and copies."""
 
+import os
 import re
 from collections import defaultdict
 from functools import cache
@@ -26,7 +27,7 @@ _ADDITION = re.compile(
 )
 _THUMBNAIL = re.compile(rf"_thumb(?:nail)?(?:{GUID})?\.\w+$|(?:^|/)thumb(?:s|nails?)?/", re.I)
 _CALIBRATION = re.compile(r"(?:^|/)(?:DC_[^/]*CAM\d|SC_[^/]*_CH\d+|[^/]*_CMOS#\d[^/]*)\.\w+$")
-_DIGITS = str.maketrans("012345679", "8" * 9)  # to the one digit that an addition spells out
+_DIGITS = bytes.maketrans(b"012345679", b"8" * 9)  # to the one digit that an addition spells out
 # Of two files with one name, the one in the later format was exported from the other.
 _EXPORT_ORDER = {"nd2": 0, "czi": 0, "lif": 0, "png": 2}
 
@@ -76,8 +77,8 @@ def by_name(paths: list[str], pattern: str = "") -> dict[str, str]:
     reasons |= {p: "an export of another image" for p in images if order[p] > earliest[names[p]]}
 
     # Names that differ only in their digits are searched once: most folders have few kinds.
-    may_add = cache(_ADDITION.search)
-    suspects = (path for path in images if may_add(names[path].translate(_DIGITS)))
+    may_add = cache(lambda kind: _ADDITION.search(os.fsdecode(kind)))
+    suspects = (path for path in images if may_add(os.fsencode(names[path]).translate(_DIGITS)))
     additions = [(path, added) for path in suspects for added in _ADDITION.finditer(names[path])]
     # One mask or colour picture stands for all of a field's channels: B02_s1 for B02_s1_DAPI.
     plain = names.keys() - dict(additions).keys() if additions else ()

@@ -40,10 +40,11 @@ def _are_single_images(images: list[Placed], headers: Headers, budget: int) -> b
     """Tell from the first, the last and the largest file, and some that have room for two."""
     if layouts.is_microscope_file(images[0].path):
         return False
-    sizes = {image: _size(f"{headers.root}/{image.path}") for image in images}
-    largest, *others = heapq.nlargest(budget, sizes, key=sizes.__getitem__)
-    large = _ROOM_FOR_TWO * min(sizes.values())
-    suspects = [largest, *(image for image in others if sizes[image] >= large)]
+    root = os.fspath(headers.root)
+    sizes = [_size(f"{root}/{image.path}") for image in images]
+    largest, *others = heapq.nlargest(budget, range(len(images)), key=sizes.__getitem__)
+    large = _ROOM_FOR_TWO * min(sizes)
+    suspects = [images[largest], *(images[n] for n in others if sizes[n] >= large)]
     samples = [*headers.sample(images), *headers.readable(suspects)]
     side = _side_series(samples[0]) if samples else {}
     for stacks in samples:
