@@ -6,19 +6,29 @@ kept to words that name no protein: ``ID2``, ``PARP``, ``H2A.X`` and ``Lamin A``
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from gpuhet.core.levels import Sampling
+from gpuhet.core.levels import Sampling, overview
 from gpuhet.core.names import column_key
+
+IDENTIFIER = "an identifier"
+DESIGN = "part of the design"
+POSITION = "a position or direction"
+RECORD = "the cytometer's own record"
+CLUSTER = "an embedding or a cluster"
+NO_MARKERS = "no_markers"  # in a table's attrs: what its files say that some columns are
 
 FIRST_ROWS = 200  # enough to tell a counter or a clock
 MIN_STEPS = 20  # in fewer rows, a measurement may count up by chance
 COUNTING_SHARE = 0.7  # of the steps from row to row are +1; filters and new fields skip
 MAX_LEVELS = 50  # more distinct numbers than this are measured, not a set of doses or of names
+MIN_FIELD = 50  # pixels or micrometres across, and rows to see that cells lie evenly in it
+JITTER = 0.15  # a number that was scattered for plotting is typically this near a whole one
 ROUNDING = 1e-9  # values that differ by less than this share of their size are one value
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]")
@@ -39,14 +49,14 @@ _UNITS_OF_TIME = "s|sec|ms|min|h|hrs?|hours?|days?"
 _BOOKKEEPING = {
     "metadata": r"^(?:metadata|meta|image|(?:file|path) name|url|execution time|module error)\b"
     r"|^group (?:number|index|length)\b|^cell count$",
-    "an identifier": rf"^(?:{_THINGS})(?: ?(?:{_NUMBER}|position|pos))?$|^core ?(?:{_NUMBER})$"
+    IDENTIFIER: rf"^(?:{_THINGS})(?: ?(?:{_NUMBER}|position|pos))?$|^core ?(?:{_NUMBER})$"
     rf"|^(?:{_NUMBER}|uid|uuid|n|barcode|(?:unnamed|level|column) \d+)$|\bid$|\bparent\b"
     r"|\bobject (?:number|no|id|index|label)\b"
     r"|\b(?:image|table|row|file) (?:number|index)\b",
-    "part of the design": r"^(?:population|condition|treatment|compound|drug|genotype|control"
+    DESIGN: r"^(?:population|condition|treatment|compound|drug|genotype|control"
     r"|status|sex|age|moi|cell type|marker set|staining set)$|\bdose\b"
     r"|^(?:(?:compound|drug|treatment) )?conc(?:entration)?(?: (?:[mnuµμ] ?m|[mnuµμ] ?g ml))?$",
-    "a position or direction": r"^(?:[xyz]|b[xy]|top|bottom|left|right|angle|(?:min|max) [xyz])$"
+    POSITION: r"^(?:[xyz]|b[xy]|top|bottom|left|right|angle|(?:min|max) [xyz])$"
     r"|^[xyz] ?(?:[uµμmn]? ?m|px|min|max|start|pos|loc|coord|pix|pixels?|microns?|cent|c)$"
     rf"|^(?:c|pos|loc|(?:{_OBJECT}) ) ?[xyz]$|\b[xyz] (?:{_POSITION}|location)\b"
     rf"|\b(?:{_POSITION}|stage|global|local|spatial|cent(?:er|re) of mass) [xyz]\b"
@@ -55,15 +65,14 @@ _BOOKKEEPING = {
     "a time": rf"^(?:t|days?|hours?|minutes|date|year)$|\btime ?(?:point|stamp)\b"
     rf"|^(?:(?:event|acquisition|elapsed|absolute|relative) )?time(?: ?(?:{_UNITS_OF_TIME}"
     r"|steps?|frames?|index|[lm]sw|\d))?$",
-    "the cytometer's own record": r"^event ?length$|^hdr (?:t|ce|se|v)\b|^t[lm]sw$"
+    RECORD: r"^event ?length$|^hdr (?:t|ce|se|v)\b|^t[lm]sw$"
     r"|^(?:center|offset|residual|bead ?dist|bc separation dist|mahalanobis dist)$",
     "a flag": r"^(?:on |is |at |touches |touching )?(?:the |image )?(?:edge|border)$|^excluded$"
     r"|\b(?:touch(?:es|ing)?|is|on) (?:image )?(?:edge|border)$",
-    "an embedding or a cluster": r"^(?:x )?(?:(?:t|vi|opt|bh|fit) ?sne|umap|phate|tri ?map"
+    CLUSTER: r"^(?:x )?(?:(?:t|vi|opt|bh|fit) ?sne|umap|phate|tri ?map"
     r"|pa ?cmap|diffmap|embedding) ?(?:\d+|[xy])\b|\b(?:leiden|louvain|phenograph|flow ?som"
     r"|meta ?cluster|subpopulation|k ?means)\b|^(?:cell )?state$",
 }
-DESIGN = "part of the design"
 _PLACES = ("file", "plate", "well", "time", "population")  # as the readers name them
 # Where values leave it open whether a column describes samples, its name decides.
 _OF_SAMPLES = (
@@ -74,12 +83,6 @@ _WITHIN_SAMPLES = (
     r"\b(?:site|field|fov|tile|im(?:a?g|age)(?! metadata)|roi|frame|plane|slice|object|parent"
     r"|file ?name|path|track|gate|phase|cycle|cell ?type|lineage|label|cluster|state)s?\b"
 )
-_PER_CELL = (
-    "a position or direction",
-    "a flag",
-    "an embedding or a cluster",
-    "the cytometer's own record",
-)
 _ANY_RULE = "|".join(_BOOKKEEPING.values())
 # Names of either kind: a viral protein or a tissue core, calcium or a drug, a lifetime or a clock.
 _MEASURED_OR_DESIGN = r"^core$|\bconc(?:entration)?\b|^time\b|\btime$"
@@ -87,7 +90,9 @@ _MEASURED_OR_DESIGN = r"^core$|\bconc(?:entration)?\b|^time\b|\btime$"
 _PULSE = frozenset({"width", "celllength"})
 _MASS_CYTOMETER = re.compile(r"eventlength|residual|.*(?:ir19[13]|19[13]ir).*")
 _NUMBERED_AXIS = re.compile(r"(x?pca?)\d+")  # alone, PC1 and PCA3 are proteins, and PC5 a dye
-_CHILDREN = r"\bchildren\b"
+_NUMBERING = r"\b(?:label|id|track|lineage|file|batch|sample|cluster)s?\b"
+_OTHER_AXIS = {"x": "y", "y": "x", "z": "x", "left": "top", "top": "left"}
+_AXIS = re.compile("|".join(_OTHER_AXIS))
 # "image" starts per-image figures, but "Image Intensity" style names from other tools do not
 # join their words with an underscore.
 _SPACED_IMAGE = re.compile(r"image (?!number|no\b|id\b|index|name)", re.IGNORECASE)
@@ -116,21 +121,23 @@ _NO_ANTIBODY = (
 )
 
 
-def _spellings(name: object) -> set[str]:
-    text = _SPACED_IMAGE.sub("", _UNIT.sub(" ", str(name))).strip()
+@lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
+def _spellings(name: str) -> set[str]:
+    text = _SPACED_IMAGE.sub("", _UNIT.sub(" ", name)).strip()
     # Capitals inside a name part its words ("WellCol"), but people also type "WELLCOL" or "wEll".
     return {" ".join(_WORD.findall(form)).lower() for form in (text, text.lower())}
 
 
 def _fits(rule: str, name: object) -> bool:
     # Compiled on first use: these long rules would otherwise slow every start.
-    return any(map(re.compile(rule).search, _spellings(name)))
+    return any(map(re.compile(rule).search, _spellings(str(name))))
 
 
-@lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
-def _reason_by_name(name: str) -> str | None:
+@lru_cache(maxsize=1 << 16)
+def reason_by_name(name: str) -> str | None:
+    """What a column is by its name, if that says that it is no measurement."""
     if name.strip() in ("", "#"):
-        return "an identifier"
+        return IDENTIFIER
     if not _fits(_ANY_RULE, name):
         return None
     return next(reason for reason, rule in _BOOKKEEPING.items() if _fits(rule, name))
@@ -138,7 +145,7 @@ def _reason_by_name(name: str) -> str | None:
 
 def is_measurement(name: object) -> bool:
     """Whether a numeric column of this name can be something measured on a cell."""
-    return _reason_by_name(str(name)) is None
+    return reason_by_name(str(name)) is None
 
 
 @lru_cache(maxsize=1 << 16)
@@ -188,7 +195,9 @@ def has_levels(values: pd.Series) -> bool:
 @lru_cache(maxsize=1 << 16)
 def _describes_samples(name: str) -> bool | None:
     """What a column's name suggests, if anything."""
-    if _reason_by_name(str(name)) in _PER_CELL or _fits(_WITHIN_SAMPLES, name):
+    if reason_by_name(str(name)) in (POSITION, "a flag", CLUSTER, RECORD) or _fits(
+        _WITHIN_SAMPLES, name
+    ):
         return False
     return (not is_measurement(name) and _fits(_OF_SAMPLES, name)) or None
 
@@ -198,34 +207,73 @@ def _numeric_columns(cells: pd.DataFrame) -> list[str]:
 
 
 def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
-    reasons = {name: reason for name in numeric if (reason := _reason_by_name(str(name)))}
+    """What the file says of a column comes first, then what its values show, and its name last."""
+    reasons = {name: reason for name in numeric if (reason := reason_by_name(str(name)))}
     remaining = [name for name in numeric if name not in reasons]
-    plain = {name: column_key(str(name)) for name in numeric}
-    mass_cytometer = any(map(_MASS_CYTOMETER.fullmatch, plain.values()))
-    axes = {name: match[1] for name in numeric if (match := _NUMBERED_AXIS.fullmatch(plain[name]))}
-    first_rows = cells.head(FIRST_ROWS)[remaining].to_numpy(float, na_value=np.nan)
-    steps = np.diff(first_rows, axis=0)
-    counting = (steps == 1).sum(axis=0) > COUNTING_SHARE * max(len(steps), MIN_STEPS)
-    for name, counts in zip(remaining, counting, strict=False):
-        if counts:
-            reasons[name] = "a count of the rows"
-        elif mass_cytometer and plain[name] in _PULSE:
-            reasons[name] = "the cytometer's own record"
-        elif name in axes and {f"{axes[name]}1", f"{axes[name]}2"} <= {*plain.values()}:
-            reasons[name] = "an embedding or a cluster"
-        elif may_be_design(name) and has_levels(cells[name]):
-            reasons[name] = "part of the design"
-        elif may_be_design(name) and cells[name].iloc[:FIRST_ROWS].is_monotonic_increasing:
-            reasons[name] = "a time" if "time" in plain[name] else "part of the design"
-        elif _fits(_CHILDREN, name) and _is_constant(cells[name]):
-            reasons[name] = "a link between objects"  # each cell has its one cytoplasm
     if len(cells) and cells.columns.is_unique:
-        sampling = Sampling(cells, _PLACES, _describes_samples)
-        descriptive = sampling.descriptive({name: cells[name] for name in numeric})
+        reasons |= dict(_by_values(cells, remaining))
+        descriptive = Sampling(cells, _PLACES, _describes_samples).descriptive()
         descriptive = [name for name in descriptive if not _is_constant(cells[name])]
         if {*numeric} - {*reasons, *descriptive} or not remaining:  # something must be measured
             reasons |= dict.fromkeys(descriptive, DESIGN)
-    return reasons
+    return reasons | dict(cells.attrs.get(NO_MARKERS, {}))
+
+
+def _by_values(cells: pd.DataFrame, names: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield the counters, numbers, coordinates and the like among columns of unsuspected names."""
+    plain = {name: column_key(str(name)) for name in cells}
+    keys = {*plain.values()}
+    mass_cytometer = any(map(_MASS_CYTOMETER.fullmatch, keys))
+    first = cells.head(FIRST_ROWS)[names].to_numpy(float, na_value=np.nan)
+    steps = np.diff(first, axis=0)
+    counting = (steps == 1).sum(axis=0) > COUNTING_SHARE * max(len(steps), MIN_STEPS)
+    look = np.sort(overview(cells)[names].to_numpy(float, na_value=np.nan), axis=0)
+    with np.errstate(all="ignore"):  # a column may be constant, or hold infinities
+        distinct = (np.diff(look, axis=0) != 0).sum(axis=0) + 1
+        off_whole = np.abs(look - look.round())
+        in_field = _fill_a_field(look)
+    spread = (distinct > MIN_STEPS) & (look[0] < look[len(look) // 10])  # ZFX and ZFY are often 0
+    in_field &= 1 < in_field.sum() < (distinct > 1).sum()
+    for place, name in enumerate(names):
+        key, low, high = plain[name], look[0, place], look[-1, place]
+        each_once = distinct[place] == len(look) > MIN_STEPS and high - low < 1.1 * len(cells)
+        if counting[place]:
+            yield name, "a count of the rows"
+        elif (each_once and not off_whole[:, place].any()) or (
+            abs(low) < 2 and high - low > 0.5 and _numbers_things(name, off_whole[:, place])
+        ):
+            yield name, IDENTIFIER
+        elif in_field[place] or (spread[place] and _has_other_axis(key, keys)):
+            yield name, POSITION
+        elif mass_cytometer and key in _PULSE:
+            yield name, RECORD
+        elif (axis := _NUMBERED_AXIS.fullmatch(key)) and {f"{axis[1]}1", f"{axis[1]}2"} <= keys:
+            yield name, CLUSTER
+        elif may_be_design(name) and has_levels(cells[name]):
+            yield name, DESIGN
+        elif may_be_design(name) and (steps[:, place] >= 0).all():
+            yield name, "a time" if "time" in key else DESIGN
+        elif "children" in key and _is_constant(cells[name]):
+            yield name, "a link between objects"  # each cell has its one cytoplasm
+
+
+def _fill_a_field(ordered: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which sorted columns spread evenly from 0, as coordinates do. Measurements have tails."""
+    rows, span = len(ordered), ordered[-1] - ordered[0]
+    shares = (ordered - ordered[0]) / span
+    gap = np.abs(shares - np.linspace(0, 1, rows)[:, None]).max(axis=0)
+    even = (gap < 0.03 + 1.3 / np.sqrt(rows)) & (shares.std(axis=0) > 0.25)  # uniform has 0.29
+    return np.asarray(even & (np.minimum(rows, span) >= MIN_FIELD) & (abs(ordered[0]) < span / 10))
+
+
+def _numbers_things(name: str, off_whole: NDArray[np.float64]) -> bool:
+    return bool(_fits(_NUMBERING, name) and np.median(off_whole) < JITTER)
+
+
+def _has_other_axis(key: str, keys: set[str]) -> bool:
+    """Whether it is one of a pair like ``Atlas_X`` and ``Atlas_Y``."""
+    places = _AXIS.finditer(key)
+    return any(key[: at.start()] + _OTHER_AXIS[at[0]] + key[at.end() :] in keys for at in places)
 
 
 def _is_constant(values: pd.Series) -> bool:

@@ -1,9 +1,11 @@
 """Tell from a column's values whether it was set for whole samples or differs from cell to cell."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -85,12 +87,9 @@ def comparable(column: pd.Series) -> NDArray[Any]:
     return column.to_numpy() if plain else Levels.of(column).codes
 
 
-def few_levels(column: pd.Series) -> Levels | None:
-    """Return a column's levels if they could be those of samples: several, and without a tail."""
-    if len(pd.unique(column.values[:FIRST_LOOK])) > min(MAX_LEVELS, len(column) / MIN_ROWS):
-        return None
-    levels = Levels.of(column.values)
-    return levels if 1 < len(levels.values) <= MAX_LEVELS and not levels.have_tail() else None
+def overview(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return evenly spaced rows, so that a table's order hardly matters to what they show."""
+    return cells.iloc[:: math.ceil(len(cells) / FIRST_LOOK)]
 
 
 def combine(columns: Iterable[Codes], rows: int) -> Codes:
@@ -137,13 +136,19 @@ class Sampling:
         wells = self.keys.get("well")
         wells = wells if wells and len(wells.values) > 1 else None
         self.few: dict[str, Levels] = {}
-        for name in cells.columns:
-            column = cells[name]
-            if name in self.keys:
-                continue
-            if not wells and hint(name) and MIN_ROWS * column.nunique() <= len(column):
-                self.keys[name] = Levels.of(column)
-            elif levels := few_levels(column):
+        self.numeric = [name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu"]
+        look = np.sort(overview(cells)[self.numeric].to_numpy(float, na_value=np.nan), axis=0)
+        distinct = 1 + (look[1:] > look[:-1]).sum(axis=0)
+        self.distinct = dict(zip(self.numeric, distinct, strict=True))
+        # Most columns need not be read on: they have many values, or are counts that thin out.
+        thin = distinct * (look == look[-1]).mean(axis=0) < RARE**2
+        thin &= (look[1:] == look[:-1] + 1).any(axis=0)
+        varied = thin | (distinct > min(MAX_LEVELS, len(cells) / MIN_ROWS))
+        for name in cells.columns.difference([*self.keys, *compress(self.numeric, varied)], False):
+            levels = Levels.of(cells[name])
+            if not wells and hint(name) and MIN_ROWS * len(levels.values) <= len(cells):
+                self.keys[name] = levels
+            elif 1 < len(levels.values) <= MAX_LEVELS and not levels.have_tail():
                 self.few[name] = levels
         candidates = {
             name: levels
@@ -159,23 +164,20 @@ class Sampling:
             if any(map(levels.are_nested_in, self.keys.values())):
                 self.keys[name] = levels
 
-    def descriptive(self, numeric: dict[str, pd.Series]) -> list[str]:
-        """Return those of these columns that were set for samples, or for the levels of text."""
-        rows = len(self.cells)
-        samples = combine((levels.codes for levels in self.keys.values()), rows)
-        text = self.cells.select_dtypes(["category", "object", "string"])
-        labels = [Levels.of(column) for _, column in text.items()]
-        labels = [levels for levels in labels if MIN_ROWS * len(levels.values) <= rows]
-        groups = combine([samples, *(levels.codes for levels in labels)], rows)
-
-        def follows_text(name: str) -> bool:
-            nested = any(map(self.few[name].are_nested_in, labels))
-            return nested or is_set_for(numeric[name], groups)
-
+    def descriptive(self) -> list[str]:
+        """Return the numeric columns that were set for samples, or for the levels of text."""
+        cells = self.cells
+        text = cells.select_dtypes(["category", "object", "string"]).columns
+        labels = [self.keys.get(name) or Levels.of(cells[name]) for name in text]
+        labels = [levels for levels in labels if MIN_ROWS * len(levels.values) <= len(cells)]
+        samples = combine((levels.codes for levels in self.keys.values()), len(cells))
+        groups = combine([samples, *(levels.codes for levels in labels)], len(cells))
+        count = samples.max() + 1
         return [
             name
-            for name, column in numeric.items()
+            for name in self.numeric
             if name in self.keys
-            or is_set_for(column, samples)
-            or (name in self.few and follows_text(name))
+            or (self.distinct[name] <= count and is_set_for(cells[name], samples))
+            or (name in self.few and any(map(self.few[name].are_nested_in, labels)))
+            or (name in self.few and is_set_for(cells[name], groups))
         ]

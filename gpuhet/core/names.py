@@ -35,6 +35,7 @@ _MANGLED = re.compile(
 )
 # A whole date, or its number of days since 1900. These are suspect only among other names.
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?: 00:00:00)?|\d\d?[./]\d\d?[./]\d{4}|(?:3[6-9]|4[0-9])\d{3}")
+_GREEK = str.maketrans("αβγδκ", "abgdk")
 _LISTED_NAMES = 8  # more than this in a message hides the point
 
 
@@ -51,6 +52,12 @@ def fold(name: object) -> str:
 def squash(name: str) -> str:
     """Like `fold`, and without any spaces or underscores."""
     return fold(name).replace(" ", "").replace("_", "")
+
+
+def spelling(name: str) -> str:
+    """Return what the spellings of a marker share: ``HLA-DR`` and ``hla.dr``, but not ``CD4-``."""
+    name = fold(name).translate(_GREEK)
+    return re.sub(r"(?<=[a-z])[-_. ]+(?=[a-z\d])|(?<=\d)[-_. ]+(?=[a-z])", "", name)
 
 
 def as_typed(text: str) -> str:
@@ -79,7 +86,7 @@ def find_roles(columns: Iterable[str]) -> dict[str, str]:
     """
     present: dict[str, str] = {}
     for column in sorted(columns, key=len):  # "well" before "Metadata_Well"
-        present.setdefault(column_key(column), column)
+        present.setdefault(re.sub(r"^(plate|row|column)s$", r"\1", column_key(column)), column)
     roles = {
         role: played_by
         for role, names in ROLE_NAMES.items()

@@ -1,6 +1,7 @@
 """The many spellings of a well, brought to one: ``A01``."""
 
 import re
+from collections.abc import Collection
 from string import ascii_uppercase
 
 # A 1,536-well plate has rows A to AF and 48 columns.
@@ -34,3 +35,12 @@ def normalise_well(text: str) -> str | None:
     text = text.strip()
     match = _NUMBERED.fullmatch(text) or _LETTERED.fullmatch(text) or _PAIR.fullmatch(text)
     return well_name(*match.groups()) if match else None
+
+
+def are_wells(header: str, texts: Collection[str]) -> bool:
+    """Whether a column holds wells. Donors ``D1`` to ``D8``, or ``C1`` beside ``P1``, are none."""
+    if not len(texts) or not all(map(_LETTERED.fullmatch, texts)):
+        return False
+    rows = sorted({ROWS.index(well[:-2]) if (well := normalise_well(t)) else -1 for t in texts})
+    together = rows[-1] - rows[0] < len(rows) and (len(rows) > 1 or rows[0] < 2)
+    return rows[0] >= 0 and ("well" in header.casefold() or (together and len(set(texts)) > 2))

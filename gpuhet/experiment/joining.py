@@ -13,10 +13,9 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, fold, listed, squash
 from gpuhet.core.notes import Notes
 from gpuhet.core.wells import normalise_well
-from gpuhet.io.sources import IMAGE_SUFFIXES, TABLE_SUFFIXES
+from gpuhet.io.sources import FILE_SUFFIXES
 
 Aliases = Mapping[str, Iterable[str]]  # by plate, the other names that it goes by
-_SUFFIXES = sorted((*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".ome", ".zarr"), key=len, reverse=True)
 
 
 def texts(table: pd.DataFrame, column: str) -> list[str]:
@@ -117,7 +116,7 @@ def _match_plates(plates: Aliases, platemap: pd.DataFrame, notes: Notes) -> dict
 
 
 def _without_suffixes(name: str) -> str:
-    while suffix := next((s for s in _SUFFIXES if name.lower().endswith(s)), None):
+    while suffix := next((s for s in FILE_SUFFIXES if name.lower().endswith(s)), None):
         name = name[: -len(suffix)]
     return name
 

@@ -1,14 +1,16 @@
 """Designs that are lists: a row for each well, for each file, or for each plate."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from itertools import product, zip_longest
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import column_key, find_roles, fold, listed
-from gpuhet.core.wells import normalise_well, well_name
+from gpuhet.core.names import column_key, find_roles, fold, holds_names, listed
+from gpuhet.core.numbers import is_number
+from gpuhet.core.wells import are_wells, normalise_well, well_name
 from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
-from gpuhet.io.tables.numbers import is_number
+from gpuhet.io.sources import FILE_SUFFIXES
 from gpuhet.io.tables.rows import SUMMARY
 from gpuhet.io.tables.table import check_unique, header_name
 from gpuhet.io.tables.text import misfit
@@ -16,6 +18,7 @@ from gpuhet.io.tables.text import misfit
 _FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path|fil")
 # These stand for the file only where nothing else says what a row is about.
 _SAMPLE = re.compile(r"(?:sample|image|tube)(?:name|id)?")
+_TOP_ROWS = 10  # below these, no header is sought by the values
 _MAP = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")
 
 
@@ -24,7 +27,9 @@ def sheet_entries(sheets: dict[str, Rows]) -> list[Entry]:
     lists = _lists(sheets, _well_columns)
     grids = [] if lists else [g for name, rows in sheets.items() for g in find_grids(name, rows)]
     if not lists and not grids:
-        lists = _lists(sheets, partial(_column, _FILE)) or _lists(sheets, partial(_column, _SAMPLE))
+        sheets = {name: _named_by_values(rows) for name, rows in sheets.items()}
+        kinds = (partial(_column, _FILE), _well_columns, partial(_column, _SAMPLE))
+        lists = next(filter(None, (_lists(sheets, is_header) for is_header in kinds)), {})
     entries = _sheets_as_plates(lists) if lists else grid_entries(grids)
     if not entries:
         first = next((row for rows in sheets.values() for row in rows if any(row)), [])
@@ -62,6 +67,25 @@ def names_a_map(column: str) -> bool:
 
 def _column(kind: re.Pattern[str], header: list[str]) -> str:
     return next((name for name in header if kind.fullmatch(column_key(name))), "")
+
+
+def _named_by_values(rows: Rows) -> Rows:
+    """Call a column "well" or "file" if that is what it holds, whatever its header."""
+    body = [number for number, row in enumerate(rows) if sum(map(bool, row)) > 1]
+    for (role, holds), top in product(
+        (("file", _are_files), ("well", are_wells)), body[:_TOP_ROWS]
+    ):
+        below = zip_longest(*(rows[number] for number in body if number > top), fillvalue="")
+        for place, (name, cells) in enumerate(zip(rows[top], below, strict=False)):
+            is_header = cells[0] and not (holds("well", [name]) or holds_names(name))
+            if is_header and holds(name, {*cells} - {""}) and not _column(_FILE, rows[top]):
+                header = [*rows[top][:place], role, *rows[top][place + 1 :]]
+                return [*rows[:top], header, *rows[top + 1 :]]
+    return rows
+
+
+def _are_files(_: str, texts: Collection[str]) -> bool:
+    return all(text.lower().endswith(FILE_SUFFIXES) for text in texts)
 
 
 def _well_columns(header: list[str]) -> list[str]:

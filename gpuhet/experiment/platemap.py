@@ -20,12 +20,13 @@ from gpuhet.core.names import (
     fold,
     listed,
 )
+from gpuhet.core.numbers import MISSING, decimal_mark
 from gpuhet.experiment.grids import Entry, Rows
 from gpuhet.experiment.lists import barcode_entries, names_a_map, sheet_entries
 from gpuhet.io import sources
 from gpuhet.io.images.fields import channel_id
 from gpuhet.io.tables import text
-from gpuhet.io.tables.numbers import MISSING, Style, decimal_mark, design_numbers
+from gpuhet.io.tables.numbers import Style, design_numbers
 
 CHANNEL = "channel_"
 _CHANNEL = re.compile(r"ch(?:annel)?[-_ ]*(\d+)|channel[-_ ]+(.+)", re.IGNORECASE)

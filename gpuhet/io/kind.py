@@ -6,22 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import column_key, find_roles, holds_names, listed
+from gpuhet.core.numbers import is_number
 from gpuhet.io.sources import (
     FILE_LIST_COLUMN,
     IMAGE_FORMATS,
     IMAGE_SUFFIXES,
     MASK_ENDING,
     PICTURE_FOLDER,
-    TABLE_SUFFIXES,
-    TEXT_SUFFIXES,
     expand,
+    table_format,
     walk,
 )
 from gpuhet.io.tables import text
-from gpuhet.io.tables.numbers import is_number
 
 # What CellProfiler, steinbock and MCMICRO write, beside any images that they were given or made.
 _TOOL_OUTPUT = (
@@ -56,10 +56,8 @@ def source_kind(source: str | os.PathLike[str]) -> Literal["images", "tables"]:
         of_masks = any(re.fullmatch(PICTURE_FOLDER, part) for part in prefix.lower().split("/"))
         for name in names:
             lowered = name.lower()
-            if lowered.endswith(TABLE_SUFFIXES):
-                tables.append(prefix + name)
-            elif not lowered.endswith(IMAGE_SUFFIXES):
-                others.append(name)
+            if not lowered.endswith(IMAGE_SUFFIXES):
+                (tables if table_format(root / prefix / name) else others).append(prefix + name)
             elif of_masks or re.search(MASK_ENDING, lowered.partition(".")[0]):
                 has_masks = True
             else:
@@ -85,25 +83,18 @@ def _size(root: Path, files: list[str]) -> int:
 
 def _is_file_list(path: Path) -> bool:
     """Whether a text file names image files, and has no numbers that could be measurements."""
-    if path.name.lower().endswith(TEXT_SUFFIXES):
+    if table_format(path) == "delimited":
         with suppress(InputError), naming(path):  # the reader of tables reports what is wrong
-            return _lists_images(text.decode(text.read_head(path))[0][:_HEAD_LETTERS])
+            head = text.decode(text.read_head(path), path, lambda _: None)[0][:_HEAD_LETTERS]
+            rows = ([*map(str.strip, r)] for r in text.split_rows(head, text.find_delimiter(head)))
+            header = next((row for row in rows if any(map(_names_files, row))), [])
+            numeric = {n for row in rows for n, v in zip(header, row, strict=False) if is_number(v)}
+            others = numeric - set(find_roles(header).values())
+            measured = (name for name in others if is_measurement(name) and not holds_names(name))
+            return bool(header) and all(map(FILE_LIST_COLUMN.fullmatch, measured))
     return False
 
 
-def _lists_images(head: str) -> bool:
-    rows = (list(map(str.strip, row)) for row in text.split_rows(head, text.find_delimiter(head)))
-    for header in rows:
-        matches = filter(None, map(FILE_LIST_COLUMN.fullmatch, header))
-        if any(column_key(match["kind"]) in ("filename", "url") for match in matches):
-            cells = (pair for row in rows for pair in zip(header, row, strict=False))
-            numeric = {name for name, cell in cells if is_number(cell)}
-            return all(map(_describes_images, numeric - set(find_roles(header).values())))
-    return False
-
-
-def _describes_images(column: str) -> bool:
-    """Whether a file list may have numbers in a column of this name."""
-    allowed = r"(?:image_)?(?:metadata|group)[_ ].*|imagenumber|unnamed.*|index|dose|time|z|"
-    is_allowed = FILE_LIST_COLUMN.fullmatch(column) or re.fullmatch(allowed, column, re.IGNORECASE)
-    return bool(is_allowed) or holds_names(column)
+def _names_files(column: str) -> bool:
+    match = FILE_LIST_COLUMN.fullmatch(column)
+    return bool(match and column_key(match["kind"]) in ("filename", "url"))

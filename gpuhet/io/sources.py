@@ -1,9 +1,11 @@
-"""Find a source's files, and know them by their names."""
+"""Find a source's files, and know which are tables."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
 from gpuhet.core.errors import InputError, did_you_mean
@@ -18,16 +20,18 @@ TEXT_SUFFIXES = tuple(
     for packed in ("", *COMPRESSED_SUFFIXES)
 )
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SQLITE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = (
-    *TEXT_SUFFIXES,
-    *EXCEL_SUFFIXES,
-    *SQLITE_SUFFIXES,
-    *PARQUET_SUFFIXES,
-    ".h5ad",
-    ".fcs",
-)
+_FORMATS = {  # the module that reads each kind of table
+    **dict.fromkeys(TEXT_SUFFIXES, "delimited"),
+    **dict.fromkeys(EXCEL_SUFFIXES, "excel"),
+    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), "sqlite"),
+    **dict.fromkeys(PARQUET_SUFFIXES, "parquet"),
+    **dict.fromkeys((".fcs", ".lmd"), "fcs"),
+    ".h5ad": "h5ad",
+}
+TABLE_SUFFIXES = tuple(_FORMATS)
+FILE_SUFFIXES = (*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".ome", ".zarr")
+_FCS_SIGNATURE = re.compile(rb"FCS\d\.\d")  # older cytometers write tube.001, tube.002
 _ZARR_MARKS = frozenset({".zattrs", "zarr.json"})
 # A column of a file list, such as FileName_DNA.
 FILE_LIST_COLUMN = re.compile(
@@ -47,6 +51,14 @@ PICTURE_FOLDER = (
 )
 # Hidden files, Office's lock files, and what macOS, Windows and Synology leave in folders.
 HIDDEN = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+
+
+def table_format(path: Path) -> str | None:
+    """Return the kind of table that a file is, if any. FCS is known by its first bytes."""
+    with suppress(OSError), path.open("rb") if path.is_file() else BytesIO() as file:
+        if _FCS_SIGNATURE.match(file.read(6)):
+            return "fcs"
+    return _FORMATS.get("".join(path.suffixes[-2:]).lower()) or _FORMATS.get(path.suffix.lower())
 
 
 def walk(root: Path) -> Iterator[tuple[str, list[str] | None]]:

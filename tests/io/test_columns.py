@@ -143,3 +143,48 @@ def test_sqlite_is_given_no_host():
     assert read_only_uri(share) == "file:////server/lab/run%20%231.db?mode=ro"
     assert read_only_uri(PureWindowsPath(r"C:\a.db")) == "file:///C:/a.db?mode=ro"
     assert read_only_uri(PurePosixPath("/a/b?.db")) == "file:///a/b%3F.db?mode=ro"
+
+
+@pytest.mark.parametrize("order", ["as measured", "shuffled"])
+def test_positions_and_numbers_show_in_their_values(order):
+    rng = np.random.default_rng(1)
+    cells = noise(["CD3", "EdU label", "CD3_batch_corrected"]).assign(
+        Area=rng.integers(100, 400, ROWS),
+        ZFX=rng.poisson(1, ROWS) * rng.random(ROWS),
+        ZFY=rng.poisson(1, ROWS) * rng.random(ROWS),
+        Spots_per_sample=rng.poisson(40, ROWS),
+    )
+    others = {
+        "Spalte": rng.integers(0, 2048, ROWS),
+        "Zeile": rng.integers(0, 2048, ROWS),
+        **{f"Atlas {axis} um": rng.normal(-900, 50, ROWS) for axis in "xyz"},
+        **{f"{side} edge": rng.normal(500, 50, ROWS) for side in ("left", "top")},
+        "Spur": rng.permutation(ROWS) + 1,
+        "TrackObjects_Label_50": rng.geometric(0.05, ROWS),
+        "File_scattered": rng.integers(1, 3, ROWS) + rng.normal(0, 0.1, ROWS),
+        "_scvi_batch": rng.integers(0, 2, ROWS),
+    }
+    table = cells.assign(**others)
+    table = table.sample(frac=1, random_state=0) if order == "shuffled" else table
+    assert measurement_columns(table) == list(cells)
+
+
+def test_markers_that_are_all_evenly_spread_are_no_positions():
+    ranks = noise(["CD3", "CD4"]).rank() / 2
+    assert measurement_columns(ranks) == ["CD3", "CD4"]
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "wells"),
+    [
+        ("Wells", ["C3", "F10"], ["C03", "F10"]),
+        ("Vertiefung", ["B02", "B03", "C02", "C03"], ["B02", "B03", "C02", "C03"]),
+        ("Spender", ["D1", "D2", "D3", "D4"], []),
+        ("Proband", ["C01", "C02", "P01", "P02"], []),
+    ],
+)
+def test_wells_are_known_under_any_header(tmp_path, header, values, wells):
+    frame = noise(["CD3"]).assign(**{header: values * (ROWS // len(values))})
+    frame.to_parquet(tmp_path / "t.parquet")
+    for cells in (tidy_table(frame), read_table(tmp_path / "t.parquet")):
+        assert sorted(set(cells.get("well", []))) == wells

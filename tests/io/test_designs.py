@@ -96,3 +96,16 @@ def test_changed_names_are_pointed_out_and_kept(tmp_path, reader, names, note):
     assert table["gene"].tolist() == names
     notes = pd.Series(table.attrs["notes"], dtype=str)
     assert notes.str.contains(note).tolist() == [True] if note else notes.empty
+
+
+@pytest.mark.parametrize("header", ["Wells", "Destination Well", "Position", "Vertiefung", ""])
+@pytest.mark.parametrize("title", ["", "Screen of 3 May,by AB\n"])
+def test_wells_are_known_under_any_header(tmp_path, header, title):
+    platemap = read(tmp_path, f"{title}sample,{header},Spender\nx,A1,D1\ny,A2,D2\nz,B1,D3\n")
+    assert platemap["well"].tolist() == ["A01", "A02", "B01"]
+    assert list(platemap) == ["well", "sample", "Spender"]
+
+
+def test_files_are_known_under_any_header(tmp_path):
+    sheet = read(tmp_path, "Spender,Datei\nA1,a.fcs\nA2,b.fcs\nA3,c.fcs\n")
+    assert sheet["file"].tolist() == ["a.fcs", "b.fcs", "c.fcs"]

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from gpuhet import InputError
+from gpuhet.core.columns import measurement_columns
+from gpuhet.io.kind import source_kind
 from gpuhet.io.tables.read import read_table
 from tests.support.tables import fcs_bytes
 
@@ -90,7 +92,7 @@ def test_values_that_stay_uncompensated_are_noted(tmp_path, keywords, note):
         (fcs_bytes(TRUE.T)[:100], "cut short, within its keywords"),
         (fcs_bytes(TRUE.T, more=True), "data set 2 is missing"),
         (fcs_bytes(TRUE.T, {"$TOT": "30"}), "30 events, but sets aside room for 50"),
-        (fcs_bytes(TRUE.T, stated_shift=(8, 8)) + bytes(8), "either could be right"),
+        (fcs_bytes(0 * TRUE.T, stated_shift=(8, 8)) + bytes(8), "either could be right"),
         (fcs_bytes(TRUE.T, {"$MODE": "U"}), "histograms"),
         (fcs_bytes(TRUE.T, {"$DATATYPE": "A"}), "type 'A'"),
         (fcs_bytes(TRUE.T, {"$BYTEORD": "3,4,1,2"}), "byte order"),
@@ -166,3 +168,84 @@ def test_plates_that_kept_the_cytometers_default_name_are_told_by_their_folders(
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "a.fcs").write_bytes(fcs_bytes(RNG.random((2, 1), "f4"), keywords))
     assert read_table(tmp_path)["plate"].tolist() == ["x", "y"]
+
+
+def test_files_are_known_by_their_first_bytes(tmp_path):
+    for name, events in (("tube.001", TRUE), ("tube.002", MIXED), ("third", TRUE + 1)):
+        (tmp_path / name).write_bytes(fcs_bytes(events.T, version="2.0"))
+    (tmp_path / "settings.003").write_text("no events")
+    assert source_kind(tmp_path) == source_kind(tmp_path / "third") == "tables"
+    counts = read_table(tmp_path)["population"].value_counts().to_dict()
+    assert counts == {"tube.001": 50, "tube.002": 50, "third": 50}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "markers"),
+    [
+        (["HLA-DR", "Ki67"], ["HLA_DR", "ki-67"], ["HLA-DR", "Ki67"]),
+        (["CD3", "IFNg"], ["CD3 FITC", "IFN-\N{GREEK SMALL LETTER GAMMA}"], ["CD3", "IFNg"]),
+        (["CD3", "CD4"], ["CD3", "141Pr_CD4"], ["CD3", "CD4"]),
+        (["", ""], ["CD3", "CD4"], ["CD3", "CD4"]),
+        (["CD3", "CD45"], ["CD3", "CD45RA"], ["CD3", "CD45", "CD45RA"]),
+        (["CD3", "CD4"], ["CD4", ""], ["CD3", "CD4", "Pr141Di"]),
+        (["CD3", "CD4"], ["CD4", "CD3"], ["CD3", "CD4"]),
+    ],
+)
+def test_a_panels_stains_have_one_name_and_other_panels_stay_apart(
+    tmp_path, first, second, markers
+):
+    for name, stains, events in (("a", first, TRUE), ("b", second, MIXED)):
+        keywords = {"$P1N": "FITC-A", "$P2N": "Pr141Di", "$P1S": stains[0], "$P2S": stains[1]}
+        (tmp_path / f"{name}.fcs").write_bytes(fcs_bytes(events.T, keywords))
+    cells = read_table(tmp_path)
+    assert measurement_columns(cells) == markers
+    assert cells[markers].count().sum() == 200
+
+
+SINGLE_STAINS = (TRUE * np.tile([[1, 0], [0, 1]], (25, 1))).astype("f4")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "stored", "expected"),
+    [
+        ({"transformation": "custom", "$P1E": "4,1", "$P2G": "2"}, TRUE, TRUE),
+        ({}, np.arcsinh(TRUE), np.arcsinh(TRUE)),
+        ({"transformation": "applied"}, SINGLE_STAINS, SINGLE_STAINS),
+        ({"$ORIGINALITY": "DataModified"}, SINGLE_STAINS, SINGLE_STAINS),
+        ({"transformation": "applied"}, MIXED, TRUE),  # only read and written again
+        ({"$P1R": "1000"}, MIXED / 100, TRUE / 100),  # a dim tube
+    ],
+)
+def test_processed_values_are_not_compensated_again(tmp_path, keywords, stored, expected):
+    cells = read(tmp_path, fcs_bytes(stored.T, keywords | {"SPILL": MATRIX}))
+    np.testing.assert_allclose(cells[["FL1", "FL2"]], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("value", ["a|b", "a|b|c", "a|b|c|d"])
+@pytest.mark.parametrize("names", [("$SPILLOVER", "$WELLID"), ("SPILL", "WELL ID")])
+def test_a_delimiter_that_was_not_doubled_loses_no_keyword(tmp_path, value, names):
+    keywords = {"RECORD": value.replace("|", "~"), names[0]: MATRIX, names[1]: "B2"}
+    content = fcs_bytes(MIXED.T, keywords).replace(keywords["RECORD"].encode(), value.encode())
+    cells = read(tmp_path, content)
+    assert set(cells["well"]) == {"B02"}
+    np.testing.assert_allclose(cells[["FL1", "FL2"]], TRUE, atol=1e-3)
+
+
+@pytest.mark.parametrize("wrong", ["header_shift", "stated_shift"])
+@pytest.mark.parametrize("shift", [46, -8])
+@pytest.mark.parametrize("tail", [b"\0", b" ", b"7"])
+def test_of_two_offsets_that_fit_the_right_one_is_taken(tmp_path, wrong, shift, tail):
+    content = fcs_bytes(TRUE.T, **{wrong: (shift, shift)}) + 50 * tail
+    np.testing.assert_array_equal(read(tmp_path, content)[["FL1", "FL2"]], TRUE)
+
+
+def test_padding_before_the_events_is_not_read(tmp_path):
+    content = fcs_bytes(TRUE.T, stated_shift=(16, 16))
+    content = content[: -TRUE.nbytes] + b" " * 16 + content[-TRUE.nbytes :]
+    np.testing.assert_array_equal(read(tmp_path, content)[["FL1", "FL2"]], TRUE)
+
+
+@pytest.mark.parametrize("kind", ["Time", "Index", "Classification"])
+def test_a_channels_stated_type_can_say_that_it_is_no_marker(tmp_path, kind):
+    keywords = {"$P1TYPE": "Raw Fluorescence", "$P2TYPE": kind}
+    assert measurement_columns(read(tmp_path, fcs_bytes(TRUE.T, keywords))) == ["FL1"]

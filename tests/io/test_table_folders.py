@@ -341,3 +341,43 @@ def test_an_empty_compressed_table_is_skipped(tmp_path):
     table = read_table(tmp_path)
     assert list(table["CD3"]) == [1, 3, 5, 7]
     assert [reason for _, reason in table.attrs["skipped"]] == ["it is empty"]
+
+
+def save_statistic(folder, name, values):
+    """As Imaris does: a title, and a file for each statistic and channel."""
+    folder.mkdir(exist_ok=True)
+    table = pd.DataFrame(values).assign(Unit="", Category="Surface", Time=1)
+    text = table.rename_axis("ID").reset_index().to_csv(index=False)
+    (folder / f"{name}.csv").write_text(f" \n{name}\n ==================== \n{text}")
+
+
+def test_a_file_for_each_channel_is_joined_by_the_cells_numbers(tmp_path, cells):
+    halves = {"ctrl": cells[:40].reset_index(), "drug": cells[40:80].reset_index()}
+    for sample, half in halves.items():
+        folder = tmp_path / f"{sample}_Statistics"
+        save_statistic(folder, f"{sample}_Area", {"Area": half["CD3"] + 1})
+        for channel, marker in enumerate(MARKERS, 1):
+            values = {"Intensity Mean": half[marker][::-1], "Channel": channel, "Image": "Image 1"}
+            save_statistic(folder, f"{sample}_Intensity_Mean_Ch={channel}_Img=1", values)
+    read = read_table(tmp_path)
+    assert read["population"].tolist() == ["ctrl"] * 40 + ["drug"] * 40
+    np.testing.assert_array_equal(read.filter(like="Intensity"), cells[MARKERS][:80])
+    np.testing.assert_array_equal(read["Area"], cells["CD3"][:80] + 1)
+
+
+@pytest.mark.parametrize("sign", ["channel", "position"])
+def test_channels_are_never_stacked_as_cells(tmp_path, cells, sign):
+    for marker in MARKERS:
+        shared = {"Channel": marker} if sign == "channel" else {"X": np.sin(cells.index)}
+        save(
+            pd.DataFrame({"ID": cells.index, "Mean": cells[marker], **shared}),
+            tmp_path / f"{marker}.csv",
+        )
+    with pytest.raises(InputError, match=r"row for each 'Channel'|same 'X'"):
+        read_table(tmp_path)
+
+
+def test_a_marker_has_one_spelling_in_all_tables(tmp_path, cells):
+    save(cells[MARKERS][:50].set_axis(["HLA-DR", "CD4+"], axis=1), tmp_path / "a.csv")
+    save(cells[MARKERS][50:].set_axis(["HLA.DR", "CD4-"], axis=1), tmp_path / "b.csv")
+    assert list(read_table(tmp_path))[-3:] == ["HLA-DR", "CD4+", "CD4-"]

@@ -195,3 +195,25 @@ def test_a_table_without_the_others_populations_is_named(tmp_path):
     (tmp_path / "summary.csv").write_text("population,A\nMCF7,2.0\n")
     with pytest.raises(InputError, match=r"summary\.csv has .* but .*MCF7\.csv has none"):
         read_cells(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace(",\n", "\n"),  # as Excel leaves out an empty last column
+        lambda text: text.replace("\nx,70.5", "\n \n# refocused here\nx,70.5"),
+        lambda text: text.replace("x,70.5,", "x,70.5,,,"),
+        lambda text: (
+            text.replace("\nx,", '\n"x", ')
+            .replace("population,", '"population", ')
+            .replace(" A", ' "A"')
+        ),
+        lambda text: text.replace("x,1.5,", 'x,1.5,"two\nlines"'),
+    ],
+)
+def test_uneven_lines_give_the_same_cells(tmp_path, edit):
+    rows = "".join(f"{'x' if n < 99 else 'Zürich'},{n}.5,\n" for n in range(100))
+    (tmp_path / "t.csv").write_text(edit(f"population,A,remark\n{rows}"), "cp1252")
+    cells = read_cells(tmp_path / "t.csv")
+    assert cells["A"].tolist() == [n + 0.5 for n in range(100)]
+    assert cells["population"].tolist() == ["x"] * 99 + ["Zürich"]

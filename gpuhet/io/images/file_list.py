@@ -10,13 +10,14 @@ from urllib.parse import unquote
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import as_name, column_key, find_roles, fold, listed
+from gpuhet.core.numbers import decimal_mark
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images.fields import DEFAULT_PLATE, ByWell, Placed, Plane, Well, channel_id
 from gpuhet.io.images.headers import Headers
 from gpuhet.io.images.layouts import stem
 from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
 from gpuhet.io.tables import text
-from gpuhet.io.tables.numbers import Style, decimal_mark, design_numbers
+from gpuhet.io.tables.numbers import Style, design_numbers
 from gpuhet.io.tables.table import check_unique
 
 _MAX_BYTES = 1 << 28  # about 200,000 fields of eight channels

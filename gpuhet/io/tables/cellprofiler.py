@@ -6,12 +6,11 @@ discarded shifts every number after it.
 
 import re
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
-from gpuhet.io.tables.table import Columns, Reading, Table, key_index, length, renamed, take_rows
+from gpuhet.io.tables.table import Columns, Reading, Table, joined, renamed
 
 _IMAGE_KEYS = ("TableNumber", "ImageNumber")
 _OF_IMAGE = re.compile(r"(?:Image_)?(?:Metadata|FileName)_")
@@ -51,39 +50,31 @@ def join_objects(objects: dict[str, Table], reading: Reading) -> Table:
     """Join tables of objects. Each measurement is named <objects>_<measurement>."""
     tables = {name: _prefixed(name, table) for name, table in objects.items()}
     main = main_objects(objects)
-    owner = {column: name for name in (*tables, main) for column in tables[name].columns}
-    keys = [key for key in _IMAGE_KEYS if key in tables[main].columns]
-    number = {
-        name: next(column for column in table.columns if _NUMBER.fullmatch(column))
-        for name, table in tables.items()
-    }
+    cells = _numbered(tables[main], _number(tables[main]))
+    for name, table in tables.items():
+        if name != main:
+            cells = _with_objects(cells, main, table, name, reading)
+    return cells
 
-    def link(name: str) -> tuple[str, str]:
-        """The column of the main table, and the column of the other, that hold the same number."""
-        if (parent := f"{main}_Parent_{name}") in owner:
-            return parent, number[name]
-        child = f"{name}_Parent_{main}"
-        return number[main], child if child in owner else number[name]
 
-    def read(wanted: list[str]) -> Columns:
-        asked = {name: [column for column in wanted if owner[column] == name] for name in tables}
-        others = [name for name in tables if name != main and asked[name]]
-        links = [link(name)[0] for name in others]
-        cells = _numbered(tables[main], [*asked[main], *keys, *links], number[main])
-        for name in others:
-            main_key, other_key = link(name)
-            other = _numbered(tables[name], [*asked[name], *keys], other_key)
-            left, right = key_index(cells, [*keys, main_key]), key_index(other, [*keys, other_key])
-            by_number = (main_key, other_key) == (number[main], number[name])
-            if not right.is_unique or (by_number and not left.equals(right)):
-                reading.note(f"{name} do not go one to one with {main}, so were left out.")
-                reading.dropped.update(asked[name])
-                continue
-            cells |= take_rows({column: other[column] for column in asked[name]}, right, left)
-        return cells
+def _with_objects(cells: Table, main: str, other: Table, name: str, reading: Reading) -> Table:
+    """Join by a Parent column of either table, or else by the objects' numbers."""
+    parent, child = f"{main}_Parent_{name}", f"{name}_Parent_{main}"
+    numbers = left, right = _number(cells), _number(other)
+    if parent in cells.columns:
+        left = parent
+    elif child in other.columns:
+        right = child
 
-    numeric = frozenset(column for table in tables.values() for column in table.numeric)
-    return Table(list(dict.fromkeys([*tables[main].columns, *owner])), read, numeric)
+    def one_to_one(of_cells: Any, of_other: Any) -> bool:
+        if of_other.is_unique and ((left, right) != numbers or of_cells.equals(of_other)):
+            return True
+        reading.note(f"{name} do not go one to one with {main}, so were left out.")
+        reading.dropped.update(set(other.columns).difference(cells.columns))
+        return False
+
+    keys = {key: key for key in _IMAGE_KEYS if key in cells.columns} | {left: right}
+    return joined(cells, _numbered(other, right), keys, one_to_one)
 
 
 def side_by_side(table: Table, objects: Sequence[str], reading: Reading) -> Table:
@@ -103,23 +94,20 @@ def side_by_side(table: Table, objects: Sequence[str], reading: Reading) -> Tabl
 
 def with_images(cells: Table, images: Table) -> Table:
     """Give each cell its image's metadata and file names."""
-    keys = [key for key in _IMAGE_KEYS if key in cells.columns and key in images.columns]
-    of_cells = set(cells.columns)
-    added = [name for name in images.columns if _OF_IMAGE.match(name) and name not in of_cells]
+    keys = {key: key for key in _IMAGE_KEYS if key in cells.columns and key in images.columns}
+    added = [name for name in images.columns if _OF_IMAGE.match(name) and name not in cells.columns]
 
-    def read(wanted: list[str]) -> Columns:
-        columns = cells.read(list(dict.fromkeys([*(c for c in wanted if c in of_cells), *keys])))
-        if asked := [name for name in wanted if name not in of_cells]:
-            image = images.read([*asked, *keys])
-            index = key_index(image, keys)
-            if not index.is_unique:
-                raise InputError("its table of images has the same ImageNumber twice.")
-            columns |= take_rows(
-                {name: image[name] for name in asked}, index, key_index(columns, keys)
-            )
-        return columns
+    def once_each(_: Any, of_images: Any) -> bool:
+        if not of_images.is_unique:
+            raise InputError("its table of images has the same ImageNumber twice.")
+        return True
 
-    return Table([*added, *cells.columns], read, cells.numeric)
+    table = joined(cells, Table(added, images.read), keys, once_each)
+    return table._replace(columns=[*added, *cells.columns])
+
+
+def _number(table: Table) -> str:
+    return next(filter(_NUMBER.fullmatch, table.columns))
 
 
 def _prefixed(objects: str, table: Table) -> Table:
@@ -133,10 +121,12 @@ def _prefixed(objects: str, table: Table) -> Table:
     return renamed(table, {name(column): column for column in keys_first})
 
 
-def _numbered(table: Table, wanted: list[str], number: str) -> Columns:
-    """Read the rows that have a number: 0 is for no parent, and a blank for no object."""
-    columns = table.read(list(dict.fromkeys([*wanted, number])))
-    if not length(columns):
-        return columns
-    keep = columns[number].to_numpy().astype(np.float64) > 0
-    return columns if keep.all() else {name: c.filter(keep) for name, c in columns.items()}
+def _numbered(table: Table, number: str) -> Table:
+    """Keep the rows that have a number: 0 is for no parent, and a blank for no object."""
+
+    def read(wanted: list[str]) -> Columns:
+        columns = table.read([*wanted, number])
+        keep = columns[number].to_numpy().astype(float) > 0
+        return columns if keep.all() else {name: c.filter(keep) for name, c in columns.items()}
+
+    return table._replace(read=read)

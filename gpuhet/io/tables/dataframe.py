@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, column_key
 from gpuhet.io.tables.frames import finish_frame, to_frame
-from gpuhet.io.tables.roles import ROLES, names_before_export, settle_time, with_roles
+from gpuhet.io.tables.roles import ROLES, names_before_export, settle_time, settle_wells, with_roles
 from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, header_name, places
 
 
@@ -43,6 +43,7 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
     tidied = to_frame(converted, {"the DataFrame": columns}, [len(frame)], reading)
     data = shared | {name: tidied[name].array for name in converted}
     cells = pd.DataFrame({name: data[name] for name in table.columns if name in data}, copy=False)
+    settle_wells(cells, reading)
     settle_time(cells, reading)
     return finish_frame(cells, reading, [], {}, population_from_files=False)
 

@@ -15,14 +15,6 @@ from gpuhet.io.tables.table import EmptyFileError, Reading, Table
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_MODULES = {
-    **dict.fromkeys(sources.EXCEL_SUFFIXES, "excel"),
-    **dict.fromkeys(sources.SQLITE_SUFFIXES, "sqlite"),
-    **dict.fromkeys(sources.PARQUET_SUFFIXES, "parquet"),
-    ".h5ad": "h5ad",
-    ".fcs": "fcs",
-}
-
 
 class Part(NamedTuple):
     """One table: a file, a sheet, an FCS data set, or several files about the same cells."""
@@ -31,27 +23,18 @@ class Part(NamedTuple):
     title: str  # the file's name without its suffix, or what the names of several share
     sheet: str  # "" unless the file has several sheets or data sets
     table: Table
+    format: str  # the module that reads it
 
     @property
     def name(self) -> str:
         """What to call it in an error."""
         return f"{self.files[0]}, {self.sheet!r}" if self.sheet else str(self.files[0])
 
-    @property
-    def format(self) -> str:
-        """The module that reads it."""
-        return format_of(self.files[0])
-
-
-def format_of(path: Path) -> str:
-    """Return the module that reads a file."""
-    return _MODULES.get(path.suffix.lower(), "delimited")
-
 
 def stem(path: Path) -> str:
     """Return a table's name without its suffixes, of which ``.csv.gz`` is one."""
-    packed = path.suffix.lower() in sources.COMPRESSED_SUFFIXES
-    return tidy(Path(path.stem).stem if packed else path.stem)
+    suffixes = (s for s in sources.TABLE_SUFFIXES if path.name.lower().endswith(s))
+    return tidy(path.name[: -len(next(suffixes, "")) or None])
 
 
 def common_folder(files: Iterable[Path]) -> Path:
@@ -59,36 +42,34 @@ def common_folder(files: Iterable[Path]) -> Path:
     return Path(os.path.commonpath([file.absolute().parent for file in files]))
 
 
-def list_files(source: Paths) -> list[Path]:
-    """Return the files of a source that have a table's suffix, each once."""
-    given = [source] if isinstance(source, str | os.PathLike) else source
-    if not isinstance(given, Iterable) or hasattr(given, "columns"):
-        raise InputError(f"A cell table is given by its path, not a {type(source).__name__}.")
-    files: dict[Path, Path] = {}
-    for entry in given:
+def list_files(source: Paths) -> dict[Path, str]:
+    """Return the tables of a source, each once, with their formats."""
+    is_list = isinstance(source, Iterable) and not isinstance(source, str)
+    files: dict[Path, tuple[Path, str]] = {}
+    for entry in source if is_list and not hasattr(source, "columns") else [source]:  # type: ignore[union-attr]
         if not isinstance(entry, str | os.PathLike):
             raise InputError(f"A cell table is given by its path, not a {type(entry).__name__}.")
-        tables = [
-            file
+        tables = {
+            file.resolve(): (file, kind)
             for path in sources.expand(entry)
             for file in (_below(path) if path.is_dir() else [path])
-            if file.name.lower().endswith(sources.TABLE_SUFFIXES)
+            if (kind := sources.table_format(file))
             and (file == Path(entry) or not _is_output(file))
-        ]
+        }
         if not tables:
             raise InputError(
                 f"{entry} holds no cell table. Tables may be CSV or TSV (.csv, .tsv, .txt, also "
                 "compressed), Excel, Parquet, AnnData (.h5ad), FCS or CellProfiler's SQLite."
             )
-        files |= {file.resolve(): file for file in tables}
+        files |= tables
     if not files:
         raise InputError("No cell table was given.")
-    return list(files.values())
+    return dict(files.values())
 
 
-def open_parts(path: Path, reading: Reading) -> list[Part]:
+def open_parts(path: Path, kind: str, reading: Reading) -> list[Part]:
     """Read the headers of a file's tables. An empty file has none."""
-    module = importlib.import_module(f"gpuhet.io.tables.formats.{format_of(path)}")
+    module = importlib.import_module(f"gpuhet.io.tables.formats.{kind}")
     with naming(path):
         try:
             if not path.stat().st_size:
@@ -100,7 +81,7 @@ def open_parts(path: Path, reading: Reading) -> list[Part]:
         except EmptyFileError as error:
             reading.skipped[path, ""] = str(error).removesuffix(".")
             return []
-    return [Part((path,), stem(path), sheet, table) for sheet, table in tables.items()]
+    return [Part((path,), stem(path), sheet, table, kind) for sheet, table in tables.items()]
 
 
 def _is_output(file: Path) -> bool:

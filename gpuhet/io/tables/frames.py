@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuhet.core.columns import is_measurement
+from gpuhet.core.columns import NO_MARKERS, is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_typed, doubts_about, natural_key
 from gpuhet.io.tables.table import (
@@ -32,15 +32,12 @@ def to_frame(
 ) -> pd.DataFrame:
     """Stack tables, which are emptied on the way. A column that a table lacks is missing there."""
     data = {}
-    addresses: set[int] = set()
+    in_use: set[int] = set()
     for name in names:
         pieces = {label: columns.pop(name, None) for label, columns in tables.items()}
         column = _stacked(name, pieces, rows, reading)
         del pieces
-        if is_text(column):
-            data[name] = _names(name, column, reading)
-        else:
-            data[name] = _values(column, addresses)
+        data[name] = _names(name, column, reading) if is_text(column) else _values(column, in_use)
         if sum(rows) > _RELEASED_ROWS:
             del column
             pa.default_memory_pool().release_unused()
@@ -67,7 +64,7 @@ def finish_frame(
         "skipped": tuple(skipped),
         "files": files,
         "population_from_files": population_from_files,
-    }
+    } | ({NO_MARKERS: reading.no_markers} if reading.no_markers else {})
     return cells
 
 
@@ -83,22 +80,16 @@ def _stacked(
     if texts and len(texts) < len(kinds) and is_measurement(name) and not reading.keeps_text(name):
         numbers = next(label for label in kinds if label not in texts)
         raise InputError(f"Column {name!r} holds numbers in {numbers}, but text in {texts[0]}.")
-    types = set(kinds.values())
-    if types == {pa.large_string()} and not reading.keeps_text(name):
-        kind = pa.large_string()
-    elif texts or reading.keeps_text(name):
+    types = {k.value_type if pa.types.is_dictionary(k) else k for k in kinds.values()}
+    kind = types.pop() if len(types) == 1 else pa.float64()
+    if texts or reading.keeps_text(name):
         kind = NAMES
-    else:
-        types = {k.value_type if pa.types.is_dictionary(k) else k for k in types}
-        kind = types.pop() if len(types) == 1 else pa.float64()
-        if pa.types.is_decimal(kind) or kind == pa.float16():
-            kind = pa.float64()
+    elif pa.types.is_decimal(kind) or kind == pa.float16():
+        kind = pa.float64()
     chunks = []
     for (label, piece), count in zip(pieces.items(), rows, strict=True):
         if label not in kinds:
             chunks.append(pa.nulls(count, kind))
-        elif piece.type == kind:
-            chunks += piece.chunks
         else:
             chunks += (as_names(piece) if kind == NAMES else piece.cast(kind, safe=False)).chunks
     return pa.chunked_array(chunks, kind)
@@ -106,8 +97,6 @@ def _stacked(
 
 def _names(name: str, column: ArrowColumn, reading: Reading) -> Any:
     """Return text as a categorical in natural order, in which only a blank is missing."""
-    if column.type != NAMES:
-        return pd.arrays.ArrowStringArray(column)
     codes, texts = distinct(column)
     if len(texts) > _MAX_CATEGORIES and not reading.keeps_text(name):
         plain = picked(pc.utf8_trim_whitespace(texts), codes)
@@ -126,16 +115,16 @@ def _names(name: str, column: ArrowColumn, reading: Reading) -> Any:
     return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
 
 
-def _values(column: ArrowColumn, addresses: set[int]) -> Any:
-    """Return an array that can be written to. `addresses` are the buffers already given out."""
+def _values(column: ArrowColumn, in_use: set[int]) -> Any:
+    """Return an array that can be written to. `in_use` has the buffers already given out."""
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return column.to_pandas().array
     if column.num_chunks == 1 and not column.null_count and len(column):
         chunk = column.chunk(0)
         buffer = chunk.buffers()[1]
-        if buffer.is_mutable and buffer.address not in addresses:
-            addresses.add(buffer.address)
+        if buffer.is_mutable and buffer.address not in in_use:
+            in_use.add(buffer.address)
             start = chunk.offset * kind.byte_width
             return np.frombuffer(buffer, kind.to_pandas_dtype(), len(chunk), start)
     return np.require(column.to_numpy(), requirements="W")

@@ -1,8 +1,6 @@
-"""Tell numbers from names in columns of text, and read numbers however they are written."""
+"""Tell numbers from names in columns of text, and refuse what could be either."""
 
-import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,31 +10,10 @@ from numpy.typing import NDArray
 from gpuhet.core.columns import MAX_LEVELS, is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import column_key, holds_names
+from gpuhet.core.numbers import MISSING, NUMBER, PLAIN_INTEGER, is_number, matches, read_numbers
 from gpuhet.io.tables.table import ArrowColumn, Reading, coded, distinct, is_text, picked
 
-# What stands for a missing number. In a column of names, only a blank does.
-MISSING = (
-    *("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "-nan", "<NA>", "NULL", "null", "None"),
-    *("-", "--", "\u2013", "\u2014", ".", "?", "ND", "n.d.", "n.a.", "missing"),
-    *("#N/A", "#NV", "#DIV/0!", "#VALUE!", "#NUM!"),
-)
 _MISSING = pa.array(sorted({text.lower() for text in MISSING}))
-
-_SPACERS = "[ '\u2019\u00a0\u202f\u2009]"  # these only ever part thousands
-_MINUS = "\N{MINUS SIGN}"
-_THOUSANDS = r"[1-9]\d{0,2}"
-_TAIL = r"(?:[eE][-+]?\d+)?(?: ?%)?"
-
-
-def _written_with(mark: str, other: str) -> str:
-    whole = rf"(?:\d+|{_THOUSANDS}(?:(?:[{other}]|{_SPACERS})\d{{3}})+)"
-    return rf"^[-+{_MINUS}]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_TAIL}|(?i:inf(?:inity)?))$"
-
-
-# By decimal mark. A value that matches both, such as 12 or 1,234, does not tell the mark.
-_NUMBER = {mark: _written_with(mark, other) for mark, other in (".,", ",.")}
-_MATCH = {mark: re.compile(regex, re.ASCII).match for mark, regex in _NUMBER.items()}
-_PLAIN_INTEGER = r"^-?(?:0|[1-9]\d{0,17})$"
 
 
 class Style(NamedTuple):
@@ -46,21 +23,6 @@ class Style(NamedTuple):
     semicolons: bool = False  # between columns, as in countries with a decimal comma
 
 
-def is_number(text: str) -> bool:
-    """Whether text is a number, with either decimal mark."""
-    return bool(_MATCH["."](text) or _MATCH[","](text))
-
-
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """Return the decimal mark that most of `texts` that can tell are written with."""
-    votes = sum(bool(_MATCH["."](text)) - bool(_MATCH[","](text)) for text in texts)
-    return "." if votes > 0 else "," if votes < 0 else None
-
-
-def _matches(texts: Any, regex: str) -> NDArray[np.bool_]:
-    return np.asarray(pc.match_substring_regex(texts, regex).to_numpy(zero_copy_only=False))
-
-
 def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Reading) -> ArrowColumn:
     """Return a column of text as numbers if it holds numbers, and as it is if it holds names.
 
@@ -68,11 +30,11 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
     """
     codes, written = distinct(column)
     texts = pc.utf8_trim_whitespace(written)
-    if _matches(texts, _PLAIN_INTEGER).all() and len(texts):
+    if matches(texts, PLAIN_INTEGER).all() and len(texts):
         return picked(texts.cast(pa.int64()), codes)
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     present = (counts > 0) & ~pc.is_in(pc.utf8_lower(texts), _MISSING).to_numpy(False)
-    fits = {mark: _matches(texts, regex) & present for mark, regex in _NUMBER.items()}
+    fits = {mark: matches(texts, regex) & present for mark, regex in NUMBER.items()}
     numeric = fits["."] | fits[","]
 
     def example(among: NDArray[np.bool_]) -> str:
@@ -92,10 +54,10 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
                 )
             reading.note(f"Column {name!r} was read as text, because of {example(stray)}.")
         return coded(codes, written)
-    if not present.any() and _matches(texts, r"^[-+]$").any():
+    if not present.any() and matches(texts, r"^[-+]$").any():
         return coded(codes, written)  # a column of + and - that has only one of them
-    integers = _matches(texts, r"^[-+]?\d+$")[present].all()
-    if integers and (padded := _matches(texts, r"^0\d|^\d{19}") & present).any():
+    integers = matches(texts, r"^[-+]?\d+$")[present].all()
+    if integers and (padded := matches(texts, r"^0\d|^\d{19}") & present).any():
         if is_measurement(name):
             reading.note(f"Column {name!r} was read as text, because of {example(padded)}.")
         return coded(codes, written)
@@ -108,14 +70,14 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
         )
     mark = shown[0] if shown else style.mark
     if mark is None:
-        commas, points = (_matches(texts, f"[{sign}]") & present for sign in ",.")
+        commas, points = (matches(texts, f"[{sign}]") & present for sign in ",.")
         mark = "," if commas.any() else "."
         marked = commas | points
         # Semicolons go with decimal commas, and other delimiters with decimal points.
         unusual = points if style.semicolons else commas
         # Fixed decimals give every value the mark. Thousands leave the small values without.
         mixed = marked.any() and (present & ~marked).any()
-        fixed = style.semicolons or _matches(texts, r"\.\d*0$").any()
+        fixed = style.semicolons or matches(texts, r"\.\d*0$").any()
         if unusual.any() or (mixed and fixed):
             delimiter = "commas between its columns, " if style.semicolons else ""
             raise InputError(
@@ -123,16 +85,12 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
                 f"separator. Save the table with {delimiter}decimal points and no thousands "
                 "separators."
             )
-    percent = _matches(texts, "%$") & present
+    percent = matches(texts, "%$") & present
     if percent.any() and (present & ~percent).any():
         raise InputError(
             f"column {name!r} has both percentages, as {example(percent)}, and plain numbers."
         )
-    digits = pc.if_else(pa.array(present), texts, None)
-    digits = pc.replace_substring_regex(digits, rf"{_SPACERS}|%|^\+|[{',.'.replace(mark, '')}]", "")
-    digits = pc.replace_substring(pc.replace_substring(digits, _MINUS, "-"), ",", ".")
-    whole = present.any() and _matches(digits.fill_null("0"), _PLAIN_INTEGER).all()
-    return picked(digits.cast(pa.int64() if whole else pa.float64()), codes)
+    return picked(read_numbers(texts, mark), codes)
 
 
 def design_numbers(name: str, values: list[str], style: Style) -> ArrowColumn | None:

@@ -1,6 +1,7 @@
 """Read tables of cells, from one file or many, in any of the formats that people have."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,14 +11,14 @@ import pandas as pd
 from gpuhet.core.columns import is_measurement, may_be_design
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import column_key, fold, listed, match_column
+from gpuhet.core.names import column_key, listed, match_column, spelling
 from gpuhet.io.tables.files import Part, Paths, common_folder
 from gpuhet.io.tables.frames import finish_frame, to_frame
 from gpuhet.io.tables.guess.file_names import add_plates, add_roles_and_labels, label_parts
-from gpuhet.io.tables.guess.repeats import refuse_repeats
+from gpuhet.io.tables.guess.repeats import refuse_repeats, refuse_rows_by_channel
 from gpuhet.io.tables.guess.same_cells import join_same_cells
 from gpuhet.io.tables.guess.side_tables import find_parts
-from gpuhet.io.tables.roles import ROLES, settle_time
+from gpuhet.io.tables.roles import ROLES, settle_time, settle_wells
 from gpuhet.io.tables.table import Columns, Reading, length, renamed
 
 
@@ -45,20 +46,21 @@ def read_table(
     """
     strict = None if measured is None else frozenset(map(column_key, _as_list(measured)))
     reading = Reading(frozenset(map(column_key, _as_list(text))), strict, compensate)
-    parts = find_parts(source, reading)
+    parts = _spelled_alike(find_parts(source, reading))
     if len(parts) > 1:
         parts = join_same_cells(parts, reading)
     if len(sheets := [part.sheet for part in parts if part.sheet and part.format == "excel"]) > 1:
         reading.note(f"The cells of the sheets {listed(dict.fromkeys(sheets))} were put together.")
     labels = label_parts(parts)
     described, by_label = add_roles_and_labels(parts, labels, reading)
-    described = _spelled_alike(described)
     cells, rows = _stack(described, labels, columns, spare, reading)
     if len(parts) > 1:
         filled = [set(p.table.columns) for p, count in zip(described, rows, strict=True) if count]
         shared = {name: cells[name] for name in cells if all(name in names for names in filled)}
         refuse_repeats(pd.DataFrame(shared, cells.index, copy=False), parts, rows)
     if columns is None:
+        refuse_rows_by_channel(cells)
+        settle_wells(cells, reading)
         settle_time(cells, reading, cytometer=parts[0].format == "fcs")
     skipped = _skipped(parts, reading)
     files = {label: str(part.files[0]) for label, part in zip(labels, parts, strict=True)}
@@ -147,19 +149,37 @@ def _unneeded(parts: list[Part], reading: Reading) -> set[str]:
 
 
 def _spelled_alike(parts: list[Part]) -> list[Part]:
-    """Give a column one spelling in all tables, where they differ only in case or spacing."""
+    """Give a column one spelling in all tables, and a detector one name in all tubes of a panel."""
     if len({tuple(part.table.columns) for part in parts}) == 1:
         return parts
-    spelling: dict[str, str] = {}
+    panel, first = _panel(parts), dict[str, str]()
     alike = []
     for part in parts:
-        uses = Counter(map(fold, part.table.columns))
+        stains = {name: panel.get(detector, name) for detector, name in part.table.detectors}
+        spellings = {name: spelling(stains.get(name, name)) for name in part.table.columns}
+        uses = Counter(spellings.values())
         names = {
-            spelling.setdefault(fold(name), name) if uses[fold(name)] == 1 else name: name
-            for name in part.table.columns
+            first.setdefault(key, stains.get(name, name)) if uses[key] == 1 else name: name
+            for name, key in spellings.items()
         }
         alike.append(part._replace(table=renamed(part.table, names)))
     return alike
+
+
+def _panel(parts: list[Part]) -> dict[str, str]:
+    """Return each detector's stain, unless some tubes have different stains in one detector."""
+    stains: dict[str, dict[str, str]] = {}
+    for detector, name in (pair for part in parts for pair in part.table.detectors):
+        # A stain may be written with its dye or metal, or be left out: CD3 FITC, 141Pr_CD3.
+        dye = set(re.findall(r"[a-z]{2,}|\d+", detector.lower().removesuffix("di")))
+        words = re.split(r"[\s_():]+", "" if name == detector else name)
+        antibody = [w for w in words if not set(re.findall(r"[a-z]+|\d+", w.lower())) <= dye]
+        if antibody:
+            stains.setdefault(detector, {}).setdefault(spelling(" ".join(antibody)), name)
+    alike = all(len(names) == 1 for names in stains.values())
+    return {
+        detector: name for detector, names in stains.items() if alike for name in names.values()
+    }
 
 
 def _skipped(parts: list[Part], reading: Reading) -> list[tuple[str, str]]:

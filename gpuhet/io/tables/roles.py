@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from gpuhet.core.columns import has_levels
-from gpuhet.core.names import as_typed, column_key, find_roles, fold
-from gpuhet.core.wells import normalise_well, well_name
+from gpuhet.core.names import as_typed, column_key, find_roles, fold, holds_names
+from gpuhet.core.wells import are_wells, normalise_well, well_name
 from gpuhet.io.images import layouts
 from gpuhet.io.tables.table import (
     ArrowColumn,
@@ -45,7 +45,7 @@ def with_roles(table: Table, reading: Reading) -> Table:
     replaced = {roles[role] for role in ROLES if fold(roles.get(role)) == role}
 
     def read(wanted: list[str]) -> Columns:
-        columns = table.read(list(dict.fromkeys(c for n in wanted for c in inputs.get(n, [n]))))
+        columns = table.read([column for name in wanted for column in inputs.get(name, [name])])
         for role in (name for name in wanted if name in inputs):
             given = [columns[name] for name in inputs[role]]
             if inputs[role] == [image_file]:
@@ -62,6 +62,16 @@ def with_roles(table: Table, reading: Reading) -> Table:
 
     others = [name for name in table.columns if name not in replaced]
     return Table([*(role for role in ROLES if role in inputs), *others], read, table.numeric)
+
+
+def settle_wells(cells: pd.DataFrame, reading: Reading) -> None:
+    """Where no column is called ``well``, take one that holds wells."""
+    for name, dtype in () if "well" in cells else cells.dtypes.items():
+        if dtype == "category" and not holds_names(name) and are_wells(name, dtype.categories):
+            wells = cells[name].map(normalise_well, na_action="ignore").astype("category")
+            cells.insert(int("plate" in cells), "well", wells)
+            reading.note(f"Wells were taken from the column {name!r}.")
+            return
 
 
 def settle_time(cells: pd.DataFrame, reading: Reading, *, cytometer: bool = False) -> None:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import fold
-from gpuhet.io.tables.numbers import MISSING, Style, is_number, numbers_or_names
+from gpuhet.core.numbers import MISSING, is_number
+from gpuhet.io.tables.numbers import Style, numbers_or_names
 from gpuhet.io.tables.table import (
     ArrowColumn,
     Columns,
@@ -64,6 +65,9 @@ def find_header(rows: Sequence[Row]) -> Header:
 
     names = [header_name(cell) for cell in rows[start]]
     names[0] = names[0].removeprefix("# ")  # as NumPy writes it
+    labels = {row[0] for row in body if len(row) == len(names) + 1 and row[-1]}
+    if 1 < len(body) == len(labels) and "".join(labels).isdecimal():
+        names.insert(0, "")  # R writes row numbers without a header for them
     objects: tuple[str, ...] = ()
     if "ImageNumber" in names and start and cells.get(start - 1, [""])[0] == "Image":
         above = [header_name(cell) for cell in rows[start - 1]]
@@ -121,7 +125,7 @@ def tidy_columns(columns: Columns, header: Header, style: Style, reading: Readin
         keep = pa.array(~unwanted)
         columns = {name: column.filter(keep) for name, column in columns.items()}
     for name, column in columns.items():
-        if is_text(column) and not reading.keeps_text(name) and column.type != pa.large_string():
+        if is_text(column) and not reading.keeps_text(name):
             columns[name] = numbers_or_names(name, column, style, reading)
     return columns
 
@@ -130,8 +134,6 @@ def _holds(column: ArrowColumn, *texts: str) -> NDArray[np.bool_]:
     """Which rows are missing or hold one of `texts`."""
     if not is_text(column):
         return np.asarray(column.is_null().to_numpy())
-    if not pa.types.is_dictionary(column.type):
-        return np.asarray(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(texts)).to_numpy())
     codes, values = distinct(column)
     matching = pc.is_in(pc.utf8_trim_whitespace(values), pa.array(texts)).to_numpy(False)
     return np.append(matching, True)[codes] if matching.any() else codes < 0

@@ -1,7 +1,7 @@
 """The one shape in which every table format is opened."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, as_typed, column_key, holds_names, listed
+from gpuhet.core.numbers import MISSING
 
 ArrowColumn = Any  # a pyarrow ChunkedArray
 Columns = dict[str, ArrowColumn]
@@ -34,6 +35,7 @@ class Reading:
     notes: dict[str, list[str]] = field(default_factory=dict)  # each with its files
     skipped: dict[tuple[Path, str], str] = field(default_factory=dict)  # why, by file and sheet
     dropped: set[str] = field(default_factory=set)  # columns of objects that are not one to a cell
+    no_markers: dict[str, str] = field(default_factory=dict)  # what a file says these columns are
 
     def note(self, sentence: str, file: str = "") -> None:
         """Record something that was assumed, once. A ``{}`` stands for the files it is true of."""
@@ -57,6 +59,7 @@ class Table(NamedTuple):
     columns: list[str]
     read: Callable[[list[str]], Columns]  # returns at least the columns asked for
     numeric: frozenset[str] = frozenset()  # the columns that are known to hold numbers
+    detectors: tuple[tuple[str, str], ...] = ()  # of a cytometer, each with its column
 
 
 def header_name(text: object) -> str:
@@ -112,6 +115,18 @@ def from_numpy(values: NDArray[Any]) -> ArrowColumn:
     return pa.chunked_array([pa.array(values)])
 
 
+def from_values(values: Sequence[Any], *, text: bool) -> ArrowColumn:
+    """Return a column of values that each have their own type, as in a workbook or a database."""
+    kinds = set(map(type, values)) - {type(None)}
+    if str in kinds and not text:
+        numbers = [None if value in MISSING else value for value in values]
+        if (others := set(map(type, numbers)) - {type(None)}) and others <= {float, int}:
+            values, kinds = numbers, others
+    if text or not (kinds <= {float, int} or kinds == {bool}):
+        return pa.chunked_array([["" if v is None else as_name(v) for v in values]], pa.string())
+    return pa.chunked_array([values], pa.float64() if float in kinds or not kinds else None)
+
+
 def coded(codes: NDArray[Any], names: Any) -> ArrowColumn:
     """Return the column of names that `codes` pick; -1 is for a missing one."""
     indices = pa.array(codes.astype(np.int32, copy=False), mask=codes < 0)
@@ -161,10 +176,29 @@ def key_index(columns: Columns, keys: list[str]) -> Any:
     )
 
 
-def take_rows(columns: Columns, index: Any, wanted: Any) -> Columns:
-    """Return the rows whose keys in `index` are `wanted`, and blanks where there is none."""
-    if index.equals(wanted):
-        return columns
-    rows = index.get_indexer(wanted)
-    indices = pa.array(rows, mask=rows < 0)
-    return {name: column.take(indices) for name, column in columns.items()}
+def joined(
+    main: Table, other: Table, keys: Mapping[str, str], fits: Callable[[Any, Any], bool]
+) -> Table:
+    """Add the columns of `other`, from the rows that have the same `keys`, or else blanks.
+
+    `keys` gives the other table's name for each. The columns are left out unless `fits` accepts
+    the two tables' `key_index`.
+    """
+    added = frozenset(other.columns).difference(main.columns)
+
+    def read(wanted: list[str]) -> Columns:
+        asked = [name for name in wanted if name in added]
+        if not asked:
+            return main.read(wanted)
+        columns = main.read([*(name for name in wanted if name not in added), *keys])
+        more = other.read([*asked, *keys.values()])
+        left, right = key_index(columns, [*keys]), key_index(more, [*keys.values()])
+        if not fits(left, right):
+            return columns
+        if left.equals(right):
+            return columns | {name: more[name] for name in asked}
+        rows = right.get_indexer(left)
+        return columns | {name: more[name].take(pa.array(rows, mask=rows < 0)) for name in asked}
+
+    columns = [*main.columns, *(name for name in other.columns if name in added)]
+    return Table(columns, read, main.numeric | (other.numeric & added))

@@ -5,7 +5,7 @@ import lzma
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache
 from itertools import groupby, islice
@@ -71,8 +71,7 @@ def read_rows(path: Path, max_bytes: int, notes: list[str]) -> tuple[list[list[s
         data = stream.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise InputError(f"it is larger than the limit of {max_bytes >> 20} MB.")
-    text, encoding = decode(data)
-    notes += encoding_notes(path, encoding)
+    text, _ = decode(data, path, notes.append)
     delimiter, tidied = find_delimiter(text), cache(as_typed)
     rows = [list(map(tidied, row)) for row in split_rows(text, delimiter)]
     if text.count('"') % 2:
@@ -82,8 +81,8 @@ def read_rows(path: Path, max_bytes: int, notes: list[str]) -> tuple[list[list[s
     return rows, delimiter
 
 
-def decode(data: bytes) -> tuple[str, str]:
-    """Return the text and the name of its encoding."""
+def decode(data: bytes, path: Path, note: Callable[[str], object]) -> tuple[str, str]:
+    """Return a file's text and the name of its encoding, with a note if that was assumed."""
     from bs4.dammit import UnicodeDammit
 
     if not data:
@@ -93,13 +92,9 @@ def decode(data: bytes) -> tuple[str, str]:
     known = encoding.startswith(("utf", _WINDOWS)) and not result.contains_replacement_characters
     if not known or "\0" in text:
         raise InputError("it is not text in an encoding that gpuhet reads. Save it as CSV UTF-8.")
+    if encoding == _WINDOWS:
+        note(f"{path.name} is not UTF-8, and was read as Western European text. Check its accents.")
     return text, encoding
-
-
-def encoding_notes(path: Path, encoding: str) -> list[str]:
-    """Say so if the encoding was assumed: other code pages would give wrong letters."""
-    note = f"{path.name} is not UTF-8, and was read as Western European text. Check its accents."
-    return [note] if encoding == _WINDOWS else []
 
 
 def split_rows(text: str, delimiter: str) -> Any:

@@ -12,6 +12,7 @@ from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key, make_key
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
+from gpuhet.io.sources import table_format
 from gpuhet.io.tables.dataframe import tidy_table
 from gpuhet.io.tables.read import read_table, table_files
 from gpuhet.pipeline.cells.gate import parse_gates
@@ -67,7 +68,7 @@ def load_table(
             earlier.contents.settings.get("compensate", True) if earlier.contents else None
         )
         if compensated not in (None, settings.compensate) and any(
-            name.lower().endswith(".fcs") for name in lost
+            table_format(Path(name)) in ("fcs", None) for name in lost
         ):
             raise InputError(f"compensate needs the files again, and {listed(lost, 3)} has gone.")
         notes.add(f"The table {listed(lost, 3)} has gone, so its stored copy is used.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpuhet.core.columns import measurement_columns, sample_columns, set_aside
+from gpuhet.core.columns import NO_MARKERS, sample_columns, set_aside
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.levels import comparable, is_constant_within
@@ -41,8 +41,10 @@ class TableSource(Source):
         self.table, self.record = load_table(settings, frame, earlier, notes)
         notes.add(*self.record.attrs.get("notes", ()))
         self.skipped = tuple(self.record.attrs.get("skipped", ()))
-        self.measurements = measurement_columns(self.table)
+        self.table.attrs = {NO_MARKERS: self.record.attrs.get(NO_MARKERS, {})}  # also if stored
         self.set_aside = set_aside(self.table)
+        numeric = (name for name, dtype in self.table.dtypes.items() if dtype.kind in "fiu")
+        self.measurements = [c for c in numeric if self.set_aside.get(c, "constant") == "constant"]
         self.sample_columns = self._sample_columns()
         self.samples = self._find_samples()
 

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.core.names import listed
+from gpuhet.core.numbers import MISSING, decimal_mark, read_numbers
 
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
 _SPELLINGS = {
@@ -28,10 +30,8 @@ _UNITS = (
     }
     | {"gy": ("radiation", 1.0), "cgy": ("radiation", 1e-2), "mgy": ("radiation", 1e-3)}
 )
-_DOSE = re.compile(r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*([^\d+]*)")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_DOSE = re.compile(r"([-+]?[\d.,]+(?:[ ']\d{3}[\d.,]*)*(?:[eE][-+]?\d+)?)\s*([^\d+]*)")
 VEHICLES = {"dmso", "vehicle", "untreated", "control", "ctrl", "mock", "pbs"}
-_BLANK = {"", "-", "na", "n/a", "nan", "none"}
 DIGITS = 6  # doses that agree this far are one dose, as 0.1 uM and 100 nM must be
 
 
@@ -62,40 +62,22 @@ def unit_in_name(column: str) -> str:
 def read_doses(texts: Sequence[str], units: Sequence[str]) -> list[Dose]:
     """Read a column of doses. `units` holds each one's unit, for those that name none."""
     texts = [" ".join(text.split()) for text in texts]
-    matches = [_DOSE.fullmatch(re.sub(r"(?<=\d)[ '](?=\d{3})", "", text)) for text in texts]
-    # 1,250 could be either; 2,5 and 0.125 show which mark is the decimal one.
-    numbers = [match[1] for match in matches if match and not _THOUSANDS.fullmatch(match[1])]
-    marks = {mark for number in numbers for mark in re.findall("[.,]", number)[-1:]}
+    matches = list(map(_DOSE.fullmatch, texts))
+    numbers = [match[1] if match else "" for match in matches]
+    mark = decimal_mark(numbers)  # 2,5 and 0.125 show it, but 1,250 could be either
+    clear = [n if mark or "," not in n.removesuffix(",000") else "" for n in numbers]
+    amounts = read_numbers(pa.array(clear, pa.string()), mark or ".").to_pylist()
     doses = []
-    for text, match, unit in zip(texts, matches, units, strict=True):
-        if text.casefold() in _BLANK:
+    for text, match, amount, unit in zip(texts, matches, amounts, units, strict=True):
+        if text.casefold() in map(str.casefold, MISSING):
             doses.append(Dose(math.nan))
         elif text.casefold() in VEHICLES:
             doses.append(Dose(0.0))
-        elif match and 0 <= (amount := _number(match[1], marks)) < math.inf:
-            doses.append(Dose(amount, match[2].strip() or unit.strip()))
+        elif match and amount is not None and 0 <= amount < math.inf:
+            doses.append(Dose(float(amount), match[2].strip() or unit.strip()))
         else:
             doses.append(Dose(math.nan, problem=f"the dose {text!r} is not one clear amount"))
     return doses
-
-
-def _number(text: str, marks: set[str]) -> float:
-    """Read a number, given the decimal marks that its column shows. NaN if that cannot be done."""
-    decimal = (re.findall("[.,]", text) or ["."])[-1]
-    if _THOUSANDS.fullmatch(text):
-        if text.count(decimal) > 1:
-            decimal = ""
-        elif len(marks) == 1:
-            (decimal,) = marks
-        elif decimal == ",":
-            if not text.endswith(",000"):
-                return math.nan
-            decimal = "."
-    digits = "".join(sign for sign in text if sign not in ".," or sign == decimal)
-    try:
-        return float(digits.replace(",", "."))
-    except ValueError:
-        return math.nan
 
 
 def in_one_unit(doses: Sequence[Dose]) -> tuple[Floats, str, str]:

@@ -10,7 +10,15 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
 from gpuhet.io.tables.rows import find_header, numeric_in, tidy_columns
-from gpuhet.io.tables.table import ArrowColumn, Columns, EmptyFileError, Reading, Table, places
+from gpuhet.io.tables.table import (
+    ArrowColumn,
+    Columns,
+    EmptyFileError,
+    Reading,
+    Table,
+    from_values,
+    places,
+)
 
 _HEAD_ROWS = 60
 _MAX_CELLS = 100_000_000  # a sheet is held as Python objects, at about 32 bytes each
@@ -66,34 +74,24 @@ def open_tables(path: Path, reading: Reading) -> dict[str, Table]:
 
 
 def _open_sheet(rows: Sheet, reading: Reading) -> Table:
-    header = find_header(as_text(rows[:_HEAD_ROWS]))
+    head = as_text(rows[:_HEAD_ROWS])
+    header = find_header(head)
     body = rows[header.row + 1 :]
 
     def read(wanted: list[str]) -> Columns:
-        at = places(header.names, dict.fromkeys([*wanted, header.anchor]))
+        at = places(header.names, [*wanted, header.anchor])
         columns = {
             name: _column([row[place] for row in body], text=reading.keeps_text(name))
             for name, place in at.items()
         }
         return tidy_columns(columns, header, Style(), reading)
 
-    return Table(
-        [name for name in header.names if name],
-        read,
-        numeric_in(header, as_text(body[:_HEAD_ROWS])),
-    )
+    return Table([*filter(None, header.names)], read, numeric_in(header, head[header.row + 1 :]))
 
 
 def _column(cells: list[Any], *, text: bool) -> ArrowColumn:
-    kinds = set(map(type, cells))
-    if str in kinds and not text:
-        cells = [None if cell == "" else cell for cell in cells]
-        kinds = set(map(type, cells)) - {type(None)}
-    if kinds == {bool} and not text:
-        return pa.chunked_array([pa.array(cells)])
-    if text or not kinds <= {float, int}:
-        return pa.chunked_array([["" if c is None else as_name(c) for c in cells]], pa.string())
-    numbers = pa.chunked_array([cells], pa.float64())
-    values = numbers.to_numpy()
-    whole = (abs(values) < 2**53).all() and (values.round() == values).all()
-    return numbers.cast(pa.int64()) if whole else numbers
+    """A workbook stores every number as a float."""
+    column = from_values(cells, text=text)
+    values = column.to_numpy() if column.type == pa.float64() else None
+    whole = values is not None and ((abs(values) < 2**53) & (values.round() == values)).all()
+    return column.cast(pa.int64()) if whole else column

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,8 @@ from numpy.typing import NDArray
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import fold, listed
 from gpuhet.core.wells import normalise_well
-from gpuhet.io.tables.formats.fcs_segments import (
-    DataSet,
-    Keywords,
-    number,
-    read_data_sets,
-    read_events,
-    stored_values,
-)
+from gpuhet.io.tables.formats import fcs_segments as segments
+from gpuhet.io.tables.formats.fcs_segments import DataSet, Keywords, number
 from gpuhet.io.tables.table import (
     Columns,
     EmptyFileError,
@@ -30,23 +24,18 @@ from gpuhet.io.tables.table import (
     with_constants,
 )
 
-_COMPENSATED = re.compile(r"(?:FJ)?Comp-|<.*>$")  # how FlowJo renames the channels that it exports
-# The standard's keywords, then BD's, Guava's and Beckman Coulter's.
-_WELL = ("$WELLID", "$LOCATIONID", "WELL ID", "WELL_ID", "WELLID", "BDPM$WELL", "GTI$WELL")
-_PLATE = ("$PLATENAME", "PLATE NAME", "PLATENAME", "$PLATEID", "$CARRIERID", "PLATE ID", "PLATEID")
-_SPILLOVER = ("$SPILLOVER", "SPILL", "$SPILL", "SPILLOVER")
+_COMPENSATED = re.compile(r"(?:FJ)?Comp[-._]|<.*>$")  # how FlowJo renames what it exports
+_NO_MARKER = {"time": "a time", "index": "an identifier", "classification": "a flag"}  # by $PnTYPE
 _REMEDY = "Export it again, or turn compensation off (--no-compensate)."
 _EXACT_IN_FLOAT32 = 1 << 24
-
-
-class _Compensation(NamedTuple):
-    channels: list[int]  # numbered from 1
-    inverse: NDArray[Any]  # of the spillover matrix
+_TRANSFORMED_TOP = 20  # logarithms, arcsinh and logicle of any instrument's range stay below this
+_SHORT_RANGE = 1000  # an instrument with no more than this may itself store such small values
+_OVERSHOOT = 0.25  # of what compensation subtracts: no spreading error falls so far below zero
 
 
 def open_tables(path: Path, reading: Reading) -> dict[str, Table]:
     """Open a file's data sets, by name. The name is "" where there is only one."""
-    data_sets = read_data_sets(path)
+    data_sets = segments.read_data_sets(path)
     newest = max(data_set.version for data_set in data_sets)
     if any(data_set.version != newest for data_set in data_sets):
         # Beckman Coulter saves each acquisition twice, and the FCS 2.0 copy is the coarser.
@@ -69,7 +58,9 @@ def _first(keywords: Keywords, names: tuple[str, ...]) -> str:
 
 
 def _well(keywords: Keywords) -> str | None:
-    return next(filter(None, (normalise_well(keywords.get(name, "")) for name in _WELL)), None)
+    return next(
+        filter(None, (normalise_well(keywords.get(name, "")) for name in segments.WELL)), None
+    )
 
 
 def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
@@ -80,42 +71,40 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
     stains = [header_name(keywords.get(f"$P{c}S", "")) or detectors[c - 1] for c in channels]
     uses = Counter(stains)
     names = [s if uses[s] == 1 else f"{s} ({d})" for s, d in zip(stains, detectors, strict=True)]
+    for channel, name in zip(channels, names, strict=True):
+        if reason := _NO_MARKER.get(fold(keywords.get(f"$P{channel}TYPE", ""))):
+            reading.no_markers[name] = reason
 
     def read(wanted: list[str]) -> Columns:
         chosen = {name: place + 1 for name, place in places(names, wanted).items()}
-        mixed = _compensation(path, keywords, detectors, reading)
-        if mixed and set(mixed.channels).isdisjoint(chosen.values()):
-            mixed = None
-        needed = sorted({*chosen.values(), *(mixed.channels if mixed else ())})
-        amplifiers = {c: _amplifier(keywords, c, detectors[c - 1]) for c in needed}
-        if any(
-            amplifiers[c].decades_per_step and data_set.record[c - 1].kind == "f" for c in needed
-        ):
+        mixed, inverse = _compensation(path, data_set, detectors, reading)
+        mixed = [] if set(mixed).isdisjoint(chosen.values()) else mixed
+        values: dict[int, NDArray[Any]] = {
+            c: np.empty(data_set.events, _exact_type(data_set, c))
+            for c in {*chosen.values(), *mixed}
+        }
+        if any(data_set.record[c - 1].kind == "f" and _decades(keywords, c)[0] for c in values):
             reading.note(
                 "In {}, floating-point values are marked as logarithmic ($PnE), which the standard "
                 "forbids. They were made linear: check their range.",
                 path.name,
             )
-        values: dict[int, NDArray[Any]] = {
-            c: np.empty(data_set.events, _exact_type(data_set, c)) for c in needed
-        }
         start = 0
-        for records in read_events(path, data_set):
+        for records in segments.read_events(path, data_set):
             rows = slice(start, start := start + len(records))
-            for channel in needed:
-                values[channel][rows] = amplifiers[channel].linear(
-                    stored_values(records, channel, keywords)
-                )
+            for channel, column in values.items():
+                column[rows] = _linear(records, channel, keywords)
             if mixed:
-                block = mixed.inverse.T @ [values[channel][rows] for channel in mixed.channels]
-                for channel, compensated in zip(mixed.channels, block, strict=True):
+                block = inverse.T @ [values[channel][rows] for channel in mixed]
+                for channel, compensated in zip(mixed, block, strict=True):
                     values[channel][rows] = compensated
         return {name: from_numpy(values[channel]) for name, channel in chosen.items()}
 
     well = _well(keywords)
-    place = {"plate": _first(keywords, _PLATE), "well": well} if well else {}
+    place = {"plate": _first(keywords, segments.PLATE), "well": well} if well else {}
     table = Table(names, read, frozenset(names))
-    return with_constants(table, {role: name for role, name in place.items() if name})
+    table = with_constants(table, {role: name for role, name in place.items() if name})
+    return table._replace(detectors=tuple(zip(detectors, names, strict=True)))
 
 
 def _exact_type(data_set: DataSet, channel: int) -> type:
@@ -127,36 +116,39 @@ def _exact_type(data_set: DataSet, channel: int) -> type:
     return np.float32 if top <= _EXACT_IN_FLOAT32 else np.float64
 
 
-class _Amplifier(NamedTuple):
-    """A logarithmic amplifier stores x for the value ``scale * 10 ** (decades_per_step * x)``."""
-
-    decades_per_step: float  # 0 for a linear one, which stores x for ``scale * x``
-    scale: float
-
-    def linear(self, stored: NDArray[Any]) -> NDArray[Any]:
-        values = 10 ** (self.decades_per_step * stored) if self.decades_per_step else stored
-        return values if self.scale == 1 else self.scale * values
-
-
-def _amplifier(keywords: Keywords, channel: int, detector: str) -> _Amplifier:
+def _decades(keywords: Keywords, channel: int) -> tuple[float, float]:
+    """Return the decades that a logarithmic amplifier spans, else 0, and its lowest value."""
     written = keywords.get(f"$P{channel}E") or "0,0"
     try:
         decades, lowest = map(float, written.split(","))
     except ValueError:
         raise InputError(f"its keyword $P{channel}E is {written!r}, not two numbers.") from None
-    if decades:  # the standard reads a lowest value of 0 as 1
-        return _Amplifier(decades / number(keywords, f"$P{channel}R"), lowest or 1.0)
-    gain = 1.0 if fold(detector) == "time" else number(keywords, f"$P{channel}G", 1.0)
-    return _Amplifier(0.0, 1 / (gain or 1.0))
+    return 0.0 if _is_transformed(keywords) else decades, lowest or 1.0  # the standard reads 0 as 1
+
+
+def _is_transformed(keywords: Keywords) -> bool:
+    """Whether flowCore says so. Its other value, "applied", is for a file that it made linear."""
+    return keywords.get("TRANSFORMATION") == "custom"
+
+
+def _linear(records: NDArray[np.void], channel: int, keywords: Keywords) -> NDArray[Any]:
+    """Return a channel's values, with its amplifier's logarithm or gain undone."""
+    stored = segments.stored_values(records, channel, keywords)
+    decades, lowest = _decades(keywords, channel)
+    if decades:
+        return np.asarray(lowest * 10 ** (decades / number(keywords, f"$P{channel}R") * stored))
+    if _is_transformed(keywords) or fold(keywords.get(f"$P{channel}N")) == "time":
+        return stored
+    gain = number(keywords, f"$P{channel}G", 1.0)
+    return stored if gain in (0, 1) else stored * (1 / gain)
 
 
 def _compensation(
-    path: Path, keywords: Keywords, detectors: list[str], reading: Reading
-) -> _Compensation | None:
-    """Return how to undo the spillover; None, with a note, if it is not to be undone."""
-    count, *entries = [
-        entry.strip() for entry in _first(keywords, _SPILLOVER).rstrip(",").split(",")
-    ]
+    path: Path, data_set: DataSet, detectors: list[str], reading: Reading
+) -> tuple[list[int], NDArray[Any]]:
+    """Return the channels to compensate, if any, and the inverse of their spillover matrix."""
+    keywords = data_set.keywords
+    count, *entries = map(header_name, _first(keywords, segments.SPILLOVER).rstrip(",").split(","))
     size = int(count) if count.isdecimal() else 0
     if not reading.compensate:
         reading.note("FCS values were not compensated, as asked.")
@@ -167,21 +159,40 @@ def _compensation(
         reading.note("Not compensated, as the spillover matrix has no values: {}.", path.name)
     elif any(map(_COMPENSATED.match, detectors)):
         reading.note("Compensated when exported, and so not again: {}.", path.name)
-    else:
-        matrix = _matrix(entries[size:], size)
-        if np.array_equal(matrix, np.eye(size)):
-            return None
-        channels = {str(channel): channel for channel in range(1, len(detectors) + 1)}
-        channels |= {detector: place + 1 for place, detector in enumerate(detectors)}
-        names = list(map(header_name, entries[:size]))
-        if absent := [name for name in names if name not in channels]:
+    elif _is_transformed(keywords):
+        reading.note("Transformed by flowCore, and so read as stored: {}.", path.name)
+    elif not np.array_equal(matrix := _matrix(entries[size:], size), np.eye(size)):
+        numbers = {n: c for c, name in enumerate(detectors, 1) for n in (str(c), name)}
+        if absent := [name for name in entries[:size] if name not in numbers]:
             raise InputError(
                 f"its spillover matrix needs the channels {listed(absent)}, which it lacks. "
                 + _REMEDY
             )
-        reading.note("Compensated with the file's own spillover matrix: {}.", path.name)
-        return _Compensation([channels[name] for name in names], np.linalg.inv(matrix))
-    return None
+        channels, inverse = [numbers[name] for name in entries[:size]], np.linalg.inv(matrix)
+        if not _looks_processed(path, data_set, channels, inverse):
+            reading.note("Compensated with the file's own spillover matrix: {}.", path.name)
+            return channels, inverse
+        reading.note("Not compensated, as the values have been processed already: {}.", path.name)
+    return [], np.eye(0)
+
+
+def _looks_processed(path: Path, data_set: DataSet, mixed: list[int], inverse: Any) -> bool:
+    """Whether the first events are transformed, or else rewritten and compensated already."""
+    keywords = data_set.keywords
+    records = next(segments.read_events(path, data_set), None)
+    if records is None or data_set.record[mixed[0] - 1].kind != "f":
+        return False
+    values = np.array([_linear(records, channel, keywords) for channel in mixed])
+    stated_top = number(keywords, f"$P{mixed[0]}R", 0)
+    if np.nanmax(values) < _TRANSFORMED_TOP and not _TRANSFORMED_TOP < stated_top <= _SHORT_RANGE:
+        return True
+    if "TRANSFORMATION" not in keywords and keywords.get("$ORIGINALITY") != "DataModified":
+        return False
+    compensated = inverse.T @ values
+    subtracted = values - compensated
+    most = subtracted >= np.quantile(subtracted, 0.9, axis=1, keepdims=True)
+    overshot = most & (subtracted > 0) & (compensated < -_OVERSHOOT * subtracted)
+    return bool((2 * overshot.sum(axis=1) > most.sum(axis=1)).any())
 
 
 def _matrix(entries: list[str], size: int) -> NDArray[np.float64]:

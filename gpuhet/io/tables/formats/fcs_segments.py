@@ -16,8 +16,14 @@ from gpuhet.core.errors import InputError
 
 _HEADER_BYTES = 58
 _BLOCK_BYTES = 1 << 19  # of events at a time, so that they are transposed within the cache
-_FLOAT_BITS = {"F": 32, "D": 64}
-_INTEGER_BITS = (8, 16, 24, 32, 64)
+_BITS = {"F": (32,), "D": (64,), "I": (16, 8, 24, 32, 64)}  # of a value, by its type
+# The standard's keywords, then BD's, Guava's and Beckman Coulter's.
+WELL = ("$WELLID", "$LOCATIONID", "WELL ID", "WELL_ID", "WELLID", "BDPM$WELL", "GTI$WELL")
+PLATE = ("$PLATENAME", "PLATE NAME", "PLATENAME", "$PLATEID", "$CARRIERID", "PLATE ID", "PLATEID")
+SPILLOVER = ("$SPILLOVER", "SPILL", "$SPILL", "SPILLOVER")
+_KEYWORD = re.compile(
+    "|".join([r"\$[A-Z]\w+|TRANSFORMATION", *map(re.escape, (*WELL, *PLATE, *SPILLOVER))])
+)
 
 Keywords = dict[str, str]  # by their names in upper case, with the $ of the standard's own
 
@@ -34,18 +40,15 @@ class DataSet(NamedTuple):
 
 def read_data_sets(path: Path) -> list[DataSet]:
     """Read the headers and keywords of a file's data sets."""
-    size = path.stat().st_size
     data_sets: list[DataSet] = []
-    origin = 0
+    origin, size = 0, path.stat().st_size
     with path.open("rb") as file:
-        while True:
+        while origin < size:
             data_sets.append(_data_set(file, origin, size))
-            step = number(data_sets[-1].keywords, "$NEXTDATA", 0)
-            if step <= 0:
+            if (step := int(number(data_sets[-1].keywords, "$NEXTDATA", 0))) <= 0:
                 return data_sets
-            origin += int(step)
-            if origin >= size:
-                raise InputError(f"it is cut short: its data set {len(data_sets) + 1} is missing.")
+            origin += step
+    raise InputError(f"it is cut short: its data set {len(data_sets) + 1} is missing.")
 
 
 def read_events(path: Path, data_set: DataSet) -> Iterator[NDArray[np.void]]:
@@ -66,19 +69,16 @@ def stored_values(records: NDArray[np.void], channel: int, keywords: Keywords) -
     if values.ndim == 2:  # three bytes, for which NumPy has no type
         weights = np.array([1, 1 << 8, 1 << 16], np.uint32)
         values = values @ (weights if _byte_order(keywords) == "<" else weights[::-1])
-    bits = (int(number(keywords, f"$P{channel}R", 0)) - 1).bit_length()
-    narrower = number(keywords, f"$P{channel}R", 0) > 1 and bits < 8 * values.itemsize
-    return values & ((1 << bits) - 1) if narrower else values
+    bits = (int(number(keywords, f"$P{channel}R", 1) or 1) - 1).bit_length()
+    return values & ((1 << bits) - 1) if 0 < bits < 8 * values.itemsize else values
 
 
 def number(keywords: Keywords, name: str, default: float | None = None) -> float:
     """Return a keyword's number. Without a default, the keyword is required."""
-    if not keywords.get(name):
-        if default is None:
-            raise InputError(f"it lacks the keyword {name}, which every FCS file must have.")
-        return default
+    if default is None and not keywords.get(name):
+        raise InputError(f"it lacks the keyword {name}, which every FCS file must have.")
     try:
-        return float(keywords[name])
+        return float(keywords.get(name) or default or 0)
     except ValueError:
         raise InputError(f"its keyword {name} is {keywords[name]!r}, not a number.") from None
 
@@ -106,24 +106,43 @@ def _data_set(file: BinaryIO, origin: int, size: int) -> DataSet:
     record = _record(keywords)
     stated = [int(number(keywords, name, 0)) for name in ("$BEGINDATA", "$ENDDATA")]
     spans = {span for span in ((data_first, data_last), (stated[0], stated[1])) if span[0]}
-    events = int(number(keywords, "$TOT", -1))
-    if events < 0 and len(spans) == 1:  # FCS 2.0 need not count its events
-        events = (max(spans)[1] - max(spans)[0] + 1) // record.itemsize
-    events = events if events >= 0 else int(number(keywords, "$TOT"))
-    start = _start(spans, events, record.itemsize, size - origin) if events else 0
+    if not keywords.get("$TOT") and len(spans) == 1:  # FCS 2.0 need not count its events
+        keywords["$TOT"] = str((max(spans)[1] - max(spans)[0] + 1) // record.itemsize)
+    events = max(0, int(number(keywords, "$TOT")))
+    start, *later = _starts(spans, events, record.itemsize, size - origin) if events else [0]
+    if later:
+        # Of two spans of the right length, the wrong one takes in keywords or padding.
+        padded_before, padded_after = (
+            not segment(start + shift, later[0] + shift - 1).strip(b" \0")
+            for shift in (0, events * record.itemsize)
+        )
+        if start <= text_last or first <= start <= last or (padded_before and not padded_after):
+            start = later[0]
+        elif padded_before:
+            raise InputError(
+                f"its header and its keywords disagree on where the events start, at byte "
+                f"{start:,} or {later[0]:,}, and either could be right. Export it again."
+            )
     return DataSet(header[3:6].decode(), keywords, record, origin + start, events)
 
 
 def _keywords(text: bytes, delimiter: bytes) -> Keywords:
-    """Split a TEXT segment. A doubled delimiter is part of a value; after a name, it ends none."""
+    """Split a TEXT segment. A doubled delimiter is part of a value; after a name, it ends none.
+
+    Some writers do not double it. That shows when a keyword's name stands in a value's place.
+    """
     mark = re.escape(delimiter)
     pair = re.compile(b"([^%b]+)%b((?:[^%b]+|%b%b)*+)(?:%b|\\Z)" % ((mark,) * 6))
-    keywords = {}
+    keywords: Keywords = {}
     at = len(text) - len(text.lstrip(delimiter))
     while match := pair.match(text, at):
         name, value = (_decoded(part.replace(2 * delimiter, delimiter)) for part in match.groups())
-        keywords[name.upper()] = value
-        at = match.end()
+        shifted = _KEYWORD.fullmatch(value.upper())
+        if not shifted:
+            keywords[name.upper()] = value
+        elif keywords and not _KEYWORD.fullmatch(name.upper()):
+            keywords[next(reversed(keywords))] += delimiter.decode("latin-1") + name
+        at = match.start(2) if shifted else match.end()
     return keywords
 
 
@@ -151,37 +170,26 @@ def _record(keywords: Keywords) -> np.dtype[np.void]:
     fields: list[Any] = []
     for channel in range(1, channels + 1):
         kind = (keywords.get(f"$P{channel}DATATYPE") or keywords.get("$DATATYPE", "")).upper()
-        if kind not in ("I", *_FLOAT_BITS):
+        bits = int(number(keywords, f"$P{channel}B", _BITS[kind][0])) if kind in _BITS else 0
+        if bits not in _BITS.get(kind, ()):
             raise InputError(
-                f"its values are of the type {kind!r}, and only I, F and D can be read (A is "
-                "text). Export it as FCS 3.1."
-            )
-        bits = int(number(keywords, f"$P{channel}B", _FLOAT_BITS.get(kind)))
-        if bits not in (_INTEGER_BITS if kind == "I" else [_FLOAT_BITS[kind]]):
-            raise InputError(
-                f"its channel {channel} has {bits} bits of the type {kind}, which cannot be read. "
-                "Export it as FCS 3.1."
+                f"its channel {channel} is of the type {kind!r} with {bits} bits. Only whole "
+                "bytes of the types I, F and D can be read (A is text). Export it as FCS 3.1."
             )
         stored = "3u1" if bits == 24 else f"{order}{'u' if kind == 'I' else 'f'}{bits // 8}"
         fields.append((str(channel), stored))
     return np.dtype(fields)
 
 
-def _start(spans: set[tuple[int, int]], events: int, width: int, size: int) -> int:
-    """Return where the events start. The header and the keywords both say, and may disagree."""
+def _starts(spans: set[tuple[int, int]], events: int, width: int, size: int) -> list[int]:
+    """Return where the events may start. The header and the keywords both say, and may disagree."""
     needed = events * width
     # Writers often miscount the last byte, or leave it out as 0.
     fitting = {
         first for first, last in spans if not last or -1 <= last - first + 1 - needed < width
     }
-    starts = sorted(first for first in fitting if first + needed <= size)
-    if len(starts) > 1:
-        raise InputError(
-            f"its header and its keywords disagree on where the events start, at byte "
-            f"{starts[0]:,} or {starts[1]:,}, and either could be right. Export it again."
-        )
-    if starts:
-        return starts[0]
+    if starts := sorted(first for first in fitting if first + needed <= size):
+        return starts
     if not spans:
         raise InputError("neither its header nor its keywords say where its events are.")
     first, last = min(spans)

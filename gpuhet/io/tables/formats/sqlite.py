@@ -11,10 +11,17 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, listed
+from gpuhet.core.names import listed
 from gpuhet.io.tables import cellprofiler
-from gpuhet.io.tables.numbers import MISSING
-from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, header_name, places
+from gpuhet.io.tables.table import (
+    ArrowColumn,
+    Columns,
+    Reading,
+    Table,
+    from_values,
+    header_name,
+    places,
+)
 
 _BATCH_VALUES = 1 << 18  # held as Python objects at a time
 
@@ -76,26 +83,14 @@ def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading
             cursor = connection.execute(query)
             while rows := cursor.fetchmany(max(1, _BATCH_VALUES // len(at))):
                 for name, arrays, values in zip(at, chunks, zip(*rows, strict=True), strict=True):
-                    arrays.append(_array(values, text=reading.keeps_text(name)))
+                    arrays += from_values(values, text=reading.keeps_text(name)).chunks
         return dict(zip(at, map(_column, chunks), strict=True))
 
     return Table(names, read, frozenset(numeric))
 
 
-def _array(values: tuple[Any, ...], *, text: bool) -> Any:
-    """SQLite types each value, not each column, and a missing number is often the text 'nan'."""
-    first = next((value for value in values if value not in MISSING), None)
-    if not text and not isinstance(first, str | bytes):
-        try:
-            return pa.array(values, pa.float64() if isinstance(first, float) else None)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            values = tuple(None if value in MISSING else value for value in values)
-            if not any(isinstance(value, str | bytes) for value in values):
-                return pa.array(values)
-    return pa.array([v if v is None or type(v) is str else as_name(v) for v in values], pa.string())
-
-
 def _column(arrays: list[Any]) -> ArrowColumn:
+    """SQLite types each value and not each column, so batches may differ."""
     kinds = {array.type for array in arrays}
     kind = next((k for k in (pa.string(), pa.float64(), pa.int64()) if k in kinds), pa.float64())
     return pa.chunked_array([array.cast(kind, safe=False) for array in arrays], kind)

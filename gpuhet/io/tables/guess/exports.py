@@ -1,6 +1,7 @@
 """Gather the files of one CellProfiler export: <prefix>Image, <prefix>Nuclei, <prefix>Cells."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from gpuhet.core.errors import InputError
@@ -11,6 +12,7 @@ from gpuhet.io.tables.files import Part, open_parts, stem
 from gpuhet.io.tables.table import Reading
 
 _IMAGE_TABLE = re.compile(r"(.*?)(?:per_)?image", re.IGNORECASE)
+_CELLS_TABLE = re.compile(r"(.*_|)(?:Cells|Nuclei)")
 
 
 def of_export(file: Path, objects: str) -> bool:
@@ -21,29 +23,28 @@ def of_export(file: Path, objects: str) -> bool:
 
 def join_exports(parts: list[Part], reading: Reading) -> list[Part]:
     """Make one part of the object tables that share a folder and prefix, and of their images."""
+    images = cache(_image_tables)
+    of_cells = {match[1] for part in parts if (match := _CELLS_TABLE.fullmatch(part.title))}
     exports: dict[tuple[Path, str | None], list[Part]] = {}
-    images: dict[Path, dict[str, Path]] = {}
-    joined: dict[str, list[Part]] = {}  # what stands in each part's place
     for part in parts:
-        folder = part.files[0].parent
-        if part.format != "delimited" or "ImageNumber" not in part.table.columns:
-            continue
-        if folder not in images:
-            images[folder] = _image_tables(folder)
-        if cellprofiler.holds_objects(part.table):
-            prefix = max(filter(part.title.startswith, images[folder]), key=len, default=None)
-            exports.setdefault((folder, prefix), []).append(part)
-        elif part.files[0] in images[folder].values():
-            reading.skipped[part.files[0], ""] = "it has a row per image, not per cell"
-            joined[part.name] = []
-    for (folder, prefix), members in exports.items():
-        image = None if prefix is None else images[folder][prefix]
-        for shared, export in (
-            _by_prefix(members) if prefix is None else {prefix: members}
-        ).items():
-            joined |= {part.name: [] for part in export}
-            joined[export[0].name] = _export(export, shared, image, reading)
-    return [part for given in parts for part in joined.get(given.name, [given])]
+        file, columns = part.files[0], part.table.columns
+        if part.format != "delimited" or "ImageNumber" not in columns:
+            exports[Path(part.name), None] = [part]
+        elif cellprofiler.holds_objects(part.table):
+            prefixes = filter(part.title.startswith, images(file.parent) or of_cells)
+            prefix = max(prefixes, key=len, default="".join(part.title.rpartition("_")[:2]))
+            exports.setdefault((file.parent, prefix), []).append(part)
+        elif file in images(file.parent).values():
+            reading.skipped[file, ""] = "it has a row per image, not per cell"
+        else:
+            exports[file, None] = [part]
+    joined = []
+    for (folder, shared), members in exports.items():
+        if shared is not None and (shared in images(folder) or _are_related(members, shared)):
+            joined += _export(members, shared, images(folder).get(shared), reading)
+        else:
+            joined += members
+    return joined
 
 
 def _image_tables(folder: Path) -> dict[str, Path]:
@@ -56,25 +57,11 @@ def _image_tables(folder: Path) -> dict[str, Path]:
     }
 
 
-def _by_prefix(parts: list[Part]) -> dict[str, list[Part]]:
-    """Tell exports without a table of images from files of one population or well each."""
-    exports = {}
-    names = {c[7:] for part in parts for c in part.table.columns if c.startswith("Parent_")}
-    prefixes = {
-        part.title.removesuffix(name)
-        for part in parts
-        for name in (*names, "Cells", "Nuclei")
-        if part.title == name or part.title.endswith(f"_{name}")
-    }
-    for prefix in sorted(prefixes, key=len, reverse=True):
-        members = [part for part in parts if part.title.startswith(prefix)]
-        objects = {part.title.removeprefix(prefix) for part in members}
-        # wt_Cells and wt_drug_Cells are two populations, unless one is the other's parent.
-        endings = {name.rpartition("_")[2] for name in objects}
-        if len(endings) > 1 or (len(objects) > 1 and objects & names):
-            exports[prefix] = members
-            parts = [part for part in parts if not part.title.startswith(prefix)]
-    return exports
+def _are_related(parts: list[Part], prefix: str) -> bool:
+    """Tell an export without a table of images from files of one population or well each."""
+    parents = {name.removeprefix("Parent_") for part in parts for name in part.table.columns}
+    objects = {part.title.removeprefix(prefix) for part in parts}
+    return len(objects) > 1 and not objects.isdisjoint({*parents, "Cells", "Nuclei"})
 
 
 def _export(parts: list[Part], prefix: str, image: Path | None, reading: Reading) -> list[Part]:
@@ -98,7 +85,7 @@ def _export(parts: list[Part], prefix: str, image: Path | None, reading: Reading
         if objects.keys() | empty != {main}
         else objects[main]
     )
-    for images in open_parts(image, reading) if image else ():
+    for images in open_parts(image, "delimited", reading) if image else ():
         if "ImageNumber" not in images.table.columns:
             raise InputError(
                 f"{image} has no column ImageNumber, which ties its rows to the cells."

@@ -1,13 +1,14 @@
-"""Join tables that measure the same cells, as steinbock's and MCMICRO's do.
+"""Join tables that measure the same cells, as steinbock's, MCMICRO's and Imaris's do.
 
 Two tables are of one sample if their paths differ only in what tells their kinds apart
-(intensities/a.csv, regionprops/a.csv) or in a compartment (a--unmicst_cell, a--unmicst_nuclei).
-They are joined only if they also number exactly the same cells.
+(intensities/a.csv, regionprops/a.csv) or in a compartment or channel (a--unmicst_cell,
+a_Ch=2). They are joined only if they also number exactly the same cells.
 """
 
-import os
 import re
 from collections import Counter
+from functools import reduce
+from operator import and_
 
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
@@ -16,25 +17,30 @@ from gpuhet.core.names import find_roles, listed
 from gpuhet.io.tables.files import Part, common_folder
 from gpuhet.io.tables.guess.side_tables import (
     cell_number,
+    channel_column,
     measurements,
     names_its_samples,
     sample_columns,
     size,
 )
-from gpuhet.io.tables.table import Columns, Reading, Table, key_index, renamed, take_rows
+from gpuhet.io.tables.table import Reading, Table, joined, key_index, renamed
 
 _COMPARTMENT = re.compile(
-    r"(?:--[^-]*_|^|[-_ .])((?:cells?|nucle(?:i|us)|cyto(?:plasm)?)(?:ring)?(?:mask)?)$", re.I
+    r"(?:--[^-]*_|^|[-_ .])"
+    r"((?:cells?|nucle(?:i|us)|cyto(?:plasm)?)(?:ring)?(?:mask)?$|ch(?:annel)?[-_ =]?\d+)",
+    re.IGNORECASE,
 )
 
 
 def join_same_cells(parts: list[Part], reading: Reading) -> list[Part]:
     """Return parts that can be stacked: no two of them are known to hold the same cells."""
-    samples: dict[object, list[Part]] = {}
+    samples: dict[tuple[str, ...], list[Part]] = {}
     for part, words in zip(parts, _sample_words(parts), strict=True):
         numbered = cell_number(part.table.columns) and len(part.files) == 1
-        samples.setdefault(words if numbered else part.name, []).append(part)
-    parts = [part for members in samples.values() for part in _joined(members, reading)]
+        samples.setdefault(words if numbered else (part.name,), []).append(part)
+    parts = [
+        part for words, members in samples.items() for part in _joined(members, words, reading)
+    ]
     largest = max(parts, key=size)
     for part in parts:
         apart = part is not largest and measurements(part).isdisjoint(measurements(largest))
@@ -60,18 +66,20 @@ def _sample_words(parts: list[Part]) -> list[tuple[str, ...]]:
     """Return the words of each table's path that name its sample."""
     root = common_folder(part.files[0] for part in parts)
     paths = []
-    kinds: dict[frozenset[str], list[set[str]]] = {}
+    kinds: dict[frozenset[str], list[Counter[str]]] = {}
     for part in parts:
         folder = part.files[0].absolute().parent.relative_to(root)
         name = _COMPARTMENT.sub("", f"{part.title} {part.sheet}".strip())
-        paths.append(re.findall(r"[^\W_]+", f"{folder} {name}"))
-        kinds.setdefault(measurements(part), []).append(set(paths[-1]))
-    uses = Counter(word for members in kinds.values() for word in set.union(*members))
-    of_kind = {w for members in kinds.values() for w in set.intersection(*members) if uses[w] == 1}
-    return [tuple(word for word in words if word not in of_kind) for words in paths]
+        paths.append(Counter(re.findall(r"[^\W_]+", f"{folder} {name}")))
+        kinds.setdefault(measurements(part), []).append(paths[-1])
+    of_kind = {kind: reduce(and_, members) for kind, members in kinds.items()}
+    return [
+        tuple((words - of_kind[measurements(part)]).elements())
+        for part, words in zip(parts, paths, strict=True)
+    ]
 
 
-def _joined(parts: list[Part], reading: Reading) -> list[Part]:
+def _joined(parts: list[Part], words: tuple[str, ...], reading: Reading) -> list[Part]:
     """Return the tables of one sample as one part, or as they are if they hold different cells."""
     endings = (_COMPARTMENT.search(part.sheet or part.title) for part in parts)
     compartments = len({ending[0] for ending in endings if ending}) > 1
@@ -81,7 +89,7 @@ def _joined(parts: list[Part], reading: Reading) -> list[Part]:
     shared = [name for name in first.columns if all(name in p.table.columns for p in parts)]
     if (number := cell_number(shared)) is None:
         return parts
-    keys = [*sample_columns(shared), number]
+    keys = [name for name in (*sample_columns(shared), number) if name != channel_column(shared)]
     common = [] if compartments else [c for c in shared if c in first.numeric and is_measurement(c)]
     indexes = []
     for part in parts:
@@ -102,11 +110,12 @@ def _joined(parts: list[Part], reading: Reading) -> list[Part]:
             parts[0], parts[1], "number as many cells in each population, as subsamples would"
         )
     reading.note("Tables of the same cells were joined by their column {}.", number)
-    title = os.path.commonprefix([part.title for part in parts])  # noqa: RUF071 (not paths)
-    if title != parts[0].title:
-        title = re.sub(r"--[^-]*$|[-_ .]*[^-_ .]*$", "", title, count=1) or parts[0].title
+    title = parts[0].title
+    if any(part.title != title for part in parts):  # keep it up to its last word for the sample
+        ends = [word.end() for word in re.finditer(r"[^\W_]+", title) if word[0] in words]
+        title = title[: ends[-1]] if ends else _COMPARTMENT.sub("", title) or title
     files = tuple(dict.fromkeys(part.files[0] for part in parts))
-    return [Part(files, title, "", _side_by_side(parts, keys, common))]
+    return [Part(files, title, "", _side_by_side(parts, keys, common), parts[0].format)]
 
 
 def _side_by_side(parts: list[Part], keys: list[str], common: list[str]) -> Table:
@@ -120,21 +129,10 @@ def _side_by_side(parts: list[Part], keys: list[str], common: list[str]) -> Tabl
             for name in part.table.columns
         }
         tables.append(renamed(part.table, names))
-    owner = {name: table for table in reversed(tables) for name in table.columns}
     numeric = [name for table in tables for name in table.numeric if name not in common]
     if twice := [name for name, n in Counter(numeric).items() if n > 1 and is_measurement(name)]:
         raise _ambiguity(
             parts[0], parts[1], f"are of one sample, whose tables repeat {listed(twice, 3)}"
         )
-
-    def read(wanted: list[str]) -> Columns:
-        cells = tables[0].read([*keys, *(name for name in wanted if owner[name] is tables[0])])
-        for table in tables[1:]:
-            if asked := [name for name in wanted if owner[name] is table]:
-                other = table.read([*keys, *asked])
-                columns = {name: other[name] for name in asked}
-                cells |= take_rows(columns, key_index(other, keys), key_index(cells, keys))
-        return cells
-
-    columns = list(dict.fromkeys(name for table in tables for name in table.columns))
-    return Table(columns, read, frozenset([*numeric, *common]))
+    same = {key: key for key in keys}
+    return reduce(lambda cells, other: joined(cells, other, same, lambda *_: True), tables)

@@ -8,8 +8,8 @@ from pathlib import Path
 from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import column_key, find_roles, squash
-from gpuhet.io.tables.files import Part, Paths, format_of, list_files, open_parts, stem
+from gpuhet.core.names import column_key, find_roles, spelling
+from gpuhet.io.tables.files import Part, Paths, list_files, open_parts, stem
 from gpuhet.io.tables.guess.exports import join_exports, of_export
 from gpuhet.io.tables.table import Reading, distinct, key_index, length
 
@@ -28,6 +28,7 @@ _NO_CELL = re.compile(
     r"(?:sample|file|image|channel|marker|antibody|key|condition|treatment|donor|patient)"
     r"(?:name|id|number)?"
 )
+_CHANNEL = re.compile(r"(?:channel|ch|marker|stain)(?:name|id|number)?")
 _DOSE = re.compile(r"dose|conc")
 _CELL_NUMBER = re.compile(r"(?:.*object)number|(?:object|cell)(?:no|id|label|index)?|label|id")
 _MAX_SIDE_BYTES = 1 << 26  # dozens of plates, with thousands of figures for each well
@@ -36,12 +37,15 @@ _MAX_SIDE_BYTES = 1 << 26  # dozens of plates, with thousands of figures for eac
 def find_parts(source: Paths, reading: Reading) -> list[Part]:
     """Open the headers of a source's tables of cells."""
     files = list_files(source)
-    beside_binary = any(format_of(file) in ("fcs", "sqlite") for file in files)
-    reasons = {(file, ""): _reason_by_name(file, beside_binary) for file in files}
-    if not all(reasons.values()):
-        reading.skipped.update({key: reason for key, reason in reasons.items() if reason})
-    files = [file for file in files if (file, "") not in reading.skipped]
-    parts = join_exports([part for file in files for part in open_parts(file, reading)], reading)
+    beside_binary = not {"fcs", "sqlite"}.isdisjoint(files.values())
+    reasons = {file: _reason_by_name(file, kind, beside_binary) for file, kind in files.items()}
+    parts = []
+    for file, reason in reasons.items():
+        if reason and not all(reasons.values()):
+            reading.skipped[file, ""] = reason
+        else:
+            parts += open_parts(file, files[file], reading)
+    parts = join_exports(parts, reading)
 
     kinds: dict[tuple[str, ...], list[Part]] = {}
     for part in parts:
@@ -63,13 +67,13 @@ def find_parts(source: Paths, reading: Reading) -> list[Part]:
 
 
 def measurements(part: Part) -> frozenset[str]:
-    """Return the names of a table's measurements, without their case and spacing."""
+    """Return the names of a table's measurements, however they are spelled."""
     return _measured(part.table.numeric)
 
 
 @lru_cache(maxsize=16)  # thousands of files have the same columns
 def _measured(numeric: frozenset[str]) -> frozenset[str]:
-    return frozenset(squash(name) for name in numeric if is_measurement(name))
+    return frozenset(spelling(name) for name in numeric if is_measurement(name))
 
 
 def size(part: Part) -> int:
@@ -80,6 +84,11 @@ def size(part: Part) -> int:
 def cell_number(columns: list[str]) -> str | None:
     """Return the column that numbers the cells."""
     return next((name for name in columns if _CELL_NUMBER.fullmatch(column_key(name))), None)
+
+
+def channel_column(columns: list[str]) -> str | None:
+    """Return the column that says which channel a row is about."""
+    return next((name for name in columns if _CHANNEL.fullmatch(column_key(name))), None)
 
 
 def sample_columns(columns: list[str]) -> list[str]:
@@ -93,11 +102,11 @@ def names_its_samples(part: Part) -> bool:
     return bool(find_roles(part.table.columns).keys() & {"population", "well", "row"})
 
 
-def _reason_by_name(file: Path, beside_binary: bool) -> str | None:
-    if format_of(file) == "fcs":
+def _reason_by_name(file: Path, kind: str, beside_binary: bool) -> str | None:
+    if kind == "fcs":
         is_control = _CONTROL_TUBE.match(file.name) or _CONTROL_TUBE.fullmatch(file.parent.name)
         return "it is a compensation control" if is_control else None
-    if beside_binary and format_of(file) in ("delimited", "excel"):
+    if beside_binary and kind in ("delimited", "excel"):
         return "it is a spreadsheet beside FCS files or a database"
     if of_export(file, "experiment"):
         return "it holds CellProfiler's settings"
@@ -117,7 +126,7 @@ def _reason_by_content(part: Part, *, stray: bool) -> str | None:
         # A summary may also be by dose, by feature or by any other word that recurs in it.
         words = [c for c in columns if c not in part.table.numeric or _DOSE.match(column_key(c))]
         with naming(part.name):
-            read = part.table.read(list(dict.fromkeys([*keys, *words])))
+            read = part.table.read([*keys, *words])
         words = [
             c for c in words if c not in keys and 2 * len(distinct(read[c])[1]) <= length(read)
         ]
