@@ -84,6 +84,9 @@ class Settings:
 
     # Cell tables
     compensate: bool = _option(True, "flag", "apply the spillover matrix of FCS files")
+    layer: str | None = _option(
+        None, "text", "the layer of AnnData, or entry of its obsm, that holds the features"
+    )
 
     # Images
     pattern: str | None = _option(
@@ -167,6 +170,13 @@ class Settings:
     )
     state_markers: tuple[str, ...] | None = _option(
         None, "texts", "a marker or column that cell states are found in", singular="state_marker"
+    )
+    states: str | None = _option(
+        None, "text", "a column of your own labels for the cells, to take as their states"
+    )
+    n_states: int | None = _option(None, "int", "cell states (default: from the data)", least=1)
+    state_names: dict[str, str] | None = _option(
+        None, "pairs", "a state's name, as '3=B cells'; one name merges them", singular="state_name"
     )
     keep_markers: tuple[str, ...] = _option(
         (), "texts", "a marker that the suggested panel must keep", singular="keep_marker"

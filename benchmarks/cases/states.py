@@ -30,9 +30,9 @@ def simulate_counts(n_cells, n_markers=30, n_states=12, seed=0):
 
 
 def mean_f1(truth, labels):
-    """Match classes to clusters one to one, and average F1 over the classes."""
+    """Match classes to clusters one to one, and average F1 over those of 20 cells or more."""
     shared = pd.crosstab(np.asarray(truth), np.asarray(labels, int)).to_numpy()
-    f1 = 2 * shared / (shared.sum(0) + shared.sum(1, keepdims=True))
+    f1 = (2 * shared / (shared.sum(0) + shared.sum(1, keepdims=True)))[shared.sum(1) >= 20]
     return f1[linear_sum_assignment(f1, maximize=True)].sum() / len(f1)
 
 

@@ -29,7 +29,7 @@ def require_columns(cells: pd.DataFrame, columns: Iterable[Hashable], role: str)
     """Check that `cells` is a table with rows and has each column once; `role` says what for."""
     if not isinstance(cells, pd.DataFrame):
         raise InputError(
-            f"cells must be a pandas DataFrame, not {type(cells).__name__}; "
+            f"cells must be a pandas DataFrame or an AnnData, not {type(cells).__name__}; "
             "gpuhet.read_cells(path) reads one from a file."
         )
     if len(cells) == 0:
@@ -93,6 +93,14 @@ def code_populations(cells: pd.DataFrame, column: str) -> Names:
     if not populations.names:
         raise InputError(f"Column {column!r} names no population.")
     return populations
+
+
+def populations_or_one(cells: pd.DataFrame, column: str) -> Names:
+    """As `code_populations`, but a table without the default column is one population."""
+    require_columns(cells, [], "")
+    if column == "population" and column not in cells:
+        return Names(("all",), np.zeros(len(cells), np.int32))
+    return code_populations(cells, column)
 
 
 def number_combinations(columns: Iterable[Names], n_rows: int) -> NDArray[np.int32]:

@@ -23,6 +23,7 @@ from gpuhet.analysis.table import (
     require_columns,
 )
 from gpuhet.backend.threads import parallel_map
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name
 
@@ -60,6 +61,7 @@ def named_unusual(unusual: Unusual, populations: Sequence[str]) -> NDArray[np.bo
     return np.asarray(pd.Index(populations).isin(names))
 
 
+@takes_anndata
 def find_unusual(
     cells: pd.DataFrame,
     markers: Sequence[str] | Mapping[str, Sequence[Hashable]],

@@ -1,16 +1,28 @@
 """Save a results folder's cells as one table, for other tools."""
 
 import os
+import warnings
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from gpuhet.commands.read_cells import read_cells
 from gpuhet.core.errors import InputError
+from gpuhet.core.extras import require
 from gpuhet.core.files import file_stamp
-from gpuhet.io.export import write_cells
+from gpuhet.io.anndata import from_h5ad_bytes
+from gpuhet.io.export import as_obs, write_cells
 from gpuhet.io.outputs import OUTPUTS
+from gpuhet.io.tables.table import header_name
+from gpuhet.pipeline.cells.base import EXCLUDED
+from gpuhet.store.findings import Findings
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents
+from gpuhet.store.shards import read_anndata_shard
+
+NORMALISED = "normalised"  # in obsm
 
 
 def export_cells(
@@ -23,16 +35,57 @@ def export_cells(
     """Save a results folder's cells, with their states and subpopulations, as one table.
 
     The suffix of `path` chooses Parquet, CSV or AnnData, and the options are those of `read_cells`.
-    Nothing that the run read or wrote is overwritten.
+    Nothing that the run read or wrote is overwritten. Cells that came as AnnData go back into it,
+    with their names, `obs`, `obsm` and layers.
     """
     folder, path = Path(results).expanduser(), Path(path).expanduser()
     findings, contents = Store(folder).finished()
     _refuse_to_harm(folder.resolve(), contents, path.resolve())
+    original = _original_anndata(folder, contents) if path.suffix.lower() == ".h5ad" else None
+    if original is not None:
+        cells = read_cells(folder, raw=raw, excluded=True, subpopulations=True)
+        if len(cells) == len(original):  # unless files of the same cells were joined
+            _annotate(original, cells, findings, raw=raw, excluded=excluded)
+            write_cells(original if excluded else original[~cells[EXCLUDED].to_numpy()], path)
+            return path
     cells = read_cells(folder, raw=raw, excluded=excluded, subpopulations=True)
     features = findings.features
     measured = features.index[~features["family"].isin(["identifier", "position"])]
     write_cells(cells, path, features=[name for name in measured if name in cells])
     return path
+
+
+def _original_anndata(folder: Path, contents: Contents) -> Any:
+    """The AnnData that the cells came from, or None."""
+    stamps = contents.table_stamps
+    if contents.table_shards and not stamps:
+        content = read_anndata_shard([*map(Store(folder).shard_path, contents.table_shards)])
+        return None if content is None else from_h5ad_bytes(content)
+    if not stamps or not all(name.lower().endswith(".h5ad") for name, _, _ in stamps):
+        return None
+    anndata, parts = require("anndata"), []
+    for name, *stamp in stamps:
+        places = (Path(name), contents.moved(name, folder))
+        if not (same := [place for place in places if file_stamp(place) == tuple(stamp)]):
+            message = f"{name} has changed or gone, so its names, obsm and layers are not exported."
+            warnings.warn(message, stacklevel=3)
+            return None
+        parts.append(anndata.read_h5ad(same[0]))
+    if len(parts) == 1:
+        return parts[0]
+    return anndata.concat(parts, join="outer", merge="same", uns_merge="same", pairwise=True)
+
+
+def _annotate(
+    data: Any, cells: pd.DataFrame, findings: Findings, *, raw: bool, excluded: bool
+) -> None:
+    """Add a run's columns to `obs`, and its normalised values beside the measured ones."""
+    given = {*map(header_name, (*data.obs, *data.var_names)), *findings.features.index}
+    ours = [name for name in cells if name.removesuffix(" (obs)") not in given]
+    added = cells[ours] if excluded else cells[ours].drop(columns=EXCLUDED, errors="ignore")
+    data.obs = data.obs.assign(**as_obs(added))
+    if findings.gains is not None and not raw:
+        data.obsm[NORMALISED] = cells[list(findings.features.index)].set_axis(data.obs_names)
 
 
 def _refuse_to_harm(folder: Path, contents: Contents, path: Path) -> None:

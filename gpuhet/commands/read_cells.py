@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from gpuhet.core.annotated import is_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import match_column
+from gpuhet.io.anndata import h5ad_bytes, read_in_memory
 from gpuhet.io.tables.read import read_table
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
 from gpuhet.pipeline.cells.stored import open_cells
@@ -25,6 +29,7 @@ def read_cells(
     excluded: bool = False,
     subpopulations: bool = False,
     compensate: bool = True,
+    layer: str | None = None,
 ) -> pd.DataFrame:
     """Read a cell table, several of them, or the cells of a results folder.
 
@@ -33,12 +38,14 @@ def read_cells(
     `state_name`. Names are always text.
 
     Args:
-        path: A file, a folder or a glob of cell tables, a list of these, or a results folder.
+        path: A file, a folder or a glob of cell tables, a list of these, a results folder, or
+            an AnnData.
         columns: Read only these, in this order.
         raw: From a results folder, the values before normalisation, with all texture statistics.
         excluded: From a results folder, the cells that were left out too, flagged in `excluded`.
         subpopulations: From a results folder, add `<marker>_subpopulation` for each marker.
         compensate: From FCS files, apply their spillover matrix.
+        layer: From AnnData, the layer or the entry of `obsm` to read in the place of X.
     """
     columns = [columns] if isinstance(columns, str) else columns
     folder = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
@@ -47,10 +54,15 @@ def read_cells(
             raise InputError(
                 f"raw, excluded and subpopulations need a results folder, and {path} is none."
             )
-        table = read_table(path, columns, compensate=compensate)
+        read = partial(read_table, columns=columns, compensate=compensate, layer=layer)
+        source: Any = path
+        table = read_in_memory(h5ad_bytes(source), read) if is_anndata(source) else read(source)
+        table.index = source.obs_names if is_anndata(source) else table.index
         table.attrs["notes"] += tuple(describe_by_reason("Not read", table.attrs["skipped"]))
         return _with_plain_text(table)
 
+    if layer:
+        raise InputError("layer needs an AnnData or an .h5ad file, and not a results folder.")
     findings, contents = Store(folder).finished()
     stored = open_cells(Store(folder), findings, contents)
     model, states = findings.model if subpopulations else None, findings.states
@@ -63,7 +75,7 @@ def read_cells(
 
     labelled = states is not None and any(name in wanted for name in state_columns)
     needed = [str(c) for fit in (model.fits.values() if model else ()) for c in fit.columns]
-    needed += map(str, states.markers) if states and labelled else ()
+    needed += map(str, states.inputs) if states and labelled else ()
     names = [name for name in wanted if name not in extra]
     table = stored.read([SAMPLE, *names, *(() if raw else needed)], raw=raw, excluded=excluded)
     analysed = stored.read(needed, excluded=excluded) if raw and needed else table

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from gpuhet.core.annotated import is_anndata
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.io.outputs import RESULTS_FILE
 from gpuhet.io.toml import read_toml
@@ -84,9 +85,8 @@ def _convert(name: str, option: Option, value: Any, base: Path) -> Any:
         case "pairs":
             pairs = {key: _text(name, item) for key, item in _pairs(name, value).items()}
             if unnamed := [key for key, item in pairs.items() if not item]:
-                raise InputError(
-                    f"{name} needs a channel and its marker, as 1=DNA, not {unnamed[0]!r}."
-                )
+                form = "a channel and its marker, as 1=DNA" if name == "channels" else "STATE=NAME"
+                raise InputError(f"{name} needs {form}, not {unnamed[0]!r}.")
             return pairs or None
         case "markers":
             markers = {}
@@ -145,7 +145,7 @@ class Request:
     """What a command was asked to work on."""
 
     values: dict[str, Any]  # the checked settings that were given or saved
-    frame: pd.DataFrame | None = None  # a table in memory
+    frame: Any = None  # a DataFrame or an AnnData in memory
     origin: Path | None = None  # a results folder whose cells are analysed again
 
     def settings(self, defaults: Mapping[str, Any] | None = None) -> Settings:
@@ -159,12 +159,14 @@ class Request:
             raise InputError("features must include intensity, which subpopulations are found in.")
         if settings.segmenter and (settings.nuclei_labels or settings.cell_labels):
             raise InputError("Give either a segmenter or label images, not both.")
+        if settings.states and settings.n_states:
+            raise InputError("Give either a column of states or n_states, not both.")
         return settings
 
 
 def make_request(source: SourceArgument, options: Mapping[str, Any]) -> Request:
     """Take `options` over the settings that `source` holds, if it is a TOML file or results."""
-    if isinstance(source, pd.DataFrame):
+    if isinstance(source, pd.DataFrame) or is_anndata(source):
         return Request(_checked(options, Path.cwd()), frame=source)
     given = _checked({"source": source, **options}, Path.cwd())
     if not given["source"]:

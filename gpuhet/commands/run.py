@@ -29,8 +29,8 @@ def run(source: SourceArgument, *, client: Any = None, **options: Any) -> Result
     Running the same job again does only what is missing or has changed.
 
     Args:
-        source: A folder of images, a file list, one or more cell tables, a DataFrame of cells, an
-            experiment.toml, or a results folder to analyse again.
+        source: A folder of images, a file list, one or more cell tables, a DataFrame or an
+            AnnData, an experiment.toml, or a results folder to analyse again.
         client: A Dask client, whose workers then measure the images.
         **options: `out`, the results folder, and the other options of `gpuhet run`, with
             underscores for hyphens: `platemap`, `nuclei`, `pattern`, `channels`, `population`,

@@ -216,6 +216,9 @@ def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
         descriptive = [name for name in descriptive if not _is_constant(cells[name])]
         if {*numeric} - {*reasons, *descriptive} or not remaining:  # something must be measured
             reasons |= dict.fromkeys(descriptive, DESIGN)
+    if "layer" in cells.attrs:  # of AnnData, which the user has named as the features
+        others = set(numeric).difference(cells.attrs["layer"][1])
+        return {name: reasons.get(name, "not in the layer") for name in numeric if name in others}
     return reasons | dict(cells.attrs.get(NO_MARKERS, {}))
 
 

@@ -3,7 +3,8 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from gpuhet.analysis.table import require_columns
+from gpuhet.core.annotated import as_frame, is_anndata
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
 from gpuhet.core.files import replacing
 from gpuhet.core.names import FORMULA
+from gpuhet.io.anndata import write_h5ad
 from gpuhet.io.sources import PARQUET_SUFFIXES
 from gpuhet.io.tables.roles import EXPORTED_GROUP
 from gpuhet.io.tables.table import coded, distinct, is_text
@@ -58,8 +61,15 @@ def write_cells(
     `features` are the measured columns; by default, every numeric one that is not an identifier, a
     position or a subpopulation. In AnnData they are ``X``, and the rest is ``obs``. Parquet and CSV
     follow pycytominer: features are named like ``Cells_gpuhet_pAkt``, and the rest like
-    ``Metadata_population``. `read_cells` gives the original names back.
+    ``Metadata_population``. `read_cells` gives the original names back. An AnnData that is written
+    as one keeps all its parts.
     """
+    target = Path(path).expanduser()
+    if is_anndata(cells) and features is None and target.suffix.lower() == ".h5ad":
+        with _writing(target) as draft:
+            write_h5ad(cells, draft)
+        return
+    cells = as_frame(cells) if is_anndata(cells) else cells
     chosen = [features] if isinstance(features, str) else list(features or ())
     require_columns(cells, chosen, "feature")
     require_columns(cells, cells.columns, "")  # no name may stand twice
@@ -68,18 +78,23 @@ def write_cells(
     for name in chosen:
         if cells[name].dtype.kind not in "fiu":
             raise InputError(f"The feature {name!r} does not hold numbers.")
-    target = Path(path).expanduser()
     name = target.name.lower()
     if not name.endswith((*PARQUET_SUFFIXES, ".csv", ".csv.gz", ".h5ad")):
         raise InputError(f"{path} must end in .parquet, .csv, .csv.gz or .h5ad.")
+    with _writing(target) as draft:
+        if name.endswith(".h5ad"):
+            _write_anndata(cells, chosen, draft)
+        elif name.endswith(PARQUET_SUFFIXES):
+            _write_parquet(_for_pycytominer(cells, chosen), draft)
+        else:
+            _write_text(_for_pycytominer(cells, chosen), draft)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
     try:
-        with replacing(target) as draft:
-            if name.endswith(".h5ad"):
-                _write_anndata(cells, chosen, draft)
-            elif name.endswith(PARQUET_SUFFIXES):
-                _write_parquet(_for_pycytominer(cells, chosen), draft)
-            else:
-                _write_text(_for_pycytominer(cells, chosen), draft)
+        with replacing(path) as draft:
+            yield draft
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror or error}") from error
 
@@ -134,15 +149,22 @@ def _write_anndata(cells: pd.DataFrame, features: list[str], path: Path) -> None
     anndata = require("anndata")
     single = all(cells[name].dtype == np.float32 for name in features)
     matrix = cells[features].to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+    # Cells keep their names, where the table's index holds some.
+    named = cells.index.inferred_type == "string"
+    index = pd.Index(cells.index if named else np.arange(len(cells)).astype(str), dtype=object)
+    variables = pd.DataFrame(index=pd.Index(map(str, features), dtype=object))
+    obs = pd.DataFrame(as_obs(cells.drop(columns=features)), index=index.rename(None))
+    anndata.AnnData(matrix, obs, variables).write_h5ad(path)
+
+
+def as_obs(cells: pd.DataFrame) -> dict[str, Any]:
+    """A table's columns, in the types and under the names that AnnData can save."""
     obs = {}
-    for column in cells.columns.drop(features):
-        values = cells[column]
+    for column, values in cells.items():
         if values.dtype.kind in "biuf":
             stored = values.array if hasattr(values.dtype, "na_value") else values.to_numpy()
         else:
             codes, texts = distinct(pa.chunked_array(_arrow(values)))
             stored = pd.Categorical.from_codes(codes, pd.Index(texts.to_pylist(), dtype=object))
         obs[str(column).replace("/", "\u2215")] = stored  # a slash would start an HDF5 group
-    index = pd.Index(np.arange(len(cells)).astype(str), dtype=object)
-    variables = pd.DataFrame(index=pd.Index(map(str, features), dtype=object))
-    anndata.AnnData(matrix, pd.DataFrame(obs, index=index), variables).write_h5ad(path)
+    return obs

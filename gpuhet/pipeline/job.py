@@ -15,6 +15,7 @@ from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.normalise import normalise
 from gpuhet.pipeline.analyses.questions import Questions, ask
 from gpuhet.pipeline.analyses.reference import Reference
+from gpuhet.pipeline.analyses.states import new_names
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.analyses.wells import lost_populations
 from gpuhet.pipeline.earlier import Earlier
@@ -81,10 +82,11 @@ def run_job(
     except BaseException:
         source.abandon(store)
         raise
-    lost = lost_populations(study, notes)
+    lost, state_names = lost_populations(study, notes), new_names(study)
     del study  # and with it the cells, which the report does not need
 
-    used = replace(measured.settings, controls=plan.controls)
+    used = replace(measured.settings, controls=plan.controls, state_names=state_names)
+    given = replace(given, state_names=given.state_names and state_names)
     findings = Findings(
         settings=saved_settings(replace(used, device="cuda" if used.device == "cuda" else device)),
         provenance=provenance(settings.seed, device, measured.inputs, reference.key),

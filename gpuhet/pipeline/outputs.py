@@ -71,6 +71,10 @@ def _states(states: "States") -> pd.DataFrame:
     shares = pd.DataFrame({"share": states.profiles.stack(), "cells": states.counts.stack()})
     rows = shares.reset_index()
     rows.insert(2, "name", np.array(states.names, object)[rows["state"]])
+    found = pd.Series(range(len(states.found_as)), list(states.found_as.values())).astype(str)
+    rows["found_as"] = rows["state"].map(found.groupby(level=0).agg(" ".join))
+    rows["continuum"] = rows["state"].isin(states.continuum)
+    rows["confined_to"] = rows["state"].map(states.confined)
     levels = states.levels.iloc[rows["state"]].add_prefix("median_").reset_index(drop=True)
     return pd.concat([rows, levels], axis=1)
 

@@ -133,14 +133,16 @@ def _effects(results: Findings, words: Vocabulary) -> Iterator[str]:
 
 def _populations(results: Findings, words: Vocabulary) -> Iterator[str]:
     states, subtypes = results.states, results.subtypes
-    if states is not None and not results.settings.get("reference"):
+    if states is not None and states.column is not None:
+        yield f"Cell states were the labels in the column “{states.column}”."
+    elif states is not None and not results.settings.get("reference"):
         features = listed(map(words.feature, states.markers), MAX_FEATURES_NAMED)
         yield (
             f"Cell states were found in {counted(len(states.markers), 'feature')} ({features}) by "
-            "splitting the cells at valleys of their density."
+            "a mixture of Gaussians with a shared covariance, whose close components were pooled."
         )
-        if states.continuum:
-            yield "Cells that formed a continuum were divided further, to describe it."
+        if len(states.found_as) > states.n_states:
+            yield f"The {len(states.found_as)} states were then merged into {states.n_states}."
     if subtypes is None or (subtypes.p_value is None and subtypes.n_groups == 1):
         return
     cut = "by the gap statistic (Tibshirani et al. 2001), which allows a single group"

@@ -29,7 +29,6 @@ NOUNS = {
         *("subject", "sample", "condition", "treatment", "well", "file"),
     )
 } | {"line": "cell line", "compound": "treatment", "drug": "treatment"}
-LINEAGES = {"CD19+": "B cells", "CD20+": "B cells", "CD3+": "T cells"}  # as blood is gated
 
 
 class ImageFeature(NamedTuple):
@@ -131,9 +130,3 @@ class Vocabulary:
 def family_name(family: str) -> str:
     """A family of image features, as "texture" or "radial distribution"."""
     return re.sub("texture.*", "texture", family).replace("radial", "radial distribution")
-
-
-def lineage(cells: str) -> str:
-    """As "likely B cells; ", if the markers that name the `cells` point to one lineage."""
-    lineages = {LINEAGES[term] for term in re.findall(r"\w+\+", cells) if term in LINEAGES}
-    return f"likely {lineages.pop()}; " if len(lineages) == 1 else ""

@@ -77,6 +77,7 @@ class Findings:
     subtypes: Subtypes | None
     pictures: Pictures | None
     states: States | None = None
+    found_states: States | None = None  # before `state_names` renamed and merged any
     effects: Effects | None = None
     # A row for each well, or each sample where there are none: its design, its number of `cells`,
     # then its mean features and its shares of the states, as `state_<number>_share`.

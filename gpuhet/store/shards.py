@@ -73,12 +73,21 @@ def read_viewed(path: Path) -> int:
         return int(record.read("viewed")) if "viewed" in record.file else 0
 
 
-def table_shards(table: pd.DataFrame) -> Iterator[bytes]:
-    """Cut a cell table into shards of whole columns."""
+def table_shards(table: pd.DataFrame, anndata: bytes | None = None) -> Iterator[bytes]:
+    """Cut a cell table into shards of whole columns. One more keeps its AnnData, if any."""
     step = max(TABLE_SHARD_VALUES // len(table), 1)
     for start in range(0, table.shape[1], step):
         part = table.iloc[:, start : start + step]
         yield record_bytes("table shard", columns=tuple(part.columns), table=part)
+    if anndata:
+        content = np.frombuffer(anndata, np.uint8)
+        yield record_bytes("table shard", columns=(), table=pd.DataFrame(), anndata=content)
+
+
+def read_anndata_shard(paths: Sequence[Path]) -> bytes | None:
+    """The file of the AnnData in memory that a table came from, if it did."""
+    with open_record(paths[-1], "table shard") as record:
+        return bytes(record.array("anndata")[()].data) if "anndata" in record.file else None
 
 
 def read_table_shards(paths: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -132,23 +132,13 @@ def test_an_effect_is_placed_in_the_states_that_show_it(screen):
     cells.loc[(cells["population"] == "a") & (state < 2), "signal"] *= 2
     results = with_effects(screen, cells, labels=state.clip(max=2))
     for names, words in (
-        (("CD20+ IgM+", "CD20+ IgM-", "CD3+"), "raises signal in CD20+ cells (likely B cells; +"),
+        (("CD20+ IgM+", "CD20+ IgM-", "CD3+"), "raises signal in CD20+ cells (+"),
         (("large", "large", "small"), "raises signal in the cell state “large” (+"),
     ):
         assert (
             words
             in summary(replace(results, effects=replace(results.effects, state_names=names)))[1]
         )
-
-
-@pytest.mark.parametrize(("name", "words"), [("pS6", "signalling markers."), ("CD69", "2 of the")])
-def test_a_change_in_phosphorylated_proteins_is_called_signalling(screen, name, words):
-    cells = single_doses({"a": 1}).rename(columns={"signal": name})
-    cells["pErk"] = cells["other"] * np.where(cells["population"] == "a", 1.5, 1)
-    told = answer(with_effects(screen, cells), "effects")
-    assert told.headline.startswith(f"Against DMSO, a changes {words}")
-    assert f"Most of all it raises {name} (" in told.headline
-    assert "2 of the 4 features (q < 0.05)" in " ".join([told.headline, *told.details])
 
 
 @pytest.mark.parametrize(
@@ -268,7 +258,7 @@ def test_a_state_of_one_population_is_said_to_be(screen):
     counts.loc["full", [0, 1]] = 100, 0
     states = replace(screen.states, counts=counts, names=("CD3+", *screen.states.names[1:]))
     told = answer(replace(screen, states=states), "states")
-    assert "“CD3+” (likely T cells; 4%, mostly in full)" in told.headline
+    assert "“CD3+” (4%, mostly in full)" in told.headline
 
 
 def test_a_marker_that_is_loosely_predicted_comes_with_a_warning(screen):

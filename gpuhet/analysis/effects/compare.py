@@ -22,12 +22,14 @@ from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.table import choose_columns, require_columns
 from gpuhet.backend.device import Device, resolve_device
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
 MAX_SUMMARIES = 200_000_000  # replicates x features x states: 800 MB
 
 
+@takes_anndata
 def compare_to_controls(
     cells: pd.DataFrame,
     *,

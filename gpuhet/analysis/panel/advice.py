@@ -19,6 +19,7 @@ from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import require_marker
 from gpuhet.analysis.table import code_populations, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_populations
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
 
@@ -55,6 +56,7 @@ def _read_cells(
     return costained, list(compress(populations.names, marked))
 
 
+@takes_anndata
 def suggest_panel(
     result: S3Result,
     *,

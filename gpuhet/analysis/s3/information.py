@@ -12,6 +12,7 @@ from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller, is_stain
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel
 from gpuhet.analysis.table import code_populations, group_rows, require_columns
 from gpuhet.backend.threads import parallel_map
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 
 SAMPLE_CELLS = 100_000  # in all: more would move the answer by under 0.01 bits
@@ -53,6 +54,7 @@ def _bits(joint: Floats, ks: Sequence[int]) -> Floats:
     return np.asarray(np.maximum((bits + bits.T) / 2, 0))
 
 
+@takes_anndata
 def mutual_information(
     model: SubpopulationModel,
     cells: pd.DataFrame,

@@ -1,4 +1,4 @@
-"""The rule that gives a cell its state: flat boundaries between basins, and scores within them."""
+"""The rule that gives a cell its state: flat boundaries between regions, and scores within them."""
 
 from typing import Any, NamedTuple
 
@@ -14,23 +14,23 @@ MAX_CROSSINGS = 4  # only where three boundaries meet would a cell go on, round 
 
 
 class Boundaries(NamedTuple):
-    """A point x belongs to basin b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
+    """A point x belongs to region b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
 
-    centres: Reals  # (basins, d)
-    normals: Reals  # (basins, basins, d)
-    offsets: Reals  # (basins, basins)
+    centres: Reals  # (regions, d)
+    normals: Reals  # (regions, regions, d)
+    offsets: Reals  # (regions, regions)
 
     def label(self, points: Reals, start: Labels | None = None) -> Labels:
-        """The basin of (n, d) points: from `start` or the nearest centre, across any boundary."""
+        """The region of (n, d) points: from `start` or the nearest centre, across any boundary."""
         centres, normals, offsets = (np.asarray(part, points.dtype) for part in self)
         if start is None:
             start = (points @ centres.T - (centres**2).sum(1) / 2).argmax(1).astype(np.int16)
         labels, moved = start.copy(), np.arange(len(points))
         for _ in range(MAX_CROSSINGS):
             before = labels[moved]
-            for basin, places in enumerate(rows_by_code(before, len(centres))):
+            for region, places in enumerate(rows_by_code(before, len(centres))):
                 rows = moved[places]
-                beyond = normals[basin] @ points.take(rows, 0).T - offsets[basin, :, None]
+                beyond = normals[region] @ points.take(rows, 0).T - offsets[region, :, None]
                 crossed = beyond.max(0) > 0
                 labels[rows[crossed]] = beyond[:, crossed].argmax(0)
             moved = moved[labels[moved] != before]
@@ -40,17 +40,17 @@ class Boundaries(NamedTuple):
 
 
 class Partition(NamedTuple):
-    """A point x in basin b is in the state for which `slopes @ x + intercepts[b]` is highest."""
+    """A point x in region b is in the state for which `slopes @ x + intercepts[b]` is highest."""
 
     boundaries: Boundaries
     slopes: Reals  # (states, d)
-    intercepts: Reals  # (basins, states): minus infinity where a basin has no part in a state
+    intercepts: Reals  # (regions, states): minus infinity where a region has no part in a state
 
     def label(self, points: Reals) -> Labels:
         """The state of each of (n, d) points."""
-        basins = self.boundaries.label(points)
+        regions = self.boundaries.label(points)
         if not self.slopes.any():
-            return np.asarray(self.intercepts.argmax(1).astype(np.int16)[basins])
+            return np.asarray(self.intercepts.argmax(1).astype(np.int16)[regions])
         scores = points @ self.slopes.T.astype(points.dtype)
-        scores += self.intercepts.astype(points.dtype).take(basins, 0)
+        scores += self.intercepts.astype(points.dtype).take(regions, 0)
         return np.asarray(scores.argmax(1), np.int16)

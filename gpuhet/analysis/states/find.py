@@ -1,32 +1,54 @@
 """From a cell table to its states."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform
-from gpuhet.analysis.states.names import name_states
-from gpuhet.analysis.states.result import States
-from gpuhet.analysis.states.sample import draw_sample
-from gpuhet.analysis.states.search import search
-from gpuhet.analysis.states.space import find_space
-from gpuhet.analysis.table import choose_columns, require_columns, rows_by_code
+from gpuhet.analysis.states.boundaries import Reals
+from gpuhet.analysis.states.counts import BATCHES
+from gpuhet.analysis.states.divide import divide
+from gpuhet.analysis.states.mixture import CENTRES
+from gpuhet.analysis.states.names import find_positive, name_states
+from gpuhet.analysis.states.result import States, read_values
+from gpuhet.analysis.states.sample import DrawnCells, draw_sample
+from gpuhet.analysis.states.space import Space, find_space
+from gpuhet.analysis.table import (
+    choose_columns,
+    code_names,
+    group_rows,
+    number_combinations,
+    numeric_column,
+    require_columns,
+    rows_by_code,
+)
 from gpuhet.backend.device import resolve_device
+from gpuhet.core.annotated import takes_anndata
+from gpuhet.core.errors import InputError
+
+MAX_LABELS = 200  # of the user's own: an atlas has about 100 types
 
 
+@takes_anndata
 def find_states(
     cells: pd.DataFrame,
     *,
     markers: Sequence[Hashable] | None = None,
+    n_states: int | None = None,
+    labels: str | None = None,
     population: str = "population",
+    unusual: Collection[str] = (),
     transform: Transform = "asinh",
     cofactor: Cofactor = None,
     seed: int = 0,
     device: str = "auto",
     progress: Callable[[float], None] | None = None,
 ) -> States:
-    """Find the kinds of cell over many markers at once, with no number to choose.
+    """Find the kinds of cell over many markers at once, or describe the user's own.
 
     States are fitted to at most 100,000 cells, drawn equally from the populations, and then every
     cell is counted. A marker that cannot be used is set aside, and named in the result's `notes`.
@@ -34,47 +56,109 @@ def find_states(
     Args:
         cells: One row per cell. NaN means that the cell was not stained for that marker.
         markers: Columns. By default, every numeric column that is a measurement.
-        population: The column that names the populations. One population is enough.
+        n_states: Fixes the number of states. By default the cells decide it.
+        labels: A column of labels, such as gates or phases, which are taken as the states.
+        population: The column that names the populations. Without it, all cells are one.
+        unusual: Populations to mark a state for, if it is nearly all in them.
         transform: "asinh" works on asinh(x / c), and "none" on the values as they are.
         cofactor: Fixes c, for all columns or by column. By default each column's noise sets it.
         progress: Called with the share of the work that is done.
     """
     device = resolve_device(device)
     report = progress or (lambda share: None)
-    require_columns(cells, [population], "population")
-    markers = choose_columns(cells, markers, "marker", [population])
+    require_columns(cells, [] if labels is None else [labels], "state")
+    if n_states is not None:
+        require_whole("n_states", n_states, 1, 2 * CENTRES)
+        if labels is not None:
+            raise InputError("Give either a column of states or n_states, not both.")
+    markers = choose_columns(cells, markers, "marker", [population, labels])
     sample = draw_sample(
         cells, markers, population, transform=transform, cofactor=cofactor, seed=seed
     )
-    space = find_space(sample.values, sample.populations.codes, device)
+    space = find_space(sample.values, sample.cofactors, device)
     report(0.2)
-    partition, in_continuum = search(space, seed, device, report)
+    if labels is None:
+        medians, fields = _fit(cells, sample, space, n_states, seed, device)
+    else:
+        medians, fields = _describe(cells, sample, labels)
     report(0.8)
 
-    groups = rows_by_code(partition.label(space.points), len(in_continuum))
-    medians = np.array([np.median(space.values.take(rows, 1), axis=1) for rows in groups], float)
-    scaled = (medians - space.origin) / space.spread
     levels, transformed = medians.copy(), ~np.isnan(sample.cofactors)
     levels[:, transformed] = np.sinh(medians[:, transformed]) * sample.cofactors[transformed]
-    labels = (pd.RangeIndex(len(groups), name="state"), pd.Index(sample.markers, name="marker"))
+    axes = (pd.RangeIndex(len(medians), name="state"), pd.Index(sample.markers, name="marker"))
     states = States(
-        names=name_states(sample.markers, scaled),
-        levels=pd.DataFrame(levels, *labels),
-        scaled_levels=pd.DataFrame(scaled, *labels),
+        levels=pd.DataFrame(levels, *axes),
+        scaled_levels=pd.DataFrame((medians - space.origin) / space.spread, *axes),
         counts=pd.DataFrame(),
         population=population,
         cofactors=sample.cofactors,
         origin=space.origin,
+        spread=space.spread,
         axes=space.axes,
-        centres=partition.boundaries.centres,
-        normals=partition.boundaries.normals,
-        offsets=partition.boundaries.offsets,
-        slopes=partition.slopes,
-        intercepts=partition.intercepts,
-        continuum=tuple(np.flatnonzero(in_continuum).tolist()),
-        notes=tuple(sample.notes),
+        notes=(),
         seed=int(seed),
         device=device,
-    ).apply(cells)
+        **fields,
+    ).apply(cells, unusual=unusual)
     report(1.0)
-    return states
+    return replace(states, notes=_notes(states, sample))
+
+
+def _fit(
+    cells: pd.DataFrame,
+    sample: DrawnCells,
+    space: Space,
+    n_states: int | None,
+    seed: int,
+    device: str,
+) -> tuple[Reals, dict[str, Any]]:
+    """The transformed medians of the states that are found, and their other fields."""
+    populations = sample.populations.codes[space.kept].astype(np.intp)
+    partition, mixture, clouds = divide(space.points, populations, n_states, seed, device)
+    if n_states not in (None, len(clouds)):
+        raise InputError(f"The cells have too few distinct values for {n_states} states.")
+    labels = partition.label(space.points)
+    groups = rows_by_code(labels, len(clouds))
+    medians = np.array([np.median(space.values.take(rows, 1), axis=1) for rows in groups], float)
+
+    batches = [code_names(cells[name].iloc[sample.rows]) for name in BATCHES if name in cells]
+    samples = number_combinations([sample.populations, *batches], len(sample.rows))[space.kept]
+    positive = find_positive(space, medians, labels, clouds, samples.astype(np.intp))
+    return medians, {
+        "names": name_states(sample.markers, (medians - space.origin) / space.spread, positive),
+        "continuum": tuple(np.flatnonzero(np.bincount(clouds)[clouds] > 1).tolist()),
+        "is_one_cloud": len(clouds) > 1 and len(set(clouds)) == 1,
+        "mixture": mixture,
+        "slopes": partition.slopes,
+        "intercepts": partition.intercepts,
+        **partition.boundaries._asdict(),
+    }
+
+
+def _describe(cells: pd.DataFrame, sample: DrawnCells, column: str) -> tuple[Reals, dict[str, Any]]:
+    """Likewise for the labels in a column, with the medians of all of their cells."""
+    given = code_names(cells[column])
+    if not 0 < len(given.names) <= MAX_LABELS:
+        raise InputError(
+            f"Column {column!r} has {len(given.names):,} different labels, and states need from 1 "
+            f"to {MAX_LABELS}."
+        )
+    groups = dict(zip(given.names, group_rows(given), strict=True))
+    names = tuple(sorted(groups, key=lambda name: -len(groups[name])))
+    columns = [numeric_column(cells, marker) for marker in sample.markers]
+    values = (read_values(columns, groups[name], sample.cofactors) for name in names)
+    medians = [pd.DataFrame(part.T).where(np.isfinite(part.T)).median() for part in values]
+    return np.array(medians, float), {"names": names, "column": column}
+
+
+def _notes(states: States, sample: DrawnCells) -> tuple[str, ...]:
+    undecided = sample.named - int(states.counts.to_numpy().sum())
+    if states.column is not None:
+        return (f"{undecided:,} cells have no label in {states.column!r}.",) if undecided else ()
+    if not sample.incomplete:
+        return tuple(sample.notes)
+    note = (
+        f"{sample.incomplete:,} cells lack some of the states' markers. The other markers decide "
+        f"the state of {sample.incomplete - undecided:,}. The rest count in no share."
+    )
+    return (*sample.notes, note)

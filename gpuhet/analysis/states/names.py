@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.analysis.states.boundaries import Reals
+from gpuhet.analysis.arrays import Codes, Mask
+from gpuhet.analysis.states.boundaries import Labels, Reals
+from gpuhet.analysis.states.space import Space
 
 LOW, MID, HIGH = range(3)
 STAIN_GRADES = (0.35, 0.55)  # the ends of "mid", as shares of the way up the range of the states
@@ -17,6 +19,9 @@ MIN_GAP = 0.6  # in standard deviations: two states that differ less are not tol
 MIN_POSITIVE = 0.25  # z-score: a name does not start with what nearly all cells have
 MAX_MODERATE = 2  # stains that start the name of a state in which none is high
 MIN_FOR_ALL = 3  # markers: a state that is low in fewer is named by them
+POSITIVE = 3.0  # in standard deviations of the negative cells, above their mean
+MIN_NEGATIVE = 0.05  # the least share of the cells that can show what negative is
+COMPARED_CELLS = 16_384
 LOW_IN_ALL = "low in all markers"
 # A stain's name is one short word with a capital or a digit, such as CD4, pS6 or HLA-DR.
 _STAIN = re.compile(r"(?=.*[A-Z\d])[^\s_]{1,12}")
@@ -32,7 +37,9 @@ class _Wording(NamedTuple):
     max_terms: int
 
 
-_OF_STAINS = _Wording(("{}-", "{} mid", "{}+"), LOW_IN_ALL, ("{} lower", "{} higher"), " ", 3, 5)
+_OF_STAINS = _Wording(
+    ("{} low", "{} mid", "{} high"), LOW_IN_ALL, ("{} lower", "{} higher"), " ", 3, 5
+)
 _OF_MEASURES = _Wording(
     ("low {}", "mid {}", "high {}"),
     "below average in all measurements",
@@ -45,6 +52,32 @@ _OF_MEASURES = _Wording(
 
 def _is_stain(marker: str) -> bool:
     return bool(_STAIN.fullmatch(marker)) and not _MEASURE.fullmatch(marker)
+
+
+def find_positive(
+    space: Space, medians: Reals, labels: Labels, clouds: Codes, samples: Codes
+) -> Mask:
+    """(states, markers): where a state stands clear above the cells of some other cloud.
+
+    The top of one cloud is never positive. Only the samples that are rich in the state count, so
+    a batch with a brighter background is not positive either.
+    """
+    rich = [
+        np.bincount(samples, labels == state) >= np.mean(labels == state) * np.bincount(samples)
+        for state in range(len(medians))
+    ]
+    centred = space.values[:, :COMPARED_CELLS].T - space.origin
+    in_cloud = clouds[labels[:COMPARED_CELLS]] == np.unique(clouds)[:, None]
+    positive = np.zeros(medians.shape, bool)
+    for state, is_rich in enumerate(rich):
+        beside = in_cloud & is_rich[samples[:COMPARED_CELLS]]
+        enough = beside.sum(1) > MIN_NEGATIVE * beside.sum()
+        others = beside[enough & (np.unique(clouds) != clouds[state])]
+        weights = others / others.sum(1, keepdims=True)
+        means = weights @ centred
+        spreads = np.sqrt((weights @ centred**2 - means**2).clip(space.resolution**2))
+        positive[state] = (medians[state] - space.origin > means + POSITIVE * spreads).any(0)
+    return positive
 
 
 def _distinguishing(
@@ -63,8 +96,11 @@ def _distinguishing(
     return chosen
 
 
-def name_states(markers: Sequence[Hashable], levels: Reals) -> tuple[str, ...]:
-    """Distinct names, such as "CD20+ IgM+" or "high nucleus area", from state x marker z-scores."""
+def name_states(markers: Sequence[Hashable], levels: Reals, positive: Mask) -> tuple[str, ...]:
+    """Distinct names, such as "CD20+ IgM+" or "high nucleus area", from state x marker z-scores.
+
+    A stain reads + only where it is `positive`, and - only beside some state that reads +.
+    """
     if len(levels) == 1:
         return ("all cells",)
     texts = [str(marker) for marker in markers]
@@ -79,6 +115,14 @@ def name_states(markers: Sequence[Hashable], levels: Reals) -> tuple[str, ...]:
     present = telling & (grades > LOW if of_stains else levels >= 0)
     high = telling & (grades == HIGH) & (levels > MIN_POSITIVE)
 
+    plus = positive & (grades == HIGH) & of_stains
+    minus = plus.any(0) & (grades == LOW)
+
+    def term(state: int, marker: int) -> str:
+        if plus[state, marker] or minus[state, marker]:
+            return texts[marker] + ("+" if plus[state, marker] else "-")
+        return str(wording.grades[grades[state, marker]].format(texts[marker]))
+
     def terms(state: int) -> list[str]:
         if not present[state].any() and telling.sum() >= MIN_FOR_ALL:
             return [wording.all_low]
@@ -88,7 +132,7 @@ def name_states(markers: Sequence[Hashable], levels: Reals) -> tuple[str, ...]:
         chosen = _distinguishing(state, chosen, levels, grades * telling, wording.max_terms)
         chosen = chosen or [np.abs(levels[state]).argmax()]
         chosen.sort(key=lambda marker: -grades[state, marker])
-        return [wording.grades[grades[state, marker]].format(texts[marker]) for marker in chosen]
+        return [term(state, marker) for marker in chosen]
 
     return _distinct([terms(state) for state in range(len(levels))], texts, levels, wording)
 

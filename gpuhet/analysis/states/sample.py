@@ -14,10 +14,10 @@ from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.result import read_values
 from gpuhet.analysis.table import (
     Names,
-    code_populations,
     draw_equally,
     group_rows,
     numeric_column,
+    populations_or_one,
 )
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
@@ -33,7 +33,10 @@ class DrawnCells(NamedTuple):
     markers: list[Hashable]
     cofactors: Reals  # (markers,); NaN where a marker is not transformed
     values: Reals  # (markers, n), transformed
+    rows: Rows  # (n,), of the table
     populations: Names  # of the n cells
+    named: int  # the cells of the table that have a population ...
+    incomplete: int  # ... and those of them that lack one of the markers
     notes: list[str]
 
 
@@ -51,8 +54,8 @@ def _varies(column: NDArray[Any]) -> bool:
 def _stained_together(columns: Sequence[NDArray[Any]], named: Mask) -> tuple[list[int], Mask]:
     """Choose the columns to use, and mark the `named` cells that have all of them.
 
-    Columns are added from the most complete on. The choice is where markers x cells² peaks, so a
-    marker may cost half the share of the cells that it adds to the markers.
+    Columns are added from the most complete on. The choice is where markers x (whole cells x cells
+    with the last marker)² peaks: scattered gaps cost less than a marker that a whole plate lacks.
     """
     present = [np.count_nonzero(_has_value(column)) for column in columns]
     complete = named
@@ -65,8 +68,9 @@ def _stained_together(columns: Sequence[NDArray[Any]], named: Mask) -> tuple[lis
         if count >= MIN_CELLS:
             chosen.append(index)
             complete = remaining
-            if len(chosen) * count**2 >= best_score:
-                best_score, best = len(chosen) * count**2, (sorted(chosen), complete)
+            score = len(chosen) * (count * int(present[index])) ** 2
+            if score >= best_score:
+                best_score, best = score, (sorted(chosen), complete)
     return best
 
 
@@ -108,7 +112,7 @@ def draw_sample(
     """Draw and transform cells, without the markers that are constant or that many cells lack."""
     require_whole("seed", seed, 0)
     fixed = fixed_cofactors(cells, transform, cofactor)
-    populations = code_populations(cells, population)
+    populations = populations_or_one(cells, population)
     columns = {marker: numeric_column(cells, marker) for marker in markers}
     varying = [marker for marker in markers if _varies(columns[marker])]
     chosen, complete = _stained_together([columns[m] for m in varying], populations.codes >= 0)
@@ -130,7 +134,7 @@ def draw_sample(
             f"Left out of the states, as too few cells have them beside the other markers: "
             f"{listed(sparse)}."
         )
-    if lacking := np.count_nonzero(populations.codes >= 0) - np.count_nonzero(complete):
-        notes.append(f"{lacking:,} cells lack one of the states' markers, and have no state.")
+    named = int(np.count_nonzero(populations.codes >= 0))
+    values = read_values(raw, slice(None), cofactors)
     drawn = Names(populations.names, populations.codes[rows])
-    return DrawnCells(kept, cofactors, read_values(raw, slice(None), cofactors), drawn, notes)
+    return DrawnCells(kept, cofactors, values, rows, drawn, named, named - complete.sum(), notes)

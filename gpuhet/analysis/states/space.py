@@ -1,24 +1,23 @@
-"""The axes on which states are sought, and the finest detail that means something on them."""
+"""The axes on which states are sought, scaled so that the same blur suits each of them."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.pca import fit_pca, moments
-from gpuhet.analysis.scale import noise_level
+from gpuhet.analysis.scale import COFACTOR_IN_NOISE, noise_level
 from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.backend.device import get_backend
 
 MAX_AXES = 48  # more markers than this are reduced ...
 COMPONENTS = 24  # ... to at most this many principal components
 STRAYS = 10  # cells at each end of a marker that are too few for a state, however far out
-SPIKE_HEIGHT = 1.8  # cells just below zero for each one just above, where zero counts are heaped
-SPIKE_WIDTH = 0.2  # of a marker's highest values, at most
-NOISE_BLUR = 1.5  # in noise levels: finer structure about zero is the counting, not the cells
-STRAY_BLUR = 3.5  # in noise levels: stray counts in negative cells reach about twice as far
+BLUR = 0.3  # in standard deviations of a marker: finer detail makes no state
+COUNTING_BLUR = 2.75  # in noise levels: stray counts in negative cells reach about twice as far
 STEP_BLUR = 0.6  # in steps between rounded values: enough to smooth their comb
-LEAST_BLUR = 0.05  # in standard deviations
+SPIKE_HEIGHT = 1.8  # cells at or just below zero for each one just above, where counts are heaped
+SPIKE_WIDTH = 0.2  # of a marker's highest values, at most
 
 
 @dataclass(frozen=True)
@@ -27,16 +26,11 @@ class Space:
 
     origin: Reals  # (markers,)
     spread: Reals  # (markers,): standard deviations
+    resolution: Reals  # (markers,): the blur, in transformed units
     axes: Reals  # (markers, d)
-    valley_resolution: Reals  # (markers,): detail finer than this makes no valley
-    continuum_resolution: Reals  # likewise, no part of a continuum
+    kept: Mask  # of the cells that were given: n of them
     values: Reals  # (markers, n), transformed
     points: Reals  # (n, d), float32
-    populations: NDArray[np.int32]  # (n,)
-
-    def blur(self, widths: Reals) -> Reals:
-        """The (d, d) covariance of noise that has these standard deviations in the markers."""
-        return np.asarray((self.axes.T * widths**2) @ self.axes + 1e-6 * np.eye(self.axes.shape[1]))
 
 
 def _typical_step(ordered: Reals) -> float:
@@ -49,23 +43,26 @@ def _typical_step(ordered: Reals) -> float:
     return float(np.average(steps[ends], weights=np.minimum(ties[1:], ties[:-1])))
 
 
-def _counting_noise(ordered: Reals) -> Reals:
-    """Each marker's noise level if the table is of counts spread about zero, and otherwise zeros.
+def _counting_noise(ordered: Reals, transformed: Mask) -> Reals:
+    """The noise that stray counts add to each marker; zeros unless the table is of counts.
 
-    Mass cytometry heaps its zero counts just below zero, in a spike that has a valley beside it
-    and is no kind of cell. The negative peak of flow cytometry, or of centred values, is one.
+    Mass cytometry heaps its zero counts at zero or just below it, and the negative cells with a
+    few counts are no kind of cell. The negative peak of flow cytometry has no such spike.
     """
     noise = np.array([noise_level(marker) for marker in ordered])
+    noise[(noise == 0) & transformed] = 1 / COFACTOR_IN_NOISE  # what a cofactor makes of noise
+    negative = (ordered <= 0).mean(1)
     spikes = []
-    for marker, level in zip(ordered[noise > 0], noise[noise > 0], strict=True):
-        below, above = np.diff(np.searchsorted(marker, [-level, 0, level]))
+    for marker, level in zip(ordered, noise, strict=True):
+        below, above = np.diff(np.searchsorted(marker, [-level, 0, level], "right"))
         top = marker[int(0.995 * len(marker))]
         spikes.append(below > SPIKE_HEIGHT * above and level < SPIKE_WIDTH * top)
-    return noise if 2 * sum(spikes) >= len(spikes) else np.zeros_like(noise)
+    is_counts = np.average(spikes, weights=negative + 1e-9) >= 0.5 and negative.mean() > 0.05
+    return np.asarray(is_counts * noise * np.sqrt(np.minimum(2 * negative, 1)))
 
 
-def find_space(values: Reals, populations: NDArray[np.int32], device: str) -> Space:
-    """Standardise (markers, n) transformed values, and reduce them where the markers are many.
+def find_space(values: Reals, cofactors: Reals, device: str) -> Space:
+    """Scale (markers, n) transformed values, and reduce them where the markers are many.
 
     Strays, which lie far beyond all other cells in some marker, are left out.
     """
@@ -73,19 +70,20 @@ def find_space(values: Reals, populations: NDArray[np.int32], device: str) -> Sp
     strays = min(STRAYS, values.shape[1] // 100)
     low, high = ordered[:, [strays]], ordered[:, [-1 - strays]]
     reach = np.where(high > low, (high - low) / 2, np.inf)
-    near = ((values >= low - reach) & (values <= high + reach)).all(0)
-    if near.mean() > 0.5:
-        values, populations = values.compress(near, 1), populations[near]
+    kept = ((values >= low - reach) & (values <= high + reach)).all(0)
+    kept |= kept.mean() <= 0.5
+    values = values.compress(kept, 1)
     origin, spread = values.mean(1, dtype=float), values.std(1, dtype=float)
-    noise = _counting_noise(ordered)
-    steps = np.array([_typical_step(marker) for marker in ordered])
-    resolution = np.max([NOISE_BLUR * noise, STEP_BLUR * steps, LEAST_BLUR * spread], axis=0)
-    negative_cells = np.minimum(2 * (values < 0).mean(1), 1)
-    coarser = np.maximum(STRAY_BLUR * noise * np.sqrt(negative_cells), resolution)
     spread[spread == 0] = 1
-    axes = np.diag(1 / spread)
+    steps = np.array([_typical_step(marker) for marker in ordered])
+    noise = _counting_noise(ordered, ~np.isnan(cofactors))
+    resolution = np.hypot(BLUR * spread, np.maximum(COUNTING_BLUR * noise, STEP_BLUR * steps))
+    axes = np.diag(BLUR / resolution)
     if len(values) > MAX_AXES:
+        scaled = values.T * (BLUR / resolution).astype(np.float32)
         pca = fit_pca(moments(get_backend(device), values.T), max_components=COMPONENTS)
-        axes = (pca.components / pca.scale).T
+        # Each component counts as one marker, but the weak ones, which are mostly noise, for less.
+        variances = (scaled @ pca.components.T.astype(np.float32)).var(0, dtype=float)
+        axes = axes @ pca.components.T / np.sqrt(variances.clip(variances.mean()))
     points = (values.T - origin.astype(np.float32)) @ axes.astype(np.float32)
-    return Space(origin, spread, axes, resolution, coarser, values, points, populations)
+    return Space(origin, spread, resolution, axes, kept, values, points)

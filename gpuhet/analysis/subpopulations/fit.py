@@ -31,6 +31,7 @@ from gpuhet.analysis.subpopulations.profiling import MIN_CELLS, Drawn, Profiler,
 from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import parallel_map
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
@@ -110,6 +111,7 @@ def _prepare(
     return _Prepared(samples, drawn, scales, projection, projection_scales, scores), notes
 
 
+@takes_anndata
 def fit_subpopulations(
     cells: pd.DataFrame,
     *,

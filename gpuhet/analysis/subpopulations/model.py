@@ -31,6 +31,7 @@ from gpuhet.analysis.subpopulations.shifts import (
 )
 from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.threads import parallel_map
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, listed
 
@@ -197,6 +198,7 @@ class SubpopulationModel:
             parts.append(part.assign(cells=counts, name=fit.names * len(fit.profiles.populations)))
         return pd.concat(parts, ignore_index=True)
 
+    @takes_anndata
     def assign(
         self,
         cells: pd.DataFrame,
@@ -254,6 +256,7 @@ class SubpopulationModel:
             warnings.warn(f"{' '.join(doubtful[:3])} {ADVICE}", stacklevel=2)
         return pd.DataFrame(assigned, cells.index, copy=False)
 
+    @takes_anndata
     def log_likelihood(
         self, cells: pd.DataFrame, *, markers: Sequence[str] | None = None
     ) -> pd.Series:

@@ -23,6 +23,7 @@ from gpuhet.analysis.subpopulations.shifts import (
 )
 from gpuhet.analysis.table import code_names, group_rows, optional_names, require_columns
 from gpuhet.backend.threads import parallel_map
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
@@ -146,6 +147,7 @@ def signal_notes(fits: Mapping[str, MarkerFit]) -> list[str]:
     return [note] if faint else []
 
 
+@takes_anndata
 def apply_model(
     model: SubpopulationModel,
     cells: pd.DataFrame,

@@ -23,10 +23,12 @@ from gpuhet.analysis.table import code_names, optional_names, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_rows
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.backend.threads import parallel_map
+from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 
 
+@takes_anndata
 def subtype(
     cells: pd.DataFrame,
     *,

@@ -65,6 +65,8 @@ def finish_frame(
         "files": files,
         "population_from_files": population_from_files,
     } | ({NO_MARKERS: reading.no_markers} if reading.no_markers else {})
+    if reading.layer:
+        cells.attrs["layer"] = (reading.layer, tuple(dict.fromkeys(reading.layer_columns)))
     return cells
 
 

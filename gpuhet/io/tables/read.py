@@ -30,6 +30,7 @@ def read_table(
     measured: Iterable[str] | None = None,
     spare: int | None = None,
     compensate: bool = True,
+    layer: str | None = None,
 ) -> pd.DataFrame:
     """Read the cells in a file, a folder, a glob or a list of those.
 
@@ -38,15 +39,17 @@ def read_table(
     of text, as are the columns in `text`. Only `columns` are read, if given; their case and spacing
     need not be exact. Stray text is an error in the `measured` columns: by default, in any
     measurement. If there are more than `spare` others, none of them is read. `compensate` applies
-    an FCS file's spillover matrix.
+    an FCS file's spillover matrix, and `layer` takes the place of AnnData's X.
 
     In ``attrs``, ``notes`` says what was assumed, ``skipped`` pairs each file that was left out
     with the reason, ``files`` gives the path of each label in the column ``file``, and
     ``population_from_files`` says whether the populations are only those labels.
     """
     strict = None if measured is None else frozenset(map(column_key, _as_list(measured)))
-    reading = Reading(frozenset(map(column_key, _as_list(text))), strict, compensate)
+    reading = Reading(frozenset(map(column_key, _as_list(text))), strict, compensate, layer)
     parts = _spelled_alike(find_parts(source, reading))
+    if layer and not reading.layer_columns:
+        raise InputError("layer needs an AnnData or an .h5ad file as the source.")
     if len(parts) > 1:
         parts = join_same_cells(parts, reading)
     if len(sheets := [part.sheet for part in parts if part.sheet and part.format == "excel"]) > 1:

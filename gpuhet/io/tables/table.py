@@ -32,6 +32,8 @@ class Reading:
     # The only columns that must hold numbers, spelled by `column_key`; None for all measurements.
     measured: frozenset[str] | None = None
     compensate: bool = True  # whether an FCS file's spillover matrix is applied
+    layer: str | None = None  # of AnnData, in the place of X
+    layer_columns: list[str] = field(default_factory=list)  # those that it was found to have
     notes: dict[str, list[str]] = field(default_factory=dict)  # each with its files
     skipped: dict[tuple[Path, str], str] = field(default_factory=dict)  # why, by file and sheet
     dropped: set[str] = field(default_factory=set)  # columns of objects that are not one to a cell

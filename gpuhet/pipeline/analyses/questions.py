@@ -12,6 +12,7 @@ from gpuhet.core.names import find_column, match_column
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import Design
 from gpuhet.pipeline.cells.gate import parse_gates
+from gpuhet.pipeline.cells.tables import DISPLACED
 from gpuhet.settings import Settings
 
 ROLES = ("classes", "replicate", "block", "dose", "series")  # settings that name a column
@@ -44,6 +45,7 @@ class Questions:
     keep_markers: list[str]
     roles: dict[str, str]  # those of classes, replicate, block, dose and series that are named
     nuclei: str | None  # the nuclear stain, which is scored once per staining set
+    state_labels: str | None = None  # the column of the user's own states
 
     @property
     def measured(self) -> list[str]:
@@ -89,6 +91,7 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
             if name and not (role == "block" and unblocked)
         },
         nuclei=offer.nuclei if offer.nuclei in markers else None,
+        state_labels=_state_labels(settings, design, offer),
     )
     if settings.panel_size and settings.panel_size < len(questions.keep_markers):
         raise InputError("panel_size is less than the number of keep_markers.")
@@ -100,6 +103,13 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
         n_features=len(questions.measured),
     )
     return questions
+
+
+def _state_labels(settings: Settings, design: Design, offer: Offer) -> str | None:
+    if not settings.states:
+        return None
+    column = match_column(settings.states, offer.labels, where="the cells")
+    return DISPLACED if column == "population" != design.population_column else column
 
 
 def _columns(name: str, offer: Offer) -> list[str]:

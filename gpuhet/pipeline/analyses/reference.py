@@ -45,6 +45,8 @@ class Reference:
             defaults["markers"] = {name: fit.columns for name, fit in self.model.fits.items()}
         if self.states is not None:
             defaults["state_markers"] = self.states.markers
+            if self.states.column is not None:
+                defaults |= {name: self.settings.get(name) for name in ("states", "state_names")}
         return defaults
 
 

@@ -17,11 +17,13 @@ def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> St
     from gpuhet.analysis.states import find
     from gpuhet.analysis.states.markers import choose_state_markers
 
-    if study.reference.states is not None:
-        return study.reference.states.apply(study.table, population="population")
+    unusual = list(study.answers["populations"].query("unusual").index)
+    labels, n_states = study.questions.state_labels, study.settings.n_states
+    if study.reference.states is not None and not (labels or n_states):
+        return study.reference.states.apply(study.table, population="population", unusual=unusual)
     columns: Any = study.questions.state_columns
     controls = study.names(study.design.samples["control"] & (study.cell_counts > 0))
-    if controls and not study.settings.state_markers:
+    if controls and not (study.settings.state_markers or labels):
         columns = choose_state_markers(
             study.table,
             markers=columns,
@@ -31,12 +33,43 @@ def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> St
             **options,
         )
     states = find.find_states(
-        study.table, markers=columns, device=study.device, progress=report, **options
+        study.table,
+        markers=columns,
+        n_states=n_states,
+        labels=labels,
+        unusual=unusual,
+        device=study.device,
+        progress=report,
+        **options,
     )
     if not (moved := [name for name in study.questions.state_columns if name not in columns]):
         return states
     note = (
-        f"States were found without {listed(moved)}, which treatments may move, so that a cell "
+        f"States were found without {listed(moved)}, which the treatments move, so that a cell "
         "keeps its state when it responds. --state-marker overrules that."
     )
     return replace(states, notes=(note, *states.notes))
+
+
+def rename_states(study: Study, options: dict[str, Any], report: OnProgress) -> States | None:
+    """A name that no state has is passed over with a note, since saved names outlive a new fit."""
+    states: States | None = study.answers["found_states"]
+    names = new_names(study)
+    if states is None or not names:
+        return states
+    gone = [state for state in names if state not in states.names and not state.isdecimal()]
+    renamed = states.rename({state: names[state] for state in names if state not in gone})
+    notes = [f"No state is called {listed(gone)}, so state_names passed over that."] if gone else []
+    return replace(renamed, notes=(*renamed.notes, *notes))
+
+
+def new_names(study: Study) -> dict[str, str] | None:
+    """`state_names` by the states' own names: after a new fit, a number is another state's."""
+    names, states = study.settings.state_names, study.answers["found_states"]
+    if not names or states is None:
+        return names
+    by_number = {str(number): name for number, name in enumerate(states.names)}
+    return {
+        state if state in states.names else by_number.get(state, state): name
+        for state, name in names.items()
+    }

@@ -34,6 +34,7 @@ class Study:
         available, measured = self.cells.columns(), self.questions.measured
         designed = usual_columns(pd.DataFrame(columns=available), measured).values()
         names = {*self.design.samples, "staining_set", *self.questions.roles.values(), *designed}
+        names.add(self.questions.state_labels)
         extra = [SAMPLE, CROP] if isinstance(self.cells, ImageCells) else [SAMPLE]
         return self.cells.read([*(c for c in available if c in names), *measured, *extra])
 

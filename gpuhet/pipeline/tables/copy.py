@@ -1,6 +1,8 @@
 """Choose between a table and the store's copy of it, which may be the only one."""
 
+import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key, make_key
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
+from gpuhet.io.anndata import read_in_memory
 from gpuhet.io.sources import table_format
 from gpuhet.io.tables.dataframe import tidy_table
 from gpuhet.io.tables.read import read_table, table_files
@@ -28,17 +31,33 @@ REPLACE = "Name another folder for the results, or forget those cells with --dro
 
 
 def load_table(
-    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
+    settings: Settings, frame: pd.DataFrame | bytes | None, earlier: Earlier, notes: Notes
 ) -> tuple[pd.DataFrame, TableRecord]:
-    """Return the table and its record, which names shards if the store has it already."""
+    """Return the table and its record, which names shards if the store has it already.
+
+    `frame` is a table in memory: a DataFrame, or an AnnData as the bytes of its file.
+    """
     stored = earlier.source if isinstance(earlier.source, TableRecord) else None
     roles = (settings.population, settings.classes, settings.replicate, settings.block)
-    text = sorted({name for name in (*roles, settings.series) if name})
+    text = sorted({name for name in (*roles, settings.series, settings.states) if name})
+    measured = _named_columns(settings)
+    read = partial(
+        read_table,
+        text=text,
+        measured=measured,
+        spare=SPARE_COLUMNS,
+        compensate=settings.compensate,
+        layer=settings.layer,
+    )
     if frame is not None:
-        table = tidy_table(frame, text)
+        if isinstance(frame, bytes):
+            table, reading = read_in_memory(frame, read), f"{zlib.crc32(frame):08x}"
+        else:
+            table, reading = tidy_table(frame, text), ""
         keys = tuple(make_key(table[[name]]) for name in table)
-        record = TableRecord((), (), (), keys, attrs=dict(table.attrs))
-        if stored and stored.content_keys == keys and _is_whole(stored, earlier):
+        record = TableRecord((), (), (), keys, reading, dict(table.attrs))
+        is_same = stored and (stored.content_keys, stored.reading) == (keys, reading)
+        if stored and is_same and _is_whole(stored, earlier):
             return table, stored
         if stored and not settings.drop_missing and _lost(stored, record):
             _refuse_unless_edited(table, keys, stored, earlier, settings)
@@ -51,13 +70,12 @@ def load_table(
 
     remembered = stored is not None and earlier.is_source(settings.source)
     files = _list_files(settings, may_have_gone=remembered and not settings.drop_missing)
-    measured = _named_columns(settings)
     record = TableRecord(
         source=tuple(map(str, settings.source)),
         shards=(),
         stamps=tuple((str(path), *file_stamp(path)) for path in files),
         content_keys=tuple(content_key(path, KEY_BLOCKS) for path in files),
-        reading=make_key(text, measured, settings.compensate),
+        reading=make_key(text, measured, settings.compensate, settings.layer),
     )
     if stored and not settings.drop_missing and (lost := _lost(stored, record)):
         if not remembered or not _identities(record, stored) <= _identities(stored, record):
@@ -78,13 +96,7 @@ def load_table(
     # A sample sheet that lies among the tables is not one of them.
     beside = settings.platemap and any(map(settings.platemap.is_relative_to, settings.source))
     source = files if beside and settings.platemap in table_files(settings.source) else None
-    table = read_table(
-        source or settings.source,
-        text=text,
-        measured=measured,
-        spare=SPARE_COLUMNS,
-        compensate=settings.compensate,
-    )
+    table = read(source or settings.source)
     return table, replace(record, attrs=dict(table.attrs))
 
 

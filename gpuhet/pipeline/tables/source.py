@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpuhet.core.columns import NO_MARKERS, sample_columns, set_aside
+from gpuhet.core.annotated import is_anndata
+from gpuhet.core.columns import sample_columns, set_aside
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.levels import comparable, is_constant_within
 from gpuhet.core.names import find_column, fold
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import ON_REQUEST, Design, Samples
+from gpuhet.io.anndata import h5ad_bytes
 from gpuhet.pipeline.analyses.questions import Offer
 from gpuhet.pipeline.cells.tables import TableCells, first_rows, number_samples
 from gpuhet.pipeline.earlier import Earlier
@@ -38,30 +40,44 @@ class TableSource(Source):
                 f"{unused[0]} is a setting for images, and the source is a cell table."
             )
         self.settings, self.earlier = settings, earlier
-        self.table, self.record = load_table(settings, frame, earlier, notes)
+        self.anndata = h5ad_bytes(frame) if is_anndata(frame) else None
+        in_memory = self.anndata or frame
+        self.table, self.record = load_table(settings, in_memory, earlier, notes)
         notes.add(*self.record.attrs.get("notes", ()))
         self.skipped = tuple(self.record.attrs.get("skipped", ()))
-        self.table.attrs = {NO_MARKERS: self.record.attrs.get(NO_MARKERS, {})}  # also if stored
+        self.table.attrs = dict(self.record.attrs)  # also if stored
+        if settings.layer != self.table.attrs.get("layer", [None])[0]:
+            raise InputError("layer needs an AnnData or an .h5ad file as the source.")
+        self.state_labels = find_column(settings.states or "", list(self.table))
         self.set_aside = set_aside(self.table)
         numeric = (name for name, dtype in self.table.dtypes.items() if dtype.kind in "fiu")
         self.measurements = [c for c in numeric if self.set_aside.get(c, "constant") == "constant"]
         self.sample_columns = self._sample_columns()
         self.samples = self._find_samples()
 
+    def _without_states(self) -> pd.DataFrame:
+        """The user's states are no part of the design, nor is a copy that was named population."""
+        table, labels = self.table, self.state_labels
+        if labels is None or labels == find_column(self.settings.population or "", list(table)):
+            return table
+        dropped = {labels, *["population"] * table[labels].equals(table.get("population"))}
+        return pd.DataFrame({c: table[c] for c in table if c not in dropped}, copy=False)
+
     def _sample_columns(self) -> tuple[str, ...]:
         """The columns that tell one sample from another."""
-        settings, columns = self.settings, list(self.table)
+        settings, table = self.settings, self._without_states()
+        columns = list(table)
         choices = (*settings.controls, *settings.positives, *settings.exclude_populations)
         named = [settings.population or "population", settings.replicate, settings.block]
         named += [text.partition("=")[0] for text in choices if "=" in text]
         keys = [column for name in named if name and (column := find_column(name, columns))]
         if not settings.population and "population" not in columns:
-            keys += [name for name, values in self.table.items() if _holds_any(values, choices)]
-        return tuple(sample_columns(self.table, ["control", *keys]))
+            keys += [name for name, values in table.items() if _holds_any(values, choices)]
+        return tuple(sample_columns(table, ["control", *keys]))
 
     def _find_samples(self) -> Samples:
         """A row for each sample, with the columns that all of its cells agree on."""
-        table, attrs = self.table, self.record.attrs
+        table, attrs = self._without_states(), self.record.attrs
         sample = number_samples(table, self.sample_columns)
         first = first_rows(sample)
         others = table.columns.difference([*self.sample_columns, *self.measurements], sort=False)
@@ -102,7 +118,7 @@ class TableSource(Source):
         designing = {
             *self.set_aside,
             *design.samples,
-            *(find_column(name, numeric) for name in roles if name),
+            *(find_column(name, numeric) for name in (*roles, settings.states) if name),
         }
         return Offer(
             features=features,
@@ -116,9 +132,10 @@ class TableSource(Source):
     ) -> Measured:
         record, before = self.record, self.earlier
         if not record.shards:
-            self.added = tuple(map(store.add_shard, table_shards(self.table)))
+            self.added = tuple(map(store.add_shard, table_shards(self.table, self.anndata)))
             record = replace(record, shards=self.added)
         features = self.offer(design).features
+        self.anndata = None
         self.table = self.table.iloc[:0].copy()  # from here on, the cells come from the store
 
         superseded = (
@@ -165,6 +182,7 @@ class TableSource(Source):
             sizes_and_times,
             record.content_keys,
             self.settings.compensate,
+            self.settings.layer,
             self.sample_columns,
         )
         fields = pd.DataFrame(columns=["plate", "well", "site", "status", "reason"])

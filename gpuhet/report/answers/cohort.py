@@ -10,7 +10,7 @@ from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.facts import classes_of, normalised
-from gpuhet.report.vocabulary import Vocabulary, lineage
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed, probability
 from gpuhet.store.findings import Findings
 
@@ -132,12 +132,14 @@ def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
 
 
 def _share_in_words(states: States, state: int) -> str:
-    """As "“CD3+ CD4+” (likely T cells; 26%)"."""
+    """As "“CD3+ CD4+” (26%)"."""
     name, shares = states.names[state], states.profiles[state].dropna()
     where = ""
-    if len(shares) > FEW_POPULATIONS and shares.max() > MOSTLY * shares.sum():
+    if state in states.confined:
+        where = f", nearly all in {states.confined[state]}"
+    elif len(shares) > FEW_POPULATIONS and shares.max() > MOSTLY * shares.sum():
         where = f", mostly in {shares.idxmax()}"
-    return f"“{name}” ({lineage(name)}{shares.mean():.0%}{where})"
+    return f"“{name}” ({shares.mean():.0%}{where})"
 
 
 def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
@@ -150,17 +152,26 @@ def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     details = []
     if count == 1:
         headline = "The cells are all in one state."
+    elif states.column is not None:
+        headline = f"The column “{states.column}” puts the cells in {count} states. {which}"
+    elif states.is_one_cloud:
+        headline = f"The cells form a single cloud, which was cut into {count} slices. {which}"
     elif in_continuum == count:
         headline = f"The cells were divided into {count} states, which run into each other. {which}"
     else:
         headline = f"The cells fall into {count} states. {which}"
         if in_continuum:
             details.append(f"{in_continuum} of them are parts of a continuum, with no gap between.")
+    for place in dict.fromkeys(states.confined.values()):
+        there = [f"“{states.names[s]}”" for s, own in states.confined.items() if own == place]
+        details.append(f"Found almost only in {place}, so perhaps an artefact: {listed(there, 3)}.")
     if any(name.startswith(LOW_IN_ALL) for name in names):
         details.append(f"Cells that are {LOW_IN_ALL} may be debris, or a kind that is not stained.")
-    rule = (
-        f"A state is a kind of cell, found over {counted(len(states.markers), 'measurement')} at "
-        f"once and named by those that set it apart. Shares are means over the {words.populations}."
-    )
-    question = "Which kinds of cell are there?"
-    return Answer("states", question, headline, details, rule, leading and count > 1)
+    rule = f"Shares are means over the {words.populations}."
+    if states.column is None:
+        rule = (
+            f"A state is a kind of cell, found over {counted(len(states.markers), 'measurement')} "
+            f"at once and named by those that set it apart. {rule}"
+        )
+    leading = leading and count > 1 and not states.is_one_cloud
+    return Answer("states", "Which kinds of cell are there?", headline, details, rule, leading)

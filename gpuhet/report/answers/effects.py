@@ -7,12 +7,11 @@ from typing import Any
 import pandas as pd
 
 from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
-from gpuhet.analysis.states.signalling import is_signalling
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
 from gpuhet.report.facts import replication
 from gpuhet.report.ranking import population_doses, ranked_populations, ranked_shifts
-from gpuhet.report.vocabulary import Vocabulary, lineage
+from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed, probability
 
 MAX_DESCRIBED = 3  # populations, or the features of one
@@ -80,13 +79,10 @@ class _Comparison:
         if len(largest) > 1:
             large = sum(abs(shift.effect) >= 1 for shift in largest)
             count += f", {large or 'none'} of them by 1 SD or more"
-        signalling = len(largest) > 1 and all(
-            is_signalling(shift.feature) for shift in largest[:MAX_DESCRIBED]
-        )
         headline = (
             f"Against {self.controls}, {name} {verb} "
-            f"{'signalling markers' if signalling else count}. Most of all it "
-            f"{self._action(findings[0])} ({lineage(self._cells(findings[0]))}"
+            f"{count}. Most of all it "
+            f"{self._action(findings[0])} ("
             f"{first.effect:+.1f} SD)."
         )
         if others := findings[1:MAX_DESCRIBED]:
@@ -96,8 +92,6 @@ class _Comparison:
             f"The largest effect of {name} has a 95% interval of {first.low:+.1f} to "
             f"{first.high:+.1f} SD ({probability('q', first.q_value)})."
         ]
-        if signalling:
-            details.append(f"In all, {name} {verb} {count}.")
         if largest[MAX_DESCRIBED:]:
             for level, sign in (("Higher", 1), ("Lower", -1)):
                 moved = [self.words.feature(s.feature) for s in largest if s.effect * sign > 0]

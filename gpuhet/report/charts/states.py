@@ -27,11 +27,12 @@ MAX_Z = 3  # SDs at the ends of the colour bar, so that one rare state does not 
 
 def levels(states: States, words: Vocabulary) -> Chart:
     """State x marker, with each marker near the state that is highest in it."""
-    scaled = states.scaled_levels.to_numpy(float)
+    scaled = states.scaled_levels.fillna(0).to_numpy(float)
     shown = np.argsort(-np.ptp(scaled, axis=0), kind="stable")[:MAX_MARKERS]
     shown = shown[np.argsort(scaled[:, shown].argmax(axis=0), kind="stable")]
     shares = states.profiles.mean().fillna(0)
-    rows = [f"{name} ({share:.1%})" for name, share in zip(states.names, shares, strict=True)]
+    places = {state: f", in {place}" for state, place in states.confined.items()}
+    rows = [f"{name} ({shares[i]:.1%}{places.get(i, '')})" for i, name in enumerate(states.names)]
     columns = [words.feature(marker) for marker in states.levels.columns[shown]]
     scale = signed_scale("Median (SD from the mean cell)", scaled.clip(-MAX_Z, MAX_Z))
     medians = {"Median, in the table's units": states.levels.to_numpy(float)[:, shown]}

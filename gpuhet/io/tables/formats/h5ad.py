@@ -1,4 +1,4 @@
-"""AnnData: the variables of X and the columns of obs, side by side."""
+"""AnnData: the variables of X or of a layer, and the columns of obs, side by side."""
 
 from collections import Counter
 from pathlib import Path
@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuhet.core.annotated import check_dense_size, obs_name, only_layer
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
 from gpuhet.core.names import listed
@@ -17,26 +18,25 @@ from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, header_n
 
 _BLOCK_VALUES = 1 << 18  # of a dense X, transposed at a time within the processor's cache
 _BLOCK_STORED = 1 << 21  # of a sparse X's stored values, held at a time
-# The chosen columns of a sparse X are made dense. This is 4 GB: any panel, but no transcriptome.
-_MAX_SPARSE_VALUES = 1_000_000_000
 
 
 def open_table(path: Path, reading: Reading) -> Table:
     """Open an .h5ad file."""
     anndata = require("anndata")
     with h5py.File(path) as file:
-        variables = anndata.io.read_elem(file["var"]).index if "X" in file else ()
+        source = _choose_matrix(file, reading.layer)
+        variables = _variables(file, source)
         obs = [*file["obs"].attrs["column-order"]]
         if (index := file["obs"].attrs["_index"]) != "_index" and index not in obs:
             obs.insert(0, index)
-        if others := [*file.get("layers", ()), *(["raw"] if "raw/X" in file else [])]:
-            reading.note(
-                f"The values of {{}} were read from X, not {', '.join(others)}.", path.name
-            )
+        others = [*file.get("layers", ()), *(["raw"] if "raw/X" in file else [])]
+        if source and others and not reading.layer:
+            why = f"not {', '.join(others)}" if source == "X" else "as there is no X"
+            reading.note(f"The values of {{}} were read from {source}, {why}.", path.name)
     measured = _made_unique(list(map(header_name, variables)), reading)
-    # scanpy and scimap keep a marker's gate or copy in obs, under the marker's name.
-    taken = set(measured)
-    names = [f"{name} (obs)" if name in taken else name for name in map(header_name, obs)]
+    reading.layer_columns.extend(measured)
+    in_matrix = set(measured)
+    names = [obs_name(header_name(name), in_matrix) for name in obs]
     names += measured
 
     def read(wanted: list[str]) -> Columns:
@@ -48,8 +48,10 @@ def open_table(path: Path, reading: Reading) -> Table:
                 values = anndata.io.read_elem(file["obs"][obs[at[name]]])
                 columns[name] = pa.chunked_array([pa.array(values, from_pandas=True)])
             if in_x:
-                matrix = file["X"]
-                if isinstance(matrix, h5py.Group):
+                matrix = file[source]
+                if matrix.attrs.get("encoding-type") == "dataframe":
+                    dense = anndata.io.read_elem(matrix).to_numpy(float).T[list(in_x.values())]
+                elif isinstance(matrix, h5py.Group):
                     dense = _from_sparse(anndata.io.sparse_dataset(matrix), list(in_x.values()))
                 else:
                     dense = _from_dense(matrix, list(in_x.values()))
@@ -57,6 +59,34 @@ def open_table(path: Path, reading: Reading) -> Table:
         return columns
 
     return Table(names, read, frozenset(measured))
+
+
+def _choose_matrix(file: Any, layer: str | None) -> str | None:
+    """Where in the file the features are."""
+    if layer is None:
+        only = None if "X" in file else only_layer(list(file.get("layers", ())))
+        return "X" if "X" in file else only and f"layers/{only}"
+    known = {name: f"{kind}/{name}" for kind in ("obsm", "layers") for name in file.get(kind, ())}
+    known |= {place: place for place in (*known.values(), "X") if place in file}
+    if layer not in known:
+        names = listed(name for name in known if "/" not in name)
+        raise InputError(f"There is no layer or entry of obsm {layer!r}. There are {names}.")
+    return known[layer]
+
+
+def _variables(file: Any, source: str | None) -> list[str]:
+    """The names of a matrix's columns. Those of obsm's arrays are numbered: X_pca_1, X_pca_2."""
+    if source is None:
+        return []
+    if not source.startswith("obsm/"):
+        return list(require("anndata").io.read_elem(file["var"]).index)
+    matrix = file[source]
+    if "column-order" in matrix.attrs:
+        return list(matrix.attrs["column-order"])
+    shape = matrix.attrs["shape"] if isinstance(matrix, h5py.Group) else matrix.shape
+    if len(shape) != 2:
+        raise InputError(f"{source} must have a row of numbers for each cell.")
+    return [f"{source.removeprefix('obsm/')}_{number + 1}" for number in range(shape[1])]
 
 
 def _made_unique(names: list[str], reading: Reading) -> list[str]:
@@ -86,10 +116,7 @@ def _from_dense(matrix: Any, variables: list[int]) -> NDArray[Any]:
 def _from_sparse(matrix: Any, variables: list[int]) -> NDArray[Any]:
     """Likewise, without ever holding the other columns."""
     cells = matrix.shape[0]
-    if cells * len(variables) > _MAX_SPARSE_VALUES:
-        raise InputError(
-            f"{cells:,} cells by {len(variables):,} variables are too many. Name the markers."
-        )
+    check_dense_size(cells, len(variables))
     dense = np.empty((len(variables), cells), matrix.dtype.newbyteorder("="))
     if matrix.format == "csc":
         for row, variable in zip(dense, variables, strict=True):

@@ -1,0 +1,46 @@
+"""Clouds: components of a mixture that no valley in the density of their cells divides."""
+
+import numpy as np
+
+from gpuhet.analysis.arrays import Codes
+from gpuhet.analysis.states.boundaries import Reals
+from gpuhet.analysis.states.gaussians import Gaussians
+from gpuhet.analysis.states.space import BLUR
+from gpuhet.analysis.table import rows_by_code
+
+BINS = 96  # of a histogram in which the two means lie at a third and two thirds
+STANDARD_ERRORS = 2.0  # by which a valley must be lower than both of its sides
+TOUCHING = 0.05  # of a component's cells must be confused with another's, or there is a gap
+BRIDGE = 0.25  # of a cloud's largest component: a smaller one is too thin to join it to another
+
+
+def _has_valley(first: Reals, second: Reals, covariance: Reals) -> bool:
+    """Whether the blurred density of two groups dips between them, along their discriminant."""
+    if not (len(first) and len(second)):
+        return False
+    start = first.mean(0)
+    step = second.mean(0) - start
+    direction = np.linalg.solve(covariance, step)
+    direction /= max(direction @ step, 1e-12)
+    places = np.r_[first @ direction, second @ direction] - start @ direction
+    counts, edges = np.histogram(places, BINS, (-1, 2))
+    gaps = np.subtract.outer(edges[1:], edges[1:]) / (BLUR * np.linalg.norm(direction) + 1e-12)
+    # The roots of two such counts differ by chance with a standard error of about 1/2.
+    roots = np.sqrt(np.exp(-(gaps**2) / 2) @ counts)
+    sides = np.minimum(np.maximum.accumulate(roots), np.maximum.accumulate(roots[::-1])[::-1])
+    return bool((sides - roots)[BINS // 3 : -BINS // 3].max() > STANDARD_ERRORS / 2)
+
+
+def find_clouds(points: Reals, mixture: Gaussians) -> Codes:
+    """Number the components by their cloud. Those that overlap most are joined first."""
+    chances, shares = mixture.chances(points), mixture.shares
+    cells = [points[rows] for rows in rows_by_code(chances.argmax(1), len(shares))]
+    overlap = chances.T @ chances / len(points) / np.minimum.outer(shares, shares)
+    pairs = np.argwhere(np.triu(overlap >= TOUCHING, 1))
+    clouds = np.arange(len(shares))
+    for a, b in pairs[np.argsort(-overlap[*pairs.T])]:
+        lesser_cloud = min(shares[clouds == clouds[part]].max() for part in (a, b))
+        is_bridge = min(shares[a], shares[b]) >= BRIDGE * lesser_cloud
+        if is_bridge and not _has_valley(cells[a], cells[b], mixture.covariance):
+            clouds[clouds == clouds[b]] = clouds[a]
+    return np.asarray(np.unique(clouds, return_inverse=True)[1])
