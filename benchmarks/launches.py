@@ -1,135 +1,50 @@
-"""`python -m benchmarks.launches [TREE ...]`: what measuring 1,000 fields asks of a GPU.
+"""`python -m benchmarks.launches`: what measuring a batch of fields asks of a GPU.
 
-It needs none: the tests' stand-in counts the calls, with batches of an H100's size. Each TREE is
-another checkout, such as an earlier release, to count beside this one.
+It needs none, since the tests' emulator counts the calls: use the Python in .venv/emulated. The
+counts hardly depend on the size of the batch, so a few small fields stand for a full one.
 """
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
-from collections import Counter
-from importlib import import_module
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-WELLS, SITES, DISTINCT = 250, 4, 10
-BATCH_PIXELS = 1 << 27
-KERNELS, OPERATIONS, WAITS = "kernel launches", "array operations", "waits for the device"
-# CuPy has to read a result back for these, be it only its length.
-WAITING = {
-    "flatnonzero",
-    "nonzero",
-    "unique",
-    "bincount",
-    "item",
-    "__bool__",
-    "__int__",
-    "__float__",
-}
-NO_WORK = {"reshape", "ravel", "view", "empty", "empty_like", "asarray", "__len__", "__getitem__"}
+import tifffile
+
+import gpuhet
+from tests.support.emulator.driver import DRIVER, OURS
+from tests.support.emulator.install import install
+
+FIELDS = 2, 8
+DIAMETER = 14
 
 
-def write_fields(folder):
-    import tifffile
+def measure_batch(folder, count):
+    from gpuhet.features.dictionary import FAMILIES
+    from gpuhet.io.images.listing import find_images
+    from gpuhet.pipeline.images.feed.batches import Feed
+    from gpuhet.pipeline.images.measuring import Task, measure_task
+    from gpuhet.pipeline.images.recipe import Recipe
+    from gpuhet.pipeline.images.survey import Pending
 
-    import gpuhet
-
-    for number in range(WELLS * SITES):
-        well, site = divmod(number, SITES)
-        stem = f"{chr(ord('A') + well // 24)}{well % 24 + 1:02}_s{site + 1}"
-        if number < DISTINCT:
-            images = gpuhet.simulate_field(470, shape=(640, 640), diameter=14, seed=number).images
-        for marker in images:
-            original = folder / f"{number % DISTINCT}{marker}"
-            if number < DISTINCT:
-                tifffile.imwrite(original, images[marker])
-            os.link(original, folder / f"{stem}_{marker}.tif")
-
-
-def counting_backend(counts):
-    from tests.support import standin
-
-    standin.compile_for_sm90 = lambda *_: None
-    array, backend = standin.DeviceArray, standin.StandInBackend
-
-    def counted(function, name):
-        def call(*args, **kwargs):
-            index = args[1] if name == "__getitem__" else ()
-            parts = index if isinstance(index, tuple) else (index,)
-            kinds = [part.dtype.kind for part in parts if isinstance(part, array)]
-            counts[WAITS] += name in WAITING or "b" in kinds
-            counts[OPERATIONS] += name not in NO_WORK or bool(kinds)
-            return function(*args, **kwargs)
-
-        return call
-
-    def counting_attributes(look_up):
-        def attribute(self, name):
-            value = look_up(self, name)
-            return counted(value, name) if type(value) is type(attribute) else value
-
-        return attribute
-
-    for name, method in list(vars(array).items()):
-        if getattr(method, "__name__", "") in ("call", "__array_ufunc__"):
-            setattr(array, name, counted(method, name))
-    for kind in (array, standin.DeviceModule):
-        kind.__getattr__ = counting_attributes(kind.__getattr__)
-
-    class Counting(backend):
-        def __getattribute__(self, name):
-            counts[KERNELS] += {"launch": 1, "gaussian": 2}.get(name, 0)
-            counts[WAITS] += name in ("to_host", "download")
-            return super().__getattribute__(name)
-
-        def batch_size(self, pixels):
-            return max(BATCH_PIXELS // pixels, 1)
-
-    return Counting()
-
-
-def count(folder):
-    """Run the gpuhet that can be imported until its images are measured, and print the counts."""
-    import gpuhet
-    from gpuhet.backend import device
-
-    counts = Counter()
-    backend = counting_backend(counts)
-    device.get_backend = lambda _: backend
-    import_module("gpuhet.pipeline.workers").resolve_device = lambda _: "cuda"
-    is_first_release = Path(gpuhet.__file__).with_name("pipeline").joinpath("image_run.py").exists()
-    caller = import_module(
-        f"gpuhet.pipeline.{'image_run' if is_first_release else 'images.source'}"
-    )
-    measure_missing = caller.measure_missing
-
-    def measure_and_stop(*args):
-        measure_missing(*args)
-        print(json.dumps(counts))
-        sys.exit()
-
-    caller.measure_missing = measure_and_stop
-    with tempfile.TemporaryDirectory() as out:
-        options = {"pattern": "{well}_s{site}_{channel}.tif", "nuclei": "DNA", "progress": False}
-        gpuhet.run(folder, out=out, device="cpu", workers=1, **options)
+    for number in range(count):
+        field = gpuhet.simulate_field(70, shape=(256, 256), diameter=DIAMETER, seed=number)
+        for marker, image in field.images.items():
+            tifffile.imwrite(folder / f"A{number + 1:02}_{marker}.tif", image)
+    fields = find_images(folder, pattern="{well}_{channel}.tif").fields
+    stains = {"DNA": "DNA", "marker": "marker"}
+    recipe = Recipe(stains, (), DIAMETER, 5 * DIAMETER, 0.0, {}, ("marker",), None, FAMILIES)
+    measure_task(Task(Feed(folder, "cuda"), tuple(Pending(field, ()) for field in fields), recipe))
 
 
 def main():
-    if sys.argv[1:2] == ["--count"]:
-        return count(sys.argv[2])
-    print(
-        f"| {WELLS * SITES:,} fields of 640 px, 2 channels | {KERNELS} | {OPERATIONS} | {WAITS} |"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        write_fields(Path(folder))
-        for tree in (*map(Path, sys.argv[1:]), ROOT):
-            paths = {"PYTHONPATH": os.pathsep.join(map(str, (tree, tree / "kernels")))}
-            command = [sys.executable, "-P", __file__, "--count", folder]
-            counts = json.loads(subprocess.check_output(command, env=os.environ | paths))
-            figures = " | ".join(f"{counts[name]:,}" for name in (KERNELS, OPERATIONS, WAITS))
-            print(f"| {tree.name} | {figures} |", flush=True)
+    install()
+    print("| Fields of 2 channels | gpuhet's kernels | CuPy's and cuCIM's | Waits for the device |")
+    print("| --- " * 4 + "|")
+    for count in FIELDS:
+        DRIVER.reset()
+        with tempfile.TemporaryDirectory() as folder:
+            measure_batch(Path(folder), count)
+        ours = sum(n for name, n in DRIVER.launches.items() if name.startswith(OURS))
+        print(f"| {count} | {ours} | {DRIVER.launches.total() - ours} | {DRIVER.waits} |")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,12 @@ import pytest
 from gpuhet.backend.device import get_backend, why_no_gpu
 
 
+def pytest_itemcollected(item):
+    """On the emulator, an analysis of real data would only repeat the CPU's work."""
+    if item.path.parent.name == "analysis" and "data" in item.fixturenames:
+        item.add_marker("large")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())
@@ -24,17 +30,14 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(
-    params=[
-        "cpu",
-        pytest.param("standin", marks=pytest.mark.cuda_compile),
-        pytest.param("cuda", marks=pytest.mark.gpu),
-    ]
-)
-def backend(request):
-    if request.param != "standin":
-        return get_backend(request.param)
-    pytest.importorskip("cupy")
-    from tests.support.standin import StandInBackend
+@pytest.fixture
+def backend(device):
+    return get_backend(device)
 
-    return StandInBackend()
+
+@pytest.fixture
+def emulator(request):
+    """The emulated driver, for a test of what cannot be seen or set on a real GPU."""
+    if not request.config.pluginmanager.has_plugin("tests.support.emulator.plugin"):
+        pytest.skip("needs the emulator: make test-emulated")
+    return request.getfixturevalue("emulated_driver")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
+from gpuhet.backend.card import keeping_allocator
 from gpuhet.backend.programs import program
 from gpuhet.core.errors import InputError
 
@@ -37,11 +38,13 @@ def check_kmeans_method(method: str) -> None:
 
 def _cuml_kmeans() -> Any:
     try:
-        from cuml.cluster import KMeans
+        with keeping_allocator():
+            from cuml.cluster import KMeans
     except ImportError as error:
         raise InputError(
             f"kmeans='cuml' needs RAPIDS cuML, which could not be imported ({error}). Install "
-            "cuML, or use kmeans='batched', which runs on both the CPU and the GPU."
+            "gpuhet's cuml12 or cuml13 extra, or use kmeans='batched', which runs on both the CPU "
+            "and the GPU."
         ) from error
     return KMeans
 

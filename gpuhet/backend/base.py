@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,6 +13,8 @@ from gpuhet_kernels.compiler.dialect import Kernel
 Array: TypeAlias = Any  # an array of the backend's own module
 T = TypeVar("T")
 R = TypeVar("R")
+
+GAUSSIAN_REACH = 3.0  # sigmas
 
 
 class Backend(ABC):
@@ -36,12 +39,24 @@ class Backend(ABC):
         return np.empty(shape, dtype)
 
     def upload(self, *arrays: npt.NDArray[Any]) -> list[Array]:
-        """`to_device` for whole batches. A GPU computes for other threads during the copy."""
+        """`to_device` for whole batches, straight from their `staging` arrays."""
         return [self.to_device(array) for array in arrays]
 
     def download(self, *arrays: Array) -> list[npt.NDArray[Any]]:
-        """`to_host` for whole batches. A GPU is waited for once, and computes during the copy."""
+        """`to_host` for whole batches. A GPU is waited for once."""
         return [self.to_host(array) for array in arrays]
+
+    def own_stream(self) -> AbstractContextManager[None]:
+        """A block whose copies and kernels do not queue behind those of other threads."""
+        return nullcontext()
+
+    def turn(self) -> AbstractContextManager[None]:
+        """A block with a batch's main work, which would fill a GPU: one thread's runs at a time.
+
+        The next turn may reuse the memory of arrays made here as soon as they are dropped, so keep
+        them until what follows from them has been downloaded.
+        """
+        return nullcontext()
 
     @abstractmethod
     def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
@@ -57,9 +72,4 @@ class Backend(ABC):
 
     @abstractmethod
     def gaussian(self, batch: Array, sigma: float) -> Array:
-        """Smooth a float32 batch, out to three sigmas, mirroring it at the edges (cba|abc)."""
-
-
-def gaussian_radius(sigma: float) -> int:
-    """The half-width of `Backend.gaussian`'s filter."""
-    return int(3 * sigma + 0.5)
+        """Smooth a float32 batch, out to `GAUSSIAN_REACH`, mirroring it at the edges (cba|abc)."""

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import numpy.typing as npt
 
-from gpuhet.backend.base import Array, Backend, R, T, gaussian_radius
+from gpuhet.backend.base import GAUSSIAN_REACH, Array, Backend, R, T
 from gpuhet.backend.kernels import machine_code
 from gpuhet.backend.threads import parallel_map, thread_count
 from gpuhet_kernels.compiler.dialect import Kernel
@@ -49,7 +49,7 @@ class CpuBackend(Backend):
         return max(BATCH_PIXELS // pixels, 1)
 
     def gaussian(self, batch: Array, sigma: float) -> Array:
-        size = (2 * gaussian_radius(sigma) + 1,) * 2
+        size = (2 * int(GAUSSIAN_REACH * sigma + 0.5) + 1,) * 2
         out = np.empty_like(batch)
         for field, smooth in zip(batch, out, strict=True):
             cv2.GaussianBlur(field, size, sigma, smooth, sigma, cv2.BORDER_REFLECT)

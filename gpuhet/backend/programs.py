@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpuhet.backend.cache import entry_name, read_entry, write_entry
+from gpuhet.backend.card import current_card, release_memory
+from gpuhet.backend.device import INSTALL
 from gpuhet.core.errors import InputError
 from gpuhet_kernels.compiler.cpu import processor
 from gpuhet_kernels.compiler.sources import source_digest
@@ -26,15 +28,15 @@ from jax.experimental import serialize_executable
 COMPILER_OPTIONS: dict[str, Any] = {"cpu": {"xla_cpu_prefer_vector_width": 512}, "cuda": {}}
 
 
-@cache
 def jax_device(device: str) -> Any:
-    """Return JAX's handle of "cpu" or "cuda"."""
+    """Return JAX's handle of "cpu", or for "cuda" of the card that CuPy uses."""
+    number = current_card() if device == "cuda" else 0
     try:
-        return jax.local_devices(backend=device)[0]
-    except RuntimeError as error:
+        return {one.local_hardware_id: one for one in jax.local_devices(backend=device)}[number]
+    except (RuntimeError, KeyError) as error:
         raise InputError(
-            f"JAX cannot use device {device!r} ({error}). Install gpuhet's cuda12 or cuda13 "
-            "extra, or choose the device 'cpu'."
+            f"JAX cannot use device {device!r} number {number} ({error}). Choose the device "
+            f"'cpu', or install what it needs: {INSTALL}."
         ) from error
 
 
@@ -62,14 +64,21 @@ class Program:
     def __call__(self, *args: Any, device: str, **static: Any) -> Any:
         leaves, tree = jax.tree.flatten(args)
         leaves = [np.asarray(leaf) for leaf in leaves]
-        key = (device, tree, *((a.shape, a.dtype) for a in leaves), *sorted(static.items()))
+        target, forms = jax_device(device), [(leaf.shape, leaf.dtype) for leaf in leaves]
+        key = (device, target.id, tree, *forms, *sorted(static.items()))
+        release_memory(device)
         args = jax.tree.unflatten(tree, leaves)
-        with jax.enable_x64(True), jax.default_device(jax_device(device)):
+        with jax.enable_x64(True), jax.default_device(target):
             if key not in self._executables:
                 with self._locks.setdefault(key, threading.Lock()):
                     if key not in self._executables:
                         self._executables[key] = self._load(key, device, args, static)
             return jax.tree.map(np.array, self._executables[key](*args))
+
+    def lower(self, args: Any, static: dict[str, Any]) -> Any:
+        """The program as XLA gets it, for arrays or their shapes."""
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            return jax.jit(lambda *arrays: self.function(*arrays, **static)).lower(*args)
 
     def _load(self, key: Any, device: str, args: Any, static: dict[str, Any]) -> Any:
         target = jax_device(device)
@@ -91,8 +100,7 @@ class Program:
             return serialize_executable.deserialize_and_load(
                 code, inputs, outputs, backend=target.client, execution_devices=[target]
             )
-        with jax.default_matmul_precision("highest"):
-            lowered = jax.jit(lambda *a: self.function(*a, **static)).lower(*args)
+        lowered = self.lower(args, static)
         executable = lowered.compile(COMPILER_OPTIONS[device])
         needs_lapack = "@lapack_" in lowered.as_text()
         write_entry(name, pickle.dumps((needs_lapack, serialize_executable.serialize(executable))))

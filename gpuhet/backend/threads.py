@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+from gpuhet.backend.card import on_this_card
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -45,4 +47,4 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
     if thread_count() == 1 or len(items) < 2:
         return [function(item) for item in items]
-    return list(_pool(thread_count(), os.getpid()).map(function, items))
+    return list(_pool(thread_count(), os.getpid()).map(on_this_card(function), items))

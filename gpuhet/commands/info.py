@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 PACKAGES = (
     *("numpy", "pandas", "numba", "jax", "opencv-python-headless", "pyarrow", "h5py", "tifffile"),
     *("cupy-cuda12x", "cupy-cuda13x", "jax-cuda12-plugin", "jax-cuda13-plugin"),
-    *("cuml-cu12", "cuml-cu13", "distributed", "nd2", "zarr", "anndata"),
+    *("cucim-cu12", "cucim-cu13", "cuml-cu12", "cuml-cu13"),
+    *("distributed", "nd2", "zarr", "anndata"),
 )
 
 

@@ -27,8 +27,8 @@ COLUMNS = tuple(
 def fill(cells: LocatedCells, table: Array, start: int) -> None:
     """Write the `COLUMNS` into `table`, from column `start` on."""
     backend, whole, size = cells.backend, cells.whole, (cells.height, cells.width)
-    labels = Scratch((int(cells.label.max()) + 1,), np.int32)
-    contacts = whole.labels, *size, whole.regions, labels, labels
+    seen_by = Scratch((int(cells.label.max()) + 1,), np.int32, zeroed=True)
+    contacts = whole.labels, *size, whole.regions, seen_by
     backend.launch(measure_contacts, len(cells), *contacts, table, start)
     regions, moments = cells.core.regions, cells.core.moments
     order = backend.xp.argsort(regions[:, ORIGIN] + moments[:, CENTRE_Y])

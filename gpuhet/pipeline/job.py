@@ -7,6 +7,7 @@ from typing import Literal
 import pandas as pd
 
 from gpuhet.backend import cache
+from gpuhet.backend.card import release_memory
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
@@ -76,6 +77,7 @@ def run_job(
             device,
             memory.parts,
         )
+        release_memory(device)
         analyse(study, key, memory, progress)
         if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
             raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))

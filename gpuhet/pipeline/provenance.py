@@ -19,6 +19,7 @@ LIBRARIES = (
     "pyarrow",
     "h5py",
     "cupy",
+    "cucim",
     "cuml",
 )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
+from gpuhet.backend.card import on_this_card, release_memory
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import limit_threads, thread_count
 from gpuhet.core.errors import InputError
@@ -34,10 +35,17 @@ class Workers:
     device: str  # resolved where the workers are
     threads: int  # in each of their processes
     local: bool  # whether that process is this one
+    client: Any = None  # Dask's, if it is not
+
+    def release_memory(self) -> None:
+        """A cluster's worker may share its GPU with this process's analyses."""
+        if self.client and self.device == "cuda":
+            self.client.run(release_memory, self.device, on_error="ignore")
 
     def unordered(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R]]:
         """Yield each task with its result as it ends. Few wait at a time, so memory is bounded."""
         tasks = iter(tasks)
+        function = on_this_card(function) if self.local else function
         running: dict[Future[R], T] = {}
         try:
             while True:
@@ -85,4 +93,5 @@ def open_workers(device: str, scheduler: str | None, client: Any) -> Iterator[Wo
             their_device,
             threads=max(client.nthreads().values(), default=1),
             local=False,
+            client=client,
         )

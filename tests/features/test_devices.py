@@ -6,21 +6,16 @@ from gpuhet.backend.device import get_backend
 from gpuhet.features.measure import measure
 from gpuhet.simulation.fields import simulate_field
 from tests.features.scenes import assert_close, awkward_labels, ellipse, measure_on, speckle
-from tests.features.warps import WarpBackend
 
 
-def test_a_warp_of_lanes_gives_what_one_cpu_thread_does():
+def test_a_run_of_pixels_wider_than_a_warp_and_a_cell_on_the_edge(backend):
     nuclei = np.zeros((14, 90), np.int32)
-    nuclei[11:, 14:49] = 1  # wider than a warp
+    nuclei[11:, 14:49] = 1
     nuclei[12, 20:23] = 0
-    nuclei[1:3, 88:] = 2  # round, and on the edge
-    bodies = expand_labels(nuclei, 3)
-    images = {"a": speckle(nuclei.shape)}
-    expected = measure_on(get_backend("cpu"), images, nuclei, bodies)
-    assert_close(measure_on(WarpBackend(), images, nuclei, bodies), expected, 1e-4)
-    pair = (images | {"b": speckle(nuclei.shape, 1)}, nuclei, bodies)
-    expected = measure_on(get_backend("cpu"), *pair, features=["intensity"])
-    assert_close(measure_on(WarpBackend(), *pair, features=["intensity"]), expected, 1e-4)
+    nuclei[1:3, 88:] = 2
+    images = {"a": speckle(nuclei.shape), "b": speckle(nuclei.shape, 1)}
+    scene = images, nuclei, expand_labels(nuclei, 3)
+    assert_close(measure_on(backend, *scene), measure_on(get_backend("cpu"), *scene), 1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
@@ -33,6 +28,7 @@ def test_every_pixel_type_gives_the_same_on_every_backend(backend, dtype):
 
 
 @pytest.mark.gpu
+@pytest.mark.large
 @pytest.mark.parametrize(("diameter", "n_cells"), [(15, 800), (30, 200), (90, 20)])
 def test_the_gpu_agrees_with_the_cpu(diameter, n_cells):
     fields = [

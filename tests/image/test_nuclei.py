@@ -31,7 +31,9 @@ def test_accuracy_on_images_outside_the_fit(data, name, least):
     assert np.mean(scores) >= least
 
 
-@pytest.mark.parametrize("diameter", [7, 12, 25, 60, 120])
+@pytest.mark.parametrize(
+    "diameter", [7, 12, 25, *(pytest.param(d, marks=pytest.mark.large) for d in (60, 120))]
+)
 def test_nuclei_of_any_size_are_found_and_sized(diameter, device):
     side = 16 * diameter
     field = simulate_field(50, shape=(side, side + 7), diameter=diameter, seed=diameter)

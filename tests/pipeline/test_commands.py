@@ -120,6 +120,7 @@ def test_mismatch_counts_objects_that_differ():
     assert mismatch(labels, np.minimum(labels, 3)) == pytest.approx(1 - 2 * 2 / 7)
 
 
+@pytest.mark.large
 def test_the_device_agrees_with_the_cpu(device):
     table = compare_devices("cpu", device)
     assert table["agrees"].all(), table

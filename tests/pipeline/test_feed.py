@@ -14,13 +14,12 @@ import pytest
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import thread_count
 from gpuhet.io.images.fields import Field
-from gpuhet.pipeline import job, workers
+from gpuhet.pipeline import job
 from gpuhet.pipeline.images import stages
 from gpuhet.pipeline.images.feed import batches, budget, crew, tasks
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.survey import Pending
 from gpuhet.pipeline.workers import Workers
-from tests.support.panels import assert_same_results
 
 
 @pytest.mark.parametrize(("room", "decodes"), [(budget.DECODED_BYTES, {1}), (0, {2, 3})])
@@ -104,28 +103,42 @@ def test_the_modules_that_are_imported_ahead_exist():
     assert [import_module(name).__name__ for name in crew.LATER_MODULES] == [*crew.LATER_MODULES]
 
 
-@pytest.mark.cuda_compile
-def test_a_run_fed_to_the_stand_in_gives_the_cpus_results(experiment, finished, monkeypatch):
-    pytest.importorskip("cupy")
-    from tests.support import standin
+def test_a_field_that_is_crowded_out_of_memory_is_measured_when_the_others_have_ended():
+    both_began, inside = threading.Barrier(2, timeout=30), set()
 
-    monkeypatch.setattr(standin, "compile_for_sm90", lambda *_: None)  # test_devices does that
-    monkeypatch.setattr(batches, "get_backend", lambda _: standin.StandInBackend())
-    monkeypatch.setattr(workers, "resolve_device", lambda _: "cuda")
-    shutil.rmtree(experiment.out)
-    experiment.run(workers=5)
-    assert_same_results(experiment.out, finished.out)
+    def run(item):
+        attempts = []
+
+        def work(backend, items, arrays):
+            inside.add(item)
+            attempts.append(item)
+            try:
+                if len(attempts) == 1:
+                    both_began.wait()
+                    raise MemoryError
+                return inside.copy()
+            finally:
+                inside.remove(item)
+
+        feed = batches.Feed(Path(), "cpu", threads=2)
+        return feed.run([item], lambda _: {"1": np.zeros((4, 4))}, work)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, "ab")) == [[{"a"}], [{"b"}]]
 
 
 @pytest.mark.gpu
 def test_copies_on_the_gpu_follow_the_queued_work():
     backend = get_backend("cuda")
-    host = backend.staging((64, 512, 512), np.float32)
-    host[:] = np.arange(64)[:, None, None]
-    (batch,) = backend.upload(host)
-    for _ in range(100):
-        batch += 1
-    whole, strided, empty = backend.download(batch, batch[:, ::2].T, batch[:0])
-    np.testing.assert_array_equal(whole, host + 100)
+    host = backend.staging((8, 64, 64), np.float32)
+    host[:] = np.arange(8)[:, None, None]
+    with backend.own_stream():
+        (batch,) = backend.upload(host)
+        batch *= 2
+        with backend.turn():
+            for _ in range(100):
+                batch += 1
+        whole, strided, empty = backend.download(batch, batch[:, ::2].T, batch[:0])
+    np.testing.assert_array_equal(whole, 2 * host + 100)
     np.testing.assert_array_equal(strided, whole[:, ::2].T)
-    assert empty.shape == (0, 512, 512)
+    assert empty.shape == (0, 64, 64)

@@ -115,7 +115,7 @@ def _trace(
 
 def _allocate(backend: Backend, fields: Array) -> Outlines:
     xp, n = backend.xp, len(fields)
-    vertices = xp.empty((n, MAX_VERTICES, 3), np.float32)
+    vertices = xp.zeros((n, MAX_VERTICES, 3), np.float32)  # the unused ones get copied too
     return Outlines(
         fields, vertices, xp.empty(n, np.int32), xp.empty((n, outlines.TRAITS), np.float32)
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from gpuhet.backend.card import on_this_card
 from gpuhet.backend.threads import thread_count
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.order import ANALYSES, Analysis
@@ -52,7 +53,8 @@ def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) ->
         for analysis in others:
             due = analysis.aside and not memory.holds(analysis.name, inputs(analysis))
             if due and thread_count() > 1 and study.table.size <= SIDE_BY_SIDE_VALUES:
-                started[analysis.name] = pool.submit(copy_context().run, compute, analysis).result
+                future = pool.submit(copy_context().run, on_this_card(compute), analysis)
+                started[analysis.name] = future.result
         for analysis in others:
             enter(analysis)
 

@@ -20,7 +20,7 @@ from gpuhet.image.summaries.quality import measure_quality
 from gpuhet.pipeline.images import snapshots
 from gpuhet.pipeline.images.archive import Files
 from gpuhet.pipeline.images.feed.batches import Feed
-from gpuhet.pipeline.images.feed.budget import Images, turn_on
+from gpuhet.pipeline.images.feed.budget import Images
 from gpuhet.pipeline.images.masks.saved import PackedLabels, pack_labels
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.stages import segment, with_users_labels
@@ -83,7 +83,7 @@ def _measure(
     files: Files,
 ) -> tuple[Shard, list[FieldLabels]]:
     recipe, diameter = task.recipe, task.recipe.diameter
-    with turn_on(backend):
+    with backend.turn():
         segmented = segment(backend, recipe, batches)
         nuclei, bodies, flat = segmented.nuclei, segmented.bodies, list(segmented.flat.values())
         cells = measure_batch(

@@ -84,7 +84,7 @@ class MachineCode:
 
     def __call__(self, start: int, stop: int, args: Sequence[Any]) -> None:
         """Run items `start` to `stop - 1` with private scratch space, releasing the GIL."""
-        args = [np.empty(a.shape, a.dtype) if isinstance(a, Scratch) else a for a in args]
+        args = [a.allocate(np) if isinstance(a, Scratch) else a for a in args]
         words = [id(a) + _HEADER if isinstance(a, np.ndarray) else a for a in args]
         if self._function(start, stop, self._words.pack(*words)):
             raise RuntimeError(f"The kernel {self._symbol} raised an exception.")

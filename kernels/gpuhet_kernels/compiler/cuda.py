@@ -16,10 +16,11 @@ from gpuhet_kernels.compiler import dialect
 from gpuhet_kernels.compiler.dialect import Array, Kernel
 
 WARP = 32
+SINGLE_TYPES = {"float": np.float32, "int": np.int32}
 
 
 def lane() -> Any:
-    return np.int64(jit.threadIdx.x & 31)
+    return int(jit.threadIdx.x & 31)
 
 
 def lanes() -> int:
@@ -64,22 +65,22 @@ _INTRINSICS = {
 }
 
 
-def _define(name: str, source: str, names: dict[str, Any], *, device: bool) -> Any:
+def _define(name: str, source: str, names: dict[str, Any], *, device: bool, single: bool) -> Any:
     """Define a function from text that cupyx.jit, which reads source files, can find again."""
     path = f"<cuda {name}: {hash(source)}>"
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     exec(compile(source, path, "exec"), names)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
-        return jit.rawkernel(mode="numpy", device=device)(names[name])
+        return jit.rawkernel(mode="cuda" if single else "numpy", device=device)(names[name])
 
 
-def _translate(value: Any) -> Any:
+def _translate(value: Any, single: bool) -> Any:
     """Return what a global name of a kernel means on the GPU."""
     if value is np:
         return cupy
     if callable(value):
         value = _INTRINSICS.get(value, value)
-    return _device_function(value) if inspect.isfunction(value) else value
+    return _device_function(value, single) if inspect.isfunction(value) else value
 
 
 class _ForCpp(ast.NodeTransformer):
@@ -103,15 +104,16 @@ class _ForCpp(ast.NodeTransformer):
 
 
 @cache
-def _device_function(function: Callable[..., Any]) -> Any:
+def _device_function(function: Callable[..., Any], single: bool) -> Any:
     (tree,) = ast.parse(inspect.getsource(function)).body
     assert isinstance(tree, ast.FunctionDef)
     tree.decorator_list, tree.returns = [], None
     local = set(function.__code__.co_varnames)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - local
-    scope = function.__globals__
-    names = {name: _translate(scope[name]) for name in used & scope.keys()}
-    return _define(tree.name, ast.unparse(_ForCpp(local).visit(tree)), names, device=True)
+    scope = function.__globals__ | (SINGLE_TYPES if single else {})
+    names = {name: _translate(scope[name], single) for name in used & scope.keys()}
+    source = ast.unparse(_ForCpp(local).visit(tree))
+    return _define(tree.name, source, names, device=True, single=single)
 
 
 @cache
@@ -132,4 +134,5 @@ def {name}(n_items, n_workers, {", ".join(declared)}):
             body(item, {", ".join(passed)})
             {"jit.syncwarp()" if kernel.team else "pass"}
 """
-    return _define(name, source, {"jit": jit, "body": _device_function(kernel.body)}, device=False)
+    names = {"jit": jit, "body": _device_function(kernel.body, kernel.single)}
+    return _define(name, source, names, device=False, single=kernel.single)

@@ -32,9 +32,12 @@ Rules, mostly those of cupyx.jit:
   index `tail(row, k)[x]` instead.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gpuhet_kernels.compiler.sources import source_digest
 
@@ -52,14 +55,28 @@ class Kernel:
     body: Callable[..., None]
     team: bool
     digest: str  # of the source that it is compiled from
+    single: bool = False  # see `single_on_gpu`
 
 
 @dataclass(frozen=True)
 class Scratch:
-    """A launch argument that arrives as an uninitialised array, private to the item's team."""
+    """A launch argument that arrives as an array, private to the item's team.
+
+    It holds what the team's last item left there. Before the first it is uninitialised, unless it
+    is `zeroed`.
+    """
 
     shape: tuple[int, ...]
     dtype: Any
+    zeroed: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
+
+    def allocate(self, xp: Any, *teams: int) -> Array:
+        """The array of one team, or those of several along a first axis."""
+        return (xp.zeros if self.zeroed else xp.empty)((*teams, *self.shape), self.dtype)
 
 
 def helper(function: F) -> F:
@@ -76,6 +93,15 @@ def kernel(body: Callable[..., None]) -> Kernel:
 def team_kernel(body: Callable[..., None]) -> Kernel:
     """Make a kernel whose items are shared among the lanes of a team."""
     return Kernel(helper(body), team=True, digest=source_digest(body.__code__.co_filename))
+
+
+def single_on_gpu(wide: Kernel) -> Kernel:
+    """Let a GPU work in float32 and int32, since most are 32 to 64 times as slow in float64.
+
+    That holds for literals, scalars, `float` and `int`, in helpers too. Arrays of float64 arrive as
+    float32 copies, so they must be scratch or only be read.
+    """
+    return replace(wide, single=True)
 
 
 # The intrinsics. `cuda.py` has the GPU's side, and `intrinsics.py` the rest of the CPU's.

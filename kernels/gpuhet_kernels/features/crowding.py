@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, kernel, team_kernel
+from gpuhet_kernels.compiler.dialect import Array, kernel, lane, team_kernel
 from gpuhet_kernels.compiler.packs import keep_rolled
 from gpuhet_kernels.features.geometry import (
     BOTTOM,
@@ -20,19 +20,6 @@ from gpuhet_kernels.features.geometry import (
 NEAREST = 8  # neighbours that a density rests on: about the ring that surrounds a cell in a sheet
 
 
-@helper
-def _add_once(label: int, members: Array, slots: Array, count: int) -> int:
-    """Add to a set of `count` labels whose arrays were never cleared (Briggs and Torczon 1993).
-
-    The lanes of a team may all add the same label: each sees the same set, and writes the same.
-    """
-    slot = slots[label]
-    if slot >= 0 and slot < count and members[slot] == label:
-        return count
-    members[count], slots[label] = label, count
-    return count + 1
-
-
 @team_kernel
 def measure_contacts(
     item: int,
@@ -40,12 +27,14 @@ def measure_contacts(
     height: int,
     pitch: int,
     regions: Array,
-    members: Array,
-    slots: Array,
+    seen_by: Array,
     table: Array,
     column: int,
 ) -> None:
-    """Write how many cells share a pixel's side with this one, and their share of its outline."""
+    """Write how many cells share a pixel's side with this one, and their share of its outline.
+
+    `seen_by` starts as zeros, and keeps for each label the last item that met it, plus one.
+    """
     region = regions[item]
     label, sides, shared, neighbours = region[LABEL], 0, 0, 0
     for y in range(region[TOP], region[BOTTOM]):
@@ -68,11 +57,14 @@ def measure_contacts(
                         sides += length
                         if other != 0:
                             shared += length
-                            neighbours = _add_once(other, members, slots, neighbours)
+                            if lane() == 0:
+                                neighbours += int(seen_by[other] != item + 1)
+                                seen_by[other] = item + 1
                     at += length
             start, stop = next_run(labels, label, stop, row + region[RIGHT])
-    table[item, column] = neighbours
-    table[item, column + 1] = shared / sides
+    if lane() == 0:
+        table[item, column] = neighbours
+        table[item, column + 1] = shared / sides
 
 
 @kernel

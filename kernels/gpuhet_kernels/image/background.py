@@ -129,7 +129,7 @@ def erode_tiles(item: int, image: Array, ball: Array, rows: int, out: Array, wor
     first, stop = max(top - reach, -shift), min(bottom + reach, image.shape[1] - shift)
     for strip in range(left, min(left + WIDEST, out.shape[2]), w):
         x = min(strip, out.shape[2] - w)  # the last strip overlaps the one before
-        for y in range(top, bottom):
+        for y in range(first - reach, stop + reach + ROWS_AT_ONCE):
             store(work, results + y * w, splat(-np.inf))
         for start in range(first, stop, ROWS_AT_ONCE):
             for y in range(ROWS_AT_ONCE):

@@ -7,10 +7,24 @@ from gpuhet_kernels.compiler.dialect import (
     atomic_add,
     atomic_max,
     atomic_min,
+    helper,
     lane,
     lanes,
     team_kernel,
 )
+
+
+@helper
+def _lower(box: Array, side: int, value: int) -> None:
+    """An atomic is dear on a CPU, so its single lane looks first. A GPU's does not wait for it."""
+    if lanes() > 1 or value < box[side]:
+        atomic_min(box, side, np.int32(value))
+
+
+@helper
+def _raise(box: Array, side: int, value: int) -> None:
+    if lanes() > 1 or value > box[side]:
+        atomic_max(box, side, np.int32(value))
 
 
 @team_kernel
@@ -26,13 +40,9 @@ def bound_rows(item: int, labels: Array, offsets: Array, boxes: Array, areas: Ar
             if x == 0 or row[x - 1] != label:
                 box = boxes[first + label]
                 atomic_add(areas, first + label, np.int32(-x))
-                if y < box[0]:
-                    atomic_min(box, 0, np.int32(y))
-                if y >= box[1]:
-                    atomic_max(box, 1, np.int32(y + 1))
-                if x < box[2]:
-                    atomic_min(box, 2, np.int32(x))
+                _lower(box, 0, y)
+                _raise(box, 1, y + 1)
+                _lower(box, 2, x)
             if x == width - 1 or row[x + 1] != label:
                 atomic_add(areas, first + label, np.int32(x + 1))
-                if x >= boxes[first + label, 3]:
-                    atomic_max(boxes[first + label], 3, np.int32(x + 1))
+                _raise(boxes[first + label], 3, x + 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, kernel
+from gpuhet_kernels.compiler.dialect import Array, helper, kernel, single_on_gpu
 from gpuhet_kernels.image.parameters import Cuts, positions
 from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST, SLOPE, TEXTURE
 from gpuhet_kernels.nuclei.polygons import (
@@ -114,6 +114,7 @@ def _stays_inside(polygon: Array, n: int, i: int, j: int) -> bool:
     return inside
 
 
+@single_on_gpu
 @kernel
 def choose_cuts(
     index: int,
@@ -158,6 +159,7 @@ def choose_cuts(
                             cuts[index, 0], cuts[index, 1] = i, j
 
 
+@single_on_gpu
 @kernel
 def apply_cuts(
     item: int,

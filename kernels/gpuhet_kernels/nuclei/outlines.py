@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, lane, lanes, sum_lanes, sync, team_kernel
+from gpuhet_kernels.compiler.dialect import (
+    Array,
+    helper,
+    lane,
+    lanes,
+    single_on_gpu,
+    sum_lanes,
+    sync,
+    team_kernel,
+)
 from gpuhet_kernels.image.parameters import Edges, positions
 from gpuhet_kernels.nuclei.polygons import (
     CONTACT,
@@ -118,6 +127,7 @@ def _measure_light(
     out[HALO], out[GAPS] = sum_lanes(halo) / free, sum_lanes(gaps) / free
 
 
+@single_on_gpu
 @team_kernel
 def refine_outlines(
     index: int,

@@ -14,6 +14,7 @@ from gpuhet_kernels.compiler.dialect import (
     kernel,
     lane,
     lanes,
+    single_on_gpu,
     team_kernel,
 )
 from gpuhet_kernels.nuclei.basins import FIRST_COLUMN, TOP
@@ -99,6 +100,7 @@ def fit_ellipse(
     return misfit, np.sqrt(max((tall + wide) / (2 * root) - 1, 0.0) * 2)
 
 
+@single_on_gpu
 @kernel
 def trace_clumps(
     item: int,

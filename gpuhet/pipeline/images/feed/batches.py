@@ -53,8 +53,23 @@ class Feed:
         while (pixels := queue.next_pixels()) is not None:
             size = min(backend.batch_size(pixels), len(queue), most or len(queue))
             with room_for(backend, size * pixels, self.threads):
-                answers += _within_memory(backend, work, *queue.take(backend, size))
+                done, crowded_out = _in_parts(backend, work, queue.take(backend, size))
+            answers += done
+            for batch in crowded_out:  # other threads' batches may have held the memory
+                with room_for(backend, pixels, self.threads, alone=True):
+                    answers.append(_work_on(backend, work, batch))
         return answers
+
+
+@dataclass(frozen=True)
+class _Batch(Generic[T]):
+    """Some items, and their (field, y, x) host arrays by channel."""
+
+    items: Sequence[T]
+    buffers: Images
+
+    def __getitem__(self, rows: slice) -> "_Batch[T]":
+        return _Batch(self.items[rows], {c: buffer[rows] for c, buffer in self.buffers.items()})
 
 
 def _form(images: Images) -> list[Any]:
@@ -81,7 +96,7 @@ class _Queue(Generic[T]):
                 return sum(image.size for image in images.values())
         return None
 
-    def take(self, backend: Backend, size: int) -> tuple[list[T], Images]:
+    def take(self, backend: Backend, size: int) -> _Batch[T]:
         """Decode the next items side by side. Those that are unlike the first go back to wait."""
         entries = [self._waiting.popleft() for _ in range(size)]
         form = _form(entries[0][1] or {})
@@ -104,22 +119,27 @@ class _Queue(Generic[T]):
         if len(rows) < size:
             for buffer in buffers.values():
                 buffer[: len(rows)] = buffer[rows]
-        return [entries[row][0] for row in rows], {c: b[: len(rows)] for c, b in buffers.items()}
+        return _Batch([entries[row][0] for row in rows], buffers)[: len(rows)]
 
 
-def _within_memory(
-    backend: Backend, work: Work[T, R], items: Sequence[T], buffers: Images
-) -> list[R]:
-    """Work on a batch, in halves if the device runs out of memory."""
-    try:
-        return [
-            work(backend, items, dict(zip(buffers, backend.upload(*buffers.values()), strict=True)))
-        ]
-    except MemoryError:  # CuPy's OutOfMemoryError is one
-        if len(items) == 1:
-            raise
-    answers = []
-    for half in (slice(len(items) // 2), slice(len(items) // 2, None)):
-        part = {channel: buffer[half] for channel, buffer in buffers.items()}
-        answers += _within_memory(backend, work, items[half], part)
-    return answers
+def _work_on(backend: Backend, work: Work[T, R], batch: _Batch[T]) -> R:
+    with backend.own_stream():
+        arrays = backend.upload(*batch.buffers.values())
+        return work(backend, batch.items, dict(zip(batch.buffers, arrays, strict=True)))
+
+
+def _in_parts(
+    backend: Backend, work: Work[T, R], batch: _Batch[T]
+) -> tuple[list[R], list[_Batch[T]]]:
+    """Work on a batch, in halves if memory runs out. Also give the single items that do not fit."""
+    answers, crowded_out, parts = [], [], [batch]
+    while parts:
+        part = parts.pop()
+        try:
+            answers.append(_work_on(backend, work, part))
+        except MemoryError:  # CuPy's OutOfMemoryError is one
+            if half := len(part.items) // 2:
+                parts += [part[half:], part[:half]]
+            else:
+                crowded_out.append(part)
+    return answers, crowded_out

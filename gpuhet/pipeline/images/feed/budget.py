@@ -1,9 +1,9 @@
-"""What the threads of one process share: its memory, its GPU, and the images already decoded."""
+"""What the threads of one process share: its memory, and the images already decoded."""
 
 import math
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -45,26 +45,22 @@ class _Shares:
 
 
 _MEMORY = _Shares()
-_GPU_TURN = threading.Lock()
 
 
 @contextmanager
-def room_for(backend: Backend, pixels: int, threads: int) -> Iterator[None]:
-    """Wait until a batch fits beside those of the process's other `threads`.
+def room_for(backend: Backend, pixels: int, threads: int, *, alone: bool = False) -> Iterator[None]:
+    """Wait until a batch fits beside those of the process's other `threads`, or is `alone`.
 
     A batch that keeps other threads waiting spreads its own work over their cores.
     """
-    if backend.name == "cuda":
+    if alone:
+        share = Fraction(1)
+    elif backend.name == "cuda":
         share = Fraction(1, BATCHES_PER_GPU)
     else:
         share = Fraction(min(math.ceil(pixels * BYTES_PER_PIXEL / WORKING_BYTES), threads), threads)
     with _MEMORY.take(share), limit_threads(threads if share * threads > 1 else 1):
         yield
-
-
-def turn_on(backend: Backend) -> AbstractContextManager[Any]:
-    """Batches take turns to compute on a GPU, whose memory each would fill."""
-    return _GPU_TURN if backend.name == "cuda" else nullcontext()
 
 
 class Decoded:

@@ -41,6 +41,7 @@ class Crew(ExitStack):
         from gpuhet.features.rehearsals import IMAGE_REHEARSALS
 
         workers = self._start()
+        self.callback(workers.release_memory)
         if workers.local:
             self.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(SWITCH_SECONDS)

@@ -12,7 +12,7 @@ from gpuhet.image.corrections.illumination import summarise_lighting
 from gpuhet.image.nuclei.find import estimate_diameter
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.feed.batches import Feed
-from gpuhet.pipeline.images.feed.budget import Images, turn_on
+from gpuhet.pipeline.images.feed.budget import Images
 from gpuhet.pipeline.images.survey import NUCLEI_LABELS
 
 Answers = dict[Field, Any]  # for a field that cannot be read, the InputError
@@ -53,7 +53,7 @@ def probe_diameters(probe: Probe) -> Answers:
         return [max(float(2 * np.sqrt(np.median(areas) / np.pi)), 3.0) if len(areas) else None]
 
     def from_stain(backend: Backend, batch: Array) -> list[float | None]:
-        with turn_on(backend):
+        with backend.turn():
             return [estimate_diameter(backend, batch.astype(np.float32))]
 
     return _look(probe, from_labels if NUCLEI_LABELS in probe.channels.values() else from_stain, 1)
