@@ -12,13 +12,13 @@ from gpuhet.image.summaries.quality import measure_quality
 from gpuhet.pipeline.images.faults import judge_fields
 
 
-def judge(images, diameter):
+def judge(images, diameter, plates="P"):
     images = np.stack(images)
     nuclei = segment_nuclei(images, diameter=diameter)
     figures = measure_quality(CpuBackend(), images, segment_cells(nuclei), diameter)
     names = [str(i) for i in range(len(images))]
     table = pd.DataFrame(figures).add_prefix("DNA_")
-    table = table.assign(plate="P", well=names, population=names, cells=nuclei.max(axis=(1, 2)))
+    table = table.assign(plate=plates, well=names, population=names, cells=nuclei.max(axis=(1, 2)))
     return judge_fields(table, markers=["DNA"], nuclei="DNA")
 
 
@@ -46,6 +46,17 @@ def test_each_fault_is_named_and_an_unusual_line_is_no_fault():
     for fault, reason in zip(faults, reasons, strict=False):
         assert fault in reason
     assert not reasons[len(faults) :].any()
+
+
+@pytest.mark.parametrize("gain", [0.2, 1, 8])
+def test_a_plate_with_few_fields_is_judged_by_its_own_brightness(gain):
+    dirty = dna(22)
+    dirty[100:190, 100:200] += np.uint16(dirty.max())
+    confluent = [dna(seed, 420, touching=0.9) for seed in (40, 41)]
+    few = [image * np.float32(gain) for image in (dirty, *confluent)]
+    reasons = judge([*few, *map(dna, range(10))], 16, ["few"] * 3 + ["many"] * 10)
+    assert "a large patch" in reasons[0]
+    assert not reasons[1:].any()
 
 
 def test_defocus_is_found_on_a_real_plate_and_little_else(data):

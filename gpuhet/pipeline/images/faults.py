@@ -61,21 +61,24 @@ def judge_fields(fields: pd.DataFrame, *, markers: Sequence[str], nuclei: str) -
         blame(dirty & occupied, share, "debris: {:.0%} of the field is bright in {marker}", marker)
 
     # Debris that was cut up into "nuclei" lies inside cells, but is too solid to be nuclei.
-    patch, brightness = figure(nuclei, "patch"), _expected(table, figure(nuclei, "brightness"))
+    # Plates differ in gain, so levels are compared as multiples of their own plate's brightness.
+    level = _on_plate(table, figure(nuclei, "brightness"), fewest=1).where(lambda usual: usual > 0)
+    patch = figure(nuclei, "patch") / level
+    brightness = _expected(table, figure(nuclei, "brightness") / level)
     solid = (patch > PATCH_RATIO * brightness) & (patch > UNUSUAL_RATIO * _expected(table, patch))
     message = "debris: a large patch {:.1f} times as bright as nuclei"
-    blame(solid & occupied & (brightness > 0), patch / brightness, message)
+    blame(solid & occupied, patch / brightness, message)
 
     blame(~occupied, table["cells"], EMPTY)
     return pd.Series(["; ".join(of_field) for of_field in reasons], fields.index, str, "reason")
 
 
-def _on_plate(table: pd.DataFrame, values: pd.Series) -> pd.Series:
+def _on_plate(table: pd.DataFrame, values: pd.Series, fewest: int = MIN_PLATE_FIELDS) -> pd.Series:
     """The usual value among the fields of each field's plate that have cells."""
     values = values.where(table["cells"] > 0)
     plates = values.groupby(table["plate"], dropna=False, observed=True)
     usual = plates.transform("quantile", USUAL_QUANTILE)
-    enough = plates.transform("count") >= MIN_PLATE_FIELDS
+    enough = plates.transform("count") >= fewest
     return usual.where(enough, values.quantile(USUAL_QUANTILE))
 
 
