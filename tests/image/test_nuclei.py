@@ -105,11 +105,12 @@ def test_one_nucleus_gives_one(radius, noise):
     assert mean_f1(found, truth) > 0.6
 
 
+@pytest.mark.parametrize(("ratio", "spacing"), [(5, 27), (30, 33), (100, 40)])
 @pytest.mark.parametrize("dim_share", [0.1, 0.5, 0.9])
-def test_nuclei_five_times_dimmer_than_their_neighbours_are_found(dim_share):
-    places = [(y, x) for y in range(20, 190, 27) for x in range(20, 230, 27)]
+def test_nuclei_much_dimmer_than_their_neighbours_are_found(dim_share, ratio, spacing):
+    places = [(y, x) for y in range(20, 190, spacing) for x in range(20, 230, spacing)]
     dim = np.random.default_rng(1).random(len(places)) < dim_share
-    image, truth = discs(places, np.where(dim, 200, 1000))
+    image, truth = discs(places, np.where(dim, 200, 200 * ratio))
     found = segment_nuclei(image)
     assert found.max() == len(places)
     assert mean_f1(found, truth) > 0.85

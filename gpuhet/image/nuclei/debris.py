@@ -9,10 +9,9 @@ from gpuhet.image.parameters import upload
 from gpuhet_kernels.image.parameters import Traits
 from gpuhet_kernels.nuclei import outlines as columns
 
-# Limits that no evidence overrules. Sizes and contrasts are shares of a typical nucleus's.
+# Limits that no evidence overrules. Sizes are shares of a typical nucleus's.
 MIN_SIZE = 0.04
 MIN_PIXELS = 6.76  # of the raw image; a hot pixel is smaller
-MIN_BRIGHTNESS = 0.05
 MIN_CLARITY = 5.0  # contrast over noise, at a typical size
 MAX_FIELD_SHARE = 0.25  # anything larger that touches the image's edge is uneven light
 # So is a soft or hollow patch that is wider than any blur, and a good part of the field.
@@ -21,6 +20,9 @@ HOLLOW = -0.4
 GLOW_PIXELS = 1200  # of the raw image
 GLOW_FIELD_SHARE = 0.015
 CONVINCING = 2.5  # log odds: a field with no such nucleus is empty, and its blobs are noise
+# Beyond this factor from the typical contrast, brightness is no more evidence either way. The
+# nuclei of one field may differ a hundredfold, as with EdU or a reporter.
+BRIGHTNESS_RANGE = 8.0
 CLEAR = 30.0  # more clarity than this is no more evidence
 HAZY_SHARPNESS = 0.22
 
@@ -50,7 +52,9 @@ def describe(backend: Backend, image: WorkingImage, candidates: Outlines) -> Arr
     def share(column: int, low: float = 0) -> Array:
         return xp.clip(raw[column] / contrast, low, 0.5)
 
-    brightness = xp.log(xp.clip(contrast / typical(contrast), 0.01, 8))
+    brightness = xp.log(
+        xp.clip(contrast / typical(contrast), 1 / BRIGHTNESS_RANGE, BRIGHTNESS_RANGE)
+    )
     sharpness, dome = share(columns.SLOPE), share(columns.DOME, -0.5)
     texture, halo = share(columns.TEXTURE), share(columns.HALO)
     usual_sharpness, slope = typical(sharpness), xp.maximum(raw[columns.SLOPE], 1e-30)
@@ -95,7 +99,7 @@ def plausible(backend: Backend, image: WorkingImage, candidates: Outlines, trait
     large = area > max(MIN_SIZE * image.typical_area, MIN_PIXELS * image.pixel**2)
     clear = candidates.traits[:, columns.CONTRAST] * backend.xp.exp(named.small / 2)
     visible = clear > MIN_CLARITY * image.noise[candidates.fields]
-    return large & visible & (named.dim > np.log(MIN_BRIGHTNESS)) & ~lighting
+    return large & visible & ~lighting
 
 
 def select_nuclei(

@@ -11,7 +11,7 @@ from gpuhet.image.corrections.background import RADIUS_IN_DIAMETERS
 from gpuhet.pipeline.images.survey import Staining, label_channels
 from gpuhet.settings import Settings
 
-METHOD = 2  # raised when a stage's results change, so that old and new cells never mix
+METHOD = 3  # raised when a stage's results change, so that old and new cells never mix
 
 
 @dataclass(frozen=True, eq=False)
