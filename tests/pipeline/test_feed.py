@@ -13,6 +13,7 @@ import pytest
 
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import thread_count
+from gpuhet.core.errors import InputError
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline import job
 from gpuhet.pipeline.images import stages
@@ -125,6 +126,21 @@ def test_a_field_that_is_crowded_out_of_memory_is_measured_when_the_others_have_
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run, "ab")) == [[{"a"}], [{"b"}]]
+
+
+@pytest.mark.parametrize("machine", [1e6, 1e12], ids=["known before", "found out"])
+def test_a_field_that_cannot_fit_is_told_its_need_and_what_would_help(machine, monkeypatch):
+    monkeypatch.setattr(budget.psutil, "virtual_memory", lambda: SimpleNamespace(total=machine))
+    attempts = []
+
+    def work(*_):
+        attempts.append(1)
+        raise MemoryError
+
+    images = dict.fromkeys("12", np.zeros((1000, 2000), np.uint8))
+    with pytest.raises(InputError, match=r"2,000 x 1,000 .* needs 0.056 to 0.15 GB.* tiles"):
+        batches.Feed(Path(), "cpu").run([0], lambda _: images, work)
+    assert bool(attempts) == (machine > 1e6)
 
 
 @pytest.mark.gpu

@@ -10,7 +10,7 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
 from gpuhet.io.images.fields import Field
-from gpuhet.pipeline.images.feed.budget import Decoded, Images, room_for
+from gpuhet.pipeline.images.feed.budget import Decoded, Images, check_fits, room_for, too_large
 from gpuhet.pipeline.images.stages import load_field
 
 T = TypeVar("T")
@@ -50,14 +50,20 @@ class Feed:
     ) -> list[R]:
         """Work on batches of the items that `load` has images for, with `most` items in each."""
         backend, queue, answers = get_backend(self.device), _Queue(items, load), []
-        while (pixels := queue.next_pixels()) is not None:
+        while first := queue.peek():
+            check_fits(backend, first)
+            pixels = sum(image.size for image in first.values())
+            del first  # the queue drops it once it is in the batch
             size = min(backend.batch_size(pixels), len(queue), most or len(queue))
             with room_for(backend, size * pixels, self.threads):
                 done, crowded_out = _in_parts(backend, work, queue.take(backend, size))
             answers += done
             for batch in crowded_out:  # other threads' batches may have held the memory
                 with room_for(backend, pixels, self.threads, alone=True):
-                    answers.append(_work_on(backend, work, batch))
+                    done, failed = _in_parts(backend, work, batch)
+                if failed:
+                    raise too_large(backend, batch.buffers)
+                answers += done
         return answers
 
 
@@ -87,13 +93,13 @@ class _Queue(Generic[T]):
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def next_pixels(self) -> int | None:
-        """The pixels of the next item that can be read, over its channels; None at the end."""
+    def peek(self) -> Images | None:
+        """The images of the next item that can be read; None at the end."""
         while self._waiting:
             item, images = self._waiting.popleft()
             if images := images or self._load(item):
                 self._waiting.appendleft((item, images))
-                return sum(image.size for image in images.values())
+                return images
         return None
 
     def take(self, backend: Backend, size: int) -> _Batch[T]:

@@ -8,17 +8,51 @@ from fractions import Fraction
 from typing import Any
 
 import numpy.typing as npt
+import psutil
 
 from gpuhet.backend.base import Backend
 from gpuhet.backend.threads import limit_threads
+from gpuhet.core.errors import InputError
 from gpuhet.pipeline.images.survey import Key
 
 Images = dict[str, npt.NDArray[Any]]  # one field's, by channel id
 
 WORKING_BYTES = 1 << 28  # for each thread: what a field of 2,048 px and three channels takes
-BYTES_PER_PIXEL = 20  # the image stages' peak on a CPU, for each pixel of each channel
+BYTES_PER_PIXEL = 20  # the image stages' usual peak on a CPU, for each pixel of each channel
+# The range of that peak, from large sparse nuclei to small crowded ones: bytes for each pixel of
+# the field, and for each pixel of each channel.
+LEAST_BYTES, MOST_BYTES = (12, 8), (55, 10)
 DECODED_BYTES = 1 << 27  # for each thread, of images that are kept from the estimates
 BATCHES_PER_GPU = 3  # one is read and uploaded, one is computed, and one is downloaded
+
+
+class FieldTooLargeError(InputError, MemoryError):
+    """A single field does not fit in memory, so fewer workers would not help."""
+
+
+def _need(images: Images, per_pixel: tuple[int, int]) -> int:
+    height, width = next(iter(images.values())).shape[-2:]
+    return int(height * width * (per_pixel[0] + per_pixel[1] * len(images)))
+
+
+def too_large(backend: Backend, images: Images) -> FieldTooLargeError:
+    """The error for a field like these, with what would help."""
+    height, width = next(iter(images.values())).shape[-2:]
+    least, most = (_need(images, rates) / 1e9 for rates in (LEAST_BYTES, MOST_BYTES))
+    if backend.name == "cuda":
+        lacking, remedy = "the GPU", "Use the device 'cpu'"
+    else:
+        lacking, remedy = "this job", "Give it more memory"
+    return FieldTooLargeError(
+        f"A field of {width:,} x {height:,} pixels in {len(images)} channel(s) needs {least:.2g} "
+        f"to {most:.2g} GB, and {lacking} has too little. {remedy}, or cut the images into tiles."
+    )
+
+
+def check_fits(backend: Backend, images: Images) -> None:
+    """Refuse a field for which the system would kill the process, without a word."""
+    if backend.name == "cpu" and _need(images, LEAST_BYTES) > psutil.virtual_memory().total:
+        raise too_large(backend, images)
 
 
 class _Shares:
