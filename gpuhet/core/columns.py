@@ -79,9 +79,10 @@ _OF_SAMPLES = (
     r"\b(?:batch|sample|donor|patient|subject|mouse|animal|replicate|experiment|condition"
     r"|treatment|compound|drug|genotype|dose|hours?|days?)(?: ?id)?$"
 )
-_WITHIN_SAMPLES = (
+_WITHIN_SAMPLES = (  # time points have become the column time, so any other Time is a clock
     r"\b(?:site|field|fov|tile|im(?:a?g|age)(?! metadata)|roi|frame|plane|slice|object|parent"
-    r"|file ?name|path|track|gate|phase|cycle|cell ?type|lineage|label|cluster|state)s?\b"
+    r"|cell(?! ?line)|nucle(?:us|i)|event|spot|particle|file ?name|path|track|stamp|^time$"
+    r"|gate|phase|cycle|celltype|lineage|label|cluster|state)s?\b"
 )
 _ANY_RULE = "|".join(_BOOKKEEPING.values())
 # Names of either kind: a viral protein or a tissue core, calcium or a drug, a lifetime or a clock.
@@ -161,9 +162,7 @@ def is_panel_candidate(name: object) -> bool:
 
 def measurement_columns(cells: pd.DataFrame) -> list[str]:
     """Return the numeric columns that are measurements, in the table's order."""
-    numeric = _numeric_columns(cells)
-    bookkeeping = _bookkeeping(cells, numeric)
-    return [name for name in numeric if name not in bookkeeping]
+    return [name for name, reason in _reasons(cells).items() if not reason]
 
 
 def set_aside(cells: pd.DataFrame) -> dict[str, str]:
@@ -172,18 +171,18 @@ def set_aside(cells: pd.DataFrame) -> dict[str, str]:
     These are the bookkeeping, and the measurements that are the same in every cell, unless
     all of them are.
     """
-    numeric = _numeric_columns(cells)
-    reasons = _bookkeeping(cells, numeric)
-    measured = [name for name in numeric if name not in reasons]
-    constant = [name for name in measured if _is_constant(cells[name])]
-    if constant != measured:
+    reasons = _reasons(cells)
+    measured = [name for name, reason in reasons.items() if not reason]
+    if (constant := [name for name in measured if _is_constant(cells[name])]) != measured:
         reasons |= dict.fromkeys(constant, "constant")
-    return {name: reasons[name] for name in numeric if name in reasons}
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
 def sample_columns(cells: pd.DataFrame, named: Iterable[str] = ()) -> list[str]:
     """Return the columns whose combinations are the samples, of which `named` are known to be."""
-    return list(Sampling(cells, [*_PLACES, *named], _describes_samples).keys)
+    stated = cells.attrs.get(NO_MARKERS, ())
+    keys = Sampling(cells, [*_PLACES, *named], _describes_samples).keys
+    return [name for name in keys if name not in stated]
 
 
 def has_levels(values: pd.Series) -> bool:
@@ -195,31 +194,26 @@ def has_levels(values: pd.Series) -> bool:
 @lru_cache(maxsize=1 << 16)
 def _describes_samples(name: str) -> bool | None:
     """What a column's name suggests, if anything."""
-    if reason_by_name(str(name)) in (POSITION, "a flag", CLUSTER, RECORD) or _fits(
-        _WITHIN_SAMPLES, name
-    ):
+    per_cell = reason_by_name(str(name)) in (POSITION, "a flag", CLUSTER, RECORD)
+    if per_cell or _fits(_WITHIN_SAMPLES, name):
         return False
     return (not is_measurement(name) and _fits(_OF_SAMPLES, name)) or None
 
 
-def _numeric_columns(cells: pd.DataFrame) -> list[str]:
-    return [name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu"]
-
-
-def _bookkeeping(cells: pd.DataFrame, numeric: list[str]) -> dict[str, str]:
-    """What the file says of a column comes first, then what its values show, and its name last."""
-    reasons = {name: reason for name in numeric if (reason := reason_by_name(str(name)))}
-    remaining = [name for name in numeric if name not in reasons]
+def _reasons(cells: pd.DataFrame) -> dict[str, str | None]:
+    """What each numeric column is, if no measurement. What its file says overrules the rest."""
+    numeric = (name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu")
+    reasons = {name: reason_by_name(str(name)) for name in numeric}
     if len(cells) and cells.columns.is_unique:
-        reasons |= dict(_by_values(cells, remaining))
+        reasons |= dict(_by_values(cells, [name for name in reasons if not reasons[name]]))
         descriptive = Sampling(cells, _PLACES, _describes_samples).descriptive()
-        descriptive = [name for name in descriptive if not _is_constant(cells[name])]
-        if {*numeric} - {*reasons, *descriptive} or not remaining:  # something must be measured
-            reasons |= dict.fromkeys(descriptive, DESIGN)
+        design = {name: DESIGN for name in descriptive if not _is_constant(cells[name])}
+        if all(reasons.values()) or not all((reasons | design).values()):  # keep a measurement
+            reasons |= design
     if "layer" in cells.attrs:  # of AnnData, which the user has named as the features
-        others = set(numeric).difference(cells.attrs["layer"][1])
-        return {name: reasons.get(name, "not in the layer") for name in numeric if name in others}
-    return reasons | dict(cells.attrs.get(NO_MARKERS, {}))
+        layer = set(cells.attrs["layer"][1])
+        return {c: None if c in layer else why or "not in the layer" for c, why in reasons.items()}
+    return {name: cells.attrs.get(NO_MARKERS, {}).get(name, reasons[name]) for name in reasons}
 
 
 def _by_values(cells: pd.DataFrame, names: list[str]) -> Iterator[tuple[str, str]]:
@@ -240,11 +234,10 @@ def _by_values(cells: pd.DataFrame, names: list[str]) -> Iterator[tuple[str, str
     for place, name in enumerate(names):
         key, low, high = plain[name], look[0, place], look[-1, place]
         each_once = distinct[place] == len(look) > MIN_STEPS and high - low < 1.1 * len(cells)
-        if counting[place]:
+        numbering = abs(low) < 2 and high - low > 0.5 and _fits(_NUMBERING, name)
+        if counting[place] or (each_once and not off_whole[:, place].any()):
             yield name, "a count of the rows"
-        elif (each_once and not off_whole[:, place].any()) or (
-            abs(low) < 2 and high - low > 0.5 and _numbers_things(name, off_whole[:, place])
-        ):
+        elif numbering and np.median(off_whole[:, place]) < JITTER:
             yield name, IDENTIFIER
         elif in_field[place] or (spread[place] and _has_other_axis(key, keys)):
             yield name, POSITION
@@ -267,10 +260,6 @@ def _fill_a_field(ordered: NDArray[np.float64]) -> NDArray[np.bool_]:
     gap = np.abs(shares - np.linspace(0, 1, rows)[:, None]).max(axis=0)
     even = (gap < 0.03 + 1.3 / np.sqrt(rows)) & (shares.std(axis=0) > 0.25)  # uniform has 0.29
     return np.asarray(even & (np.minimum(rows, span) >= MIN_FIELD) & (abs(ordered[0]) < span / 10))
-
-
-def _numbers_things(name: str, off_whole: NDArray[np.float64]) -> bool:
-    return bool(_fits(_NUMBERING, name) and np.median(off_whole) < JITTER)
 
 
 def _has_other_axis(key: str, keys: set[str]) -> bool:

@@ -16,6 +16,7 @@ Codes = NDArray[np.intp]  # a number from 0 for each row
 
 FIRST_LOOK = 1000  # rows: enough to rule out most columns without reading on
 MAX_LEVELS = 500  # of one column, unless it is seen to be constant within the samples
+MAX_NUMBERED = 12  # of more levels, sizes that differ only by chance are a measurement's
 MIN_ROWS = 5  # of a typical level: fewer agree by chance
 AMPLE_ROWS = 20  # of a typical level, to tell a distribution without a tail from one with a tail
 RARE = 0.25  # of the levels' mean size: a smaller one may be the tail of a distribution
@@ -67,7 +68,8 @@ class Levels:
         if np.median(self.sizes) < AMPLE_ROWS:
             return False
         if self.values.dtype.kind in "fiu":
-            return len(self.values) > 3 and bool(self.values[0] >= 1)
+            by_chance = len(self.values) > MAX_NUMBERED and self.sizes.var() < 3 * self.sizes.mean()
+            return len(self.values) > 3 and bool(self.values[0] >= 1) and not by_chance
         return len({re.sub(r"[\d.]+", "0", str(value)) for value in self.values}) == 1
 
     def come_in_runs(self) -> bool:

@@ -46,10 +46,8 @@ def find_grids(sheet: str, rows: Rows) -> Iterator[DrawnPlate]:
                     if (well := well_name(cells[left - 1], column)) is None:
                         raise InputError(f"column {column} is off any plate: the last is 48.")
                     values[well] = value
-            above = [
-                n for n in range(top - 1, max(top - 1 - _TITLE_ROWS, -1), -1) if n not in taken
-            ]
-            titles = [_title(rows[line][left - 1 : right]) for line in above]
+            above = (n for n in range(top - 1, top - 1 - _TITLE_ROWS, -1) if n >= 0)
+            titles = [_title(rows[line][left - 1 : right]) for line in above if line not in taken]
             corner = "" if _CORNER.fullmatch(column_key(row[left - 1])) else row[left - 1]
             yield DrawnPlate(sheet, list(filter(None, [corner, *titles])), values)
             taken.update(lines)
@@ -57,11 +55,8 @@ def find_grids(sheet: str, rows: Rows) -> Iterator[DrawnPlate]:
 
 def _title(cells: list[str]) -> str:
     texts = list(dict.fromkeys(filter(None, cells)))
-    return (
-        f"plate: {texts[1]}"
-        if len(texts) == 2 and column_key(texts[0]) == "plate"
-        else " ".join(texts)
-    )
+    named = len(texts) == 2 and column_key(texts[0]) == "plate"
+    return f"plate: {texts[1]}" if named else " ".join(texts)
 
 
 def _counted_runs(row: list[str]) -> Iterator[tuple[int, int]]:

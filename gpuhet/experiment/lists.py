@@ -19,7 +19,7 @@ _FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|pa
 # These stand for the file only where nothing else says what a row is about.
 _SAMPLE = re.compile(r"(?:sample|image|tube)(?:name|id)?")
 _TOP_ROWS = 10  # below these, no header is sought by the values
-_MAP = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")
+MAP_COLUMN = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")
 
 
 def sheet_entries(sheets: dict[str, Rows]) -> list[Entry]:
@@ -48,21 +48,19 @@ def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
     def plate_column(header: list[str]) -> str | None:
         return find_roles([*header, "well"]).get("plate")  # here, a lone "barcode" is a plate's
 
-    start = _header_row(rows, lambda row: plate_column(row) and _column(_MAP, row))
+    start = _header_row(rows, lambda row: plate_column(row) and _column(MAP_COLUMN, row))
     if start is None or any(map(_well_columns, rows)):
         return []
     plates = []
     for line, entry in _records(rows, start):
-        plate, name = entry.pop(plate_column([*entry]) or ""), entry.pop(_column(_MAP, [*entry]))
+        plate, name = (
+            entry.pop(plate_column([*entry]) or ""),
+            entry.pop(_column(MAP_COLUMN, [*entry])),
+        )
         if not (plate and name):
             raise InputError(f"line {line} needs both a plate and the name of its plate map.")
         plates.append((name, {"plate": plate} | entry))
     return plates
-
-
-def names_a_map(column: str) -> bool:
-    """Whether a column gives the name of a plate map."""
-    return _MAP.fullmatch(column_key(column)) is not None
 
 
 def _column(kind: re.Pattern[str], header: list[str]) -> str:

@@ -13,16 +13,10 @@ from numpy.typing import NDArray
 from gpuhet.analysis.table import code_names
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import (
-    as_typed,
-    column_key,
-    doubts_about,
-    fold,
-    listed,
-)
+from gpuhet.core.names import as_name, as_typed, column_key, doubts_about, fold, listed
 from gpuhet.core.numbers import MISSING, decimal_mark
 from gpuhet.experiment.grids import Entry, Rows
-from gpuhet.experiment.lists import barcode_entries, names_a_map, sheet_entries
+from gpuhet.experiment.lists import MAP_COLUMN, barcode_entries, sheet_entries
 from gpuhet.io import sources
 from gpuhet.io.images.fields import channel_id
 from gpuhet.io.tables import text
@@ -74,26 +68,23 @@ def _follow_barcodes(path: Path, sheets: dict[str, Rows], notes: list[str]) -> l
     maps = {}
     for name in dict.fromkeys(name for name, _ in plates):
         candidates = list(dict.fromkeys(files[fold(name.replace("\\", "/"))]))
-        if name in sheets:
-            with naming(f"sheet {name!r}"):
-                maps[name] = sheet_entries({"": sheets[name]})
-        elif len(candidates) == 1:
-            with naming(candidates[0].name):
-                maps[name] = sheet_entries(_sheets(candidates[0], notes)[0])
-        else:
+        if name not in sheets and len(candidates) != 1:
             relative = (file.relative_to(path.parent).as_posix() for file in candidates)
             cause = f"could be any of {listed(relative)}" if candidates else "was not found"
             raise InputError(
                 f"the plate map {name!r} {cause}. Keep one file of that name in this table's "
                 "folder, or in a folder below it."
             )
+        with naming(f"the plate map {name!r}"):
+            drawn = {"": sheets[name]} if name in sheets else _sheets(candidates[0], notes)[0]
+            maps[name] = sheet_entries(drawn)
         if len({entry.get("plate") for entry in maps[name]}) > 1 or "well" not in maps[name][0]:
             raise InputError(f"the plate map {name!r} must describe the wells of one plate.")
     # A well's own value goes before its plate's, but the barcode is the plate's name.
     return [
         {"plate": "", "well": ""}
         | plate
-        | {column: value for column, value in well.items() if not names_a_map(column)}
+        | {c: value for c, value in well.items() if not MAP_COLUMN.fullmatch(column_key(c))}
         | {"plate": plate["plate"]}
         for name, plate in plates
         for well in maps[name]
@@ -110,13 +101,9 @@ def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
     from gpuhet.io.tables.formats import excel
 
     workbook = excel.read_sheets(path, merged_across=True)
-    sheets = {
-        name if len(workbook) > 1 else "": [
-            list(map(as_typed, row)) for row in excel.as_text(cells)
-        ]
-        for name, cells in workbook.items()
-    }
-    return sheets, False
+    names = workbook if len(workbook) > 1 else [""]
+    typed = ([[as_typed(as_name(c)) for c in row] for row in rows] for rows in workbook.values())
+    return dict(zip(names, typed, strict=True)), False
 
 
 def _column_name(name: str) -> str:

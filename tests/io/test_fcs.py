@@ -188,6 +188,7 @@ def test_files_are_known_by_their_first_bytes(tmp_path):
         (["", ""], ["CD3", "CD4"], ["CD3", "CD4"]),
         (["CD3", "CD45"], ["CD3", "CD45RA"], ["CD3", "CD45", "CD45RA"]),
         (["CD3", "CD4"], ["CD4", ""], ["CD3", "CD4", "Pr141Di"]),
+        (["FITC", "CD4"], ["CD3", "CD4"], ["FITC", "CD4", "CD3"]),
         (["CD3", "CD4"], ["CD4", "CD3"], ["CD3", "CD4"]),
     ],
 )

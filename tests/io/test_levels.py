@@ -72,3 +72,11 @@ def test_a_table_of_wells_keeps_its_features():
     wells = pd.DataFrame({"well": [f"{r}{c:02d}" for r in "ABCDEFGH" for c in range(1, 13)]})
     wells = wells.assign(area=rng.normal(size=96), foci=rng.poisson(2, 96), x7=[6, 24] * 48)
     assert measurement_columns(wells) == ["area", "foci"]
+
+
+def test_a_coarse_clock_tracked_cells_and_an_even_measurement_split_no_sample():
+    rng, row = np.random.default_rng(0), np.arange(4000)
+    cells = pd.DataFrame({"population": row // 2000, "Time": row % 2000 // 40, "CellID": row // 25})
+    cells = cells.assign(CD3=rng.lognormal(size=4000), area=rng.integers(50, 100, 4000))
+    assert sample_columns(cells) == ["population"]
+    assert measurement_columns(cells) == ["CD3", "area"]

@@ -38,6 +38,7 @@ SAVED = {
     "a row of dashes": CLEAN.replace("dose\n", "dose\n,,,-,-\n").encode(),
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).encode(),
     "thousands": CLEAN.replace("1200.5", '"1,200.5"').encode(),
+    "full-width digits": CLEAN.replace(",35", ",\uff13\uff15").encode(),
     "accents apart": CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}").encode(),
 }
 

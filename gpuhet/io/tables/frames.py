@@ -10,16 +10,7 @@ import pyarrow.compute as pc
 from gpuhet.core.columns import NO_MARKERS, is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_typed, doubts_about, natural_key
-from gpuhet.io.tables.table import (
-    NAMES,
-    ArrowColumn,
-    Columns,
-    Reading,
-    as_names,
-    distinct,
-    is_text,
-    picked,
-)
+from gpuhet.io.tables.table import NAMES, ArrowColumn, Columns, Reading, coded, distinct, is_text
 
 _MAX_CATEGORIES = 20_000  # more distinct texts than this identify cells, and stay plain text
 _RELEASED_ROWS = 2_000_000  # from here on, each column's pieces are returned to the system at once
@@ -93,7 +84,8 @@ def _stacked(
         if label not in kinds:
             chunks.append(pa.nulls(count, kind))
         else:
-            chunks += (as_names(piece) if kind == NAMES else piece.cast(kind, safe=False)).chunks
+            recoded = kind == NAMES != piece.type
+            chunks += (coded(*distinct(piece)) if recoded else piece.cast(kind, safe=False)).chunks
     return pa.chunked_array(chunks, kind)
 
 
@@ -101,7 +93,7 @@ def _names(name: str, column: ArrowColumn, reading: Reading) -> Any:
     """Return text as a categorical in natural order, in which only a blank is missing."""
     codes, texts = distinct(column)
     if len(texts) > _MAX_CATEGORIES and not reading.keeps_text(name):
-        plain = picked(pc.utf8_trim_whitespace(texts), codes)
+        plain = coded(codes, pc.utf8_trim_whitespace(texts))
         return pd.arrays.ArrowStringArray(plain.cast(pa.large_string()))
     used = np.zeros(len(texts) + 1, bool)
     used[codes] = True

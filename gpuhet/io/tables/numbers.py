@@ -1,5 +1,6 @@
 """Tell numbers from names in columns of text, and refuse what could be either."""
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
     """
     codes, written = distinct(column)
     texts = pc.utf8_trim_whitespace(written)
+    if (wide := matches(texts, "[\uff10-\uff19]")).any():  # as East Asian keyboards type digits
+        texts = pc.if_else(wide, pc.utf8_normalize(texts, "NFKC"), texts)
     if matches(texts, PLAIN_INTEGER).all() and len(texts):
         return picked(texts.cast(pa.int64()), codes)
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
@@ -95,7 +98,7 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
 
 def design_numbers(name: str, values: list[str], style: Style) -> ArrowColumn | None:
     """Return a column of a design as numbers; None if it holds names, or a name would be lost."""
-    written = set(values) - {""}
+    written = {unicodedata.normalize("NFKC", value) for value in values} - {""}
     if holds_names(name) or not written or any("%" in v or not is_number(v) for v in written):
         return None
     column = numbers_or_names(name, pa.chunked_array([values]), style, Reading())

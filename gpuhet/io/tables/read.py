@@ -97,11 +97,8 @@ def _stack(
     available = list(dict.fromkeys([*roles, *present]))
     where = parts[0].name if len(parts) == 1 else f"{parts[0].name} or the other tables"
     if columns is None:
-        unneeded = set() if spare is None else _unneeded(parts, reading)
-        if len(unneeded) > (spare or 0):
+        if unneeded := _unneeded(parts, spare, reading):
             reading.note(f"The {len(unneeded):,} measurements that were not named were not read.")
-        else:
-            unneeded = set()
         asked = {name: name for name in available if name not in unneeded}
     else:
         asked = {name: match_column(name, available, where=where) for name in _as_list(columns)}
@@ -113,7 +110,7 @@ def _stack(
     read: dict[str, Columns] = {}
     for part in parts:
         with naming(part.name):
-            wanted = [name for name in dict.fromkeys(part.table.columns) if name in needed]
+            wanted = [name for name in part.table.columns if name in needed]
             read[part.name] = part.table.read(wanted or part.table.columns[-1:])
     rows = [length(table) for table in read.values()]
     if not sum(rows):
@@ -129,26 +126,26 @@ def _stack(
     if lacking := [name for name in partial if is_measurement(name) or name == "population"]:
         reading.note(f"Only some of the tables have {listed(lacking)}.")
     cells = to_frame(list(asked.values()), read, rows, reading)
-    if list(asked) != list(asked.values()):
-        cells.columns = list(asked)
+    cells.columns = list(asked)
     return cells, rows
 
 
-def _unneeded(parts: list[Part], reading: Reading) -> set[str]:
+def _unneeded(parts: list[Part], spare: int | None, reading: Reading) -> set[str]:
     """Return the measurements that were not named. A misspelt name keeps its nearest column."""
-    if reading.measured is None:
+    if reading.measured is None or spare is None:
         return set()
     present = {name: column_key(name) for part in parts for name in part.table.columns}
     named = set(reading.measured)
     for name in named.difference(present.values()):
         named.update(difflib.get_close_matches(name, present.values(), n=1))
-    return {
+    unneeded = {
         name
         for name in frozenset().union(*(part.table.numeric for part in parts))
         if present.get(name) not in named
         and is_measurement(name)
         and not (reading.keeps_text(name) or may_be_design(name))
     }
+    return unneeded if len(unneeded) > spare else set()
 
 
 def _spelled_alike(parts: list[Part]) -> list[Part]:
@@ -175,14 +172,12 @@ def _panel(parts: list[Part]) -> dict[str, str]:
     for detector, name in (pair for part in parts for pair in part.table.detectors):
         # A stain may be written with its dye or metal, or be left out: CD3 FITC, 141Pr_CD3.
         dye = set(re.findall(r"[a-z]{2,}|\d+", detector.lower().removesuffix("di")))
-        words = re.split(r"[\s_():]+", "" if name == detector else name)
-        antibody = [w for w in words if not set(re.findall(r"[a-z]+|\d+", w.lower())) <= dye]
-        if antibody:
+        words = re.split(r"[\s_():]+", name.lower())
+        antibody = [word for word in words if not set(re.findall(r"[a-z]+|\d+", word)) <= dye]
+        if name != detector:
             stains.setdefault(detector, {}).setdefault(spelling(" ".join(antibody)), name)
-    alike = all(len(names) == 1 for names in stains.values())
-    return {
-        detector: name for detector, names in stains.items() if alike for name in names.values()
-    }
+    panel = [(detector, name) for detector, names in stains.items() for name in names.values()]
+    return dict(panel) if len(panel) == len(stains) else {}
 
 
 def _skipped(parts: list[Part], reading: Reading) -> list[tuple[str, str]]:

@@ -10,16 +10,7 @@ from gpuhet.core.columns import has_levels
 from gpuhet.core.names import as_typed, column_key, find_roles, fold, holds_names
 from gpuhet.core.wells import are_wells, normalise_well, well_name
 from gpuhet.io.images import layouts
-from gpuhet.io.tables.table import (
-    ArrowColumn,
-    Columns,
-    Reading,
-    Table,
-    coded,
-    distinct,
-    picked,
-    renamed,
-)
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, coded, distinct, renamed
 
 ROLES = ("plate", "well", "site", "time", "population")
 # In an export for pycytominer, gpuhet is the feature group: Nuclei_gpuhet_DNA_nucleus_mean.
@@ -47,13 +38,11 @@ def with_roles(table: Table, reading: Reading) -> Table:
     def read(wanted: list[str]) -> Columns:
         columns = table.read([column for name in wanted for column in inputs.get(name, [name])])
         for role in (name for name in wanted if name in inputs):
-            given = [columns[name] for name in inputs[role]]
+            column, *others = (columns[name] for name in inputs[role])
             if inputs[role] == [image_file]:
-                column = _from_file_names(role, given[0])
+                column = _from_file_names(role, column)
             elif role == "well":
-                column = _wells(given[0]) if len(given) == 1 else _wells_at(*given)
-            else:
-                column = given[0]
+                column = _wells_at(column, *others) if others else _wells(column)
             if column is not None:
                 columns[role] = column
         if "population" in wanted and fold(roles.get("population", "population")) != "population":
@@ -80,9 +69,8 @@ def settle_time(cells: pd.DataFrame, reading: Reading, *, cytometer: bool = Fals
     cytometer = cytometer or any(map(_OF_CYTOMETER.match, names.values()))
 
     def holds_time_points(name: str) -> bool:
-        if cells[name].dtype.kind not in "fiu" or "metadata" in name.lower():
-            return isinstance(cells[name].dtype, pd.CategoricalDtype) or has_levels(cells[name])
-        return not (cytometer and names[name] == "time") and has_levels(cells[name])
+        is_clock = cytometer and fold(name) == "time" and cells[name].dtype.kind in "fiu"
+        return not is_clock and (cells[name].dtype == "category" or has_levels(cells[name]))
 
     time_point = find_roles(names).get("time")
     if "time" in names:
@@ -134,6 +122,5 @@ def _from_file_names(role: str, column: ArrowColumn) -> ArrowColumn | None:
         if not (value := layouts.well_of(parts) if role == "well" else parts.get(role)):
             return None
         values.append(value)
-    if role != "site":
-        return coded(codes, values)
-    return picked(pa.array(map(int, values)), codes)
+    column = coded(codes, values)
+    return column.cast(pa.int64()) if role == "site" else column

@@ -95,14 +95,12 @@ def renamed(table: Table, names: Mapping[str, str]) -> Table:
 
 
 def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
-    """Return a table with further columns that hold one name each."""
+    """Return a table with further columns that hold one name each, unless that is blank."""
+    constants = {column: name for column, name in constants.items() if name}
 
     def read(wanted: list[str]) -> Columns:
-        columns = table.read(
-            [name for name in wanted if name not in constants] or table.columns[:1]
-        )
-        rows = length(columns)
-        return columns | {name: constant(value, rows) for name, value in constants.items()}
+        columns = table.read([c for c in wanted if c not in constants] or table.columns[:1])
+        return columns | {c: constant(name, length(columns)) for c, name in constants.items()}
 
     return Table([*constants, *table.columns], read, table.numeric) if constants else table
 
@@ -164,11 +162,6 @@ def distinct(column: ArrowColumn) -> tuple[NDArray[np.int32], Any]:
         return codes, whole.dictionary.cast(pa.string())
     values = whole.dictionary.to_pylist()
     return codes, pa.array(["" if v is None or v != v else as_name(v) for v in values], pa.string())
-
-
-def as_names(column: ArrowColumn) -> ArrowColumn:
-    """Return any column as coded text."""
-    return column if column.type == NAMES else coded(*distinct(column))
 
 
 def key_index(columns: Columns, keys: list[str]) -> Any:

@@ -137,10 +137,8 @@ def open_table(path: Path, reading: Reading) -> Table:
     head, encoding = text.decode(text.read_head(path), path, reading.note)
     delimiter = text.find_delimiter(head)
     reader = text.split_rows(head, delimiter)
-    rows, lines = [], []
-    for row in islice(reader, text.HEAD_LINES):
-        rows.append(row)
-        lines.append(reader.line_num)
+    numbered = [(row, reader.line_num) for row in islice(reader, text.HEAD_LINES)]
+    rows = [row for row, _ in numbered]
     header = find_header(rows)
     body = [row for row in rows[header.row + 1 :] if any(row)]
     width = len(header.names)
@@ -149,7 +147,7 @@ def open_table(path: Path, reading: Reading) -> Table:
     cells = islice((cell.strip() for row in sample for cell in row), _SAMPLED_CELLS)
     style = Style(decimal_mark(cells), delimiter == ";")
     padded = delimiter == " " or f'{delimiter} "' in head
-    top, wrapped = lines[header.row], lines[-1] > len(rows)
+    top, wrapped = numbered[header.row][1], reader.line_num > len(rows)
     file = _File(path, encoding, delimiter, top, header, width, padded, wrapped, reading)
 
     def read(wanted: list[str]) -> Columns:

@@ -10,17 +10,9 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
 from gpuhet.io.tables.rows import find_header, numeric_in, tidy_columns
-from gpuhet.io.tables.table import (
-    ArrowColumn,
-    Columns,
-    EmptyFileError,
-    Reading,
-    Table,
-    from_values,
-    places,
-)
+from gpuhet.io.tables.table import Columns, EmptyFileError, Reading, Table, from_values, places
+from gpuhet.io.tables.text import HEAD_LINES
 
-_HEAD_ROWS = 60
 _MAX_CELLS = 100_000_000  # a sheet is held as Python objects, at about 32 bytes each
 
 Sheet = list[list[Any]]
@@ -54,11 +46,6 @@ def read_sheets(path: Path, *, merged_across: bool) -> dict[str, Sheet]:
     return sheets
 
 
-def as_text(rows: Sheet) -> list[list[str]]:
-    """Return cells as they would be typed."""
-    return [[as_name(cell) for cell in row] for row in rows]
-
-
 def open_tables(path: Path, reading: Reading) -> dict[str, Table]:
     """Open a workbook's sheets, by name. The name is "" where there is only one."""
     sheets = read_sheets(path, merged_across=False)
@@ -74,7 +61,7 @@ def open_tables(path: Path, reading: Reading) -> dict[str, Table]:
 
 
 def _open_sheet(rows: Sheet, reading: Reading) -> Table:
-    head = as_text(rows[:_HEAD_ROWS])
+    head = [list(map(as_name, row)) for row in rows[:HEAD_LINES]]
     header = find_header(head)
     body = rows[header.row + 1 :]
 
@@ -89,7 +76,7 @@ def _open_sheet(rows: Sheet, reading: Reading) -> Table:
     return Table([*filter(None, header.names)], read, numeric_in(header, head[header.row + 1 :]))
 
 
-def _column(cells: list[Any], *, text: bool) -> ArrowColumn:
+def _column(cells: list[Any], *, text: bool) -> Any:
     """A workbook stores every number as a float."""
     column = from_values(cells, text=text)
     values = column.to_numpy() if column.type == pa.float64() else None

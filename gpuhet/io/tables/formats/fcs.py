@@ -27,7 +27,6 @@ from gpuhet.io.tables.table import (
 _COMPENSATED = re.compile(r"(?:FJ)?Comp[-._]|<.*>$")  # how FlowJo renames what it exports
 _NO_MARKER = {"time": "a time", "index": "an identifier", "classification": "a flag"}  # by $PnTYPE
 _REMEDY = "Export it again, or turn compensation off (--no-compensate)."
-_EXACT_IN_FLOAT32 = 1 << 24
 _TRANSFORMED_TOP = 20  # logarithms, arcsinh and logicle of any instrument's range stay below this
 _SHORT_RANGE = 1000  # an instrument with no more than this may itself store such small values
 _OVERSHOOT = 0.25  # of what compensation subtracts: no spreading error falls so far below zero
@@ -58,14 +57,12 @@ def _first(keywords: Keywords, names: tuple[str, ...]) -> str:
 
 
 def _well(keywords: Keywords) -> str | None:
-    return next(
-        filter(None, (normalise_well(keywords.get(name, "")) for name in segments.WELL)), None
-    )
+    return next(filter(None, (normalise_well(keywords.get(k, "")) for k in segments.WELL)), None)
 
 
 def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
     """Columns are named for their stain ($PnS), or else their detector ($PnN)."""
-    keywords = data_set.keywords
+    keywords, well = data_set.keywords, _well(data_set.keywords)
     channels = range(1, len(data_set.record.names or ()) + 1)
     detectors = [header_name(keywords.get(f"$P{c}N") or f"P{c}") for c in channels]
     stains = [header_name(keywords.get(f"$P{c}S", "")) or detectors[c - 1] for c in channels]
@@ -79,16 +76,10 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
         chosen = {name: place + 1 for name, place in places(names, wanted).items()}
         mixed, inverse = _compensation(path, data_set, detectors, reading)
         mixed = [] if set(mixed).isdisjoint(chosen.values()) else mixed
-        values: dict[int, NDArray[Any]] = {
-            c: np.empty(data_set.events, _exact_type(data_set, c))
-            for c in {*chosen.values(), *mixed}
-        }
-        if any(data_set.record[c - 1].kind == "f" and _decades(keywords, c)[0] for c in values):
-            reading.note(
-                "In {}, floating-point values are marked as logarithmic ($PnE), which the standard "
-                "forbids. They were made linear: check their range.",
-                path.name,
-            )
+        stored = {c: data_set.record[c - 1].base for c in (*chosen.values(), *mixed)}
+        values = {c: np.empty(data_set.events, np.result_type(stored[c], "f4")) for c in stored}
+        if any(stored[c].kind == "f" and _decades(keywords, c)[0] for c in values):
+            reading.note("The floats in {} were made linear, as $PnE asks. Check them.", path.name)
         start = 0
         for records in segments.read_events(path, data_set):
             rows = slice(start, start := start + len(records))
@@ -100,20 +91,9 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
                     values[channel][rows] = compensated
         return {name: from_numpy(values[channel]) for name, channel in chosen.items()}
 
-    well = _well(keywords)
     place = {"plate": _first(keywords, segments.PLATE), "well": well} if well else {}
-    table = Table(names, read, frozenset(names))
-    table = with_constants(table, {role: name for role, name in place.items() if name})
+    table = with_constants(Table(names, read, frozenset(names)), place)
     return table._replace(detectors=tuple(zip(detectors, names, strict=True)))
-
-
-def _exact_type(data_set: DataSet, channel: int) -> type:
-    """Return float32, unless that would round the stored values."""
-    stored = data_set.record[str(channel)]
-    if stored.kind == "f":
-        return np.float32 if stored.itemsize == 4 else np.float64
-    top = number(data_set.keywords, f"$P{channel}R", 256.0**stored.itemsize)
-    return np.float32 if top <= _EXACT_IN_FLOAT32 else np.float64
 
 
 def _decades(keywords: Keywords, channel: int) -> tuple[float, float]:
@@ -163,11 +143,8 @@ def _compensation(
         reading.note("Transformed by flowCore, and so read as stored: {}.", path.name)
     elif not np.array_equal(matrix := _matrix(entries[size:], size), np.eye(size)):
         numbers = {n: c for c, name in enumerate(detectors, 1) for n in (str(c), name)}
-        if absent := [name for name in entries[:size] if name not in numbers]:
-            raise InputError(
-                f"its spillover matrix needs the channels {listed(absent)}, which it lacks. "
-                + _REMEDY
-            )
+        if absent := listed(name for name in entries[:size] if name not in numbers):
+            raise InputError(f"it lacks the channels {absent} of its spillover matrix. {_REMEDY}")
         channels, inverse = [numbers[name] for name in entries[:size]], np.linalg.inv(matrix)
         if not _looks_processed(path, data_set, channels, inverse):
             reading.note("Compensated with the file's own spillover matrix: {}.", path.name)
@@ -199,9 +176,7 @@ def _matrix(entries: list[str], size: int) -> NDArray[np.float64]:
     try:
         matrix = np.array(entries, float).reshape(size, size)
     except ValueError:
-        raise InputError(
-            f"its spillover matrix is not {size} by {size} numbers, as it should be. {_REMEDY}"
-        ) from None
+        raise InputError(f"its spillover matrix is not {size} by {size}. {_REMEDY}") from None
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix) < size:
         raise InputError(f"its spillover matrix cannot be inverted. {_REMEDY}")
     # A dye's share in its own detector is 1, so 100 throughout means percentages.

@@ -44,10 +44,8 @@ def open_table(path: Path, reading: Reading) -> Table:
     """Open a database as one table of cells."""
     with _connect(path) as database:
         query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
-        tables = {
-            name: _open(path, database, name, reading)
-            for (name,) in database.execute(query).fetchall()
-        }
+        stored = [name for (name,) in database.execute(query)]
+        tables = {name: _open(path, database, name, reading) for name in stored}
     if len(tables) == 1:
         return next(iter(tables.values()))
     # Tables are called <prefix>Per_<objects>, or just <objects>.
@@ -79,8 +77,7 @@ def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading
         selected = ", ".join(_quoted(stored[place]) for place in at.values())
         chunks: list[list[Any]] = [[] for _ in at]
         with _connect(path) as connection:
-            query = f"SELECT {selected} FROM {_quoted(table)}"
-            cursor = connection.execute(query)
+            cursor = connection.execute(f"SELECT {selected} FROM {_quoted(table)}")
             while rows := cursor.fetchmany(max(1, _BATCH_VALUES // len(at))):
                 for name, arrays, values in zip(at, chunks, zip(*rows, strict=True), strict=True):
                     arrays += from_values(values, text=reading.keeps_text(name)).chunks

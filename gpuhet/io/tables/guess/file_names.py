@@ -14,9 +14,7 @@ from gpuhet.io.tables.table import Columns, Reading, constant, key_index, length
 _WELL = re.compile(
     r"(?:(?<![^\W_])|(?<=[Ww]ell))(?:[A-P][1-9]|[A-Pa-p][0-2]\d|r\d\dc\d\d)(?![^\W_])"
 )
-_MIN_SHARE = (
-    0.75  # of the files must name a well; the others are tubes, such as an unstained control
-)
+_MIN_SHARE = 0.75  # of the files must name a well; the others are tubes, such as an unstained one
 _PLATE = re.compile(r"plate[-_ ]?\d+", re.IGNORECASE)
 
 
@@ -57,9 +55,7 @@ def add_roles_and_labels(
                 )
         if len(parts) > 1 and find_column("file", table.columns) is None:
             constants["file"] = label
-        constants = {
-            role: name for role, name in constants.items() if name and role not in table.columns
-        }
+        constants = {role: name for role, name in constants.items() if role not in table.columns}
         described.append(part._replace(table=with_constants(table, constants)))
     return described, by_label
 

@@ -38,16 +38,12 @@ def join_same_cells(parts: list[Part], reading: Reading) -> list[Part]:
     for part, words in zip(parts, _sample_words(parts), strict=True):
         numbered = cell_number(part.table.columns) and len(part.files) == 1
         samples.setdefault(words if numbered else (part.name,), []).append(part)
-    parts = [
-        part for words, members in samples.items() for part in _joined(members, words, reading)
-    ]
+    parts = [part for words in samples for part in _joined(samples[words], words, reading)]
     largest = max(parts, key=size)
     for part in parts:
         apart = part is not largest and measurements(part).isdisjoint(measurements(largest))
         if apart and part.table.numeric and not names_its_samples(part):
-            raise _ambiguity(
-                largest, part, "share no measurement, and do not number the same cells"
-            )
+            raise _ambiguity(largest, part, "share no measurement, nor the numbers of their cells")
     return parts
 
 
@@ -106,9 +102,7 @@ def _joined(parts: list[Part], words: tuple[str, ...], reading: Reading) -> list
         return parts
     by_population = "population" in find_roles(keys) and not (on_plate or common or compartments)
     if by_population and indexes[0].droplevel(-1).value_counts().nunique() == 1:
-        raise _ambiguity(
-            parts[0], parts[1], "number as many cells in each population, as subsamples would"
-        )
+        raise _ambiguity(parts[0], parts[1], "have populations of one size, as subsamples would")
     reading.note("Tables of the same cells were joined by their column {}.", number)
     title = parts[0].title
     if any(part.title != title for part in parts):  # keep it up to its last word for the sample
@@ -131,8 +125,6 @@ def _side_by_side(parts: list[Part], keys: list[str], common: list[str]) -> Tabl
         tables.append(renamed(part.table, names))
     numeric = [name for table in tables for name in table.numeric if name not in common]
     if twice := [name for name, n in Counter(numeric).items() if n > 1 and is_measurement(name)]:
-        raise _ambiguity(
-            parts[0], parts[1], f"are of one sample, whose tables repeat {listed(twice, 3)}"
-        )
+        raise _ambiguity(parts[0], parts[1], f"are of one sample, and repeat {listed(twice, 3)}")
     same = {key: key for key in keys}
     return reduce(lambda cells, other: joined(cells, other, same, lambda *_: True), tables)
