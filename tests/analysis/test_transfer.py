@@ -40,6 +40,7 @@ def assert_certified(sources, targets, fit):
         (2000, 5, 5),
     ],
 )
+@pytest.mark.large
 def test_every_hard_problem_is_certified(n, k1, k2, seed, device):
     sources, targets = hard_problems(np.random.default_rng([seed, n, k1]), 128, n, k1, k2)
     assert_certified(sources, targets, solve_transfer(sources, targets, device=device))

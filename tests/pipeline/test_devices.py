@@ -123,7 +123,7 @@ def test_a_small_card_gives_the_same_cells_and_leaves_its_memory_to_the_analyses
 
     monkeypatch.setattr(job, "analyse", watched)
     few_fields.run(out=tmp_path / "large", device="cuda", workers=4, diameter=16)
-    emulator.capacity = 6 << 20  # the stages need about 4 MB for one of these fields
+    emulator.capacity = 4 << 20  # one of these fields needs about 3 MB, with the least scratch
     few_fields.run(out=tmp_path / "small", device="cuda", workers=4, diameter=16)
     assert held == [(0, 0), (0, 0)]
     cells = (gpuhet.read_cells(tmp_path / card, raw=True) for card in ("small", "large"))
