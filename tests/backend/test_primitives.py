@@ -52,7 +52,7 @@ def test_team_kernels_share_scratch_and_reduce(backend):
     np.testing.assert_array_equal(backend.to_host(counts)[:, 1], (steps > 0).sum(1))
 
 
-@pytest.mark.parametrize("sigma", [0.7, 2.5, 30.0])
+@pytest.mark.parametrize("sigma", [0.1, 0.7, 2.5, 30.0])
 def test_gaussian_agrees_with_scipy(backend, sigma):
     batch = np.random.default_rng(0).random((2, 40, 50), np.float32)
     expected = ndimage.gaussian_filter(batch, (0, sigma, sigma), truncate=3)
