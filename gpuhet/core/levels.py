@@ -1,6 +1,5 @@
 """Tell from a column's values whether it was set for whole samples or differs from cell to cell."""
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -90,8 +89,9 @@ def comparable(column: pd.Series) -> NDArray[Any]:
 
 
 def overview(cells: pd.DataFrame) -> pd.DataFrame:
-    """Return evenly spaced rows, so that a table's order hardly matters to what they show."""
-    return cells.iloc[:: math.ceil(len(cells) / FIRST_LOOK)]
+    """Return rows from all over a table, so that its order hardly matters to what they show."""
+    rows = np.random.default_rng(0).choice(len(cells), min(FIRST_LOOK, len(cells)), replace=False)
+    return cells.take(rows)
 
 
 def combine(columns: Iterable[Codes], rows: int) -> Codes:
@@ -139,14 +139,17 @@ class Sampling:
         wells = wells if wells and len(wells.values) > 1 else None
         self.few: dict[str, Levels] = {}
         self.numeric = [name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu"]
-        look = np.sort(overview(cells)[self.numeric].to_numpy(float, na_value=np.nan), axis=0)
+        rows = overview(cells)
+        self.text = [name for name in rows.columns.drop(self.numeric) if not rows[name].is_unique]
+        look = np.sort(rows[self.numeric].to_numpy(float, na_value=np.nan), axis=0)
         distinct = 1 + (look[1:] > look[:-1]).sum(axis=0)
         self.distinct = dict(zip(self.numeric, distinct, strict=True))
         # Most columns need not be read on: they have many values, or are counts that thin out.
         thin = distinct * (look == look[-1]).mean(axis=0) < RARE**2
         thin &= (look[1:] == look[:-1] + 1).any(axis=0)
         varied = thin | (distinct > min(MAX_LEVELS, len(cells) / MIN_ROWS))
-        for name in cells.columns.difference([*self.keys, *compress(self.numeric, varied)], False):
+        doubtful = {*self.text, *compress(self.numeric, ~varied)}.difference(self.keys)
+        for name in filter(doubtful.__contains__, cells.columns):
             levels = Levels.of(cells[name])
             if not wells and hint(name) and MIN_ROWS * len(levels.values) <= len(cells):
                 self.keys[name] = levels
@@ -169,7 +172,7 @@ class Sampling:
     def descriptive(self) -> list[str]:
         """Return the numeric columns that were set for samples, or for the levels of text."""
         cells = self.cells
-        text = cells.select_dtypes(["category", "object", "string"]).columns
+        text = (name for name in self.text if cells[name].dtype.kind == "O")
         labels = [self.keys.get(name) or Levels.of(cells[name]) for name in text]
         labels = [levels for levels in labels if MIN_ROWS * len(levels.values) <= len(cells)]
         samples = combine((levels.codes for levels in self.keys.values()), len(cells))

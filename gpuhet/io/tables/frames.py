@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpuhet.core.columns import NO_MARKERS, is_measurement
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_typed, doubts_about, natural_key
+from gpuhet.core.names import as_typed, doubts_about, listed, natural_key
 from gpuhet.io.tables.table import NAMES, ArrowColumn, Columns, Reading, coded, distinct, is_text
 
 _MAX_CATEGORIES = 20_000  # more distinct texts than this identify cells, and stay plain text
@@ -51,7 +51,10 @@ def finish_frame(
     for doubt in doubts_about(map(str, cells.columns.drop("time", errors="ignore")), "the header"):
         reading.note(doubt)
     cells.attrs = {
-        "notes": reading.sentences(),
+        "notes": tuple(
+            note.replace("{}", listed(dict.fromkeys(subjects), 4), 1) if subjects else note
+            for note, subjects in reading.notes.items()
+        ),
         "skipped": tuple(skipped),
         "files": files,
         "population_from_files": population_from_files,
@@ -75,7 +78,7 @@ def _stacked(
         raise InputError(f"Column {name!r} holds numbers in {numbers}, but text in {texts[0]}.")
     types = {k.value_type if pa.types.is_dictionary(k) else k for k in kinds.values()}
     kind = types.pop() if len(types) == 1 else pa.float64()
-    if texts or reading.keeps_text(name):
+    if reading.keeps_text(name) or (texts and {*kinds.values()} != {pa.large_string()}):
         kind = NAMES
     elif pa.types.is_decimal(kind) or kind == pa.float16():
         kind = pa.float64()
@@ -91,6 +94,8 @@ def _stacked(
 
 def _names(name: str, column: ArrowColumn, reading: Reading) -> Any:
     """Return text as a categorical in natural order, in which only a blank is missing."""
+    if column.type != NAMES:
+        return pd.arrays.ArrowStringArray(column)
     codes, texts = distinct(column)
     if len(texts) > _MAX_CATEGORIES and not reading.keeps_text(name):
         plain = coded(codes, pc.utf8_trim_whitespace(texts))

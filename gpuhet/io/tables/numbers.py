@@ -90,9 +90,7 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
             )
     percent = matches(texts, "%$") & present
     if percent.any() and (present & ~percent).any():
-        raise InputError(
-            f"column {name!r} has both percentages, as {example(percent)}, and plain numbers."
-        )
+        raise InputError(f"column {name!r} has plain numbers and percentages: {example(percent)}.")
     return picked(read_numbers(texts, mark), codes)
 
 

@@ -125,7 +125,7 @@ def tidy_columns(columns: Columns, header: Header, style: Style, reading: Readin
         keep = pa.array(~unwanted)
         columns = {name: column.filter(keep) for name, column in columns.items()}
     for name, column in columns.items():
-        if is_text(column) and not reading.keeps_text(name):
+        if is_text(column) and not reading.keeps_text(name) and column.type != pa.large_string():
             columns[name] = numbers_or_names(name, column, style, reading)
     return columns
 
@@ -134,6 +134,8 @@ def _holds(column: ArrowColumn, *texts: str) -> NDArray[np.bool_]:
     """Which rows are missing or hold one of `texts`."""
     if not is_text(column):
         return np.asarray(column.is_null().to_numpy())
+    if not pa.types.is_dictionary(column.type):
+        return np.asarray(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(texts)).to_numpy())
     codes, values = distinct(column)
     matching = pc.is_in(pc.utf8_trim_whitespace(values), pa.array(texts)).to_numpy(False)
     return np.append(matching, True)[codes] if matching.any() else codes < 0

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, as_typed, column_key, holds_names, listed
+from gpuhet.core.names import as_name, as_typed, column_key, holds_names
 from gpuhet.core.numbers import MISSING
 
 ArrowColumn = Any  # a pyarrow ChunkedArray
@@ -42,13 +42,6 @@ class Reading:
     def note(self, sentence: str, file: str = "") -> None:
         """Record something that was assumed, once. A ``{}`` stands for the files it is true of."""
         self.notes.setdefault(sentence, []).extend([file] if file else [])
-
-    def sentences(self) -> tuple[str, ...]:
-        """Return the notes."""
-        return tuple(
-            sentence.replace("{}", listed(dict.fromkeys(files), 4), 1) if files else sentence
-            for sentence, files in self.notes.items()
-        )
 
     def keeps_text(self, column: str) -> bool:
         """Whether a column holds names, even if they all look like numbers."""

@@ -120,16 +120,18 @@ class _File:
         """Decode what the first lines gave no sign of, and refuse a quote that is not closed."""
         if not is_text(column):
             return column
-        codes, texts = distinct(column)
+        texts = distinct(column)[1] if column.type == NAMES else column
         if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+            codes, texts = distinct(column)
             written = b"\x1e".join(texts.cast(pa.binary()).to_pylist())
             texts = pa.array(text.decode(written, self.path, self.reading.note)[0].split("\x1e"))
+            column = coded(codes, texts)
         inside = min(len(self.header.names) - 1, 2)
         row = rf"[\r\n](?:[^\r\n]*{re.escape(self.delimiter)}){{{inside}}}"
         if len(swallowed := texts.filter(pc.match_substring_regex(texts, row))):
             start = swallowed[0].as_py().splitlines()[0][:60]
             raise InputError(f"in column {name!r}, the quote before {start!r} is not closed.")
-        return coded(codes, texts)
+        return column
 
 
 def open_table(path: Path, reading: Reading) -> Table:
@@ -181,8 +183,12 @@ def _column_type(name: str, cells: list[str], style: Style, reading: Reading) ->
         # A few whole numbers may be names, such as 001, which only the whole column shows.
         padded = any(value[0] == "0" and len(value) > 1 for value in values)
         return NAMES if padded or 2 * len(values) < len(cells) else None
-    doubtful = not style.mark and (style.semicolons or any("." in value for value in values))
-    return None if any(map(is_number, values)) and not doubtful else NAMES
+    if any(map(is_number, values)):
+        doubtful = style.semicolons or any("." in value for value in values)
+        return NAMES if doubtful and not style.mark else None
+    # Text that differs in every row, such as an identifier, gains nothing from being coded.
+    unique = len(values) == len(cells) > 2 * _SAMPLED_ROWS and not is_measurement(name)
+    return pa.large_string() if unique else NAMES
 
 
 def _harmony(table: Table, titles: list[list[str]]) -> Table:

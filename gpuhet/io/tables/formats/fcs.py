@@ -64,6 +64,8 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
     """Columns are named for their stain ($PnS), or else their detector ($PnN)."""
     keywords, well = data_set.keywords, _well(data_set.keywords)
     channels = range(1, len(data_set.record.names or ()) + 1)
+    if keywords.get("TRANSFORMATION") == "custom":  # flowCore has undone the amplifiers already
+        keywords.update({f"$P{channel}{scaling}": "" for channel in channels for scaling in "EG"})
     detectors = [header_name(keywords.get(f"$P{c}N") or f"P{c}") for c in channels]
     stains = [header_name(keywords.get(f"$P{c}S", "")) or detectors[c - 1] for c in channels]
     uses = Counter(stains)
@@ -103,12 +105,7 @@ def _decades(keywords: Keywords, channel: int) -> tuple[float, float]:
         decades, lowest = map(float, written.split(","))
     except ValueError:
         raise InputError(f"its keyword $P{channel}E is {written!r}, not two numbers.") from None
-    return 0.0 if _is_transformed(keywords) else decades, lowest or 1.0  # the standard reads 0 as 1
-
-
-def _is_transformed(keywords: Keywords) -> bool:
-    """Whether flowCore says so. Its other value, "applied", is for a file that it made linear."""
-    return keywords.get("TRANSFORMATION") == "custom"
+    return decades, lowest or 1.0  # the standard reads 0 as 1
 
 
 def _linear(records: NDArray[np.void], channel: int, keywords: Keywords) -> NDArray[Any]:
@@ -117,7 +114,7 @@ def _linear(records: NDArray[np.void], channel: int, keywords: Keywords) -> NDAr
     decades, lowest = _decades(keywords, channel)
     if decades:
         return np.asarray(lowest * 10 ** (decades / number(keywords, f"$P{channel}R") * stored))
-    if _is_transformed(keywords) or fold(keywords.get(f"$P{channel}N")) == "time":
+    if fold(keywords.get(f"$P{channel}N")) == "time":
         return stored
     gain = number(keywords, f"$P{channel}G", 1.0)
     return stored if gain in (0, 1) else stored * (1 / gain)
@@ -139,7 +136,7 @@ def _compensation(
         reading.note("Not compensated, as the spillover matrix has no values: {}.", path.name)
     elif any(map(_COMPENSATED.match, detectors)):
         reading.note("Compensated when exported, and so not again: {}.", path.name)
-    elif _is_transformed(keywords):
+    elif keywords.get("TRANSFORMATION") == "custom":
         reading.note("Transformed by flowCore, and so read as stored: {}.", path.name)
     elif not np.array_equal(matrix := _matrix(entries[size:], size), np.eye(size)):
         numbers = {n: c for c, name in enumerate(detectors, 1) for n in (str(c), name)}

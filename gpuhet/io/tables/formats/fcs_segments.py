@@ -190,10 +190,8 @@ def _starts(spans: set[tuple[int, int]], events: int, width: int, size: int) -> 
     }
     if starts := sorted(first for first in fitting if first + needed <= size):
         return starts
-    if not spans:
-        raise InputError("neither its header nor its keywords say where its events are.")
-    first, last = min(spans)
-    if fitting or first + needed > size:
+    first, last = min(spans, default=(0, 0))
+    if spans and (fitting or first + needed > size):
         present = max(0, size - first) // width
         raise InputError(f"it is cut short: it holds {present:,} of its {events:,} events.")
     raise InputError(

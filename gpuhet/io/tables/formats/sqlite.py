@@ -75,13 +75,13 @@ def _open(path: Path, database: sqlite3.Connection, table: str, reading: Reading
     def read(wanted: list[str]) -> Columns:
         at = places(names, wanted)
         selected = ", ".join(_quoted(stored[place]) for place in at.values())
-        chunks: list[list[Any]] = [[] for _ in at]
+        chunks: dict[str, list[Any]] = {name: [] for name in at}
         with _connect(path) as connection:
             cursor = connection.execute(f"SELECT {selected} FROM {_quoted(table)}")
             while rows := cursor.fetchmany(max(1, _BATCH_VALUES // len(at))):
-                for name, arrays, values in zip(at, chunks, zip(*rows, strict=True), strict=True):
-                    arrays += from_values(values, text=reading.keeps_text(name)).chunks
-        return dict(zip(at, map(_column, chunks), strict=True))
+                for name, values in zip(at, zip(*rows, strict=True), strict=True):
+                    chunks[name] += from_values(values, text=reading.keeps_text(name)).chunks
+        return {name: _column(arrays) for name, arrays in chunks.items()}
 
     return Table(names, read, frozenset(numeric))
 

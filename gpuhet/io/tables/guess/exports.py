@@ -28,16 +28,15 @@ def join_exports(parts: list[Part], reading: Reading) -> list[Part]:
     exports: dict[tuple[Path, str | None], list[Part]] = {}
     for part in parts:
         file, columns = part.files[0], part.table.columns
-        if part.format != "delimited" or "ImageNumber" not in columns:
-            exports[Path(part.name), None] = [part]
-        elif cellprofiler.holds_objects(part.table):
+        numbered = part.format == "delimited" and "ImageNumber" in columns
+        if numbered and cellprofiler.holds_objects(part.table):
             prefixes = filter(part.title.startswith, images(file.parent) or of_cells)
             prefix = max(prefixes, key=len, default="".join(part.title.rpartition("_")[:2]))
             exports.setdefault((file.parent, prefix), []).append(part)
-        elif file in images(file.parent).values():
+        elif numbered and file in images(file.parent).values():
             reading.skipped[file, ""] = "it has a row per image, not per cell"
         else:
-            exports[file, None] = [part]
+            exports.setdefault((file, None), []).append(part)
     joined = []
     for (folder, shared), members in exports.items():
         if shared is not None and (shared in images(folder) or _are_related(members, shared)):
@@ -80,16 +79,11 @@ def _export(parts: list[Part], prefix: str, image: Path | None, reading: Reading
     if main in empty:
         reading.skipped.update({(file, ""): f"its site has no {main}" for file in files})
         return []
-    table = (
-        cellprofiler.join_objects(objects, reading)
-        if objects.keys() | empty != {main}
-        else objects[main]
-    )
+    alone = objects.keys() | empty == {main}
+    table = objects[main] if alone else cellprofiler.join_objects(objects, reading)
     for images in open_parts(image, "delimited", reading) if image else ():
         if "ImageNumber" not in images.table.columns:
-            raise InputError(
-                f"{image} has no column ImageNumber, which ties its rows to the cells."
-            )
+            raise InputError(f"{image} has no column ImageNumber to tie its rows to the cells.")
         table = cellprofiler.with_images(table, images.table)
         files += images.files
         reading.skipped.pop((images.files[0], ""), None)

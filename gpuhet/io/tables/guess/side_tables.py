@@ -39,12 +39,10 @@ def find_parts(source: Paths, reading: Reading) -> list[Part]:
     files = list_files(source)
     beside_binary = not {"fcs", "sqlite"}.isdisjoint(files.values())
     reasons = {file: _reason_by_name(file, kind, beside_binary) for file, kind in files.items()}
-    parts = []
-    for file, reason in reasons.items():
-        if reason and not all(reasons.values()):
-            reading.skipped[file, ""] = reason
-        else:
-            parts += open_parts(file, files[file], reading)
+    if not all(reasons.values()):
+        reading.skipped.update({(file, ""): reason for file, reason in reasons.items() if reason})
+    files = {file: kind for file, kind in files.items() if (file, "") not in reading.skipped}
+    parts = [part for file, kind in files.items() for part in open_parts(file, kind, reading)]
     parts = join_exports(parts, reading)
 
     kinds: dict[tuple[str, ...], list[Part]] = {}
