@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "shared.h"
+#include "internal.h"
 
 #define ARENA_BYTES (1UL << 37)
 #define SHARED_BYTES (1 << 18)
@@ -28,7 +28,8 @@ void fault(enum fault kind, int line) {
 
 // Address space, which costs memory only where it is touched.
 void *reserve(u64 size) {
-    return mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    return mmap(0, size, PROT_READ | PROT_WRITE, flags, -1, 0);
 }
 
 __attribute__((constructor)) static void reserve_arena(void) {
@@ -55,7 +56,9 @@ void unmap(u64 address, u64 size) {
     madvise(writers + at, size * sizeof *writers, MADV_DONTNEED);
 }
 
-void mark(u64 address, u64 size, enum state state) { memset(states + offset(address), state, size); }
+void mark(u64 address, u64 size, enum state state) {
+    memset(states + offset(address), state, size);
+}
 
 static int holds(u64 address, u64 size, enum state state) {
     return on_device(address) && memchr(states + offset(address), state, size);
@@ -137,7 +140,8 @@ void store(u64 address, int size, u64 value, int line) {
     if (!may_use(address, size, line)) return;
     if (on_device(address)) {
         u64 at = offset(address);
-        if (checks_races && (states[at] == UNWRITTEN || peek(&value, size) != peek(arena + at, size))) {
+        int changes = states[at] == UNWRITTEN || peek(&value, size) != peek(arena + at, size);
+        if (checks_races && changes) {
             check_race(address, 0, line);
             writers[at] = (struct writer){thread_number, now, 0};
         } else if (checks_races && writers[at].thread != thread_number) {

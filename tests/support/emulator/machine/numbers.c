@@ -16,9 +16,13 @@ static const int MODES[] = {FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
     fesetround(FE_TONEAREST);                     \
     return result
 
-f32 rounded_fma32(enum rounding mode, f32 a, f32 b, f32 c) { RETURN_ROUNDED(f32, a, fmaf(first, b, c)); }
+f32 rounded_fma32(enum rounding mode, f32 a, f32 b, f32 c) {
+    RETURN_ROUNDED(f32, a, fmaf(first, b, c));
+}
 
-f64 rounded_fma64(enum rounding mode, f64 a, f64 b, f64 c) { RETURN_ROUNDED(f64, a, fma(first, b, c)); }
+f64 rounded_fma64(enum rounding mode, f64 a, f64 b, f64 c) {
+    RETURN_ROUNDED(f64, a, fma(first, b, c));
+}
 
 f32 rounded_to_f32(enum rounding mode, long double x) { RETURN_ROUNDED(f32, x, first); }
 

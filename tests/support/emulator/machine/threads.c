@@ -2,7 +2,7 @@
 // others, so the lanes of a warp drift as far apart as CUDA allows.
 #include <string.h>
 
-#include "shared.h"
+#include "internal.h"
 
 enum activity { READY, AT_WARP, AT_BLOCK, DONE };
 struct thread {
