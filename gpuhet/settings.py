@@ -49,8 +49,8 @@ class Settings:
     platemap: Path | None = _option(
         None, "path", "a CSV or Excel file with a row for each well, or for each file"
     )
-    population: str | None = _option(
-        None, "text", "the column that names the populations; 'well' makes each well one"
+    population: tuple[str, ...] = _option(
+        (), "texts", "a column that names the populations; 'well' makes each well one"
     )
     controls: tuple[str, ...] = _option(
         (),
@@ -62,11 +62,15 @@ class Settings:
         (), "texts", "a positive control, for the Z' factor", singular="positive"
     )
     classes: str | None = _option(None, "text", "a column of known classes to compare groups with")
-    replicate: str | None = _option(
-        None, "text", "the column that names the replicates (default: the well, else the file)"
+    within: tuple[str, ...] = _option(
+        (), "texts", "a column whose levels each have their own controls, such as the cell line"
     )
-    block: str | None = _option(
-        None, "text", "the column that pairs replicates, such as a donor (default: the plate)"
+    time: str | None = _option(None, "text", "the column of time points")
+    replicate: tuple[str, ...] = _option(
+        (), "texts", "a column that names the replicates, such as the animal"
+    )
+    block: tuple[str, ...] = _option(
+        (), "texts", "a column that pairs replicates, such as the donor; or 'none'"
     )
     dose: str | None = _option(None, "text", "the column of doses (default: told from the names)")
     series: str | None = _option(
@@ -246,8 +250,9 @@ def saved_settings(settings: Settings) -> dict[str, Any]:
             return [plain(item) for item in value]
         return str(value) if isinstance(value, Path) else value
 
-    source = settings.source[0] if len(settings.source) == 1 else settings.source or None
-    values = vars(settings) | {"source": source}
+    values = dict(vars(settings))
+    for name in ("source", "population", "within", "replicate", "block"):  # seldom several
+        values[name] = values[name][0] if len(values[name]) == 1 else values[name] or None
     if segmenter := settings.segmenter:
         values |= {"segmenter": segmenter.name, SEGMENTER_KEY: segmenter.key or None}
     return {

@@ -77,6 +77,12 @@ def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
     return np.asarray(np.copysign(scaled, values, out=scaled))
 
 
+def off_scale(values: Any, cofactor: Any) -> NDArray[Any]:
+    """The inverse of `on_scale`. The cofactors may be an array."""
+    with np.errstate(over="ignore"):
+        return np.asarray(np.where(np.isnan(cofactor), values, cofactor * np.sinh(values)))
+
+
 def differ(low: Any, high: Any) -> Any:
     """Whether two values, or arrays of them, are further apart than rounding would put them."""
     return high - low > ROUNDING * np.maximum(np.abs(low), np.abs(high))

@@ -93,6 +93,7 @@ def _describe(plan: Plan) -> list[str]:
         *describe_by_reason("Set aside (--marker overrules it)", aside),
         counted("Populations", samples["population"].dropna()),
         counted("Controls", samples["population"][samples["control"]]),
+        f"Design: {plan.design.design.describe()}",
     ]
 
 

@@ -64,7 +64,9 @@ def run_job(
     measured = source.measure(plan.design, store, workers, progress)
     try:
         asked = plan.questions.normalised
-        cells, key = normalise(measured, asked, reference, memory, notes, progress, device)
+        cells, key = normalise(
+            measured, asked, plan.design.design, reference, memory, notes, progress, device
+        )
         offer = source.offer(plan.design, cells.features)
         questions = ask(settings, plan.design, offer, notes)
         study = Study(
@@ -98,6 +100,7 @@ def run_job(
         lost_populations=lost,
         set_aside={c: why for c, why in offer.set_aside.items() if c not in questions.measured},
         skipped=source.skipped,
+        design=plan.design.design,
         **memory.parts,
     )
     contents = replace(
@@ -118,7 +121,13 @@ def _commit(
     settings: Settings,
 ) -> Findings:
     """Replace the results, unless they are the same and their files are as they were written."""
-    told = (findings.settings, findings.notes, findings.skipped, findings.fields)
+    told = (
+        findings.settings,
+        findings.notes,
+        findings.skipped,
+        findings.fields,
+        findings.design and findings.design.describe(),
+    )
     key = make_key(contents.settings, contents.analyses, contents.inventory, *told)
     files, before = outputs(findings, report=settings.report), earlier.contents
     if (

@@ -46,12 +46,18 @@ def normalised(results: Findings) -> bool:
     return results.gains is not None and bool(results.gains.changed.any(axis=None))
 
 
+def control_names(effects: Effects) -> str:
+    """The controls, without their contexts."""
+    design = effects.design
+    return listed(
+        pd.unique(design.label("treatment")[design.control]) if design else effects.controls, 3
+    )
+
+
 def replication(effects: Effects, words: Vocabulary) -> tuple[str, str]:
     """What a replicate is, and what replicates are compared within, if anything."""
-    unit, blocks = (effects.replicate or ("population",))[-1], effects.block
-    if "well" not in effects.replicate:  # a batch stands in as the plate
-        blocks = tuple(name for name in blocks if name != "plate") or blocks
-    return words.population if unit == "population" else unit, listed(blocks)
+    unit = (effects.replicate or ("population",))[-1]
+    return words.population if unit == "population" else unit, listed(effects.block)
 
 
 def panel_of(results: Findings) -> Panel | None:

@@ -7,6 +7,7 @@ from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.report.facts import (
     antibodies,
     census,
+    control_names,
     flagged,
     lost_fields,
     normalised,
@@ -110,7 +111,7 @@ def _effects(results: Findings, words: Vocabulary) -> Iterator[str]:
         unit, block = replication(effects, words)
         yield (
             f"{plural(words.compared).capitalize()} were compared with the controls "
-            f"({listed(effects.controls)}) in a weighted linear model of the replicates' means, "
+            f"({control_names(effects)}) in a weighted linear model of the replicates' means, "
             f"with each {unit} as a replicate{f', blocked by {block}' if block else ''}. Effects "
             "are in standard deviations of the control cells."
         )

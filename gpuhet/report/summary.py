@@ -11,7 +11,7 @@ def summary(results: Findings) -> list[str]:
     """A few plain lines: what was analysed, each leading answer, and what to bear in mind."""
     story = tell(results)
     headlines = [answer.headline for answer in story.answers if answer.leading]
-    return [story.overview, *headlines, *story.cautions]
+    return [story.overview, *headlines, *story.cautions, *filter(None, [story.design])]
 
 
 def summary_html(results: Findings, folder: Path) -> str:
@@ -33,6 +33,7 @@ def summary_html(results: Findings, folder: Path) -> str:
     # These classes keep MathJax from reading a name between dollar signs as a formula.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p>Results in <code>{escape(str(folder))}</code>: {escape(story.overview)}</p>"
+        f"<p>Results in <code>{escape(str(folder))}</code>: {escape(story.overview)} "
+        f"{escape(story.design)}</p>"
         f"{body}</div>"
     )

@@ -23,7 +23,9 @@ FORMAT_VERSION = 2
 
 # The dataclasses that a file may hold. Their names and fields are the format, not their modules.
 RECORD_CLASSES = {
+    "gpuhet.analysis.design.result": ("Design",),
     "gpuhet.analysis.effects.result": ("Effects",),
+    "gpuhet.analysis.effects.summaries": ("Summaries",),
     "gpuhet.analysis.states.gaussians": ("Gaussians",),
     "gpuhet.analysis.states.result": ("States",),
     "gpuhet.analysis.subpopulations.mixtures.gaussians": ("Mixtures",),

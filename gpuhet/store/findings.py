@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pandas as pd
 
 if TYPE_CHECKING:
+    from gpuhet.analysis.design.result import Design
     from gpuhet.analysis.effects.result import Effects
     from gpuhet.analysis.normalise.result import PlateGains
     from gpuhet.analysis.panel.result import Panel
@@ -85,3 +86,4 @@ class Findings:
     lost_populations: dict[str, str] = field(default_factory=dict)  # with no analysed cell, and why
     set_aside: dict[str, str] = field(default_factory=dict)  # columns that are no markers, and why
     skipped: tuple[tuple[str, str], ...] = ()  # files that were not read, and why
+    design: Design | None = None  # formats 1 and 2 have none

@@ -215,3 +215,34 @@ def test_an_unnamed_positive_control_without_a_dose_is_not_untreated():
     with_vehicle, with_both = (curves(pd.concat([drug, *others[:n]])) for n in (1, 2))
     assert with_both["ec50"].item() == pytest.approx(with_vehicle["ec50"].item(), rel=0.02)
     assert with_both["ec50"].item() == pytest.approx(10, rel=0.2)
+
+
+def induction(rng, potencies, *, features=150, graded=True):
+    """A 20-fold induction with an EC50 of 10, shifted by (plates, features) logs."""
+    parts = []
+    for plate, shifts in enumerate(potencies):
+        cells = titrate(lambda d: 0 * d, wells=2, features=features, seed=rng.integers(1 << 30))
+        share = hill(cells["dose"].to_numpy()[:, None], 10 * np.exp(shifts), plateau=1)
+        share = share if graded else rng.random(share.shape) < share
+        cells.iloc[:, :features] = 100 * (1 + 19 * share) * np.exp(0.3 * cells.iloc[:, :features])
+        parts.append(cells.assign(plate=plate))
+    return compare_to_controls(pd.concat(parts)).curves.dropna(subset="ec50")
+
+
+@pytest.mark.parametrize("graded", [True, False])
+def test_an_ec50_is_the_midpoint_in_the_measured_units(graded):
+    fits = induction(np.random.default_rng(0), np.zeros((1, 150)), graded=graded)
+    assert fits["ec50"].median() == pytest.approx(10, rel=0.04)
+    assert len(fits) > 140 and fits.eval("low < 10 < high").mean() >= 0.9
+
+
+def test_an_ec50s_interval_holds_the_variation_between_plates():
+    rng = np.random.default_rng(0)
+    fits = induction(rng, rng.normal(0, 0.5, (3, 150)))
+    assert len(fits) > 140 and fits.eval("low < 10 < high").mean() >= 0.9
+
+
+def test_a_few_percent_or_a_step_is_no_ec50():
+    small = titrate(lambda d: 100 + hill(d, plateau=0.6), cells=400, noise=0.01)
+    assert "few percent" in curves(small)["reason"].item()
+    assert curves(titrate(lambda d: 3.0 * (d > 5), features=20))["hill"].max() < 10

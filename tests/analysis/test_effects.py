@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from gpuhet.analysis.effects import inference, linear
+from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.compare import compare_to_controls
+from gpuhet.analysis.linear import LinearModel
 from gpuhet.analysis.states.find import find_states
 from gpuhet.core.errors import InputError
 
@@ -38,7 +39,7 @@ def compare(cells, **options):
 def test_shifts_match_statsmodels_on_unbalanced_plates(device):
     smf = pytest.importorskip("statsmodels.formula.api")
     wells = plate({"DMSO": 0, "x": 1, "y": 0}, 3) + plate({"DMSO": 0, "x": 1}, 2, "p2", 3)
-    cells = simulate(wells + plate({"x": 1, "z": -1}, 2, "p3", -2))
+    cells = simulate(wells + plate({"DMSO": 0, "z": -1}, 2, "p3", -2))
     effects = compare(cells, device=device)
     means = cells.groupby(["plate", "well", "population"])["a"].mean().reset_index()
     fit = smf.ols("a ~ population + plate", means).fit()
@@ -49,7 +50,7 @@ def test_shifts_match_statsmodels_on_unbalanced_plates(device):
     np.testing.assert_allclose(shifts[["low", "high"]] * sd, fit.conf_int().loc[terms], rtol=1e-4)
     np.testing.assert_allclose(shifts["p_value"], fit.pvalues[terms], rtol=1e-4)
     np.testing.assert_allclose(shifts["q_value"], stats.false_discovery_control(shifts["p_value"]))
-    assert effects.populations["replicates"].tolist() == [7, 3, 2]
+    assert effects.populations["replicates"].tolist() == [5, 3, 2]
     assert (effects.replicate, effects.block) == (("plate", "well"), ("plate",))
 
 
@@ -59,18 +60,22 @@ def test_weights_and_two_kinds_of_block_match_statsmodels():
     table = pd.DataFrame(rng.integers(0, 4, (60, 3)), columns=["t", "p", "d"])
     table["y"], weights = rng.normal(size=60), rng.uniform(0.2, 2, 60)
     t, p, d, y = (table[column].to_numpy() for column in table)
-    ours = linear.fit_linear(y[:, None], weights, t, 4, [p, d])
-    theirs = smf.wls("y ~ C(t) + C(p) + C(d)", table, weights=weights).fit()
-    spread = 1 / ours.weight[1] + 1 / ours.weight[0] + np.sum(np.diff(ours.loadings[:2].T) ** 2)
-    assert ours.freedom == theirs.df_resid
+    table["x"] = rng.random(60)
+    model = LinearModel(t, [p, d], weights, table[["x"]].to_numpy())
+    ours = model.fit(y[:, None])
+    theirs = smf.wls("y ~ C(t) + C(p) + C(d) + x", table, weights=weights).fit()
+    spread = 1 / model.weight[1] + 1 / model.weight[0] + np.sum(np.diff(model.loadings[:2].T) ** 2)
+    assert model.freedom == theirs.df_resid
     assert ours.levels[1, 0] - ours.levels[0, 0] == pytest.approx(theirs.params["C(t)[T.1]"])
-    assert np.sqrt(spread * ours.variance[0]) == pytest.approx(theirs.bse["C(t)[T.1]"])
+    assert np.sqrt(spread * model.variance(ours)[0]) == pytest.approx(theirs.bse["C(t)[T.1]"])
+    hat = theirs.model.wexog @ np.linalg.pinv(theirs.model.wexog)
+    np.testing.assert_allclose(model.row_freedom, 1 - np.diag(hat))
 
 
 def test_moderation_recovers_its_prior_and_learns_nothing_from_copies():
     rng = np.random.default_rng(0)
     residuals = rng.normal(size=(4, 5000)) * np.sqrt(10 / rng.chisquare(10, 5000))
-    _, freedom = inference.moderate((residuals**2).mean(axis=0), residuals, 4)
+    freedom = inference.moderate((residuals**2).mean(axis=0), residuals, 4).freedom
     assert freedom == pytest.approx(14, abs=2)
     copies = np.tile(residuals[:, :1], 50)
     assert inference.moderate((copies**2).mean(axis=0), copies, 4)[1] == pytest.approx(4)
@@ -132,13 +137,16 @@ def test_a_table_cut_to_size_tells_nothing_of_lost_cells():
     cells = simulate(plate({"DMSO": 0}, 8) + plate({"x": 0}, 2), cells=np.arange(200, 210))
     assert len(compare(cells).abundances) == 1
     assert compare(cells.groupby("population").sample(300, random_state=0)).abundances.empty
-    assert compare(cells.groupby("well").head(205)).abundances.empty
-
-
-def test_two_wells_that_tie_by_chance_do_not_hide_lost_cells():
-    cells = simulate(plate({"DMSO": 0, "x": 0}), cells=[203, 203, 190, 199, 52, 47, 50, 49])
-    assert compare(cells).abundances["log2_ratio"].tolist() == [pytest.approx(-2, abs=0.05)]
     assert compare(cells.groupby("well").head(200)).abundances.empty
+
+
+@pytest.mark.parametrize(
+    "controls", [[203, 203, 190, 199], [200, 200, 190, 199], [200, 200, 200, 200]]
+)
+def test_wells_that_tie_do_not_hide_lost_cells(controls):
+    effects = compare(simulate(plate({"DMSO": 0, "x": 0}), cells=[*controls, 52, 47, 50, 49]))
+    assert effects.abundances["log2_ratio"].tolist() == [pytest.approx(-2, abs=0.05)]
+    assert effects.populations.loc["x", "q_value"] < 1e-4
 
 
 def test_cells_are_never_replicates():

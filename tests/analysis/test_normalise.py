@@ -71,6 +71,15 @@ def test_cells_far_brighter_than_the_controls_are_corrected_too(effect):
     assert gap(normalised(cells)[0], "drug") < 0.04
 
 
+@pytest.mark.parametrize("centre", [0, 15])
+def test_controls_that_are_only_noise_lend_no_gain_to_stained_cells(centre):
+    cells, rng = plates(), np.random.default_rng(0)
+    noise = rng.normal(centre, 30, len(cells)) * np.where(cells["plate"] == "p2", 2, 1)
+    after = normalised(cells.assign(x0=np.where(cells["population"] == "drug", 5000, noise)))[0]
+    np.testing.assert_allclose(after.query("population == 'drug'")["x0"], 5000, rtol=0.02)
+    assert np.ptp(after.query("population == 'held'").groupby("plate")["x0"].std()) < 6
+
+
 def test_two_unlike_controls_are_both_aligned():
     cells = plates("both", noise=0, cells=1000)
     after = normalised(cells.assign(control=cells["population"] != "held"))[0]

@@ -38,8 +38,11 @@ def test_the_command_gives_what_the_functions_give(table, tmp_path):
 
 
 def test_identifiers_are_not_markers_and_the_population_is_asked_for(table, tmp_path):
-    with pytest.raises(gpuhet.InputError, match=r"--population.*'line'"):
-        gpuhet.run(table, out=tmp_path / "out", **QUIET)
+    cells = gpuhet.read_cells(table)
+    with pytest.raises(gpuhet.InputError, match=r"--population.*'line', 'half'"):
+        gpuhet.run(
+            cells.assign(half=np.where(cells.index < 450, "a", "b")), out=tmp_path / "out", **QUIET
+        )
     assert not (tmp_path / "out").exists()
     assert gpuhet.run(table, out=tmp_path / "out", population="Line", **QUIET).model.markers == (
         "A",

@@ -47,7 +47,9 @@ def test_doses_lead_a_screen_with_the_ec50_and_the_manner_of_response(screen):
         ec50 = re.search(
             rf"{re.escape(name)} raises signal, {re.escape(manner)}: EC50 ([\d.]+) µM\.", headline
         )
-        assert float(ec50[1]) == pytest.approx(EC50, rel=0.3)
+        # The response is graded in the logarithm, so in the table's units its midpoint comes later.
+    half = np.log((1 + np.exp(0.8)) / 2) / 0.8
+    assert float(ec50[1]) == pytest.approx(EC50 * half / (1 - half), rel=0.2)
     assert "There is no EC50 for $x_1^$: the response is flat, within the noise." in headline
     doses = answer(screen, "doses")
     assert "q < 0.05" in doses.rule

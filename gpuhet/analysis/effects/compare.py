@@ -8,25 +8,30 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gpuhet.analysis.arrays import Mask
-from gpuhet.analysis.effects.columns import usual_columns
-from gpuhet.analysis.effects.contrasts import Comparison, compare_populations, z_prime
-from gpuhet.analysis.effects.design import Replicates, find_replicates
+from gpuhet.analysis.design.cells import describing_columns
+from gpuhet.analysis.design.find import NONE, Overrules, find_design
+from gpuhet.analysis.design.result import BLOCK, UNIT, Design
+from gpuhet.analysis.design.structure import distinct_rows, joined
+from gpuhet.analysis.effects.contrasts import Contrasts
 from gpuhet.analysis.effects.doses.curves import fit_curves
 from gpuhet.analysis.effects.doses.response import DoseCells, judge_responses, leading_quantiles
 from gpuhet.analysis.effects.doses.scores import adjust_scores
 from gpuhet.analysis.effects.doses.series import DoseSeries, dose_table, find_series
 from gpuhet.analysis.effects.result import Effects
-from gpuhet.analysis.effects.summaries import summarise
+from gpuhet.analysis.effects.samples import SampledCells, gather_samples, with_empty_wells
+from gpuhet.analysis.effects.summaries import Summaries, summarise
+from gpuhet.analysis.effects.tables import tabulate, z_prime
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.table import choose_columns, require_columns
+from gpuhet.analysis.table import choose_columns, numeric_column, require_columns
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import listed
+from gpuhet.core.names import find_column, listed
 
-MAX_SUMMARIES = 200_000_000  # replicates x features x states: 800 MB
+Names = str | Sequence[str] | None
+MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
 
 
 @takes_anndata
@@ -34,11 +39,13 @@ def compare_to_controls(
     cells: pd.DataFrame,
     *,
     features: Iterable[str] | None = None,
-    population: str = "population",
-    controls: Sequence[str] = (),
-    positives: Sequence[str] = (),
-    replicate: str | Sequence[str] | None = None,
-    block: str | Sequence[str] | None = None,
+    population: Names = None,
+    controls: Names = (),
+    positives: Names = (),
+    within: Names = None,
+    time: str | None = None,
+    replicate: Names = None,
+    block: Names = None,
     dose: str | None = "dose",
     series: str | None = "compound",
     states: States | None = None,
@@ -51,22 +58,27 @@ def compare_to_controls(
 ) -> Effects:
     """Say what each population's treatment changed, at what dose, and in which cells.
 
+    The design is read from the table, and `design` of the result states it. The options from
+    `population` to `series` overrule it.
+
     Parameters
     ----------
     features
         The columns to compare; by default every measurement. NaN means "not stained".
+    population
+        The column or columns of the treatments; by default the one that holds the controls.
     controls, positives
-        The untreated populations, which are pooled, and the positive controls, for Z'. Dose
-        curves need neither.
+        The untreated populations, which are pooled, and the positive controls, for Z'. Each is a
+        name or COLUMN=VALUE. Dose curves need neither.
+    within, time
+        Columns whose levels each have their own controls and effects, as cell lines do.
     replicate
-        The column or columns of the unit of replication. By default the donor, where each donor
-        got one treatment; else plate and well; else the donor, sample or file; else the population.
+        The column or columns of the unit of replication, such as an animal.
     block
-        The column or columns that pair replicates, or "none". By default the plate, the batch,
-        and a donor or cell line that is seen in several populations.
+        The column or columns that pair replicates, such as a donor, or "none".
     dose, series
         The columns of the dose and of what was dosed, or None for no such column. Left as they
-        are, they also find columns under other usual names, such as "Concentration" and "Drug".
+        are, they also find columns under other names, such as "Concentration" and "Drug".
     states, labels
         Also compare within each state, and the states' shares. `labels` holds each cell's state
         number, where that is known already.
@@ -78,72 +90,123 @@ def compare_to_controls(
         default the noise sets it.
     """
     require_columns(cells, [], "population")
+    named = Overrules(
+        population=_several(population),
+        controls=_several(controls),
+        positives=_several(positives),
+        within=_several(within),
+        time=time,
+        block=_several(block),
+        replicate=_several(replicate),
+        dose=None if dose == "dose" else dose or NONE,
+        series=None if series == "compound" else series or NONE,
+    )
+    columns = [name for name in cells.columns if isinstance(name, str)]
+    chosen = choose_columns(
+        cells, features, "feature", [find_column(n, columns) for n in named.columns]
+    )
+    rows, row_of_cell = distinct_rows(cells, describing_columns(cells, named, {*chosen}))
+    counted = fields = None
+    if wells is not None:
+        require_columns(wells, ["fields"], "wells'")
+        wells = wells[numeric_column(wells, "fields") > 0]
+        listing, row_of_well = distinct_rows(wells, [column for column in rows if column in wells])
+        rows, fields = with_empty_wells(
+            rows, listing.iloc[row_of_well], numeric_column(wells, "fields")
+        )
+        counted = fields > 0
+    sampled = gather_samples(find_design(rows, named), row_of_cell, counted, fields)
+    units = len(np.unique(sampled.design.units()))
+    if replicate and not sampled.design.wells and len(cells) < MIN_CELLS_PER_REPLICATE * units:
+        raise InputError(
+            f"{listed(named.replicate)} tells single cells apart, and cells are not replicates. "
+            "Name the column of wells, samples or donors."
+        )
+    return find_effects(
+        cells,
+        sampled,
+        chosen,
+        states,
+        labels,
+        transform=transform,
+        cofactor=cofactor,
+        seed=seed,
+        device=device,
+    )
+
+
+def _several(names: Any) -> tuple[Any, ...]:
+    if names is None:
+        return ()
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+
+
+def find_effects(
+    cells: pd.DataFrame,
+    sampled: SampledCells,
+    features: Sequence[str],
+    states: States | None,
+    labels: ArrayLike | None,
+    *,
+    transform: Transform,
+    cofactor: Cofactor,
+    seed: int,
+    device: Device,
+) -> Effects:
+    """`compare_to_controls`, for cells whose design is known."""
     cofactors = fixed_cofactors(cells, transform, cofactor)
     require_whole("seed", seed, 0)
-    resolved = resolve_device(device)
-    chosen = _features(cells, features, [population, replicate, block, dose, series])
+    design, resolved = sampled.design, resolve_device(device)
     notes: list[str] = []
-    design = find_replicates(
-        cells,
-        features=chosen,
-        population=population,
-        controls=controls,
-        positives=positives,
-        replicate=replicate,
-        block=block,
-        dose=dose,
-        series=series,
-        wells=wells,
-        notes=notes,
-    )
     dose_series, dosings = find_series(design, notes)
-    if not design.controls and not dose_series:
-        notes.append("There is nothing to compare: no controls were named, and no doses found.")
     codes, state_names = _state_labels(cells, states, labels)
-    if len(design) * len(chosen) * (1 + len(state_names)) > MAX_SUMMARIES:
-        raise InputError(
-            f"{len(design):,} replicates, {len(chosen):,} features and {len(state_names)} states "
-            f"make over {MAX_SUMMARIES:,} means. Name fewer features."
-        )
     reference = _reference(design, dose_series)
-    summaries = summarise(cells, chosen, design, reference, codes, len(state_names), cofactors)
-    if constant := list(summaries.scales.index[summaries.scales["sd"].isna()]):
-        notes.append(f"Constant or empty, and so not compared: {listed(constant)}.")
-
-    shifts, abundances, populations = compare_populations(
-        Comparison.of(design, dosings), summaries, notes
+    summaries, raw_means = summarise(
+        cells,
+        features,
+        sampled,
+        reference,
+        codes,
+        len(state_names),
+        cofactors,
+        bool(dose_series),
+        notes,
     )
-    scores = adjust_scores(design, summaries, dose_series, dosings, reference)
-    curves = fit_curves(dose_series, scores, design.block_codes(), resolved)
-    dose_cells = DoseCells(cells, design, dose_series, summaries, scores.values, seed)
+    contrasts = Contrasts(design, summaries, dosings)
+    tables = tabulate(contrasts, notes)
+    if not design.control.any() and not dose_series:
+        notes.append("There is nothing to compare: no controls were named, and no doses found.")
+    replicates = _sample_table(design, summaries, contrasts.odd)
+    if contrasts.odd.any():
+        odd = replicates[contrasts.odd]
+        names = listed(odd["name"] + " (" + odd["population"] + ")")
+        notes.append(f"Unlike their replicates, so look at them: {names}.")
+
+    scores = adjust_scores(design, summaries, raw_means, dose_series, dosings, reference)
+    curves = fit_curves(dose_series, scores, design.blocks(), resolved)
+    dose_cells = DoseCells(cells, sampled.of_cell, dose_series, summaries, scores, seed)
     notes += [f"{one.name!r} has no curves: {one.problem}." for one in dose_series if one.problem]
     return Effects(
-        shifts=shifts,
-        abundances=abundances,
-        populations=populations,
+        **vars(tables),
         curves=judge_responses(curves, dose_cells, seed),
         z_prime=z_prime(design, summaries, notes),
-        replicates=_replicate_table(design),
+        replicates=replicates,
         summaries=pd.DataFrame(scores.values.astype(np.float32), columns=scores.scales.index),
         doses=dose_table(dose_series),
         quantiles=leading_quantiles(curves, dose_cells),
         scales=scores.scales,
-        controls=design.controls,
-        positives=design.positives,
-        replicate=design.replicate,
-        block=design.block,
+        controls=tuple(pd.unique(design.label("compared")[design.control])),
+        positives=tuple(pd.unique(design.label("compared")[design.positive])),
+        replicate=design.parts(design.columns(UNIT)) or design.parts(design.columns(BLOCK)),
+        block=design.columns(BLOCK),
         state_names=state_names,
         seed=seed,
         device=resolved,
         notes=tuple(notes),
+        design=design,
+        sample_means=summaries,
+        curves_on_scores=False,
     )
-
-
-def _features(cells: pd.DataFrame, features: Iterable[str] | None, design: list[Any]) -> list[str]:
-    taken = {name for names in design if names for name in np.atleast_1d(names)}
-    if features is None:
-        taken |= set(usual_columns(cells, ()).values())
-    return choose_columns(cells, features, "feature", taken)
 
 
 def _state_labels(
@@ -162,24 +225,29 @@ def _state_labels(
     return codes, names
 
 
-def _reference(design: Replicates, series: Sequence[DoseSeries]) -> Mask:
-    """The replicates that scores are measured from: the controls, or else the lowest doses."""
-    reference = design.among(design.controls)
+def _reference(design: Design, series: Sequence[DoseSeries]) -> Mask:
+    """The samples that scores are measured from: the controls, or else the lowest doses."""
+    reference = design.control.copy()
     if not reference.any():
         for one in series:
             reference[one.replicates[one.doses == one.doses.min(initial=np.inf)]] = True
     return reference if reference.any() else np.ones(len(design), bool)
 
 
-def _replicate_table(design: Replicates) -> pd.DataFrame:
-    kinds = [design.among(design.controls), design.among(design.positives)]
+def _sample_table(design: Design, summaries: Summaries, odd: Mask) -> pd.DataFrame:
+    """`Effects.replicates`."""
+    names = joined((design.text(c) for c in design.wells), "/", len(design))
+    for other in (design.names(UNIT), design.names(BLOCK), design.label("compared")):
+        names = np.where(names == "", other, names)
+    roles = np.select([design.control, design.positive], ["control", "positive"], "")
     return pd.DataFrame(
         {
-            "name": design.labels(design.replicate or [design.roles["population"]]),
-            "population": design.text("population"),
-            "role": np.select(kinds, ["control", "positive"], "").astype(object),
-            "block": design.labels(design.block),
-            "cells": design.cells,
-            "fields": np.nan if design.fields is None else design.fields,
+            "name": names,
+            "population": design.label("compared"),
+            "role": roles.astype(object),
+            "block": design.names(BLOCK),
+            "cells": summaries.cells[0],
+            "fields": np.nan if summaries.fields is None else summaries.fields,
+            "odd": odd,
         }
     )

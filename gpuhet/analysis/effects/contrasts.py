@@ -1,241 +1,214 @@
-"""Each population against the controls: its features, states and number of cells; and Z'."""
+"""Each population against the controls of its context: its features, states and cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import special
 
-from gpuhet.analysis.arrays import Codes, Floats
+from gpuhet.analysis.arrays import Codes, Floats, Mask
+from gpuhet.analysis.design.result import BLOCK, Design
+from gpuhet.analysis.design.structure import combine, first_of_each
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
-from gpuhet.analysis.effects.design import Replicates, combine
-from gpuhet.analysis.effects.linear import MAX_ALIASING, fit_by_pattern, indicator
-from gpuhet.analysis.effects.result import ALL
-from gpuhet.analysis.effects.summaries import Summaries
+from gpuhet.analysis.effects.estimates import (
+    NO_CELLS,
+    NO_CONTROL_CELLS,
+    NO_SPREAD,
+    Differences,
+    Estimates,
+    compare,
+)
+from gpuhet.analysis.effects.layout import Layout, by_pattern
+from gpuhet.analysis.effects.position import TERMS, position_terms, well_places
+from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, Summaries
+from gpuhet.analysis.linear import indicator
 from gpuhet.core.names import listed
 
 PSEUDO_COUNT = 0.5  # cells, so that a count of zero has a logarithm
-FEW_CELLS = 5  # below this, replicates can agree by chance far better than counting allows
-NO_CELLS, NO_CONTROL_CELLS, CONFOUNDED, NO_REPLICATES, NO_SPREAD = range(1, 6)
+MIN_CELLS = 30  # on each side of an effect, unless whole samples are smaller than that
+HIDDEN = 3.0  # times the variance: position, if fitted, would blur the effect beyond telling
+ON_ONE, UNCONFIRMED = 6, 7  # reasons beside those of `Estimates`
 
 
-class Contrasts(NamedTuple):
-    """Differences from the controls, each shaped (populations, ...)."""
+class Contrasts:
+    """The comparisons of one design. Arrays of results are (populations, outcomes)."""
 
-    effect: Floats
-    margin: Floats  # half of the interval
-    p_value: Floats
-    reason: NDArray[np.int8]  # 0, or why a figure is missing
+    def __init__(self, design: Design, summaries: Summaries, dosings: Codes) -> None:
+        self.design, self.summaries = design, summaries
+        compared = design.label("compared")
+        self.names = list(pd.unique(compared[~design.control])) if design.control.any() else []
+        self.groups = pd.Index(self.names, dtype=object).get_indexer(compared) + 1
+        self.contexts = combine(design.label("context"))
+        places = position_terms(
+            well_places(design.text(design.wells[-1] if design.wells else None))
+        )
+        self.layout = Layout(self.groups, dosings, design.blocks(), design.units(), places)
+        self.context_of = self.of_populations(self.contexts)
+        self.odd = np.zeros(len(design), bool)  # by sample; found with the shifts of all cells
+        self.terms: dict[int, set[int]] = {}  # of position, by context; likewise
 
+    def of_populations(self, values: NDArray[Any]) -> NDArray[Any]:
+        """What the samples of each population share."""
+        return values[first_of_each(self.groups)[-len(self.names) :][: len(self.names)]]
 
-@dataclass(frozen=True)
-class Comparison:
-    """Who is compared. A treatment is one population at one dose; the controls are pooled."""
+    def total(self, values: NDArray[Any]) -> tuple[Floats, Floats]:
+        """The sums of the samples' values: in each population, and in its controls."""
+        own = indicator(self.groups, len(self.names) + 1) @ values
+        is_control = self.groups == 0
+        controls = indicator(self.contexts, self.contexts.max() + 1, is_control) @ values
+        return own[1:], controls[self.context_of]
 
-    design: Replicates
-    names: list[str]  # the populations that are not controls
-    groups: Codes  # of each replicate: 0 for the controls, then 1 + its place in `names`
-    treatments: Codes  # of each replicate
+    def replicates(self, present: Mask) -> Codes:
+        """Each population's number of replicates among the samples that are `present`."""
+        counted = np.flatnonzero(present)[first_of_each(self.layout.units[present])]
+        return np.bincount(self.groups[counted], minlength=len(self.names) + 1)[1:]
 
-    @classmethod
-    def of(cls, design: Replicates, dosings: Codes) -> "Comparison":
-        """Set up the comparison, given a number for each replicate's compound and dose."""
-        populations = design.text("population")
-        treated = populations[~design.among(design.controls)]
-        names = list(dict.fromkeys(treated)) if design.controls else []
-        groups = pd.Index(names, dtype=object).get_indexer(populations) + 1
-        return cls(design, names, groups, combine(groups, dosings))
+    def _within(self, context: int) -> tuple[Codes, Codes, Layout]:
+        """A context's samples and populations, and their layout."""
+        samples = np.flatnonzero(self.contexts == context)
+        populations = np.flatnonzero(self.context_of == context)
+        layout = self.layout.take(samples)
+        groups = np.searchsorted(np.r_[0, populations + 1], layout.groups)
+        return samples, populations, replace(layout, groups=groups)
 
-    def total(self, values: NDArray[Any]) -> Floats:
-        """Add up the replicates' values: first the controls', then each population's."""
-        return np.asarray(indicator(self.groups, len(self.names) + 1) @ values)
+    def estimate(
+        self, outcomes: NDArray[Any], cells: Codes, cell_variance: Floats, *, main: bool = False
+    ) -> Estimates:
+        """Compare (outcomes, samples) values that are means of so many cells."""
+        result = Estimates.missing(len(self.names), len(outcomes))
+        for context in np.unique(self.context_of):
+            samples, populations, whole = self._within(context)
+            for columns, rows, values in by_pattern(outcomes[:, samples]):
+                layout = whole.take(rows)
+                weights = layout.weigh(values, cells[samples[rows]], cell_variance[columns])
+                comparison = compare(layout, values, weights, len(populations))
+                for name, array in vars(comparison.estimates).items():
+                    getattr(result, name)[np.ix_(populations, columns)] = array
+                if main:
+                    self.odd[samples[rows]] |= comparison.odd
+                    self.terms.setdefault(context, set()).update(comparison.terms)
+        return result
+
+    def shifts(self) -> list[Estimates]:
+        """The features' effects: in all cells, and then in each state."""
+        summaries, parts = self.summaries, []
+        least = min(MIN_CELLS, np.median(summaries.cells[0][summaries.cells[0] > 0]))
+        for state, means in enumerate(summaries.means):
+            cells = summaries.cells[state]
+            part = self.estimate(means, cells, summaries.cell_variance[state], main=not state)
+            treated, controls = self.total(cells * np.isfinite(means).any(axis=0))
+            part.withhold(controls < least, NO_CONTROL_CELLS)
+            part.withhold(treated < least, NO_CELLS)
+            parts.append(part)
+        return parts
+
+    def abundances(self) -> dict[int | str, Estimates]:
+        """Log2 ratios: of the cells per field, where those count, and of each state's odds."""
+        cells, counts = self.summaries.cells[0], self.summaries.cells[1:]
+        parts: dict[int | str, Estimates] = {}
+        if (fields := self.summaries.fields) is not None:
+            density = np.log2((cells + PSEUDO_COUNT) / fields)
+            parts[ALL] = self._counted(self.estimate(density[None], cells, np.zeros(1)), cells)
+        cells = counts.sum(axis=0)
+        for state, count in enumerate(counts):
+            # The pseudo-count draws small samples to the usual share.
+            share = (count.sum() + PSEUDO_COUNT) / (cells.sum() + 2 * PSEUDO_COUNT)
+            added = PSEUDO_COUNT / min(share, 1 - share)
+            odds = np.log2((count + added * share) / (cells - count + added * (1 - share)))
+            odds[cells == 0] = np.nan
+            variance = np.array([1 / (share * (1 - share) * np.log(2) ** 2)])
+            rarer = np.where(cells > 0, np.minimum(count, cells - count), np.nan)
+            parts[state] = self._counted(self.estimate(odds[None], cells, variance), rarer)
+        return parts
+
+    def _counted(self, ratios: Estimates, counts: NDArray[Any]) -> Estimates:
+        """Claim no more precision for one log2 ratio than the samples' `counts` allow."""
+        sums = self.total(np.c_[np.nan_to_num(1 / (counts + PSEUDO_COUNT)), ~np.isnan(counts)])
+        counting = sum(side[:, :1] / np.maximum(side[:, 1:], 1) ** 2 for side in sums)
+        counting = counting / np.log(2) ** 2
+        # Samples that all lack a state have no spread, and then counting is all there is to go by.
+        counted = ratios.reason == NO_SPREAD
+        counted |= inference.margin(counting, np.inf) > ratios.margin()
+        ratios.variance[counted], ratios.freedom[counted] = counting[counted], np.inf
+        ratios.reason[counted] = 0
+        return ratios
 
     def reasons(self, codes: NDArray[np.int8]) -> Any:
-        """Put the codes of `Contrasts.reason` into words."""
-        blocks = " and ".join(self.design.block) or "block"
+        """Put the codes of `Estimates.reason` into words."""
+        blocks = " and ".join(self.design.columns(BLOCK)) or "block"
         words = [
             "",
             "it has too few cells with this measurement",
             "the controls have too few cells with this measurement",
             f"it is confounded with its {blocks}, which it shares with no control",
-            "there are no replicates to judge it by",
+            "there are no replicates to judge it by, so it is unconfirmed",
             "the replicates are identical",
+            "it rests on one replicate",
+            "it has one replicate, so it is unconfirmed",
         ]
         return pd.Categorical.from_codes(codes.ravel(), words)
 
-    def contrast(self, outcomes: NDArray[Any], cells: Codes, cell_variance: Floats) -> Contrasts:
-        """Compare (outcomes, replicates) values; the result is (populations, outcomes)."""
-        shape = (len(self.names), len(outcomes))
-        effect, margin, p_value = (np.full(shape, np.nan) for _ in range(3))
-        reason = np.full(shape, NO_CELLS, np.int8)
-        group_of = self.groups[np.unique(self.treatments, return_index=True)[1]]
-        blocks = self.design.block_codes()
-        fits = fit_by_pattern(outcomes, cells, cell_variance, self.treatments, blocks)
-        for columns, _, _, fit in fits if self.names else ():
-            # A population of several doses is the plain mean of them.
-            present = fit.weight > 0
-            sizes = np.bincount(group_of, present, shape[0] + 1)
-            share = present / np.maximum(sizes, 1)[group_of]
-            average = indicator(group_of, shape[0] + 1, share)
-            levels, loadings, aliasing = (
-                (means := average @ values)[1:] - means[0]
-                for values in (fit.levels, fit.loadings, fit.aliasing)
-            )
-            # The variance of each difference, in units of the residual variance.
-            unscaled = average @ (share / np.where(present, fit.weight, 1))
-            unscaled = unscaled[1:] + unscaled[0] + np.square(loadings).sum(axis=1)
-            why = np.select(
-                [sizes[1:] == 0, sizes[:1] == 0, (np.abs(aliasing) > MAX_ALIASING).any(axis=1)],
-                [NO_CELLS, NO_CONTROL_CELLS, CONFOUNDED],
-            )[:, None]
-            levels = np.where(why == 0, levels, np.nan)
-            variance, freedom = inference.moderate(fit.variance, fit.residuals, fit.freedom)
-            judged = variance > inference.MIN_VARIANCE
-            error = np.sqrt(unscaled[:, None] * np.where(judged & (why == 0), variance, np.nan))
-            effect[:, columns] = levels
-            margin[:, columns] = special.stdtrit(freedom, inference.UPPER) * error
-            p_value[:, columns] = 2 * special.stdtr(freedom, -np.abs(levels / error))
-            unjudged = NO_SPREAD if fit.freedom else NO_REPLICATES
-            reason[:, columns] = np.where(why > 0, why, np.where(judged, 0, unjudged))
-        return Contrasts(effect, margin, p_value, reason)
+    def table(
+        self, parts: Sequence[Estimates], states: Sequence[Any], effect: str, **axes: Any
+    ) -> tuple[pd.DataFrame, Floats]:
+        """List the estimates of some `states`, a row for each; and their p-values as they count.
 
-    def table(self, contrasts: Contrasts, effect: str, **axes: Sequence[Any]) -> pd.DataFrame:
-        """List contrasts shaped (populations, *axes), a row for each."""
-        axes = {"population": self.names, **axes}
-        places = np.indices(contrasts.effect.shape, np.int32).reshape(len(axes), -1)
+        A p-value counts no more than it would without its most telling replicate.
+        """
+        whole = Estimates.stack(parts, len(self.names))
+        axes = {"population": self.names, **axes, "state": states}
+        shape = tuple(map(len, axes.values()))
+        places = np.indices(shape, np.int32).reshape(len(axes), -1)
         columns = {
             name: pd.Categorical.from_codes(codes, pd.Index(values, dtype=object))
             for (name, values), codes in zip(axes.items(), places, strict=True)
         }
-        effects, margin, p_value = (values.ravel() for values in contrasts[:3])
+        cells = self.summaries.cells[[0 if state == ALL else state + 1 for state in states]]
+        present = cells > 0
+        if effect == "effect":
+            present = np.asarray(np.isfinite(self.summaries.means).any(axis=1))
+        else:
+            present[:] = self.summaries.cells[0] > 0
+            present[[state == ALL for state in states]] = True
+        replicates = np.array([self.replicates(samples) for samples in present], np.int32).T
+        replicates = replicates.reshape(len(self.names), len(states))[places[0], places[-1]]
+        effects, margin = whole.effect.ravel(), whole.margin().ravel()
+        p_value = inference.p_value(effects, whole.variance.ravel(), whole.freedom.ravel())
+        counted = np.maximum(p_value, (p_value < DISCOVERY) * whole.fragility.ravel())
+        reason = whole.reason.ravel()
+        reason[(reason == 0) & (replicates == 1)] = UNCONFIRMED
+        reason[(reason == 0) & (counted > p_value)] = ON_ONE
         columns |= {effect: effects, "low": effects - margin, "high": effects + margin}
-        columns |= {"p_value": p_value, "q_value": q_values(p_value)}
-        return pd.DataFrame(columns | {"reason": self.reasons(contrasts.reason)}, copy=False)
-
-
-def compare_populations(
-    comparison: Comparison, summaries: Summaries, notes: list[str]
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Return the tables `shifts`, `abundances` and `populations` of `Effects`."""
-    names = comparison.names
-    by_state = zip(summaries.means, summaries.cells, summaries.cell_variance, strict=True)
-    shifts = _stack([comparison.contrast(*state) for state in by_state], len(names))
-    states = [ALL, *range(len(summaries.means) - 1)]
-    abundances, abundance_table = _abundances(comparison, summaries.cells[1:])
-    populations = _population_table(comparison, shifts, abundances)
-    untested = populations["p_value"].isna()
-    for reason, group in populations[untested].groupby("reason"):
-        notes.append(f"Cannot tell whether {listed(group.index)} changed: {reason}.")
-    if np.count_nonzero(comparison.groups == 0) == 1 and not untested.all():
-        notes.append(
-            "The controls have one replicate. It is taken to vary as the treated ones do, and "
-            "every effect shares its error."
+        columns |= {"p_value": p_value, "q_value": q_values(counted)}
+        columns |= {"reason": self.reasons(reason)}
+        columns["cells"] = self.total(cells.T)[0].astype(np.int32)[places[0], places[-1]]
+        columns |= {"agreeing": whole.agreeing.ravel(), "replicates": replicates}
+        return pd.DataFrame(columns, copy=False), counted.reshape(
+            len(self.names), np.prod(shape[1:])
         )
-    shift_table = comparison.table(shifts, "effect", feature=summaries.features, state=states)
-    return shift_table, abundance_table, populations
 
-
-def _abundances(comparison: Comparison, counts: Codes) -> tuple[Contrasts, pd.DataFrame]:
-    """Compare the cells per field, and the states' odds, given (states, replicates) `counts`."""
-    design = comparison.design
-    parts = [_state_odds(comparison, count, counts.sum(axis=0)) for count in counts]
-    states: list[int | str] = list(range(len(counts)))
-    totals = comparison.total(counts.T)
-    with np.errstate(invalid="ignore"):
-        shares = totals / totals.sum(axis=1, keepdims=True)
-    if design.fields is not None:
-        density = np.log2((design.cells + PSEUDO_COUNT) / design.fields)
-        contrasts = comparison.contrast(density[None], design.cells, np.zeros(1))
-        parts.insert(0, _allow_for_counting(comparison, contrasts, design.cells))
-        states.insert(0, ALL)
-        shares = np.c_[np.ones(len(shares)), shares]
-    abundances = _stack(parts, len(comparison.names))
-    table = comparison.table(abundances, "log2_ratio", state=states)
-    control_shares = np.tile(shares[0], len(comparison.names))
-    return abundances, table.assign(share=shares[1:].ravel(), control_share=control_shares)
-
-
-def _population_table(
-    comparison: Comparison, shifts: Contrasts, abundances: Contrasts
-) -> pd.DataFrame:
-    design, (count, features, states) = comparison.design, shifts.effect.shape
-    overall = shifts.effect[:, :, 0]
-    measured = np.isfinite(overall).sum(axis=1)
-    tests = shifts.p_value.reshape(count, features * states)
-    p_value = inference.any_effect(np.c_[tests, abundances.p_value])
-    reasons = comparison.reasons(np.isnan(p_value) * shifts.reason[:, :, 0].max(axis=1))
-    return pd.DataFrame(
-        {
-            "distance": np.sqrt(
-                np.nansum(overall**2, axis=1) / np.where(measured, measured, np.nan)
-            ),
-            "p_value": p_value,
-            "q_value": q_values(p_value),
-            "replicates": comparison.total(np.ones(len(design)))[1:].astype(int),
-            "cells": comparison.total(design.cells)[1:].astype(int),
-            "reason": np.asarray(reasons, object),
-        },
-        pd.Index(comparison.names, object, name="population"),
-    )
-
-
-def _stack(parts: list[Contrasts], populations: int) -> Contrasts:
-    """Join contrasts along a new last axis."""
-    if not parts:
-        empty = np.empty((populations, 0))
-        return Contrasts(empty, empty, empty, empty.astype(np.int8))
-    return Contrasts(*(np.stack(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
-
-
-def _state_odds(comparison: Comparison, count: Codes, cells: Codes) -> Contrasts:
-    """Compare a state's log odds. The pseudo-count draws small replicates to the usual share."""
-    share = (count.sum() + PSEUDO_COUNT) / (cells.sum() + 2 * PSEUDO_COUNT)
-    added = PSEUDO_COUNT / min(share, 1 - share)
-    odds = np.log2((count + added * share) / (cells - count + added * (1 - share)))
-    odds[cells == 0] = np.nan
-    variance = np.array([1 / (share * (1 - share) * np.log(2) ** 2)])
-    contrasts = comparison.contrast(odds[None], cells, variance)
-    rarer = np.where(cells > 0, np.minimum(count, cells - count), np.nan)
-    return _allow_for_counting(comparison, contrasts, rarer)
-
-
-def _allow_for_counting(
-    comparison: Comparison, contrasts: Contrasts, counts: NDArray[Any]
-) -> Contrasts:
-    """Claim no more precision for one log2 ratio than the replicates' small `counts` allow."""
-    effect, margin, p_value, reason = Contrasts._make(values[:, 0] for values in contrasts)
-    present = ~np.isnan(counts)
-    counting = comparison.total(np.where(counts < FEW_CELLS, 1 / (counts + PSEUDO_COUNT), 0))
-    counting /= np.maximum(comparison.total(present.astype(float)), 1) ** 2
-    error = np.sqrt(counting[1:] + counting[0]) / np.log(2) + np.finfo(float).eps
-    counting_margin = special.ndtri(inference.UPPER) * error
-    counting_p = 2 * special.ndtr(-np.abs(effect) / error)
-    # Replicates that all lack a state have no spread, and then counting is all there is to go by.
-    counted = (reason == NO_SPREAD) & (counting[1:] + counting[0] > 0)
-    return Contrasts(
-        effect,
-        np.where(counted, counting_margin, np.maximum(margin, counting_margin)),
-        np.where(counted, counting_p, np.maximum(p_value, counting_p)),
-        reason * ~counted,
-    )
-
-
-def z_prime(design: Replicates, summaries: Summaries, notes: list[str]) -> pd.Series:
-    """Z' (Zhang et al. 1999) of the replicates' means: the median over the plates."""
-    if not design.positives:
-        return pd.Series([], pd.Index([], object, name="feature"), float, "z_prime")
-    means = pd.DataFrame(summaries.means[0].T, columns=summaries.scales.index, dtype=float)
-    sides = (design.among(design.controls), design.among(design.positives))
-    for plates in (design.text("plate"), np.zeros(len(design))):  # pooled, if no plate has both
-        negative, positive = (means[side].groupby(plates[side]) for side in sides)
-        window = (positive.mean() - negative.mean()).abs()
-        scores = (1 - 3 * (positive.std() + negative.std()) / window.where(window > 0)).median()
-        if scores.notna().any():
-            break
-    else:
-        notes.append("There is no Z': it needs two replicates of both kinds of control.")
-    return scores.rename("z_prime")
+    def position_notes(self, changed: Mask) -> list[str]:
+        """Say which terms were fitted, and which might explain the populations that `changed`."""
+        notes = []
+        if fitted := sorted(set().union(*self.terms.values())):
+            notes.append(f"Effects allow for {' and '.join(TERMS[term] for term in fitted)}.")
+        hidden: dict[int, list[str]] = {}
+        for context, terms in self.terms.items():
+            _, populations, layout = self._within(context)
+            plain = Differences(layout, layout.model(None, terms), len(populations))
+            for term in set(range(layout.places.shape[1])) - terms:
+                wider = Differences(layout, layout.model(None, [*terms, term]), len(populations))
+                blurred = (wider.reason > plain.reason) | (wider.unscaled > HIDDEN * plain.unscaled)
+                names = (self.names[one] for one in populations[blurred & changed[populations]])
+                hidden.setdefault(term, []).extend(names)
+        if terms := {term for term, names in hidden.items() if names}:
+            affected = dict.fromkeys(name for term in sorted(terms) for name in hidden[term])
+            notes.append(
+                f"The layout cannot tell the effects of {listed(affected, 4)} from "
+                f"{' or '.join(TERMS[term] for term in sorted(terms))}. Spread the controls and "
+                "the replicates over the plate."
+            )
+        return notes

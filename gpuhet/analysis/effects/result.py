@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+
+from gpuhet.analysis.design.result import BLOCK, UNIT, Design
+from gpuhet.analysis.design.structure import first_of_each
+from gpuhet.analysis.effects.summaries import ALL as ALL
+from gpuhet.analysis.effects.summaries import CELL_COUNT as CELL_COUNT
+from gpuhet.analysis.effects.summaries import DISCOVERY as DISCOVERY
+from gpuhet.analysis.effects.summaries import Summaries
+from gpuhet.analysis.scale import off_scale, on_scale
+from gpuhet.core.errors import InputError
+from gpuhet.core.names import match_column
 
 if TYPE_CHECKING:
-    import pandas as pd
     from numpy.typing import ArrayLike, NDArray
-
-ALL = "all"  # in place of a state's number: every cell
-CELL_COUNT = "cell_count"  # the feature of the curves that counts cells
-DISCOVERY = 0.05  # a q-value below this is a finding
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,18 +28,19 @@ class Effects:
 
     A feature's *score* is its distance from the controls' mean on the transformed scale, in
     standard deviations of the control cells. The score of `cell_count` is the change in cells per
-    field as a share of the controls', so -1 means that all are lost. Where a figure is missing,
-    the row's `reason` says why; otherwise `reason` is empty.
+    field as a share of the controls', so -1 means that all are lost. Where a figure is missing
+    or unconfirmed, the row's `reason` says why; otherwise `reason` is empty.
     """
 
     # population, feature, state ("all" or its number), effect (a difference of scores), low, high,
-    # p_value, q_value, reason. The controls have no rows.
+    # p_value, q_value, reason, cells, and agreeing: how many of its replicates move the same way.
+    # The controls have no rows.
     shifts: pd.DataFrame
-    # population, state, log2_ratio, low, high, p_value, q_value, reason, share, control_share.
+    # Likewise, with no feature, and with log2_ratio for the effect; and share, control_share.
     # The ratio is of a state's odds, and for the state "all" of the cells per field.
     abundances: pd.DataFrame
     # By population: distance (the root mean square of its effects in all cells), p_value, q_value,
-    # replicates, cells, reason.
+    # replicates, cells, reason, treatment, context.
     populations: pd.DataFrame
     # series, feature, ec50, low, high, hill, response ("graded", "all-or-none", "cannot tell"),
     # unit (of the doses), baseline and plateau (scores), p_value and q_value (against a flat line),
@@ -41,8 +48,8 @@ class Effects:
     # all-or-none, the share of the cells that respond to the highest dose).
     curves: pd.DataFrame
     z_prime: pd.Series  # by feature; empty without positive controls
-    # A row for each replicate: name, population, role ("control", "positive" or ""), block, cells,
-    # fields (NaN where the number of cells means nothing).
+    # A row for each well or sample: name, population, role ("control", "positive" or ""), block,
+    # cells, fields (NaN where the number of cells means nothing), odd (unlike its replicates).
     replicates: pd.DataFrame
     summaries: pd.DataFrame  # replicate x feature: its mean score, less its block's offset
     doses: pd.DataFrame  # the replicates of each curve: series, replicate (its row), dose, unit
@@ -57,18 +64,69 @@ class Effects:
     seed: int
     device: str
     notes: tuple[str, ...]
+    # treatment, feature, p_value, q_value: whether its effect differs between contexts or times.
+    interactions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # These two have the rows of `replicates`. Stores of format 2 lack them.
+    design: Design | None = None
+    sample_means: Summaries | None = None
+    curves_on_scores: bool = True  # as in format 2; otherwise they are in the table's units
 
     def in_table_units(self, feature: str, scores: ArrayLike) -> NDArray[Any]:
         """Turn a feature's scores back into the units of the cell table."""
         cofactor, centre, sd = self.scales.loc[feature, ["cofactor", "centre", "sd"]]
-        values = centre + sd * np.asarray(scores, float)
-        return np.asarray(values if np.isnan(cofactor) else cofactor * np.sinh(values))
+        return off_scale(centre + sd * np.asarray(scores, float), cofactor)
 
     def curve(self, series: str, feature: str, doses: ArrayLike) -> NDArray[Any]:
         """The fitted scores at `doses`; NaN for a curve that has no EC50."""
         fit = self.curves.set_index(["series", "feature"]).loc[series, feature]
-        odds = (np.asarray(doses, float) / fit["ec50"]) ** fit["hill"]
-        return np.asarray(fit["plateau"] + (fit["baseline"] - fit["plateau"]) / (1 + odds))
+        return self.scores_on_curve(feature, fit, doses)
+
+    def scores_on_curve(self, feature: str, fit: Any, doses: ArrayLike) -> NDArray[Any]:
+        """Likewise, given a row of `curves`."""
+        left = 1 / (1 + (np.asarray(doses, float) / fit.ec50) ** fit.hill)
+        if self.curves_on_scores:
+            return np.asarray(fit.plateau + (fit.baseline - fit.plateau) * left)
+        baseline, plateau = self.in_table_units(feature, [fit.baseline, fit.plateau])
+        cofactor, centre, sd = self.scales.loc[feature, ["cofactor", "centre", "sd"]]
+        values = on_scale(np.atleast_1d(plateau + (baseline - plateau) * left), cofactor)
+        return np.asarray((values.reshape(left.shape) - centre) / sd)
+
+    def contrast(self, first: object, second: object) -> pd.DataFrame:
+        """Like `shifts`, for `first` against `second`: populations, classes or COLUMN=VALUE."""
+        from gpuhet.analysis.effects.pairs import contrast
+
+        return contrast(*self._samples(), first, second)
+
+    def replicate_values(self, feature: str) -> pd.DataFrame:
+        """A row for each replicate in each state, before any offset is taken out.
+
+        The columns are replicate, population, block, state, cells, score, and value: that score
+        in the table's units.
+        """
+        design, summaries = self._samples()
+        feature = match_column(feature, summaries.features, where="the compared features")
+        means, units = summaries.means[:, summaries.features.index(feature)], design.units()
+        names = design.names(UNIT)
+        names = np.where(names == "", self.replicates["name"], names)
+        blocks = pd.Series(design.names(BLOCK)).groupby(units).agg(lambda b: ", ".join(b.unique()))
+        first, parts = first_of_each(units), []
+        about = {"replicate": names[first], "population": design.label("compared")[first]}
+        for state, scores, cells in zip(
+            [ALL, *range(len(means))], means, summaries.cells, strict=False
+        ):
+            figures = {"cells": np.bincount(units, cells).astype(int)}
+            figures["score"] = pd.Series(scores, dtype=float).groupby(units).mean().to_numpy()
+            parts.append(pd.DataFrame(about | {"block": blocks, "state": state} | figures))
+        table = pd.concat(parts, ignore_index=True)
+        return table.assign(value=self.in_table_units(feature, table["score"]))
+
+    def _samples(self) -> tuple[Design, Summaries]:
+        if self.design is None or self.sample_means is None:
+            raise InputError(
+                "These results were stored without their samples' means. Analyse them again: "
+                "gpuhet run DIR."
+            )
+        return self.design, self.sample_means
 
     def __repr__(self) -> str:
         changed = (self.populations["q_value"] < DISCOVERY).sum()
@@ -76,4 +134,4 @@ class Effects:
             f"Effects: {changed} of {len(self.populations)} populations differ from the controls; "
             f"{self.curves['ec50'].count()} of {len(self.curves)} dose curves have an EC50"
         )
-        return "\n".join([head, *self.notes])
+        return "\n".join([head, *([self.design.describe()] if self.design else []), *self.notes])

@@ -19,6 +19,7 @@ SHAPE_DIMENSIONS = 2  # neighbouring quantiles move together, so a curve counts 
 VALLEY_WEIGHT = 3  # one cell's error in a quantile, beside the size of the value itself
 MIN_SLOPE = 0.02  # of a fitted line, which must not reverse the order of the cells
 NEAR_BOUND = 0.5  # a column within -1 to 1 is bounded there if its controls reach this far
+SIGNAL = 4  # times as far above zero as they reach below it: the controls are more than noise
 NEAR_ZERO = 0.02  # of the lowest knot: a column that is never negative bends to the origin there
 
 # Sampling n cells moves the quantiles' levels by a Brownian bridge over sqrt(n). This is its root.
@@ -118,7 +119,10 @@ def align(
 
     observed = np.zeros((*layout.table.shape, len(LEVELS)))
     observed[layout.plates, layout.populations] = layout.means(layout.groups, scaled)[layout.groups]
-    moved = (line_share > 0) | (shape_share > 0) | (bounded & (gains != 1))
+    # The width of a peak of noise about zero says nothing of the gain of stained cells.
+    only_noise = targets[is_control > 0].max() < -SIGNAL * targets[is_control > 0].min()
+    only_noise &= targets[is_control > 0].min() > -SIGNAL * targets[is_control > 0].max()
+    moved = (line_share > 0) | (shape_share > 0) | ((bounded or only_noise) & (gains != 1))
     for plate in np.flatnonzero(moved & ~layout.fixed):
         present = layout.table[plate] * is_control > 0
         line = targets[present] * slopes[plate] + offsets[plate]
@@ -127,7 +131,7 @@ def align(
         picks = np.linspace(0, before.size - 1, len(LEVELS)).round().astype(int)
         pairs = np.sort([before.ravel(), targets[present].ravel()])[:, picks]
         knots[plate] = _complete(pairs, gains[plate] / slopes[plate], lowest, highest)
-    return Alignment(np.where(layout.fixed, 1, gains / slopes), knots, targets)
+    return Alignment(np.where(layout.fixed | only_noise, 1, gains / slopes), knots, targets)
 
 
 def _bounds(span: tuple[float, float], controls: Floats) -> tuple[float, float]:

@@ -1,11 +1,13 @@
 """Tell a plate's effect from the noise between wells, and say how much of it to believe."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import fdtrc
 
 from gpuhet.analysis.arrays import Codes, Floats
+from gpuhet.analysis.linear import LinearModel
 from gpuhet.analysis.normalise.controls import link_plates
 
 _KNOWN = 1e6  # degrees of freedom of a noise that is known, not estimated
@@ -25,8 +27,14 @@ def sum_by(codes: Codes, values: Floats, size: int) -> Floats:
     return np.asarray(np.bincount(places, values.ravel(), size * n), float).reshape(size, n)
 
 
+@lru_cache(maxsize=8)  # most columns of a table have the same wells
+def _model(plates: bytes, populations: bytes, weights: bytes) -> LinearModel:
+    plate, population = (np.frombuffer(codes).astype(np.intp) for codes in (plates, populations))
+    return LinearModel(population, [plate], np.frombuffer(weights))
+
+
 class TwoWayLayout:
-    """Weighted least squares for: well = plate + population + noise.
+    """The `LinearModel` of well = plate + population + noise, with a test of the plates.
 
     The effects of linked plates average zero, or are counted from the plate `anchor`.
     """
@@ -39,18 +47,13 @@ class TwoWayLayout:
         np.add.at(self.table, (plates, populations), weights)
         self.sets = link_plates(self.table > 0)
         self.comparisons = len(self.sets) - self.sets.max() - 1
-        shares = self.table / self.table.sum(0)
-        self._information = np.diag(self.table.sum(1)) - shares @ self.table.T
-        # Each set's mean is free. Adding its projection makes the matrix invertible.
-        same = self.sets[:, None] == self.sets
-        means = same / same.sum(1)
-        scale = weights.mean()
-        inverse = np.linalg.inv(self._information + scale * means) - means / scale
-        origin = np.eye(len(same))
+        self._model = model = _model(
+            *(np.asarray(a, float).tobytes() for a in (plates, populations, weights))
+        )
+        self._origin = np.eye(len(self.sets))
         if anchor is not None:
-            origin[same[anchor], anchor] -= 1
-        self._solver = origin @ inverse
-        self._variances = (self._solver * origin).sum(1).clip(0)
+            self._origin[self.sets == self.sets[anchor], anchor] -= 1
+        self._variances = np.square(self._origin @ model.root).sum(1)
         self.fixed = self._variances < 1e-9 / weights.sum()  # the anchor, and unlinked plates
         self.groups = np.unique(plates * self.table.shape[1] + populations, return_inverse=True)[1]
 
@@ -61,10 +64,7 @@ class TwoWayLayout:
 
     def fit(self, values: Floats) -> tuple[Floats, Floats]:
         """The parts of the plates and of the populations in (wells, n) values."""
-        centred = values - self.means(self.populations, values)[self.populations]
-        effects = self._solver @ sum_by(
-            self.plates, centred * self.weights[:, None], len(self.sets)
-        )
+        effects = self._origin @ self._model.fit(values).coefficients
         return effects, self.means(self.populations, values - effects[self.plates])
 
     def test(self, values: Floats, sampling: float, dimensions: int = 1) -> PlateTest:
@@ -82,7 +82,7 @@ class TwoWayLayout:
         # The noise of sampling cells counts as one more replicate, and nearly as a floor.
         noise = (self.weights @ (residuals**2).sum(1) + sampling) / (freedom + 1)
         noise = max(noise, sampling / 2, 1e-20)
-        ratio = (effects * (self._information @ effects)).sum() / self.comparisons / noise
+        ratio = (effects * (self._model.information @ effects)).sum() / self.comparisons / noise
         degrees = self.comparisons * dimensions, (freedom + 1) * dimensions if freedom else _KNOWN
         errors, squares = noise * self._variances, (effects**2).sum(1)
         # One odd plate among many keeps its own size, where the plates' variance would dilute it.

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from gpuhet.analysis.arrays import Codes, Floats
+from gpuhet.analysis.linear import LinearModel
 from gpuhet.analysis.normalise.controls import MIN_CELLS
 from gpuhet.analysis.normalise.shrinkage import TwoWayLayout
 from gpuhet.analysis.normalise.wells import well_weights
@@ -41,11 +42,9 @@ def _well_noise(counts: Floats, populations: Codes, plates: Codes) -> tuple[floa
         np.unique(c[usable], return_inverse=True)[1] for c in (populations, plates)
     )
     residuals, replicates = _residuals(counts, populations), len(counts) - populations.max() - 1
-    if (
-        0 < 2 * plates.max() <= replicates
-    ):  # what a whole plate shares is no noise between its wells
-        residuals -= (_pool(residuals, plates) / np.bincount(plates)[:, None])[plates]
-        replicates -= plates.max()
+    if 0 < 2 * plates.max() <= replicates:  # what a plate shares is no noise between its wells
+        model = LinearModel(populations, [plates])
+        residuals, replicates = model.fit(residuals).residuals, model.freedom
     # One pair of wells says little of the noise, so it is shrunk toward that of sampling cells.
     covariance = residuals.T @ residuals + PRIOR_REPLICATES * (np.eye(free + 1) - 1 / (free + 1))
     replicates += PRIOR_REPLICATES

@@ -13,6 +13,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from gpuhet.analysis.arrays import Floats, blocks
+from gpuhet.analysis.linear import LinearModel
 from gpuhet.analysis.subtypes.morphometry import Morphometry
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 
@@ -64,15 +65,15 @@ def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: floa
     plate's populations together. Among populations that are alike, that would pass for groups.
     `plates` codes each population's plate, or is -1; `variance` is that of such a sample.
     """
-    members = [plates == plate for plate in np.unique(plates[plates >= 0])]
-    members = [plate for plate in members if plate.sum() > 2]
-    if len(members) < 2:
+    rows = np.flatnonzero((plates >= 0) & (np.bincount(plates + 1)[plates + 1] > 2))
+    names, codes = np.unique(plates[rows], return_inverse=True)
+    if len(names) < 2:
         return points
-    offsets = np.array([points[plate].mean(0) for plate in members])
-    offsets -= offsets.mean(0)
-    if (offsets**2).sum() / (len(members) - 1) > PLATE_ERROR * variance:
+    fit = LinearModel(np.zeros_like(codes), [codes]).fit(points[rows])
+    if (fit.coefficients**2).sum() / (len(names) - 1) > PLATE_ERROR * variance:
         return points
-    moved = points - np.transpose(members) @ offsets
+    moved = points.copy()
+    moved[rows] -= fit.offsets
     # Where one plate holds the active compounds, its offset is theirs and no error. Taking it out
     # would part that plate's inactive compounds from those of the other plates.
     placed = plates >= 0

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.arrays import Codes
+from gpuhet.analysis.design.result import Design
+from gpuhet.analysis.design.structure import levels_of
 from gpuhet.core.keys import make_key
-from gpuhet.core.names import find_column
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.reference import Reference
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 def normalise(
     measured: Measured,
     columns: list[str],
+    design: Design,
     reference: Reference,
     memory: Memory,
     notes: Notes,
@@ -42,8 +45,9 @@ def normalise(
     Of a table, only `columns` are normalised.
     """
     cells, settings = measured.cells, measured.settings
+    replicates = levels_of(design.samples, design.sample_key)
     names = cells.samples.filter(["plate", "well", "population", "control"])
-    method = (settings.normalisation, settings.replicate if "well" not in names else None)
+    method = (settings.normalisation, replicates)
     inputs = (measured.key, names, cells.analysed, method, reference.key)
     plates = cells.samples["plate"].nunique() if "plate" in cells.samples else 0
     controlled = (cells.samples["control"] & cells.analysed).any()
@@ -58,7 +62,7 @@ def normalise(
             return _gains_from_pixels(cells, reference.gains)
         assert isinstance(cells, TableCells)
         progress.say("Comparing the controls")
-        return _gains_from_cells(cells, columns, settings, reference.gains)
+        return _gains_from_cells(cells, columns, replicates, settings, reference.gains)
 
     def texture() -> dict[str, Any]:
         return reference.texture or (
@@ -98,22 +102,24 @@ def _gains_from_pixels(cells: ImageCells, reference: PlateGains | None) -> Plate
 
 
 def _gains_from_cells(
-    cells: TableCells, columns: list[str], settings: Settings, reference: PlateGains | None
+    cells: TableCells,
+    columns: list[str],
+    replicates: Codes,
+    settings: Settings,
+    reference: PlateGains | None,
 ) -> PlateGains:
     """What makes the control cells of a table's plates alike."""
     from gpuhet.analysis.normalise.tables import normalise_to_controls
 
-    names = filter(None, ["well", settings.replicate, "file", "sample"])
-    candidates = (find_column(name, cells.columns()) for name in names)
-    replicate = next(filter(None, candidates), None)
-    design = [SAMPLE, "population", "control", *([replicate] if replicate else [])]
-    table = cells.read([*design, *columns], raw=True)
-    plates = cells.plates(table[SAMPLE].to_numpy())
+    table = cells.read([SAMPLE, "population", "control", *columns], raw=True)
+    sample = table[SAMPLE].to_numpy()
+    plates = cells.plates(sample)
     named = {"plate": pd.Categorical.from_codes(plates.codes, plates.names)}
+    named[SAMPLE] = replicates[sample]
     return normalise_to_controls(
         pd.DataFrame(dict(table.items()) | named, copy=False),
         columns,
-        well=replicate,
+        well=SAMPLE,
         method="gain" if settings.normalisation == "gain" else "quantiles",
         reference=reference,
     )

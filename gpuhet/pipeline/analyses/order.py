@@ -93,7 +93,7 @@ def _subtypes(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     return subtype(
         study.table,
         features=study.questions.subtype_features,
-        classes=study.questions.roles.get("classes"),
+        classes=study.questions.classes,
         unusual=study.answers["populations"]["unusual"],
         device=study.device,
         progress=report,
@@ -102,13 +102,14 @@ def _subtypes(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
 
 
 def _classes(study: Study) -> Any:
-    classes = study.questions.roles.get("classes")
+    classes = study.questions.classes
     return classes, study.design.samples.filter(items=[classes])
 
 
 def _whole_design(study: Study) -> Any:
     return (
-        study.settings.block,
+        study.design.design.roles.to_dict(),
+        study.design.design.labels,
         study.design.samples,
         study.design.positive.to_numpy(),
         study.left_out.tolist(),
@@ -186,7 +187,7 @@ ANALYSES = (
         "Comparing the treatments",
         "effects",
         settings=(*SCALE, "seed"),
-        questions=("effect_features", "roles"),
+        questions=("effect_features",),
         after=("states",),
         inputs=_whole_design,
     ),

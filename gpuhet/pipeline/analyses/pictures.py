@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from gpuhet.analysis.arrays import Rows
+from gpuhet.analysis.design.structure import joined
 from gpuhet.analysis.scale import find_cofactor
 from gpuhet.analysis.table import numeric_column
 from gpuhet.experiment.joining import texts
@@ -156,8 +157,8 @@ def _dose_crops(
 ) -> dict[str, tuple[str, dict[float, Crops]]]:
     if effects.doses.empty:
         return {}
-    parts = zip(*(texts(cells.samples, column) for column in effects.replicate), strict=True)
-    replicate_of_field = np.array(["/".join(filter(None, part)) for part in parts], object)
+    design = study.design.design
+    replicate_of_field = joined(map(design.text, design.wells), "/", len(design))
     given = effects.doses.join(effects.replicates["name"], on="replicate")
     field, pictured = study.table[SAMPLE].to_numpy()[candidates], {}
     for curve in leading_curves(effects).head(PICTURED_SERIES).itertuples():

@@ -15,8 +15,6 @@ from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.cells.tables import DISPLACED
 from gpuhet.settings import Settings
 
-ROLES = ("classes", "replicate", "block", "dose", "series")  # settings that name a column
-NO_BLOCK = "none"
 UNASKED_MARKERS = 64  # S3 compares every pair, and no panel of antibodies is larger
 
 
@@ -43,7 +41,7 @@ class Questions:
     effect_features: list[str]
     gated: list[str]  # the measurements that `where` tests
     keep_markers: list[str]
-    roles: dict[str, str]  # those of classes, replicate, block, dose and series that are named
+    classes: str | None
     nuclei: str | None  # the nuclear stain, which is scored once per staining set
     state_labels: str | None = None  # the column of the user's own states
 
@@ -75,9 +73,7 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
     subtype_features = columns_of(_columns(name, offer) for name in settings.subtype_features or ())
     if not settings.markers and len(markers) > UNASKED_MARKERS:
         markers = _channels(measured, notes)
-    named = {role: getattr(settings, role) for role in ROLES}
     gates = parse_gates(settings.where, list(dict.fromkeys([*offer.labels, *offer.features.index])))
-    unblocked = named["block"] == NO_BLOCK and not find_column(NO_BLOCK, offer.labels)
     questions = Questions(
         markers=markers,
         subtype_features=subtype_features or offer.morphometry or measured,
@@ -85,11 +81,8 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
         effect_features=columns_of([measured, offer.responses]),
         gated=[gate.column for gate in gates if gate.column in offer.markers],
         keep_markers=[match_column(m, markers, where="the markers") for m in settings.keep_markers],
-        roles={
-            role: match_column(name, offer.labels, where="the cells or the plate map")
-            for role, name in named.items()
-            if name and not (role == "block" and unblocked)
-        },
+        classes=settings.classes
+        and match_column(settings.classes, offer.labels, where="the cells"),
         nuclei=offer.nuclei if offer.nuclei in markers else None,
         state_labels=_state_labels(settings, design, offer),
     )

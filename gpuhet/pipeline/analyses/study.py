@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.effects.columns import usual_columns
+from gpuhet.analysis.design.result import TREATMENT
 from gpuhet.experiment.design import Design
 from gpuhet.pipeline.analyses.questions import Questions
 from gpuhet.pipeline.analyses.reference import Reference
@@ -32,9 +32,7 @@ class Study:
     def table(self) -> pd.DataFrame:
         """The analysed cells, with their design. They are read only if some analysis is to do."""
         available, measured = self.cells.columns(), self.questions.measured
-        designed = usual_columns(pd.DataFrame(columns=available), measured).values()
-        names = {*self.design.samples, "staining_set", *self.questions.roles.values(), *designed}
-        names.add(self.questions.state_labels)
+        names = {*self.design.samples, "staining_set", self.questions.state_labels}
         extra = [SAMPLE, CROP] if isinstance(self.cells, ImageCells) else [SAMPLE]
         return self.cells.read([*(c for c in available if c in names), *measured, *extra])
 
@@ -54,9 +52,10 @@ class Study:
 
     @property
     def compared_by(self) -> str:
-        """The column whose values are compared with the controls: the classes, if those are one."""
-        classes = self.questions.roles.get("classes")
-        return classes if classes and classes == self.design.control_column else "population"
+        """The column whose values are compared with the controls: the classes, if those are."""
+        design = self.design.design
+        same = (design.label("compared") == design.label("population")) | design.control
+        return "population" if same.all() else design.columns(TREATMENT)[0]
 
     def names(self, samples: pd.Series) -> list[str]:
         """What some samples are called in the column `compared_by`."""

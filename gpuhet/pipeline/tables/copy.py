@@ -39,8 +39,10 @@ def load_table(
     `frame` is a table in memory: a DataFrame, or an AnnData as the bytes of its file.
     """
     stored = earlier.source if isinstance(earlier.source, TableRecord) else None
-    roles = (settings.population, settings.classes, settings.replicate, settings.block)
-    text = sorted({name for name in (*roles, settings.series, settings.states) if name})
+    roles = (*settings.population, *settings.within, *settings.replicate, *settings.block)
+    text = sorted(
+        {name for name in (*roles, settings.classes, settings.series, settings.states) if name}
+    )
     measured = _named_columns(settings)
     read = partial(
         read_table,

@@ -1,20 +1,21 @@
 """A cell table as a source: its samples, and the copy of it that the store keeps."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.design.cells import telling_columns
 from gpuhet.core.annotated import is_anndata
-from gpuhet.core.columns import sample_columns, set_aside
+from gpuhet.core.columns import set_aside
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.levels import comparable, is_constant_within
-from gpuhet.core.names import find_column, fold
+from gpuhet.core.names import find_column
 from gpuhet.core.notes import Notes
-from gpuhet.experiment.design import ON_REQUEST, Design, Samples
+from gpuhet.experiment.design import ON_REQUEST, Design, Samples, overrules
 from gpuhet.io.anndata import h5ad_bytes
 from gpuhet.pipeline.analyses.questions import Offer
 from gpuhet.pipeline.cells.tables import TableCells, first_rows, number_samples
@@ -58,22 +59,17 @@ class TableSource(Source):
     def _without_states(self) -> pd.DataFrame:
         """The user's states are no part of the design, nor is a copy that was named population."""
         table, labels = self.table, self.state_labels
-        if labels is None or labels == find_column(self.settings.population or "", list(table)):
+        if labels is None or find_column(labels, self.settings.population):
             return table
         dropped = {labels, *["population"] * table[labels].equals(table.get("population"))}
         return pd.DataFrame({c: table[c] for c in table if c not in dropped}, copy=False)
 
     def _sample_columns(self) -> tuple[str, ...]:
         """The columns that tell one sample from another."""
-        settings, table = self.settings, self._without_states()
-        columns = list(table)
-        choices = (*settings.controls, *settings.positives, *settings.exclude_populations)
-        named = [settings.population or "population", settings.replicate, settings.block]
-        named += [text.partition("=")[0] for text in choices if "=" in text]
-        keys = [column for name in named if name and (column := find_column(name, columns))]
-        if not settings.population and "population" not in columns:
-            keys += [name for name, values in table.items() if _holds_any(values, choices)]
-        return tuple(sample_columns(table, ["control", *keys]))
+        named = overrules(self.settings)
+        return tuple(
+            telling_columns(self._without_states(), named, self.settings.exclude_populations)
+        )
 
     def _find_samples(self) -> Samples:
         """A row for each sample, with the columns that all of its cells agree on."""
@@ -113,13 +109,7 @@ class TableSource(Source):
             {"meaning": "A column of the table", "unit": "", "family": "table", "marker": None},
             pd.Index(numeric, name="column"),
         ).assign(gain_power=1, clustered=False)
-        settings = self.settings
-        roles = (settings.classes, settings.replicate, settings.block, settings.dose)
-        designing = {
-            *self.set_aside,
-            *design.samples,
-            *(find_column(name, numeric) for name in (*roles, settings.states) if name),
-        }
+        designing = {*self.set_aside, *design.samples, self.state_labels}
         return Offer(
             features=features,
             markers={name: [name] for name in self.measurements if name not in designing},
@@ -191,9 +181,3 @@ class TableSource(Source):
     def abandon(self, store: Store) -> None:
         for name in self.added:
             store.shard_path(name).unlink()
-
-
-def _holds_any(values: pd.Series, names: Iterable[str]) -> bool:
-    """Whether a column of text has one of these names, in any letter case."""
-    levels = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else ()
-    return not set(map(fold, names)).isdisjoint(map(fold, levels))

@@ -9,7 +9,7 @@ import pandas as pd
 from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
-from gpuhet.report.facts import replication
+from gpuhet.report.facts import control_names, replication
 from gpuhet.report.ranking import population_doses, ranked_populations, ranked_shifts
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed, probability
@@ -25,7 +25,7 @@ class _Comparison:
     def __init__(self, effects: Effects, words: Vocabulary) -> None:
         self.effects, self.words, self.treated = effects, words, words.compared != "class"
         self.shifts, self.order = ranked_shifts(effects), ranked_populations(effects)
-        self.controls = listed(effects.controls, 3)
+        self.controls = control_names(effects)
 
     def _findings(self, population: str) -> list[list[Any]]:
         """The significant shifts of each feature, the largest first."""
@@ -179,5 +179,4 @@ def changes(effects: Effects, words: Vocabulary) -> Answer:
         details,
         rule,
         leading=not effects.curves["ec50"].count() or bool(undosed),
-        restates=["Replicates were told apart by", "Replicates were compared within"],
     )

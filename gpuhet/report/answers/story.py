@@ -7,7 +7,14 @@ from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import dose_response
 from gpuhet.report.answers.effects import changes
 from gpuhet.report.answers.groups import grouping
-from gpuhet.report.facts import antibodies, census, lost_fields, panel_of, stained_apart
+from gpuhet.report.facts import (
+    antibodies,
+    census,
+    control_names,
+    lost_fields,
+    panel_of,
+    stained_apart,
+)
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
@@ -22,6 +29,7 @@ class Story:
     words: Vocabulary
     title: str
     overview: str
+    design: str  # "" for results that were stored without one
     answers: list[Answer]  # the leading ones first
     cautions: list[str]
     notes: list[str]  # those of the run that say something more
@@ -43,9 +51,11 @@ def _title(results: Findings, words: Vocabulary, first: Answer) -> str:
         series = list(effects.curves["series"].unique())
         return f"Dose response of {named(series, f'{len(series):,} series')}"
     if first.section == "effects" and effects:
-        treated = list(effects.populations.index)
+        treated = list(
+            dict.fromkeys(effects.populations.get("treatment", effects.populations.index))
+        )
         subject = named(treated, counted(len(treated), words.compared))
-        return f"{subject} against {listed(effects.controls, 2)}"
+        return f"{subject} against {control_names(effects)}"
     if first.section == "classes" and (classes := results.settings.get("classes")):
         return f"{populations}, compared by {classes}"
     stains = list(results.model.markers) if results.model else []
@@ -110,6 +120,7 @@ def tell(results: Findings) -> Story:
         words,
         _title(results, words, answers[0]),
         _overview(results, words),
+        results.design.describe() if results.design else "",
         answers,
         cautions.cautions(results, words, by_s3=by_s3),
         [note for note in results.notes if not any(phrase in note for phrase in restated)],

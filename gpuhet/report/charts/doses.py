@@ -54,10 +54,8 @@ class DoseCharts:
         title, legend, fit = f"{curve.series}: no EC50", [("Replicates", colours.BLUE)], y[:0]
         if not math.isnan(curve.ec50):
             along = np.linspace(x.min(), x.max(), CURVE_POINTS)
-            odds = (cofactor * np.sinh(along) / curve.ec50) ** curve.hill
-            fit = self._places(
-                curve.feature, curve.plateau + (curve.baseline - curve.plateau) / (1 + odds)
-            )
+            scores = self._effects.scores_on_curve(curve.feature, curve, cofactor * np.sinh(along))
+            fit = self._places(curve.feature, scores)
             marks.insert(0, Curve(along, fit, colours.INK))
             title = f"{curve.series}: EC50 {dosage(curve.ec50, curve.unit, 2)}"
             legend += [("Hill curve", colours.INK), ("EC50", colours.GREY)]

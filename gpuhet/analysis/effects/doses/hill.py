@@ -152,6 +152,8 @@ def fit_hill(
     while padded < means.shape[1]:
         padded *= 2
     logs = np.log(doses, out=np.full(doses.shape, ZERO_DOSE), where=doses > 0)
+    units = np.sqrt(weights.max(axis=1))  # so that no table's units come near the guards' 1e-30
+    means, weights = means * units[:, None], weights / units[:, None] ** 2
     tables = [np.pad(a, ((0, 0), (0, padded - a.shape[1]))) for a in (logs, means, weights)]
 
     def fit_batch(start: int) -> HillFit:
@@ -160,4 +162,5 @@ def fit_hill(
         return HillFit(*_fit(*arrays, device=device))
 
     batches = parallel_map(fit_batch, range(0, count, size))
-    return HillFit(*(np.concatenate(field)[:count] for field in zip(*batches, strict=True)))
+    fit = HillFit(*(np.concatenate(field)[:count] for field in zip(*batches, strict=True)))
+    return fit._replace(baseline=fit.baseline / units, plateau=fit.plateau / units)

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuhet.analysis.arrays import Codes, Floats, blocks
-from gpuhet.analysis.effects.design import Replicates
+from gpuhet.analysis.effects.doses.scores import AdjustedScores
 from gpuhet.analysis.effects.doses.series import DoseSeries
-from gpuhet.analysis.effects.result import CELL_COUNT
-from gpuhet.analysis.effects.summaries import Summaries
+from gpuhet.analysis.effects.summaries import CELL_COUNT, Summaries
 from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import numeric_column, rows_by_code
 
@@ -36,16 +35,17 @@ class DoseCells:
     def __init__(
         self,
         cells: pd.DataFrame,
-        design: Replicates,
+        sample_of_cell: NDArray[np.int32],
         series: Sequence[DoseSeries],
         summaries: Summaries,
-        scores: Floats,
+        scores: AdjustedScores,
         seed: int,
     ) -> None:
-        self.cells, self.summaries, self.scores = cells, summaries, scores
+        self.cells, self.summaries, count = cells, summaries, len(scores.values)
+        self.scores = summaries.means[0].T - scores.offsets[:, : len(summaries.features)]
         self.scales = summaries.scales.to_numpy()
         rng = np.random.default_rng(seed)
-        rows = rows_by_code(design.of_cell, len(design)) if series else []
+        rows = rows_by_code(sample_of_cell, count) if series else []
         self.series: dict[str, tuple[Floats, Codes]] = {}  # its doses, and each one's draw
         self.draws: list[tuple[Codes, Codes]] = []  # the rows of the cells, and their replicates
         numbers: dict[bytes, int] = {}
@@ -57,14 +57,14 @@ class DoseCells:
                     drawn = np.concatenate([rows[replicate] for replicate in group])
                     if len(drawn) > CELLS_PER_DOSE:
                         drawn = np.sort(rng.choice(drawn, CELLS_PER_DOSE, replace=False))
-                    self.draws.append((drawn, design.of_cell[drawn].astype(np.intp)))
+                    self.draws.append((drawn, sample_of_cell[drawn].astype(np.intp)))
             self.series[one.name] = doses, np.array([numbers[g.tobytes()] for g in groups], np.intp)
         of_draws = [replicates for _, replicates in self.draws]
         replicates = np.concatenate([np.empty(0, np.intp), *of_draws])
         draw = np.repeat(np.arange(len(of_draws)), list(map(len, of_draws)))
         # (draws, replicates): how many cells each gave
         self.counts = sparse.csr_array(
-            (np.ones(len(draw)), (draw, replicates)), (len(self.draws), len(design))
+            (np.ones(len(draw)), (draw, replicates)), (len(self.draws), count)
         )
 
     def reader(self, feature: int, levels: Floats) -> Callable[[int], tuple[int, Floats]]:

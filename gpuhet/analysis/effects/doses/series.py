@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Codes, Floats, Mask
-from gpuhet.analysis.effects.design import Replicates, combine
+from gpuhet.analysis.design.result import DOSE, TREATMENT, Design
+from gpuhet.analysis.design.structure import combine, count_within, joined
 from gpuhet.analysis.effects.doses.amounts import (
     VEHICLES,
     Dose,
@@ -35,16 +36,16 @@ class DoseSeries:
     problem: str  # why the doses cannot be used, if so
 
 
-def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries], Codes]:
+def find_series(design: Design, notes: list[str]) -> tuple[list[DoseSeries], Codes]:
     """Return the series of two doses or more, and each replicate's dosing.
 
     A dosing is a number for one compound at one dose. It is 0 for the untreated replicates.
     """
-    if "dose" not in design.roles:
+    if not design.columns(DOSE):
         return [], np.zeros(len(design), np.intp)
-    units = [unit or unit_in_name(design.roles["dose"]) for unit in design.text("unit")]
-    doses = read_doses(list(design.text("dose")), units)
-    control = design.among(design.controls)
+    (column,), control = design.columns(DOSE), design.control
+    units = [unit or unit_in_name(column) for unit in design.text(design.dose_unit)]
+    doses = read_doses(list(design.text(column)), units)
     doses = [
         Dose(0.0) if c and dose.problem else dose for dose, c in zip(doses, control, strict=True)
     ]
@@ -56,19 +57,17 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
     titrated = _titrated(compounds, level, dosed) & (compounds != "") & ~vehicle
     # Beside a vehicle, another compound of dose 0 may be a positive control that was not named.
     may_be_untreated = (compounds == "") | (not vehicle.any())
-    undosed = (vehicle | ((amounts == 0) & may_be_untreated)) & ~design.among(design.positives)
+    undosed = (vehicle | ((amounts == 0) & may_be_untreated)) & ~design.positive
     untreated = ~titrated & (control if control.any() else undosed)
 
-    # Cell lines, or populations, that were given the same doses get a curve each.
-    lines, populations = design.text("line"), design.text("population")
-    spanning = titrated & dosed & _titrated(combine(compounds, populations), level, dosed)
-    given_doses = combine(compounds, level)[spanning]
-    shared_doses = len(set(combine(given_doses, populations[spanning]))) > len(set(given_doses))
-    if len(set(lines)) == 1 and shared_doses:
-        lines = populations
+    # Each context gets a curve, and so do populations that were given the same doses.
+    lines, treatments = design.label("context"), design.label("treatment")
+    spanning = titrated & dosed & _titrated(combine(compounds, treatments), level, dosed)
+    if (count_within(combine(compounds, level)[spanning], treatments[spanning]) > 1).any():
+        lines = joined([np.where(titrated, treatments, ""), lines], " / ", len(design))
     several_lines = len(set(lines[titrated & dosed])) > 1
 
-    blocks = design.block_codes()
+    blocks, contexts = design.blocks(), design.label("context")
     series = []
     keys = pd.DataFrame({"compound": compounds, "line": lines if several_lines else ""})
     for (compound, line), rows in keys.groupby(["compound", "line"]).indices.items():
@@ -76,7 +75,7 @@ def find_series(design: Replicates, notes: list[str]) -> tuple[list[DoseSeries],
             continue
         converted, unit, problem = in_one_unit([doses[row] for row in rows])
         converted[np.isnan(converted) & control[rows]] = 0
-        shared = untreated & np.isin(lines, [*lines[rows], ""])
+        shared = untreated & (contexts == contexts[rows[0]])
         for codes in blocks:
             shared &= np.isin(codes, codes[rows])
         known = ~np.isnan(converted)
@@ -113,25 +112,26 @@ def _titrated(groups: NDArray[Any], level: Codes, dosed: Mask) -> Mask:
 
 
 def _compounds(
-    design: Replicates,
+    design: Design,
     amounts: NDArray[Any],
     level: Codes,
     dosed: Mask,
     notes: list[str],
 ) -> NDArray[Any]:
     """Each replicate's compound: from its column, or else from names such as "taxol_10nM"."""
-    names = design.text("series" if "series" in design.roles else "population")
+    named_by = [design.series] if design.series else design.columns(TREATMENT)
+    names = joined(map(design.text, named_by), " ", len(design))
     if _titrated(names, level, dosed)[names != ""].any():
         return names
     stems = np.array([_without_dose(*pair) for pair in zip(names, amounts, strict=True)], object)
     if _titrated(stems, level, dosed)[stems != ""].any():
         return stems
-    if "series" in design.roles and (stems != "").any():
+    if design.series and (stems != "").any():
         return names
-    treated = dosed & ~design.among([*design.controls, *design.positives])
+    treated = dosed & ~design.control & ~design.positive
     one_each = len(set(names[treated])) == len(set(level[treated]))
-    if one_each or design.roles["population"] == design.roles.get("well"):
-        return np.where(treated, design.roles["dose"], "").astype(object)
+    if one_each or {*named_by} <= {*design.wells}:
+        return np.where(treated, design.columns(DOSE)[0], "").astype(object)
     if len(set(level[treated])) > 1:
         notes.append(
             "There are no dose curves, because no column says which populations got the same "
