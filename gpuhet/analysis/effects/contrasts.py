@@ -28,7 +28,8 @@ from gpuhet.analysis.linear import indicator
 from gpuhet.core.names import listed
 
 PSEUDO_COUNT = 0.5  # cells, so that a count of zero has a logarithm
-MIN_CELLS = 30  # on each side of an effect, unless whole samples are smaller than that
+# On each side of an effect, unless whole samples are that small. A state's few may be strays.
+MIN_CELLS, MIN_CELLS_IN_STATE = 10, 30
 HIDDEN = 3.0  # times the variance: position, if fitted, would blur the effect beyond telling
 ON_ONE, UNCONFIRMED = 6, 7  # reasons beside those of `Estimates`
 
@@ -95,9 +96,10 @@ class Contrasts:
     def shifts(self) -> list[Estimates]:
         """The features' effects: in all cells, and then in each state."""
         summaries, parts = self.summaries, []
-        least = min(MIN_CELLS, np.median(summaries.cells[0][summaries.cells[0] > 0]))
+        typical = np.median(summaries.cells[0][summaries.cells[0] > 0])
         for state, means in enumerate(summaries.means):
             cells = summaries.cells[state]
+            least = min(MIN_CELLS_IN_STATE, typical) if state else min(MIN_CELLS, typical / 4)
             part = self.estimate(means, cells, summaries.cell_variance[state], main=not state)
             treated, controls = self.total(cells * np.isfinite(means).any(axis=0))
             part.withhold(controls < least, NO_CONTROL_CELLS)

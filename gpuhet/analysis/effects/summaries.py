@@ -133,8 +133,8 @@ def summarise(
         notes.append(f"Constant or empty, and so not compared: {listed(constant)}.")
     if strays.any():
         notes.append(
-            f"The effects leave out {strays.sum():,} stray values, which lie far beyond all "
-            f"others, in {listed(table.index[strays > 0], 4)}."
+            f"The effects leave out stray values that lie far beyond all others: "
+            f"{strays.sum():,}, in {listed(table.index[strays > 0], 4)}."
         )
     cells_in = by_state(state_counts)
     return Summaries(

@@ -17,6 +17,8 @@ from gpuhet.analysis.effects.summaries import ALL, CELL_COUNT, DISCOVERY, Summar
 from gpuhet.analysis.linear import indicator
 from gpuhet.core.names import listed
 
+BEYOND_POSITION = 2.0  # standard deviations of the cells: no place on a plate does as much
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -72,7 +74,8 @@ def tabulate(contrasts: Contrasts, notes: list[str]) -> Tables:
         pd.Index(contrasts.names, object, name="population"),
     )
 
-    notes += contrasts.position_notes(populations["q_value"].to_numpy() < DISCOVERY)
+    small = np.fmax.reduce(np.abs(overall.effect), axis=1) < BEYOND_POSITION
+    notes += contrasts.position_notes(small & (populations["q_value"].to_numpy() < DISCOVERY))
     for why, group in populations[np.isnan(p_value)].groupby("reason"):
         notes.append(f"Cannot tell whether {listed(group.index)} changed: {why}.")
     controls = len(set(contrasts.layout.units[design.control]))
