@@ -19,6 +19,7 @@ OUTPUTS = (
     "states.csv",
     "effects.csv",
     "dose_response.csv",
+    "hits.csv",
 )
 # Tells our store from any other folder of that name, and lists the outputs that are ours.
 MARK_FILE = "gpuhet-store"

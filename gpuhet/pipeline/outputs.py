@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gpuhet.analysis.states.result import States
 
 REPORT_FILE = "report.html"
+FINDINGS_IN_HITS = 3
+MAX_EFFECT_ROWS = 200_000  # 30 MB; beyond that the file has only the rows with q < 0.05
 
 
 def outputs(results: Findings, *, report: bool) -> dict[str, Callable[[Path], None]]:
@@ -43,6 +45,8 @@ def outputs(results: Findings, *, report: bool) -> dict[str, Callable[[Path], No
     if (effects := results.effects) is not None:
         if len(effects.shifts):
             tables["effects.csv"] = lambda: _effects(effects)
+        if "score" in effects.populations and len(effects.populations):
+            tables["hits.csv"] = lambda: _hits(effects)
         if len(effects.curves):
             tables["dose_response.csv"] = lambda: effects.curves
 
@@ -87,11 +91,26 @@ def _effects(effects: "Effects") -> pd.DataFrame:
         feature=np.where(of_all, "cell_count", "state_share"),
         unit=np.where(of_all, "log2 ratio", "log2 odds ratio"),
     )
-    parts = [effects.shifts.assign(unit="control SD"), numbers]
+    shifts = effects.shifts
+    if len(shifts) > MAX_EFFECT_ROWS:
+        shifts = shifts[shifts["q_value"] < 0.05]
+    parts = [shifts.assign(unit="control SD"), numbers]
     rows = pd.concat([part.astype({"state": str}) for part in parts if len(part)])
     names = {str(number): name for number, name in enumerate(effects.state_names)}
     rows.insert(3, "state_name", rows["state"].map(names))
     return rows.drop(columns=["share", "control_share"], errors="ignore")
+
+
+def _hits(effects: "Effects") -> pd.DataFrame:
+    """The populations by rank, each with its first few findings."""
+    first = effects.findings[effects.findings["rank"] <= FINDINGS_IN_HITS]
+    changes = first["feature"].astype(str) + first["effect"].map(" ({:+.2g})".format).astype(str)
+    table = effects.ranked_populations()
+    table = table.assign(changes=changes.groupby(first["population"]).agg("; ".join))
+    leading = ["score", "hit", "toxic", "phenotype", "nearest", "changes"]
+    table = table[[*leading, *table.columns.drop(leading)]].reset_index()
+    table.insert(0, "rank", np.arange(1, len(table) + 1))
+    return table
 
 
 def _draw(results: Findings, path: Path) -> None:

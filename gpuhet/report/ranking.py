@@ -59,10 +59,8 @@ def ranked_shifts(effects: Effects) -> pd.DataFrame:
 
 
 def ranked_populations(effects: Effects) -> list[str]:
-    """The compared populations: those that differ first, the furthest from the controls leading."""
-    table = effects.populations
-    order = np.lexsort((-table["distance"].fillna(0), ~(table["q_value"] < DISCOVERY)))
-    return list(table.index[order])
+    """The compared populations: the hits first, the furthest from the controls leading."""
+    return list(effects.ranked_populations().index)
 
 
 def ranked_markers(model: SubpopulationModel) -> list[str]:

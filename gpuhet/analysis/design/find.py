@@ -290,6 +290,7 @@ class _Reader:
             ),
             sample_key=tuple(dict.fromkeys(key)),
             wells=tuple(finder.wells_apart()),
+            classes=self.column("classes", None),
             series=self.series,
             dose_unit=self.dose_unit,
         )

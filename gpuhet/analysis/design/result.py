@@ -36,6 +36,7 @@ class Design:
     populations: tuple[str, ...]  # the columns that name them, without contexts and doses
     sample_key: tuple[str, ...]  # rows that agree in these columns are one sample, as a well's are
     wells: tuple[str, ...]  # the columns that tell wells apart, if there are wells
+    classes: str | None  # the column of known classes
     series: str | None  # the column that says what was dosed
     dose_unit: str | None  # the column of the doses' units
 

@@ -7,20 +7,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from gpuhet.analysis.arrays import Mask
+from gpuhet.analysis.arrays import Codes, Mask
 from gpuhet.analysis.design.cells import describing_columns
 from gpuhet.analysis.design.find import NONE, Overrules, find_design
-from gpuhet.analysis.design.result import BLOCK, UNIT, Design
+from gpuhet.analysis.design.result import BLOCK, TREATMENT, UNIT, Design
 from gpuhet.analysis.design.structure import distinct_rows, joined
 from gpuhet.analysis.effects.contrasts import Contrasts
 from gpuhet.analysis.effects.doses.curves import fit_curves
 from gpuhet.analysis.effects.doses.response import DoseCells, judge_responses, leading_quantiles
 from gpuhet.analysis.effects.doses.scores import adjust_scores
 from gpuhet.analysis.effects.doses.series import DoseSeries, dose_table, find_series
+from gpuhet.analysis.effects.findings import Meanings, rank_findings
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.effects.samples import SampledCells, gather_samples, with_empty_wells
-from gpuhet.analysis.effects.summaries import Summaries, summarise
-from gpuhet.analysis.effects.tables import tabulate, z_prime
+from gpuhet.analysis.effects.screen.bulk import Bulk, find_bulk, is_screen
+from gpuhet.analysis.effects.screen.hits import (
+    score_against_bulk,
+    score_against_controls,
+    with_hits,
+)
+from gpuhet.analysis.effects.screen.retrieval import retrieve_classes
+from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, Summaries, summarise
+from gpuhet.analysis.effects.tables import Tables, tabulate, z_prime
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.states.result import States
@@ -42,6 +50,7 @@ def compare_to_controls(
     population: Names = None,
     controls: Names = (),
     positives: Names = (),
+    classes: str | None = None,
     within: Names = None,
     time: str | None = None,
     replicate: Names = None,
@@ -69,7 +78,10 @@ def compare_to_controls(
         The column or columns of the treatments; by default the one that holds the controls.
     controls, positives
         The untreated populations, which are pooled, and the positive controls, for Z'. Each is a
-        name or COLUMN=VALUE. Dose curves need neither.
+        name or COLUMN=VALUE. Dose curves need neither, and nor does a screen, which is then compared
+        with the bulk of each plate.
+    classes
+        A column of known classes, such as mechanisms, which the signatures should retrieve.
     within, time
         Columns whose levels each have their own controls and effects, as cell lines do.
     replicate
@@ -94,6 +106,7 @@ def compare_to_controls(
         population=_several(population),
         controls=_several(controls),
         positives=_several(positives),
+        classes=classes,
         within=_several(within),
         time=time,
         block=_several(block),
@@ -152,6 +165,7 @@ def find_effects(
     cofactor: Cofactor,
     seed: int,
     device: Device,
+    meanings: Meanings | None = None,
 ) -> Effects:
     """`compare_to_controls`, for cells whose design is known."""
     cofactors = fixed_cofactors(cells, transform, cofactor)
@@ -159,6 +173,7 @@ def find_effects(
     design, resolved = sampled.design, resolve_device(device)
     notes: list[str] = []
     dose_series, dosings = find_series(design, notes)
+    titrated = sum(np.count_nonzero(one.doses) for one in dose_series) > len(design) / 2
     codes, state_names = _state_labels(cells, states, labels)
     reference = _reference(design, dose_series)
     summaries, raw_means = summarise(
@@ -172,22 +187,45 @@ def find_effects(
         bool(dose_series),
         notes,
     )
-    contrasts = Contrasts(design, summaries, dosings)
+    bulk = find_bulk(design, summaries) if is_screen(design) and not titrated else None
+    contrasts, wells = Contrasts(design, summaries, dosings), np.arange(len(design))
+    if bulk:
+        contrasts, wells = bulk.contrasts(design, summaries)
     tables = tabulate(contrasts, notes)
-    if not design.control.any() and not dose_series:
+    if not contrasts.names and not dose_series:
         notes.append("There is nothing to compare: no controls were named, and no doses found.")
-    replicates = _sample_table(design, summaries, contrasts.odd)
-    if contrasts.odd.any():
-        odd = replicates[contrasts.odd]
+    ranking = _rank(contrasts, tables, bulk, wells, seed)
+    populations = ranking["populations"]
+    leading = populations.sort_values(["hit", "toxic", "score"], ascending=False)
+    leading = leading[leading["hit"] | leading["toxic"] | (bulk is None)]
+    doubtful = (
+        () if states is None else range(states.n_states) if states.is_one_cloud else states.confined
+    )
+    findings = rank_findings(
+        tables.shifts,
+        tables.abundances,
+        list(leading.index),
+        cells,
+        summaries.scales,
+        meanings or Meanings.unknown(len(features)),
+        doubtful,
+    )
+    replicates = _sample_table(design, summaries, contrasts.odd[: len(design)])
+    if len(odd := replicates[replicates["odd"]]):
         names = listed(odd["name"] + " (" + odd["population"] + ")")
         notes.append(f"Unlike their replicates, so look at them: {names}.")
 
     scores = adjust_scores(design, summaries, raw_means, dose_series, dosings, reference)
+    if bulk:
+        scores.values[:, : len(features)] = bulk.corrected
     curves = fit_curves(dose_series, scores, design.blocks(), resolved)
     dose_cells = DoseCells(cells, sampled.of_cell, dose_series, summaries, scores, seed)
     notes += [f"{one.name!r} has no curves: {one.problem}." for one in dose_series if one.problem]
     return Effects(
-        **vars(tables),
+        **vars(tables) | ranking,
+        findings=findings,
+        faults=tuple(bulk.faults if bulk else ()),
+        is_screen=bulk is not None,
         curves=judge_responses(curves, dose_cells, seed),
         z_prime=z_prime(design, summaries, notes),
         replicates=replicates,
@@ -195,7 +233,7 @@ def find_effects(
         doses=dose_table(dose_series),
         quantiles=leading_quantiles(curves, dose_cells),
         scales=scores.scales,
-        controls=tuple(pd.unique(design.label("compared")[design.control])),
+        controls=tuple(pd.unique(contrasts.design.label("compared")[contrasts.design.control])),
         positives=tuple(pd.unique(design.label("compared")[design.positive])),
         replicate=design.parts(design.columns(UNIT)) or design.parts(design.columns(BLOCK)),
         block=design.columns(BLOCK),
@@ -207,6 +245,28 @@ def find_effects(
         sample_means=summaries,
         curves_on_scores=False,
     )
+
+
+def _rank(
+    contrasts: Contrasts, tables: Tables, bulk: Bulk | None, wells: Codes, seed: int
+) -> dict[str, pd.DataFrame]:
+    """The `populations`, `signatures` and `retrieval` of `Effects`."""
+    design, populations = contrasts.design, tables.populations
+    if bulk:
+        scored = score_against_bulk(contrasts, bulk, wells)
+    else:
+        effects = tables.shifts["effect"][tables.shifts["state"] == ALL].to_numpy()
+        effects = effects.reshape(len(populations), len(contrasts.summaries.features))
+        differs = (populations["q_value"] < DISCOVERY).to_numpy()
+        scored = score_against_controls(contrasts, effects, differs)
+    named_by = [design.series] if design.series else design.columns(TREATMENT)
+    compounds = contrasts.of_populations(joined(map(design.text, named_by), " ", len(design)))
+    classes = contrasts.of_populations(design.text(design.classes))
+    return {
+        "populations": with_hits(populations, tables.abundances, scored, compounds),
+        "signatures": pd.DataFrame(scored.signatures.astype(np.float32), populations.index),
+        "retrieval": retrieve_classes(scored.signatures, classes, compounds, seed),
+    }
 
 
 def _state_labels(

@@ -1,6 +1,6 @@
 """Each population against the controls of its context: its features, states and cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +23,10 @@ from gpuhet.analysis.effects.estimates import (
 )
 from gpuhet.analysis.effects.layout import Layout, by_pattern
 from gpuhet.analysis.effects.position import TERMS, position_terms, well_places
-from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, Summaries
+from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, PSEUDO_COUNT, Summaries
 from gpuhet.analysis.linear import indicator
 from gpuhet.core.names import listed
 
-PSEUDO_COUNT = 0.5  # cells, so that a count of zero has a logarithm
 # On each side of an effect, unless whole samples are that small. A state's few may be strays.
 MIN_CELLS, MIN_CELLS_IN_STATE = 10, 30
 HIDDEN = 3.0  # times the variance: position, if fitted, would blur the effect beyond telling
@@ -37,8 +36,15 @@ ON_ONE, UNCONFIRMED = 6, 7  # reasons beside those of `Estimates`
 class Contrasts:
     """The comparisons of one design. Arrays of results are (populations, outcomes)."""
 
-    def __init__(self, design: Design, summaries: Summaries, dosings: Codes) -> None:
-        self.design, self.summaries = design, summaries
+    def __init__(
+        self,
+        design: Design,
+        summaries: Summaries,
+        dosings: Codes,
+        correct: Callable[[Floats], Floats] | None = None,
+    ) -> None:
+        """In a screen, position is gone from the means, and `correct` takes it out of the counts."""
+        self.design, self.summaries, self._correct = design, summaries, correct or np.asarray
         compared = design.label("compared")
         self.names = list(pd.unique(compared[~design.control])) if design.control.any() else []
         self.groups = pd.Index(self.names, dtype=object).get_indexer(compared) + 1
@@ -46,6 +52,7 @@ class Contrasts:
         places = position_terms(
             well_places(design.text(design.wells[-1] if design.wells else None))
         )
+        places = places[:, :0] if correct else places
         self.layout = Layout(self.groups, dosings, design.blocks(), design.units(), places)
         self.context_of = self.of_populations(self.contexts)
         self.odd = np.zeros(len(design), bool)  # by sample; found with the shifts of all cells
@@ -113,7 +120,9 @@ class Contrasts:
         parts: dict[int | str, Estimates] = {}
         if (fields := self.summaries.fields) is not None:
             density = np.log2((cells + PSEUDO_COUNT) / fields)
-            parts[ALL] = self._counted(self.estimate(density[None], cells, np.zeros(1)), cells)
+            parts[ALL] = self._counted(
+                self.estimate(self._correct(density)[None], cells, np.zeros(1)), cells
+            )
         cells = counts.sum(axis=0)
         for state, count in enumerate(counts):
             # The pseudo-count draws small samples to the usual share.
@@ -123,7 +132,9 @@ class Contrasts:
             odds[cells == 0] = np.nan
             variance = np.array([1 / (share * (1 - share) * np.log(2) ** 2)])
             rarer = np.where(cells > 0, np.minimum(count, cells - count), np.nan)
-            parts[state] = self._counted(self.estimate(odds[None], cells, variance), rarer)
+            parts[state] = self._counted(
+                self.estimate(self._correct(odds)[None], cells, variance), rarer
+            )
         return parts
 
     def _counted(self, ratios: Estimates, counts: NDArray[Any]) -> Estimates:

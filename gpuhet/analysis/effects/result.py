@@ -40,7 +40,8 @@ class Effects:
     # The ratio is of a state's odds, and for the state "all" of the cells per field.
     abundances: pd.DataFrame
     # By population: distance (the root mean square of its effects in all cells), p_value, q_value,
-    # replicates, cells, reason, treatment, context.
+    # replicates, cells, reason, treatment, context; and score (the length of its signature), hit,
+    # toxic, phenotype (a number for hits that are alike) and nearest (of another compound).
     populations: pd.DataFrame
     # series, feature, ec50, low, high, hill, response ("graded", "all-or-none", "cannot tell"),
     # unit (of the doses), baseline and plateau (scores), p_value and q_value (against a flat line),
@@ -66,6 +67,15 @@ class Effects:
     notes: tuple[str, ...]
     # treatment, feature, p_value, q_value: whether its effect differs between contexts or times.
     interactions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # population, rank (from 1), feature (also "cell_count" or "state_share"), state, effect,
+    # q_value, also (the features that move with it). In a screen, only of hits and toxic ones.
+    findings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # Population x component: corrected and whitened, so that cosines compare them.
+    signatures: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # By known class: populations, mean_average_precision, by_chance, p_value, q_value.
+    retrieval: pd.DataFrame = field(default_factory=pd.DataFrame)
+    is_screen: bool = False  # whether the bulk of each plate showed its position effects and noise
+    faults: tuple[str, ...] = ()  # a screen's bad rows, columns and plates
     # These two have the rows of `replicates`. Stores of format 2 lack them.
     design: Design | None = None
     sample_means: Summaries | None = None
@@ -90,6 +100,14 @@ class Effects:
         cofactor, centre, sd = self.scales.loc[feature, ["cofactor", "centre", "sd"]]
         values = on_scale(np.atleast_1d(plateau + (baseline - plateau) * left), cofactor)
         return np.asarray((values.reshape(left.shape) - centre) / sd)
+
+    def ranked_populations(self) -> pd.DataFrame:
+        """`populations`: the hits by their score, then the others, and the toxic ones last."""
+        table = self.populations
+        if "score" not in table:  # as format 2 stored them
+            keys = -table["distance"].fillna(0), ~(table["q_value"] < DISCOVERY)
+            return table.iloc[np.lexsort(keys)]
+        return table.iloc[np.lexsort((-table["score"], ~table["hit"], table["toxic"]))]
 
     def contrast(self, first: object, second: object) -> pd.DataFrame:
         """Like `shifts`, for `first` against `second`: populations, classes or COLUMN=VALUE."""

@@ -18,6 +18,8 @@ from gpuhet.core.names import listed
 
 ALL = "all"  # in place of a state's number: every cell
 CELL_COUNT = "cell_count"  # in place of a feature: the number of cells
+STATE_SHARE = "state_share"  # likewise: the share of the cells that are in a state
+PSEUDO_COUNT = 0.5  # cells, so that a count of zero has a logarithm
 DISCOVERY = 0.05  # a q-value below this is a finding
 
 MAX_MEANS = 500_000_000  # samples x features: 2 GB

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from gpuhet.analysis.design.result import DOSE
 from gpuhet.pipeline.analyses.study import Study
@@ -14,16 +15,27 @@ from gpuhet.pipeline.images.faults import EMPTY
 from gpuhet.pipeline.progress import OnProgress
 
 if TYPE_CHECKING:
+    from gpuhet.analysis.effects.findings import Meanings
     from gpuhet.analysis.effects.result import Effects
+
+# The measurements that read most easily, by what follows the marker in their names.
+PLAINEST = r"nucleus_over_cytoplasm|(?:nucleus|cell)_area|\w+_spots"
+PLAIN = r"\w+_(?:mean|total|aspect_ratio)"
+GREY_LEVELS = 5.0  # a smaller change of brightness counts in proportion
 
 
 def find_effects(study: Study, options: dict[str, Any], report: OnProgress) -> Effects | None:
     """None where the design has neither controls nor doses."""
     design = study.design.design
-    if not (design.control & (study.cell_counts > 0)).any() and not design.columns(DOSE):
+    controlled = (design.control & (study.cell_counts > 0)).any()
+    if not (controlled or design.columns(DOSE) or design.classes or design.wells):
         return None
     from gpuhet.analysis.effects import compare
     from gpuhet.analysis.effects.samples import gather_samples
+    from gpuhet.analysis.effects.screen.bulk import is_screen
+
+    if not (controlled or design.columns(DOSE) or design.classes or is_screen(design)):
+        return None
 
     counted = fields = None
     if isinstance(study.cells, ImageCells):
@@ -37,5 +49,23 @@ def find_effects(study: Study, options: dict[str, Any], report: OnProgress) -> E
         study.answers["states"],
         study.state_labels,
         device=study.device,
+        meanings=_meanings(study.cells.features.loc[study.questions.effect_features]),
         **options,
+    )
+
+
+def _meanings(features: pd.DataFrame) -> Meanings:
+    """What the dictionary says of the features. Of a table's columns it says nothing."""
+    from gpuhet.analysis.effects.findings import Meanings
+
+    if (features["family"] == "table").all():
+        return Meanings.unknown(len(features))
+    rows = zip(features.index, features["marker"], strict=True)
+    statistics = pd.Series([name.removeprefix(f"{marker}_") for name, marker in rows])
+    plain, brightness = statistics.str.fullmatch(PLAIN), features["gain_power"].to_numpy() == 1
+    known = features["family"].isin(["intensity", "shape"]).to_numpy()
+    return Meanings(
+        ease=np.select([statistics.str.fullmatch(PLAINEST), plain, known], [0, 0.25, 1], 2),
+        least=GREY_LEVELS * (brightness & ~statistics.str.endswith("_total")).to_numpy(),
+        statistics=np.where(brightness, pd.factorize(statistics)[0], -1),
     )

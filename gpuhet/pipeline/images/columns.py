@@ -9,9 +9,6 @@ from gpuhet.pipeline.cells.images import COMPONENT, LENGTH_POWERS, RATIO
 from gpuhet.pipeline.images.survey import Staining
 from gpuhet.settings import Settings
 
-# Tested for effects, besides each marker's means and their ratio.
-SHAPES = ("nucleus_area", "nucleus_aspect_ratio", "nucleus_solidity", "cell_area")
-
 
 def image_dictionary(
     settings: Settings, staining: Staining, stored: Collection[str] | None = None
@@ -64,12 +61,16 @@ def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, .
     markers |= {m: [mean_column(m, "nucleus"), mean_column(m, "cytoplasm")] for m in stains}
     everywhere = set.intersection(*({*well.values()} for well in staining.wells.values()))
     shared = features["marker"].isna() | features["marker"].isin(everywhere)
-    responses = [*(marker + RATIO for marker in stains), f"{nuclei}_nucleus_total", *SHAPES]
+    # Every measurement is tested, but once, and the nuclear stain only in the nucleus.
+    names = features.index.to_series()
+    untested = features["family"].isin(["identifier", "position", "texture"])
+    untested |= features["unit"].isin(LENGTH_POWERS)
+    untested |= names.str.startswith((f"{nuclei}_cytoplasm_", nuclei + RATIO))
     return Offer(
         features=features,
         markers=markers,
         labels=labels,
         morphometry=list(features.index[shared & features["clustered"]]),
-        responses=[name for name in responses if name in features.index],
+        responses=list(names[~untested]),
         nuclei=nuclei,
     )

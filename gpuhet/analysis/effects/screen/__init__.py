@@ -1,0 +1,1 @@
+"""Screens: the bulk of each plate, signatures, hits and their phenotypes."""
