@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Kind = Literal["path", "text", "texts", "pairs", "markers", "int", "float", "flag", "function"]
+ANALYSIS_NAMES = ("subpopulations", "s3", "panel", "subtypes", "states", "effects")
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,13 @@ class Settings:
     save_labels: bool = _option(False, "flag", "save each field's nuclei and cells as label images")
 
     # Analyses
+    analyses: tuple[str, ...] = _option(
+        (),
+        "texts",
+        "an analysis to run (default: all that suit the experiment)",
+        choices=ANALYSIS_NAMES,
+        singular="analysis",
+    )
     markers: dict[str, tuple[str, ...]] | None = _option(
         None,
         "markers",
@@ -234,7 +242,7 @@ OPTIONS: dict[str, Option] = {
     if entry.metadata
 }
 _NAMES = list(OPTIONS)
-IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("markers")]
+IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("analyses")]
 # Not saved with the results: repeating them unasked could fail, or discard cells.
 TRANSIENT_OPTIONS = ("out", *_NAMES[_NAMES.index("workers") :])
 SEGMENTER_KEY = "segmenter_key"  # identifies a saved segmenter, and marks it as not to be run

@@ -4,17 +4,23 @@ from gpuhet.core.errors import InputError
 
 MAX_MARKERS = 200  # 40,000 ordered pairs; imaging and cytometry panels have at most about 100
 MAX_POPULATIONS = 4000  # subtypes keep five matrices of their pairs: 640 MB at this size
+MAX_COMPARED = 100_000  # populations of a run, and of its effects: a genome has 80,000 guides
 MAX_FEATURES = 10_000  # a Cell Painting table has up to about 6,000
 
 
 def check_limits(
-    column: str = "population", *, n_populations: int = 0, n_markers: int = 0, n_features: int = 0
+    column: str = "population",
+    *,
+    n_populations: int = 0,
+    n_markers: int = 0,
+    n_features: int = 0,
+    most: int = MAX_POPULATIONS,
 ) -> None:
-    """`column` is the one that names the populations."""
-    if n_populations > MAX_POPULATIONS:
+    """`column` is the one that names the populations, of which there may be `most`."""
+    if n_populations > most:
         raise InputError(
             f"Column {column!r} names {n_populations:,} populations, and the limit is "
-            f"{MAX_POPULATIONS:,}. Does it name single cells?"
+            f"{most:,}. Does it name single cells?"
         )
     if n_markers > MAX_MARKERS:
         raise InputError(

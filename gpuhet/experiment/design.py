@@ -35,7 +35,8 @@ class Samples:
     plate_aliases: Aliases = field(default_factory=dict)
     named_for_files: bool = False  # whether `population` is no more than the files' names
     may_be_moved: bool = False  # whether a sample sheet or a batch may give them other places
-    text_columns: tuple[str, ...] = ()  # of a cell table, to suggest in a message
+    text_columns: tuple[str, ...] = ()  # of a cell table
+    are_wells: bool = False  # whether the table has only one row for each well
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def run_job(
 
     measured = source.measure(plan.design, store, workers, progress)
     try:
-        asked = plan.questions.normalised
+        # Wells' profiles have no control cells to align. Their plates are blocks of the effects.
+        asked = [] if source.samples.are_wells else plan.questions.normalised
         cells, key = normalise(
             measured, asked, plan.design.design, reference, memory, notes, progress, device
         )
@@ -78,6 +79,7 @@ def run_job(
             reference,
             device,
             memory.parts,
+            source.samples.are_wells,
         )
         release_memory(device)
         analyse(study, key, memory, progress)
@@ -101,6 +103,7 @@ def run_job(
         set_aside={c: why for c, why in offer.set_aside.items() if c not in questions.measured},
         skipped=source.skipped,
         design=plan.design.design,
+        of_wells=source.samples.are_wells,
         **memory.parts,
     )
     contents = replace(

@@ -18,7 +18,8 @@ from gpuhet.store.findings import Findings
 def census(results: Findings, words: Vocabulary) -> str:
     """As "48,600 cells of 54 patients"."""
     cells = results.populations["cells"]
-    return f"{counted(int(cells.sum()), 'cell')} of {counted(len(cells), words.population)}"
+    rows = counted(int(cells.sum()), "well" if results.of_wells else "cell")
+    return f"{rows} of {counted(len(cells), words.population)}"
 
 
 def classes_of(results: Findings) -> pd.Series | None:
@@ -48,10 +49,16 @@ def normalised(results: Findings) -> bool:
 
 def control_names(effects: Effects) -> str:
     """The controls, without their contexts."""
-    design = effects.design
-    return listed(
-        pd.unique(design.label("treatment")[design.control]) if design else effects.controls, 3
-    )
+    design, names = effects.design, list(effects.controls)
+    if design and design.control.any() and set(names) <= set(design.label("compared")):
+        names = pd.unique(design.label("treatment")[design.control])
+    return listed(names, 3)
+
+
+def has_comparisons(results: Findings) -> bool:
+    """Whether there are effects against controls, or of doses. With only classes there are none."""
+    effects = results.effects
+    return effects is not None and bool(len(effects.populations) or len(effects.curves))
 
 
 def replication(effects: Effects, words: Vocabulary) -> tuple[str, str]:

@@ -25,8 +25,8 @@ class DoseStep(NamedTuple):
 def ranked_curves(effects: Effects) -> pd.DataFrame:
     """The rows of `effects.curves`, series by series, each with its leading curve first.
 
-    Curves with an EC50 go first. Of a series' clear curves, that feature leads which is clearest
-    over all the series, so that compounds of one action are shown on one axis.
+    Curves with an EC50 go first. Of those, that feature leads which leads the findings, or else is
+    clearest over all the series, so that compounds of one action are shown on one axis.
     """
     curves = effects.curves
     series, features = (pd.factorize(curves[name])[0] for name in ("series", "feature"))
@@ -36,7 +36,11 @@ def ranked_curves(effects: Effects) -> pd.DataFrame:
     np.maximum.at(best, series, clarity)
     np.maximum.at(best_fitted, series, fitted)
     clear = (fitted > 0) & (fitted >= COMPARABLE * best_fitted[series])
+    # The feature that leads the findings leads the curves.
+    findings = findings_of(effects)
+    leads = (1 / findings["rank"] ** 2).groupby(findings["feature"]).sum()
     overall = np.where(clear, np.bincount(features, fitted)[features], 0)
+    overall += (fitted > 0) * curves["feature"].map(leads).fillna(0).to_numpy() * overall.sum()
     keys = np.array([best_fitted[series], best[series], -series, overall, fitted, clarity])
     return curves.iloc[np.lexsort(-keys[::-1])]
 
@@ -56,6 +60,15 @@ def ranked_shifts(effects: Effects) -> pd.DataFrame:
     size, significant = np.abs(effect) - np.nan_to_num((high - low) / 2), q_value < DISCOVERY
     order = np.lexsort((-size, ~significant))
     return shifts.assign(significant=significant).iloc[order[~np.isnan(effect[order])]]
+
+
+def findings_of(effects: Effects) -> pd.DataFrame:
+    """`effects.findings`. Format 2 stored none, and there each feature's largest shift is one."""
+    if effects.design is not None:
+        return effects.findings
+    shifts = ranked_shifts(effects).drop_duplicates(["population", "feature"])
+    shifts = shifts[~(shifts["q_value"] >= DISCOVERY)].astype({"feature": object})
+    return shifts.assign(rank=shifts.groupby("population", observed=True).cumcount() + 1, also="")
 
 
 def ranked_populations(effects: Effects) -> list[str]:

@@ -1,6 +1,7 @@
 """What the features, the populations and the plates of a run are called, in a reader's words."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -80,7 +81,8 @@ class Vocabulary:
             and effects is not None
             and not effects.populations.index.isin(results.populations.index).all()
         )
-        noun = _population_noun(results, treated=effects is not None and not by_class)
+        compared = effects is not None and bool(len(effects.populations) or len(effects.curves))
+        noun = _population_noun(results, treated=compared and not by_class)
         rows = features.loc[features["family"] != "table", list(ImageFeature._fields)]
         return cls(
             noun,
@@ -118,10 +120,17 @@ class Vocabulary:
         unit = self.measured[column].unit if column in self.measured else ""
         return self.feature(column) + (f" ({unit})" if unit and unit != "ratio" else "")
 
-    def change(self, column: str, *, rises: bool, several: bool = False) -> str:
-        """As "raises pS6", or of several treatments "move FKHR into the nucleus"."""
+    def change(
+        self, column: str, *, rises: bool, others: Mapping[str, float], several: bool = False
+    ) -> str:
+        """As "raises pS6", or of several treatments "move FKHR into the nucleus".
+
+        A protein has moved only if, among the `others`, one compartment gained and the other lost.
+        """
         ending = "" if several else "s"
-        if column in self.measured and column.endswith(RATIO):
+        means = (column.replace(RATIO, f"{part}_mean") for part in ("nucleus", "cytoplasm"))
+        nucleus, cytoplasm = (others.get(mean, 0) for mean in means)
+        if column in self.measured and column.endswith(RATIO) and nucleus * cytoplasm < 0:
             direction = "into" if rises else "out of"
             return f"move{ending} {self.measured[column].marker} {direction} the nucleus"
         return f"{'raise' if rises else 'lower'}{ending} {self.the_feature(column)}"

@@ -87,3 +87,4 @@ class Findings:
     set_aside: dict[str, str] = field(default_factory=dict)  # columns that are no markers, and why
     skipped: tuple[tuple[str, str], ...] = ()  # files that were not read, and why
     design: Design | None = None  # formats 1 and 2 have none
+    of_wells: bool = False  # whether each row of the table was a well, and not a cell

@@ -195,7 +195,11 @@ def test_limits_are_checked_before_any_work(tmp_path, redone):
     wide["population"] = np.arange(4100) % 5
     for cells, options, words in [
         (wide, {"markers": "m*"}, "201 markers"),
-        (wide.assign(population=np.arange(4100)), {"markers": "m1"}, "4,100 populations"),
+        (
+            wide.assign(population=np.arange(4100)),
+            {"markers": "m1", "analyses": "subtypes"},
+            "4,100 populations",
+        ),
     ]:
         with pytest.raises(gpuhet.InputError, match=words):
             gpuhet.run(cells, out=tmp_path / "out", **options, **QUIET)

@@ -48,8 +48,8 @@ def test_doses_lead_a_screen_with_the_ec50_and_the_manner_of_response(screen):
             rf"{re.escape(name)} raises signal, {re.escape(manner)}: EC50 ([\d.]+) µM\.", headline
         )
         # The graded response is so in the logarithm, and in the table's units is half done later.
-    half = np.log((1 + np.exp(0.8)) / 2) / 0.8 if name == "=1+1" else 0.5
-    assert float(ec50[1]) == pytest.approx(EC50 * half / (1 - half), rel=0.2)
+        half = np.log((1 + np.exp(0.8)) / 2) / 0.8 if name == "=1+1" else 0.5
+        assert float(ec50[1]) == pytest.approx(EC50 * half / (1 - half), rel=0.2)
     assert "There is no EC50 for $x_1^$: the response is flat, within the noise." in headline
     doses = answer(screen, "doses")
     assert "q < 0.05" in doses.rule
@@ -114,14 +114,13 @@ def test_no_groups(screen, p_value, words):
 @pytest.mark.parametrize(
     ("shares", "replicates", "words"),
     [
-        ({"a": 1}, 3, r"Against DMSO, a changes 1 of the 3 features \(q < 0.05\)\. Most of all it "
-            r"raises signal \(\+\d\.\d SD\)\."),
-        ({"a": -1, "b": 0}, 3, r"Against DMSO, a .* lowers signal .* b is not shown to differ\."),
-        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO \(q < 0.05\)\. Most of all, b and a "
-            r"raise signal \(\+\d\.\d and \+\d\.\d SD\)\."),
+        ({"a": 1}, 3, r"a differs from DMSO \(q < 0.05\)\. a raises signal \(\+\d\.\d SD\)\."),
+        ({"a": -1, "b": 0}, 3, r"1 of the 2 conditions differs .* a lowers signal .*"),
+        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO .* b raises signal .* a raises signal "
+            r".* Against a, b is higher in signal\."),
         ({"a": 1, "b": 0, "c": 0, "d": 0}, 3, r"1 of the 4 conditions differs from DMSO .*"),
         ({"a": 0}, 3, r"a is not shown to differ from DMSO \(q < 0.05\)\."),
-        ({"a": 1}, 1, r"Whether a differs from DMSO cannot be tested: there are no replicates .*"),
+        ({"a": 1}, 1, r"The differences from DMSO cannot be tested: .* unconfirmed\. a raises .*"),
     ],
 )  # fmt: skip
 def test_effects_lead_where_there_are_controls(screen, shares, replicates, words):

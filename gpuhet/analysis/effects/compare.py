@@ -78,8 +78,8 @@ def compare_to_controls(
         The column or columns of the treatments; by default the one that holds the controls.
     controls, positives
         The untreated populations, which are pooled, and the positive controls, for Z'. Each is a
-        name or COLUMN=VALUE. Dose curves need neither, and nor does a screen, which is then compared
-        with the bulk of each plate.
+        name or COLUMN=VALUE. Dose curves need neither. Nor does a screen, which is then
+        compared with the bulk of each plate.
     classes
         A column of known classes, such as mechanisms, which the signatures should retrieve.
     within, time
@@ -192,7 +192,7 @@ def find_effects(
     if bulk:
         contrasts, wells = bulk.contrasts(design, summaries)
     tables = tabulate(contrasts, notes)
-    if not contrasts.names and not dose_series:
+    if not (contrasts.names or dose_series or design.classes):
         notes.append("There is nothing to compare: no controls were named, and no doses found.")
     ranking = _rank(contrasts, tables, bulk, wells, seed)
     populations = ranking["populations"]

@@ -33,6 +33,18 @@ HIDDEN = 3.0  # times the variance: position, if fitted, would blur the effect b
 ON_ONE, UNCONFIRMED = 6, 7  # reasons beside those of `Estimates`
 
 
+def rates(p_values: Floats, in_states: Mask | None) -> Floats:
+    """False discovery rates. The tests in all cells weigh as much as those in all the states.
+
+    The weights keep the rate of the whole table (Genovese, Roeder and Wasserman 2006).
+    """
+    tested = ~np.isnan(p_values)
+    if in_states is None or not (tested & in_states).any() or not (tested & ~in_states).any():
+        return q_values(p_values)
+    share = in_states[tested].mean()
+    return q_values(p_values * 2 * np.where(in_states, share, 1 - share))
+
+
 class Contrasts:
     """The comparisons of one design. Arrays of results are (populations, outcomes)."""
 
@@ -43,7 +55,7 @@ class Contrasts:
         dosings: Codes,
         correct: Callable[[Floats], Floats] | None = None,
     ) -> None:
-        """In a screen, position is gone from the means, and `correct` takes it out of the counts."""
+        """A screen's means are free of position, and `correct` takes it out of its counts."""
         self.design, self.summaries, self._correct = design, summaries, correct or np.asarray
         compared = design.label("compared")
         self.names = list(pd.unique(compared[~design.control])) if design.control.any() else []
@@ -123,18 +135,25 @@ class Contrasts:
             parts[ALL] = self._counted(
                 self.estimate(self._correct(density)[None], cells, np.zeros(1)), cells
             )
+        if not len(counts):
+            return parts
+        # The pseudo-count draws small samples to the usual share.
         cells = counts.sum(axis=0)
+        share = (counts.sum(axis=1, keepdims=True) + PSEUDO_COUNT) / (
+            cells.sum() + 2 * PSEUDO_COUNT
+        )
+        added = PSEUDO_COUNT / np.minimum(share, 1 - share)
+        odds = np.log2((counts + added * share) / (cells - counts + added * (1 - share)))
+        odds[:, cells == 0] = np.nan
+        # In units of one cell's noise, the states are alike enough to pool what they say of theirs.
+        units = 1 / np.sqrt(share * (1 - share))[:, 0] / np.log(2)
+        scores = np.array([self._correct(one) for one in odds]) / units[:, None]
+        whole = self.estimate(scores, cells, np.ones(len(units)))
+        whole = replace(whole, effect=whole.effect * units, variance=whole.variance * units**2)
         for state, count in enumerate(counts):
-            # The pseudo-count draws small samples to the usual share.
-            share = (count.sum() + PSEUDO_COUNT) / (cells.sum() + 2 * PSEUDO_COUNT)
-            added = PSEUDO_COUNT / min(share, 1 - share)
-            odds = np.log2((count + added * share) / (cells - count + added * (1 - share)))
-            odds[cells == 0] = np.nan
-            variance = np.array([1 / (share * (1 - share) * np.log(2) ** 2)])
             rarer = np.where(cells > 0, np.minimum(count, cells - count), np.nan)
-            parts[state] = self._counted(
-                self.estimate(self._correct(odds)[None], cells, variance), rarer
-            )
+            own = Estimates(*(array[:, [state]] for array in vars(whole).values()))
+            parts[state] = self._counted(own, rarer)
         return parts
 
     def _counted(self, ratios: Estimates, counts: NDArray[Any]) -> Estimates:
@@ -195,7 +214,10 @@ class Contrasts:
         reason[(reason == 0) & (replicates == 1)] = UNCONFIRMED
         reason[(reason == 0) & (counted > p_value)] = ON_ONE
         columns |= {effect: effects, "low": effects - margin, "high": effects + margin}
-        columns |= {"p_value": p_value, "q_value": q_values(counted)}
+        columns |= {
+            "p_value": p_value,
+            "q_value": rates(counted, places[-1] > 0 if effect == "effect" else None),
+        }
         columns |= {"reason": self.reasons(reason)}
         columns["cells"] = self.total(cells.T)[0].astype(np.int32)[places[0], places[-1]]
         columns |= {"agreeing": whole.agreeing.ravel(), "replicates": replicates}

@@ -8,10 +8,9 @@ import pandas as pd
 from gpuhet.analysis.design.choice import choose
 from gpuhet.analysis.design.result import ANNOTATION, TREATMENT, UNIT, Design
 from gpuhet.analysis.design.structure import combine, count_within, joined
-from gpuhet.analysis.discovery import q_values
-from gpuhet.analysis.effects.contrasts import Contrasts
+from gpuhet.analysis.effects.contrasts import Contrasts, rates
 from gpuhet.analysis.effects.doses.series import find_series
-from gpuhet.analysis.effects.summaries import Summaries
+from gpuhet.analysis.effects.summaries import ALL, Summaries
 from gpuhet.analysis.effects.tables import shift_table
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name
@@ -49,5 +48,6 @@ def contrast(design: Design, summaries: Summaries, first: object, second: object
     contrasts = Contrasts(regrouped, summaries, dosings)
     table, tests = shift_table(contrasts, contrasts.shifts())
     wanted = table["population"].isin(names[treated]).to_numpy()
-    table = table[wanted].assign(q_value=q_values(tests.ravel()[wanted])).reset_index(drop=True)
+    table = table[wanted].reset_index(drop=True)
+    table["q_value"] = rates(tests.ravel()[wanted], (table["state"] != ALL).to_numpy())
     return table.assign(population=table["population"].cat.remove_unused_categories())

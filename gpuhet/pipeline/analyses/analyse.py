@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from gpuhet.backend.card import on_this_card
 from gpuhet.backend.threads import thread_count
+from gpuhet.pipeline.analyses.choice import chosen_analyses
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.order import ANALYSES, Analysis
 from gpuhet.pipeline.analyses.study import Study
@@ -24,7 +25,11 @@ def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) ->
     listeners: dict[str, OnProgress] = {}  # an analysis is heard only once it is being waited for
     started: dict[str, Callable[[], Any]] = {}
 
+    chosen = {"", *chosen_analyses(study, memory.notes)}
+
     def inputs(analysis: Analysis) -> Any:
+        if analysis.part_of not in chosen:
+            return "left out"
         # The order of the markers is part of a question, so a mapping is keyed as its items.
         asked = [getattr(study.questions, name) for name in analysis.questions]
         asked = [list(one.items()) if isinstance(one, dict) else one for one in asked]
@@ -37,10 +42,14 @@ def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) ->
             if analysis.name in listeners:
                 listeners[analysis.name](share)
 
+        if analysis.part_of not in chosen:
+            return None
         return analysis.function(study, study.options(*analysis.settings), report)
 
     def finish(analysis: Analysis) -> Any:
-        with progress.stage(analysis.doing) as listeners[analysis.name]:
+        with progress.stage(analysis.doing * (analysis.part_of in chosen)) as listeners[
+            analysis.name
+        ]:
             return started.get(analysis.name, partial(compute, analysis))()
 
     def enter(analysis: Analysis) -> None:

@@ -56,7 +56,7 @@ def normalise(
         notes.add(f"No control cells are named and analysed, so {which} not normalised.")
 
     def gains() -> PlateGains | None:
-        if settings.normalisation == "none" or not controlled:
+        if settings.normalisation == "none" or not controlled or not columns:
             return None
         if isinstance(cells, ImageCells):
             return _gains_from_pixels(cells, reference.gains)

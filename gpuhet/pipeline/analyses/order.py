@@ -31,6 +31,7 @@ class Analysis:
     inputs: Callable[[Study], Any] = lambda study: None
     # Whether it may start on a thread of its own, as soon as the populations are described.
     aside: bool = False
+    part_of: str = ""  # its name in the setting `analyses`; "" if it is always done
 
 
 def _subpopulations(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
@@ -134,6 +135,7 @@ ANALYSES = (
         "subpopulations",
         settings=(*SCALE, "n_subpopulations", "bic_rule", "kmeans", "seed"),
         questions=("markers", "nuclei"),
+        part_of="subpopulations",
     ),
     Analysis(
         "s3",
@@ -142,6 +144,7 @@ ANALYSES = (
         "S3 scores",
         settings=("permutations", "pooling", "within_plates", "seed"),
         after=("model",),
+        part_of="s3",
     ),
     Analysis(
         "mutual_information",
@@ -149,6 +152,7 @@ ANALYSES = (
         gives="mutual informations",
         settings=("seed",),
         after=("model",),
+        part_of="s3",
     ),
     Analysis(
         "panel",
@@ -158,6 +162,7 @@ ANALYSES = (
         settings=("panel_size",),
         questions=("keep_markers",),
         after=("s3",),
+        part_of="panel",
     ),
     Analysis(
         "subtypes",
@@ -168,6 +173,7 @@ ANALYSES = (
         questions=("subtype_features", "markers"),
         inputs=_classes,
         aside=True,
+        part_of="subtypes",
     ),
     Analysis(
         "found_states",
@@ -179,6 +185,7 @@ ANALYSES = (
         after=("populations",),
         inputs=lambda study: (study.options("state_markers", "n_states"), study.compared_by),
         aside=True,
+        part_of="states",
     ),
     Analysis("states", states.rename_states, after=("found_states",), inputs=states.new_names),
     Analysis(
@@ -190,6 +197,7 @@ ANALYSES = (
         questions=("effect_features",),
         after=("states",),
         inputs=_whole_design,
+        part_of="effects",
     ),
     Analysis(
         "well_profiles",

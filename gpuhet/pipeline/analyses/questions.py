@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from gpuhet.analysis.limits import check_limits
+from gpuhet.analysis.limits import MAX_COMPARED, MAX_POPULATIONS, check_limits
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_column, match_column
 from gpuhet.core.notes import Notes
@@ -94,6 +94,7 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
         n_populations=populations,
         n_markers=len(markers),
         n_features=len(questions.measured),
+        most=MAX_POPULATIONS if "subtypes" in settings.analyses else MAX_COMPARED,
     )
     return questions
 

@@ -27,6 +27,7 @@ class Study:
     reference: Reference
     device: Literal["cpu", "cuda"]
     answers: dict[str, Any]  # of the analyses so far, by their names in `Findings`
+    has_no_single_cells: bool  # a table of wells' profiles
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.limits import MAX_POPULATIONS
 from gpuhet.analysis.table import numeric_column
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.columns import is_panel_candidate
@@ -44,6 +45,8 @@ def describe_populations(study: Study, options: dict[str, Any], report: OnProgre
     antibodies = {
         m: columns for m, columns in study.questions.markers.items() if is_panel_candidate(m)
     }
+    if study.has_no_single_cells or len(table) > MAX_POPULATIONS:
+        antibodies = {}
     unusual = (
         find_unusual(study.table, antibodies, **options) if antibodies else pd.Series(dtype=bool)
     )

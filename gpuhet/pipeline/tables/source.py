@@ -89,7 +89,11 @@ class TableSource(Source):
         text_columns = tuple(c for c, dtype in table.dtypes.items() if dtype.kind not in "biuf")
         from_files = bool(attrs.get("population_from_files"))
         return Samples(
-            samples, named_for_files=from_files, may_be_moved=True, text_columns=text_columns
+            samples,
+            named_for_files=from_files,
+            may_be_moved=True,
+            text_columns=text_columns,
+            are_wells="well" in samples and len(samples) == len(table),
         )
 
     def describe(self) -> list[str]:
@@ -97,7 +101,7 @@ class TableSource(Source):
         places = (name for name in ("plate", "well", "site") if name in table)
         return [
             counted("Tables", (Path(path).name for path, _, _ in self.record.stamps)),
-            f"Cells: {len(table):,}",
+            f"{'Rows, one a well' if self.samples.are_wells else 'Cells'}: {len(table):,}",
             *(counted(f"{name.title()}s", table[name].dropna().unique()) for name in places),
             counted("Measurements", self.measurements),
             counted("Columns of text", self.samples.text_columns),

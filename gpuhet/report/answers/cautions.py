@@ -16,7 +16,12 @@ from gpuhet.store.findings import Findings
 FEW_CELLS = 100  # leave a share uncertain by a tenth; named where others have ten times as many
 MAX_NAMED = 4  # names, or reasons, in one caution
 # Phrases of the run's notes that the cautions say in their own words.
-RESTATED = ("No cell of ", "Little signal in ", "which are high or low in nearly")
+RESTATED = (
+    "Unlike their replicates",
+    "No cell of ",
+    "Little signal in ",
+    "which are high or low in nearly",
+)
 
 
 def _by_reason(reasons: Iterable[tuple[str, str]]) -> str:
@@ -82,13 +87,20 @@ def _left_out(results: Findings, words: Vocabulary) -> Iterator[str]:
         markers = listed(unscaled, MAX_NAMED)
         yield f"{markers} could not be normalised in {listed(plates, MAX_NAMED)}."
     cells = results.populations["cells"]
-    if len(few := cells[cells < min(FEW_CELLS, cells.median() / 10)]):
+    if len(few := cells[cells < min(FEW_CELLS, cells.median() / 10)]) and not results.of_wells:
         sizes = listed((f"{name} ({count})" for name, count in few.items()), MAX_NAMED)
         yield f"Figures are rough for {words.populations} of under {FEW_CELLS} cells: {sizes}."
     design = () if results.well_profiles is None else results.well_profiles.columns
     if unused := [(name, why) for name, why in results.set_aside.items() if name not in design]:
         reasons = _by_reason(unused)
         yield f"Columns that were not taken for markers: {reasons}. --marker overrules that."
+    if (
+        results.effects
+        and "odd" in (samples := results.effects.replicates)
+        and samples["odd"].any()
+    ):
+        odd = listed(samples["name"][samples["odd"]], MAX_NAMED)
+        yield f"Unlike their replicates, so look at them: {odd}."
     platemap = PurePath(results.settings.get("platemap") or "").name  # which is no image, but read
     if skipped := [(name, why) for name, why in results.skipped if PurePath(name).name != platemap]:
         verb = agreeing(skipped, "was", "were")

@@ -19,7 +19,7 @@ MEANING = {
 }
 
 
-def _actions(fitted: list[Any], words: Vocabulary) -> list[str]:
+def _actions(effects: Effects, fitted: list[Any], words: Vocabulary) -> list[str]:
     """A sentence for the series that act alike."""
     by_action: dict[tuple[str, bool, str], list[Any]] = {}
     for curve in fitted:
@@ -28,7 +28,10 @@ def _actions(fitted: list[Any], words: Vocabulary) -> list[str]:
     sentences = []
     for (feature, rises, response), alike in by_action.items():
         several = len(alike) > 1
-        action = words.change(feature, rises=rises, several=several)
+        given = effects.doses[effects.doses["series"] == alike[0].series]
+        scores = effects.summaries.iloc[given["replicate"]].groupby(given["dose"].to_numpy()).mean()
+        others = (scores.iloc[-1] - scores.iloc[0]).to_dict() if len(scores) else {}
+        action = words.change(feature, rises=rises, others=others, several=several)
         if response in MANNER:
             action += f", {MANNER[response]}"
         if response == "graded":
@@ -41,8 +44,8 @@ def _actions(fitted: list[Any], words: Vocabulary) -> list[str]:
     return sentences
 
 
-def _headline(fitted: list[Any], unfitted: list[Any], words: Vocabulary) -> str:
-    sentences = _actions(fitted[:MAX_SERIES_NAMED], words)
+def _headline(effects: Effects, fitted: list[Any], unfitted: list[Any], words: Vocabulary) -> str:
+    sentences = _actions(effects, fitted[:MAX_SERIES_NAMED], words)
     by_reason: dict[str, list[str]] = {}
     for curve in unfitted:
         by_reason.setdefault(curve.reason, []).append(curve.series)
@@ -96,7 +99,9 @@ def dose_response(effects: Effects, words: Vocabulary) -> Answer:
     """The leading curve of each series."""
     leading: list[Any] = list(leading_curves(effects).itertuples())
     fitted = [curve for curve in leading if pd.notna(curve.ec50)]
-    headline = _headline(fitted, [curve for curve in leading if pd.isna(curve.ec50)], words)
+    headline = _headline(
+        effects, fitted, [curve for curve in leading if pd.isna(curve.ec50)], words
+    )
     named = fitted[:MAX_SERIES_NAMED]
 
     counts: Any = effects.curves[effects.curves["feature"] == CELL_COUNT].itertuples()

@@ -1,182 +1,215 @@
-"""What differs from the controls."""
+"""What differs from the controls: the first few findings, in words."""
 
 import re
-from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
+from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.effects.summaries import ALL, CELL_COUNT, DISCOVERY, STATE_SHARE
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
 from gpuhet.report.facts import control_names, replication
-from gpuhet.report.ranking import population_doses, ranked_populations, ranked_shifts
+from gpuhet.report.ranking import findings_of, population_doses
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed, probability
 
-MAX_DESCRIBED = 3  # populations, or the features of one
-NEARLY = 0.6  # of the largest effect: states that respond this much are named with it
+MAX_DESCRIBED = 3  # populations, or the findings of one
+MAX_CONTEXTS = 5  # that each have their best population in the headline
+MAX_DETAILED = 10  # populations
+NEARLY = 0.6  # of a shift: states that respond this much are named with it
 THRESHOLD = f"q < {DISCOVERY}"
 
 
-class _Comparison:
-    """Words one comparison. A treatment *raises* a marker, but a class only *is higher* in it."""
+class Changes:
+    """Words the findings. A treatment *raises* a marker, but a class only *is higher* in it."""
 
     def __init__(self, effects: Effects, words: Vocabulary) -> None:
         self.effects, self.words, self.treated = effects, words, words.compared != "class"
-        self.shifts, self.order = ranked_shifts(effects), ranked_populations(effects)
-        self.controls = control_names(effects)
+        self.findings = findings_of(effects)
+        self.ranked = effects.ranked_populations()
 
-    def _findings(self, population: str) -> list[list[Any]]:
-        """The significant shifts of each feature, the largest first."""
-        by_feature: dict[str, list[Any]] = {}
-        shifts = self.shifts[self.shifts["significant"] & (self.shifts["population"] == population)]
-        for shift in shifts.itertuples():
-            by_feature.setdefault(str(shift.feature), []).append(shift)
-        return list(by_feature.values())
+    def _rows(self, table: pd.DataFrame, population: str) -> pd.DataFrame:
+        return table[table["population"] == population]
 
-    def _cells(self, shifts: Sequence[Any]) -> str:
+    def _cells(self, finding: Any, shifts: pd.DataFrame) -> str:
         """Where a feature moves most. States that respond alike are named by what they share."""
-        largest, names = shifts[0], self.effects.state_names
-        if largest.state == ALL:
+        if finding.state == ALL:
             return ""
-        states = [s.state for s in shifts if s.state != ALL and s.effect / largest.effect >= NEARLY]
+        names = self.effects.state_names
+        alike = (shifts["feature"] == finding.feature) & (
+            shifts["effect"] / finding.effect >= NEARLY
+        )
+        states = [
+            state
+            for state in shifts["state"][alike & (shifts["q_value"] < DISCOVERY)]
+            if state != ALL
+        ]
         terms = [re.findall(r"(?<!\S)\S+\+(?!\S)", names[state]) for state in states]
         if len(terms) > 1 and (shared := [t for t in terms[0] if all(t in its for its in terms)]):
             return f" in {' '.join(shared)} cells"
-        return f" in the cell state “{names[largest.state]}”"
+        return f" in the cell state “{names[finding.state]}”"
 
-    def _action(self, shifts: Sequence[Any], *, several: bool = False) -> str:
-        """As "raises pS6 in CD20+ cells", for the shifts of one feature."""
-        feature, rises = shifts[0].feature, shifts[0].effect > 0
+    def phrase(self, finding: Any) -> str:
+        """As "raises pS6 in CD20+ cells (+2.5 SD)"."""
+        feature, rises = finding.feature, finding.effect > 0
+        if feature == CELL_COUNT:
+            return f"has {2**finding.effect:.0%} of the controls' cells"
+        if feature == STATE_SHARE:
+            rows = self._rows(self.effects.abundances, finding.population)
+            share, usual = rows[rows["state"] == finding.state].iloc[0][["share", "control_share"]]
+            name = self.effects.state_names[finding.state]
+            more = "more" if rises else "fewer"
+            return f"has {more} cells in “{name}” ({share:.0%} against {usual:.0%})"
+        shifts = self._rows(self.effects.shifts, finding.population)
         if self.treated:
-            change = self.words.change(feature, rises=rises, several=several)
+            overall = shifts[shifts["state"] == ALL].set_index("feature")["effect"]
+            change = self.words.change(feature, rises=rises, others=overall.to_dict())
         else:
-            verb, level = "are" if several else "is", "higher" if rises else "lower"
-            change = f"{verb} {level} in {self.words.feature(feature)}"
-        return change + self._cells(shifts)
+            change = f"is {'higher' if rises else 'lower'} in {self.words.feature(feature)}"
+        return f"{change}{self._cells(finding, shifts)} ({finding.effect:+.1f} SD)"
 
-    def _shares(self, population: str) -> list[str]:
-        rows = self.effects.abundances
-        rows = rows[(rows["population"] == population) & (rows["q_value"] < DISCOVERY)]
-        moved = [
-            f"“{self.effects.state_names[row.state]}” ({row.share:.1%} against "
-            f"{row.control_share:.1%})"
-            for row in rows.sort_values("p_value").itertuples()
-            if row.state != ALL
-        ]
-        return [f"States whose share differs in {population}: {listed(moved, 2)}."] if moved else []
+    def sentence(self, population: str, count: int = MAX_DESCRIBED) -> str:
+        """A population's first findings; "" if it has none."""
+        first = self._rows(self.findings, population).head(count)
+        return f"{population} {listed(map(self.phrase, first.itertuples()))}." if len(first) else ""
 
-    def _one(self, name: str) -> list[str]:
-        """How one population differs: a headline, and its details."""
-        if not (findings := self._findings(name)):
-            headline = f"{name} differs from {self.controls} ({THRESHOLD}), but in no one feature."
-            return [headline, *self._shares(name)]
-        largest = [shifts[0] for shifts in findings]
-        first, verb = largest[0], "changes" if self.treated else "differs in"
-        count = f"{len(largest)} of the "
-        count += f"{counted(self.effects.shifts['feature'].nunique(), 'feature')} ({THRESHOLD})"
-        if len(largest) > 1:
-            large = sum(abs(shift.effect) >= 1 for shift in largest)
-            count += f", {large or 'none'} of them by 1 SD or more"
-        headline = (
-            f"Against {self.controls}, {name} {verb} "
-            f"{count}. Most of all it "
-            f"{self._action(findings[0])} ("
-            f"{first.effect:+.1f} SD)."
-        )
-        if others := findings[1:MAX_DESCRIBED]:
-            actions = (f"{self._action(shifts)} ({shifts[0].effect:+.1f} SD)" for shifts in others)
-            headline += f" It also {' and '.join(actions)}."
-        details = [
-            f"The largest effect of {name} has a 95% interval of {first.low:+.1f} to "
-            f"{first.high:+.1f} SD ({probability('q', first.q_value)})."
-        ]
-        if largest[MAX_DESCRIBED:]:
-            for level, sign in (("Higher", 1), ("Lower", -1)):
-                moved = [self.words.feature(s.feature) for s in largest if s.effect * sign > 0]
-                details += [f"{level} in {name}: {listed(moved, 6)}."] if moved else []
-        return [headline, *details, *self._shares(name)]
+    def _best(self, names: pd.Index) -> list[str]:
+        """The first few that have findings; with contexts, the first of each."""
+        table = self.ranked.loc[names[names.isin(self.findings["population"])]]
+        if "context" in table and 1 < table["context"].nunique() <= MAX_CONTEXTS and len(table) > 4:
+            return list(table.drop_duplicates("context").sort_values("context").index)
+        return list(table.index[: MAX_DESCRIBED + (len(table) == MAX_DESCRIBED + 1)])
 
-    def _untested(self) -> str:
-        headline = (
-            f"Whether {listed(self.order, 4)} {agreeing(self.order, 'differs', 'differ')} from "
-            f"{self.controls} cannot be tested: {self.effects.populations['reason'].iloc[0]}."
-        )
-        for shift in self.shifts[self.shifts["state"] == ALL].head(1).itertuples():
-            headline += (
-                f" The largest difference, untested: {shift.population} {self._action([shift])} "
-                f"({shift.effect:+.1f} SD)."
+    def _verdict(self, changed: pd.Index) -> str:
+        names, controls = list(self.ranked.index), control_names(self.effects)
+        of_all = f"{len(changed):,} of the {counted(len(names), self.words.compared)}"
+        if self.effects.is_screen:
+            groups = self.ranked["phenotype"].nunique()
+            kinds = f", in {counted(groups, 'phenotype')}" * (len(changed) > 1)
+            return (
+                f"{of_all} {agreeing(changed, 'is a hit', 'are hits')} against {controls}{kinds}."
             )
-        return headline
-
-    def _several(self, changed: list[str]) -> list[str]:
-        described = changed[:MAX_DESCRIBED]
-        subject = f"{len(changed):,} of the {counted(len(self.order), self.words.compared)}"
-        headline = (
-            f"{listed(changed) if self.order == described else subject} "
-            f"{agreeing(changed, 'differs', 'differ')} from {self.controls} ({THRESHOLD})."
-        )
-        by_action: dict[str, list[list[Any]]] = {}
-        for name in described:
-            for shifts in self._findings(name)[:1]:
-                by_action.setdefault(self._action(shifts), []).append(shifts)
-        if strongest := [
-            f"{listed(shifts[0].population for shifts in alike)} "
-            f"{self._action(alike[0], several=len(alike) > 1)} "
-            f"({listed(f'{shifts[0].effect:+.1f}' for shifts in alike)} SD)"
-            for alike in by_action.values()
-        ]:
-            headline += f" Most of all, {'; '.join(strongest)}."
-        if len(self.order) > MAX_DESCRIBED:
-            return [headline, f"Those that differ, the furthest first: {listed(changed, 12)}."]
-        return [headline, *(" ".join(self._one(name)) for name in described)]
+        if self.ranked["q_value"].isna().all():
+            reason = self.ranked["reason"].iloc[0]
+            return f"The differences from {controls} cannot be tested: {reason}."
+        if not len(changed):
+            subject = names[0] + " is not" if len(names) == 1 else f"None of {listed(names, 4)} is"
+            return f"{subject} shown to differ from {controls} ({THRESHOLD})."
+        subject = listed(changed) if len(changed) == len(names) <= MAX_DESCRIBED else of_all
+        single = (self.ranked["replicates"][changed] == 1).all()
+        unconfirmed = ", unconfirmed by any replicate" * bool(single)
+        verb = agreeing(changed, "differs", "differ")
+        return f"{subject} {verb} from {controls} ({THRESHOLD}{unconfirmed})."
 
     def sentences(self) -> list[str]:
         """The headline, and then the details."""
-        order, q_values = self.order, self.effects.populations["q_value"]
-        changed = order[: (q_values < DISCOVERY).sum()]
-        if q_values.isna().all():
-            return [self._untested()]
-        if not changed:
-            subject = order[0] + " is not" if len(order) == 1 else f"None of {listed(order, 4)} is"
-            return [f"{subject} shown to differ from {self.controls} ({THRESHOLD})."]
-        if len(changed) > 1 or len(order) > MAX_DESCRIBED:
-            return self._several(changed)
-        headline, *details = self._one(changed[0])
-        if rest := [name for name in order[1:] if pd.notna(q_values[name])]:
-            headline += f" {listed(rest)} {agreeing(rest, 'is', 'are')} not shown to differ."
-        return [headline, *details]
+        table = self.ranked
+        differs = table["hit"] if self.effects.is_screen else table["q_value"] < DISCOVERY
+        told = table.index[differs | table["q_value"].isna().all()]
+        best, screen = self._best(told), self.effects.is_screen
+        headline = [self._verdict(table.index[differs])]
+        headline += [self.sentence(name, 1 if screen else MAX_DESCRIBED) for name in best]
+        if len(toxic := table.index[table["toxic"]] if "toxic" in table else []):
+            headline.append(f"Toxic, with over half of the cells lost: {listed(toxic, 3)}.")
+        if faults := self.effects.faults:
+            headline.append(f"Faults of the plates, which are no hits: {listed(faults, 3)}.")
+        details = [*_interactions(self.effects, self.words), *_retrieval(self.effects)]
+        for finding in (
+            self.findings[self.findings["population"].isin(best[:1])].head(1).itertuples()
+        ):
+            details += self._evidence(finding)
+        rest = [name for name in told[:MAX_DETAILED] if name not in best]
+        return [" ".join(headline), *details, *filter(None, map(self.sentence, rest))]
+
+    def _evidence(self, finding: Any) -> list[str]:
+        shifts = self._rows(self.effects.shifts, finding.population)
+        shifts = shifts[(shifts["feature"] == finding.feature) & (shifts["state"] == finding.state)]
+        lines = []
+        for shift in shifts.dropna(subset="low").itertuples():
+            votes = ""
+            if getattr(shift, "replicates", 0) > 1:
+                votes = f", and {shift.agreeing} of {shift.replicates} replicates agree"
+            lines.append(
+                f"The first finding of {finding.population} has a 95% interval of {shift.low:+.1f} "
+                f"to {shift.high:+.1f} SD ({probability('q', shift.q_value)}){votes}."
+            )
+        also = listed(map(self.words.feature, finding.also), 4)
+        return [*lines, *[f"Moving with it: {also}."] * bool(also)]
 
 
-def _lost_cells(effects: Effects) -> str:
-    counts = effects.abundances
-    fewer = (counts["state"] == ALL) & (counts["q_value"] < DISCOVERY) & (counts["log2_ratio"] < 0)
-    if not fewer.any():
-        return ""
-    rows = counts[fewer].sort_values("log2_ratio").itertuples()
-    left = listed((f"{row.population} ({2**row.log2_ratio:.0%})" for row in rows), 4)
-    return f" Fewer cells than in the controls are left in {left}."
+def _interactions(effects: Effects, words: Vocabulary) -> list[str]:
+    if effects.interactions.empty or effects.interactions["q_value"].isna().all():
+        return []
+    rows = effects.interactions[effects.interactions["q_value"] < DISCOVERY].sort_values("p_value")
+    assert effects.design is not None
+    contexts = listed(effects.design.columns("context", "time"))
+    if rows.empty:
+        return [f"No effect is shown to depend on {contexts}."]
+    parts = (
+        f"{name} ({listed(map(words.feature, features), 2)})"
+        for name, features in rows.groupby("treatment", sort=False)["feature"]
+    )
+    return [f"Effects that depend on {contexts}: {listed(parts, 4)}."]
+
+
+def _retrieval(effects: Effects) -> list[str]:
+    if effects.retrieval.empty or (table := effects.retrieval.dropna()).empty:
+        return []
+    return [
+        f"The signatures retrieve {(table['q_value'] < DISCOVERY).sum()} of {len(table)} known "
+        f"classes ({THRESHOLD}), with a mean average precision of "
+        f"{table['mean_average_precision'].mean():.2f} ({table['by_chance'].mean():.2f} by chance)."
+    ]
+
+
+def between_classes(effects: Effects, words: Vocabulary) -> list[str]:
+    """In what a few classes, or treatments, differ from each other."""
+    if (
+        (design := effects.design) is None
+        or len(effects.curves)
+        or len(set(design.label("context"))) > 1
+    ):
+        return []
+    column = design.text(design.classes) if design.classes else design.label("compared")
+    names = [name for name in pd.unique(column[~design.control]) if name]
+    sentences = []
+    for second, first in combinations(names, 2) if len(names) <= MAX_DESCRIBED else ():
+        prefix = f"{design.classes}=" if design.classes else ""
+        shifts = effects.contrast(prefix + first, prefix + second)
+        found = shifts[shifts["q_value"] < DISCOVERY]
+        found = found.iloc[(found["state"] != ALL).mul(2).add(found["p_value"]).argsort()]
+        found = found.drop_duplicates("feature")
+        parts = [
+            f"{level} in {listed(map(words.feature, features), 6)}"
+            for level, sign in (("higher", 1), ("lower", -1))
+            if len(features := found["feature"][found["effect"] * sign > 0])
+        ]
+        if parts:
+            sentences.append(f"Against {second}, {first} is {'; and '.join(parts)}.")
+    return sentences
 
 
 def changes(effects: Effects, words: Vocabulary) -> Answer:
     """Each population against the controls. Where all are doses of some series, the curves lead."""
-    headline, *details = _Comparison(effects, words).sentences()
+    headline, *details = Changes(effects, words).sentences()
+    if effects.design and not effects.design.classes:  # or they are part of the classes' answer
+        headline = " ".join([headline, *between_classes(effects, words)[:1]])
     if effects.curves.empty:
         details += assay_quality(effects, None, words)
     unit, block = replication(effects, words)
     rule = (
         "Effects are in standard deviations (SD) of the control cells, and q is the false "
-        "discovery rate. A feature counts if it moves in all cells or in one state, and is ranked "
-        f"by the end of its interval that is nearer zero. Each {unit} is a replicate"
+        "discovery rate. Features that move together are one finding. "
+        f"Each {unit} is a replicate"
         + (f", and comparisons are within each {block}." if block else ".")
     )
+    if effects.is_screen:
+        rule += (
+            " A hit lies far from the bulk of the wells, once position and density are allowed for."
+        )
     undosed = set(effects.populations.index) - {*population_doses(effects), *effects.positives}
-    return Answer(
-        "effects",
-        "What differs from the controls?",
-        headline + _lost_cells(effects),
-        details,
-        rule,
-        leading=not effects.curves["ec50"].count() or bool(undosed),
-    )
+    question = "Which are the hits?" if effects.is_screen else "What differs from the controls?"
+    leading = not effects.curves["ec50"].count() or bool(undosed) or not effects.retrieval.empty
+    return Answer("effects", question, headline, details, rule, leading=leading)

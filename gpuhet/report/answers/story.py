@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from gpuhet.report.answers import cautions, cohort, markers
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import dose_response
-from gpuhet.report.answers.effects import changes
+from gpuhet.report.answers.effects import between_classes, changes
 from gpuhet.report.answers.groups import grouping
 from gpuhet.report.facts import (
     antibodies,
     census,
     control_names,
+    has_comparisons,
     lost_fields,
     panel_of,
     stained_apart,
@@ -86,6 +87,9 @@ def _answers(results: Findings, words: Vocabulary) -> list[Answer]:
     doses = dose_response(effects, words) if effects and len(effects.curves) else None
     changed = changes(effects, words) if effects and len(effects.populations) else None
     classes = cohort.known_classes(results, words)
+    if classes and effects:
+        pairs = between_classes(effects, words)
+        classes = replace(classes, headline=" ".join([classes.headline, *pairs]))
     plates = None if classes else cohort.plates(results, words)
     of_markers = _made_to_compare_markers(results)
     undesigned = not (doses or classes or changed)
@@ -98,7 +102,7 @@ def _answers(results: Findings, words: Vocabulary) -> list[Answer]:
     if results.states is not None:
         order.append(cohort.cell_states(results.states, words, leading=not (doses or of_markers)))
     if subtypes is not None:
-        order.append(grouping(results, subtypes, words, leading=effects is None))
+        order.append(grouping(results, subtypes, words, leading=not has_comparisons(results)))
     if results.model is not None:
         leading = undesigned and len(panel) < 2
         order.append(markers.subpopulations(results.model, words, leading=leading))

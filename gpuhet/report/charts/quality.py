@@ -41,6 +41,8 @@ def _well_table(results: Findings, words: Vocabulary) -> tuple[pd.DataFrame, dic
     """Each well's population and measures, and the least that each measure's colours reach."""
     keys, reach = ["plate", "well"], {CELLS: 3.0, LOST: 3.0}
     table = results.wells[[*keys, "population"]].assign(**{CELLS: results.wells["cells"]})
+    if results.effects and results.effects.is_screen:
+        table.insert(3, "Score", table["population"].map(results.effects.populations["score"]))
     medians = results.well_medians.rename(columns=lambda name: median_label(results, name, words))
     table = table.join(medians.loc[:, ~medians.columns.duplicated()]).set_index(keys)
     if results.fields.empty:

@@ -1,5 +1,6 @@
 """The evidence on treatments: dose curves, and effects against the controls."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ import pandas as pd
 
 from gpuhet.analysis.effects.result import ALL, DISCOVERY
 from gpuhet.report.answers.doses import MANNER, curve_in_words
+from gpuhet.report.answers.effects import Changes
 from gpuhet.report.charts.doses import DoseCharts, cells_by_dose
 from gpuhet.report.charts.effects import EffectCharts
 from gpuhet.report.drawing.layout import PAGE_ROWS, pages
-from gpuhet.report.ranking import in_dose_order, ranked_curves, ranked_populations
+from gpuhet.report.ranking import findings_of, in_dose_order, ranked_curves, ranked_populations
 from gpuhet.report.sections.blocks import Block, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import dose_unit, plural
@@ -20,6 +22,15 @@ from gpuhet.store.findings import Findings
 MAX_CURVES = 400
 MAX_CURVES_OF_A_SERIES = 24
 MAX_POPULATIONS = 60  # that get charts of their own
+MAX_DESCRIBED = 120  # ... their first finding
+MAX_RANKED = 440  # ... and a row
+RETRIEVAL = {
+    "class": "Class",
+    "populations": "Members",
+    "mean_average_precision": "Mean average precision",
+    "by_chance": "By chance",
+    "q_value": "q",
+}
 
 
 def doses(results: Findings, words: Vocabulary) -> Section:
@@ -66,8 +77,12 @@ def effects(results: Findings, words: Vocabulary) -> Section:
     """Every population's effects, and the strongest populations' state by state."""
     compared = results.effects
     assert compared is not None
-    charts = EffectCharts(compared, words)
     order = ranked_populations(compared)
+    toxic = [name for name in order[MAX_RANKED:] if compared.populations.get("toxic", {}).get(name)]
+    order = [*order[:MAX_RANKED], *toxic[:MAX_POPULATIONS]]
+    shown = compared.shifts[compared.shifts["population"].isin(order)]
+    compared = replace(compared, shifts=shown, populations=compared.populations.loc[order])
+    charts = EffectCharts(compared, words)
     rows = in_dose_order(order, compared) if len(order) <= PAGE_ROWS else order
     overview = {
         title: [charts.by_population(names), charts.abundances(names)]
@@ -75,17 +90,23 @@ def effects(results: Findings, words: Vocabulary) -> Section:
     }
     each = {name: [charts.largest(name), charts.by_state(name)] for name in order[:MAX_POPULATIONS]}
 
-    table = compared.populations.loc[order].reset_index()
-    first = table["population"].map({name: rows[0] for name, rows in charts.rows.items()})
-    table["largest"] = first.map(lambda row: charts.describe(int(row)), na_action="ignore")
-    table["effect"] = first.map(charts.shifts["effect"].reset_index(drop=True))
-    differs = (table["q_value"] < DISCOVERY).map({True: "yes", False: "not shown"})
-    table["differs"] = differs.mask(table["q_value"].isna(), "cannot tell")
+    table = compared.populations.reset_index()
+    first = findings_of(compared).drop_duplicates("population")
+    first = first[first["population"].isin(order[:MAX_DESCRIBED])]
+    phrases = map(Changes(compared, words).phrase, first.itertuples())
+    table["finding"] = table["population"].map(dict(zip(first["population"], phrases, strict=True)))
+    differs = table["hit"] if compared.is_screen else table["q_value"] < DISCOVERY
+    differs = differs.map({True: "yes", False: "not shown"})
+    table["differs"] = differs.mask(table["q_value"].isna(), "cannot tell").mask(
+        table.get("toxic", pd.Series(False, table.index)), "toxic"
+    )
     counts = compared.abundances[compared.abundances["state"] == ALL]
     left = pd.Series(100 * 2 ** counts["log2_ratio"].to_numpy(float), list(counts["population"]))
     table["left"] = table["population"].map(left)
-    headings = {"population": words.compared.capitalize(), "differs": "Differs", "q_value": "q"}
-    headings |= {"largest": "Largest effect", "effect": "Its size (SD)"}
+    verdict = "Hit" if compared.is_screen else "Differs"
+    headings = {"population": words.compared.capitalize(), "differs": verdict, "score": "Score"}
+    headings |= {} if compared.is_screen else {"q_value": "q"}
+    headings |= {"finding": "First finding", "phenotype": "Phenotype", "nearest": "Most like"}
     headings |= {"left": "Cells (% of controls)", "replicates": "Replicates", "reason": "Remark"}
     guide = (
         "In the heat maps, orange is above the controls and blue below, and a dot marks a finding "
@@ -100,6 +121,9 @@ def effects(results: Findings, words: Vocabulary) -> Section:
         guide,
         *(views if len(order) > 3 else views[::-1]),
         PageTable.of(f"Each {noun} against the controls", table, headings),
+        PageTable.of(
+            "How well the known classes are retrieved", compared.retrieval.reset_index(), RETRIEVAL
+        ),
     ]
     highlight = charts.largest(order[0] if len(order) == 1 else None)
-    return Section("Effects", blocks, [highlight], compared.notes)
+    return Section("Hits" if compared.is_screen else "Effects", blocks, [highlight], compared.notes)

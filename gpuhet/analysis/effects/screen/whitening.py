@@ -1,4 +1,4 @@
-"""A space in which noise is alike in all directions, so that distances and cosines mean something."""
+"""A space in which noise is alike in all directions, for distances and cosines."""
 
 import math
 from dataclasses import dataclass
