@@ -182,7 +182,7 @@ def test_lost_cells_are_an_effect(screen):
     chances = np.where(cells["population"] == "toxin", 0.2, 0.8)
     cells = cells[np.random.default_rng(0).random(len(cells)) < chances]
     told = answer(with_effects(screen, cells), "effects")
-    assert re.search(r"Fewer cells than in the controls are left in toxin \(2\d%\)", told.headline)
+    assert re.search(r"toxin has 2\d% of the controls' cells", told.headline)
 
 
 @pytest.fixture(scope="module")
@@ -211,7 +211,7 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
     results = gpuhet.run(cohort, out=tmp_path / "out", controls="healthy", **options)
     assert summary(results)[1].startswith(f"As measured, the {start}accounts for")
     assert "aligned on healthy, the classes differ: they explain" in summary(results)[1]
-    assert re.match(r"Against healthy, sick differs in .* it is higher in A ", summary(results)[2])
+    assert re.match(r"sick differs from healthy .* sick is higher in A ", summary(results)[2])
     assert summary(results)[0].endswith("of 12 samples.")
     assert "Each sample is a replicate" in answer(results, "effects").rule
     assert "within each 'batch'" in summary(results)[-1]
@@ -309,7 +309,9 @@ def test_the_cautions_name_what_is_unusual_empty_lost_and_set_aside(screen):
         set_aside={"Time": "a clock"},
         skipped=(("notes.csv", "not a cell table"),),
     )
-    unusual, empty, lost, columns, files = summary(results)[-6:-1]
+    unusual, empty, lost, columns, files = (
+        line for line in tell(results).cautions if "Unlike" not in line
+    )
     assert unusual.startswith("1 condition is high in nearly every marker: full.")
     assert re.fullmatch(r"other is nearly empty \(95% .*\), and stands in for nothing\. .*", empty)
     assert lost.startswith("No cell could be analysed of toxin (empty).")
@@ -338,7 +340,10 @@ def test_measured_features_are_put_into_words(results):
     words = Vocabulary.of(results)
     assert words.feature("a/b_cytoplasm_mean") == "mean a/b in the cytoplasm"
     assert words.feature("nucleus_area") == "nuclear area"
-    change = words.change("a/b_nucleus_over_cytoplasm", rises=True, several=True)
+    moves = {"a/b_nucleus_mean": 1, "a/b_cytoplasm_mean": 2}
+    assert "ratio" in words.change("a/b_nucleus_over_cytoplasm", rises=False, others=moves)
+    moves["a/b_cytoplasm_mean"] = -1
+    change = words.change("a/b_nucleus_over_cytoplasm", rises=True, others=moves, several=True)
     assert change == "move a/b into the nucleus"
     plain = results.features.index[results.features["clustered"]]
     assert not [name for name in map(words.feature, plain) if "_" in name.replace("$x_1^$", "")]

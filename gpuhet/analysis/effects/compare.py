@@ -17,7 +17,7 @@ from gpuhet.analysis.effects.doses.curves import fit_curves
 from gpuhet.analysis.effects.doses.response import DoseCells, judge_responses, leading_quantiles
 from gpuhet.analysis.effects.doses.scores import adjust_scores
 from gpuhet.analysis.effects.doses.series import DoseSeries, dose_table, find_series
-from gpuhet.analysis.effects.findings import Meanings, rank_findings
+from gpuhet.analysis.effects.findings import CellRanks, Meanings, rank_findings
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.effects.samples import SampledCells, gather_samples, with_empty_wells
 from gpuhet.analysis.effects.screen.bulk import Bulk, find_bulk, is_screen
@@ -205,7 +205,7 @@ def find_effects(
         tables.shifts,
         tables.abundances,
         list(leading.index),
-        cells,
+        CellRanks(cells, sampled, features, codes if states and not states.column else None),
         summaries.scales,
         meanings or Meanings.unknown(len(features)),
         doubtful,

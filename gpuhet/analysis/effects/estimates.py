@@ -170,7 +170,12 @@ class _Level:
         """The rows that lie far from their treatment's others, in some outcome."""
         freedom, judged = self.model.row_freedom, self.noise.variance > inference.MIN_VARIANCE
         squares = np.square(self.fit.residuals[:, judged]) / self.noise.variance[judged]
-        worst = squares.max(axis=1, initial=0) / np.where(freedom > 0, freedom, np.inf)
+        own = squares / np.where(freedom > 0, freedom, np.inf)[:, None]
+        # Where the others of its group differ much among themselves, it takes more.
+        groups = self.layout.groups
+        others = np.maximum((self._total @ freedom)[groups, None] - 1, 1)
+        spread = ((self._total @ squares)[groups] - own) / others
+        worst = (own / np.maximum(spread, 1)).max(axis=1, initial=0)
         of_treatment = np.zeros(len(self.model.weight))
         np.maximum.at(of_treatment, self.model.treatments, worst)
         chance = ODD / max(np.count_nonzero(freedom) * judged.sum(), 1)

@@ -45,6 +45,12 @@ class Summaries:
     scales: pd.DataFrame  # by feature: cofactor, centre, sd; the last is NaN for a constant
 
 
+def counting_margin(cells: Any, log2_ratio: Any) -> Any:
+    """The log2 ratio that counting alone could give `cells` and their controls, one time in 20."""
+    both = (cells + PSEUDO_COUNT) * (1 + 2.0**-log2_ratio)
+    return 2 * np.sqrt(4 / both) / np.log(2)
+
+
 def summarise(
     cells: pd.DataFrame,
     features: Sequence[str],

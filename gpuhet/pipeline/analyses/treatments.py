@@ -65,7 +65,7 @@ def _meanings(features: pd.DataFrame) -> Meanings:
     plain, brightness = statistics.str.fullmatch(PLAIN), features["gain_power"].to_numpy() == 1
     known = features["family"].isin(["intensity", "shape"]).to_numpy()
     return Meanings(
-        ease=np.select([statistics.str.fullmatch(PLAINEST), plain, known], [0, 0.25, 1], 2),
+        difficulty=np.select([statistics.str.fullmatch(PLAINEST), plain, known], [0, 0.25, 1], 2),
         least=GREY_LEVELS * (brightness & ~statistics.str.endswith("_total")).to_numpy(),
         statistics=np.where(brightness, pd.factorize(statistics)[0], -1),
     )

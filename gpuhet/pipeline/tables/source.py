@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.design.cells import telling_columns
+from gpuhet.analysis.design.structure import combine
 from gpuhet.core.annotated import is_anndata
-from gpuhet.core.columns import set_aside
+from gpuhet.core.columns import DESIGN, set_aside
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.levels import comparable, is_constant_within
@@ -114,6 +115,12 @@ class TableSource(Source):
             pd.Index(numeric, name="column"),
         ).assign(gain_power=1, clustered=False)
         designing = {*self.set_aside, *design.samples, self.state_labels}
+        populations = combine(design.samples["population"])
+        if len(self.table) == len(populations) > 2 * populations.max() and self.samples.are_wells:
+            for name in self.measurements:  # what all replicates share was given, not measured
+                if is_constant_within(comparable(self.table[name]), populations):
+                    self.set_aside.setdefault(name, DESIGN)
+            designing |= {*self.set_aside}
         return Offer(
             features=features,
             markers={name: [name] for name in self.measurements if name not in designing},

@@ -111,7 +111,7 @@ class Changes:
         best, screen = self._best(told), self.effects.is_screen
         headline = [self._verdict(table.index[differs])]
         headline += [self.sentence(name, 1 if screen else MAX_DESCRIBED) for name in best]
-        if len(toxic := table.index[table["toxic"]] if "toxic" in table else []):
+        if len(toxic := table.index[table["toxic"]].difference(best) if "toxic" in table else []):
             headline.append(f"Toxic, with over half of the cells lost: {listed(toxic, 3)}.")
         if faults := self.effects.faults:
             headline.append(f"Faults of the plates, which are no hits: {listed(faults, 3)}.")

@@ -58,13 +58,13 @@ class Bulk:
             design = replace(design, labels=design.labels.assign(control=added, **names))
         summaries = replace(
             summaries,
-            means=self.corrected[wells].T[None],
+            means=self.corrected[wells].T[None].astype(np.float32),
             cells=summaries.cells[:, wells],
             fields=None if summaries.fields is None else summaries.fields[wells],
         )
 
         def correct(values: Floats) -> Floats:
-            return self.plates.correct(values[:count, None], self.inactive)[wells, 0]
+            return np.take(self.plates.correct(values[:count, None], self.inactive)[:, 0], wells)
 
         return Contrasts(design, summaries, np.zeros(len(wells), np.intp), correct), wells
 

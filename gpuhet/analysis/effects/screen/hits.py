@@ -13,7 +13,7 @@ from gpuhet.analysis.effects.estimates import CONFIRMED
 from gpuhet.analysis.effects.screen.bulk import Bulk
 from gpuhet.analysis.effects.screen.faults import TOXIC
 from gpuhet.analysis.effects.screen.whitening import Null, Whitening
-from gpuhet.analysis.effects.summaries import ALL, DISCOVERY
+from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, counting_margin
 from gpuhet.analysis.linear import indicator
 
 HIT = 0.01  # the false discovery rate of a screen's hits, below DISCOVERY as its null is fitted
@@ -86,7 +86,9 @@ def with_hits(
     counts = abundances[abundances["state"] == ALL]
     toxic = np.zeros(len(populations), bool)
     if len(counts):
-        toxic = ((counts["log2_ratio"] < TOXIC) & ~(counts["p_value"] >= DISCOVERY)).to_numpy()
+        ratio, cells = (counts[column].to_numpy() for column in ("log2_ratio", "cells"))
+        toxic = (ratio < TOXIC) & (-ratio > counting_margin(cells, ratio))
+        toxic &= ~(counts["p_value"].to_numpy() >= DISCOVERY)
     hit = scored.hit & ~toxic
     squares = np.square(scored.signatures).sum(axis=1)
     units = scored.signatures / np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]

@@ -11,6 +11,7 @@ from gpuhet.analysis.effects.position import position_terms
 from gpuhet.analysis.table import rows_by_code
 
 RIDGE = 0.2  # wells: settles the offset of a row or column that has no inactive well
+MIN_WELLS = 40  # that are inactive on a plate: with fewer, only its level is fitted
 POLISHES = 2
 
 
@@ -33,9 +34,11 @@ class Plates:
     def polish(self, values: Floats, usable: Mask) -> Floats:
         """The residuals of Tukey's median polish, which needs no knowledge of what is active."""
         left = values.copy()
+        full = np.bincount(self.lines.plates, usable)[self.lines.plates] >= MIN_WELLS
         for codes in (self.lines.plates, *self.lines[1:] * POLISHES):
             medians = pd.DataFrame(left[usable], copy=False).groupby(codes[usable]).median()
             left -= medians.reindex(range(codes.max() + 1)).fillna(0).to_numpy()[codes]
+            usable = usable & full
         return left
 
     def correct(self, values: Floats, inactive: Mask) -> Floats:
@@ -51,7 +54,7 @@ class Plates:
                 own = np.where(missing, pd.DataFrame(own[used]).median().fillna(0), own)
             own -= own[used].mean(axis=0) if used.any() else np.median(own, axis=0)
             lines = [np.eye(codes.max() + 1)[codes] for codes in self.places[wells].T]
-            terms = np.column_stack([*lines, self.edge[wells]])
+            terms = np.column_stack([*lines, self.edge[wells]]) * (used.sum() >= MIN_WELLS)
             inverse = np.linalg.inv(terms[used].T @ terms[used] + RIDGE * np.eye(terms.shape[1]))
             own -= terms @ (inverse @ (terms[used].T @ own[used]))
             leverage = used * ((terms @ inverse) * terms).sum(axis=1)
