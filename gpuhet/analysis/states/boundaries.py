@@ -1,6 +1,6 @@
-"""The rule that gives a cell its state: flat boundaries between regions, and scores within them."""
+"""The rule that gives a cell its state: regions, and scores within them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +14,17 @@ MAX_CROSSINGS = 4  # only where three boundaries meet would a cell go on, round 
 
 
 class Boundaries(NamedTuple):
-    """A point x belongs to region b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
+    """The regions of format 2: x belongs to b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
 
     centres: Reals  # (regions, d)
     normals: Reals  # (regions, regions, d)
     offsets: Reals  # (regions, regions)
 
-    def label(self, points: Reals, start: Labels | None = None) -> Labels:
-        """The region of (n, d) points: from `start` or the nearest centre, across any boundary."""
+    def label(self, points: Reals) -> Labels:
+        """The region of (n, d) points: from the nearest centre, across any boundary."""
         centres, normals, offsets = (np.asarray(part, points.dtype) for part in self)
-        if start is None:
-            start = (points @ centres.T - (centres**2).sum(1) / 2).argmax(1).astype(np.int16)
-        labels, moved = start.copy(), np.arange(len(points))
+        labels = (points @ centres.T - (centres**2).sum(1) / 2).argmax(1).astype(np.int16)
+        moved = np.arange(len(points))
         for _ in range(MAX_CROSSINGS):
             before = labels[moved]
             for region, places in enumerate(rows_by_code(before, len(centres))):
@@ -39,16 +38,22 @@ class Boundaries(NamedTuple):
         return labels
 
 
+class Regions(Protocol):
+    """`Boundaries`, or the components of a mixture."""
+
+    def label(self, points: Reals) -> Labels: ...
+
+
 class Partition(NamedTuple):
     """A point x in region b is in the state for which `slopes @ x + intercepts[b]` is highest."""
 
-    boundaries: Boundaries
+    regions: Regions
     slopes: Reals  # (states, d)
     intercepts: Reals  # (regions, states): minus infinity where a region has no part in a state
 
     def label(self, points: Reals) -> Labels:
         """The state of each of (n, d) points."""
-        regions = self.boundaries.label(points)
+        regions = self.regions.label(points)
         if not self.slopes.any():
             return np.asarray(self.intercepts.argmax(1).astype(np.int16)[regions])
         scores = points @ self.slopes.T.astype(points.dtype)

@@ -39,7 +39,7 @@ def _says_too_little(points: Reals, populations: Codes, rows: Codes, alone: bool
 
 def _join_isolated(fit: Fit, clouds: Codes, points: Reals, populations: Codes) -> Codes:
     """Each component's group. An isolated cloud is one with its tails."""
-    cloud_of_cell = clouds[fit.mixture.boundaries().label(points)]
+    cloud_of_cell = clouds[fit.mixture.label(points)]
     groups = np.arange(len(clouds))
     for cloud, rows in enumerate(rows_by_code(cloud_of_cell, clouds.max() + 1)):
         inside = clouds == cloud
@@ -72,8 +72,7 @@ def divide(
         mixture = fit.pool(n_states)
         clouds = find_clouds(points[:FITTED_CELLS], mixture)
         groups = np.arange(len(clouds))
-    boundaries = mixture.boundaries()
-    members = rows_by_code(groups[boundaries.label(points)], groups.max() + 1)
+    members = rows_by_code(groups[mixture.label(points)], groups.max() + 1)
 
     sizes, pieces = np.array([len(rows) for rows in members]), np.ones(len(members), int)
     if n_states:
@@ -86,7 +85,7 @@ def divide(
     slopes, intercepts = (np.concatenate(part) for part in zip(*scores, strict=True))
     belongs = groups[:, None] == np.repeat(np.arange(len(members)), pieces)  # (components, states)
     intercepts = np.where(belongs, intercepts, -np.inf)
-    sizes = np.bincount(Partition(boundaries, slopes, intercepts).label(points))
+    sizes = np.bincount(Partition(mixture, slopes, intercepts).label(points))
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    partition = Partition(boundaries, slopes[order], intercepts[:, order])
+    partition = Partition(mixture, slopes[order], intercepts[:, order])
     return Division(partition, mixture, clouds[belongs.argmax(0)][order])

@@ -131,7 +131,6 @@ def _fit(
         "mixture": mixture,
         "slopes": partition.slopes,
         "intercepts": partition.intercepts,
-        **partition.boundaries._asdict(),
     }
 
 

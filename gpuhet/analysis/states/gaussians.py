@@ -1,11 +1,11 @@
-"""Gaussians that share one covariance: their boundaries, and draws of missing values."""
+"""Gaussians that share one covariance: the likeliest for a cell, and draws of missing values."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuhet.analysis.arrays import Codes
-from gpuhet.analysis.states.boundaries import Boundaries, Reals
+from gpuhet.analysis.states.boundaries import Labels, Reals
 
 DRAWS = 20  # of the values that a cell lacks
 
@@ -34,10 +34,12 @@ class Gaussians(NamedTuple):
         odds = np.exp(scores - scores.max(1, keepdims=True))
         return np.asarray(odds / odds.sum(1, keepdims=True))
 
-    def boundaries(self) -> Boundaries:
-        """The rule that gives each point its likeliest component."""
-        slopes, intercepts = self._scores()
-        return Boundaries(self.means, slopes - slopes[:, None], intercepts[:, None] - intercepts)
+    def label(self, points: Reals) -> Labels:
+        """The likeliest component of each of (n, d) points."""
+        slopes, intercepts = (part.astype(points.dtype) for part in self._scores())
+        scores = points @ slopes.T
+        scores += intercepts
+        return np.asarray(scores.argmax(1), np.int16)
 
     def separations(self) -> Reals:
         """(k, k): the distances between the means, in standard deviations."""

@@ -58,11 +58,11 @@ class States:
     axes: Reals  # ... (markers, d), which take transformed values to the space of the rest
     spread: Reals = field(default_factory=_empty)  # (markers,): standard deviations
     mixture: Gaussians | None = None  # None in format 2, and for the user's own labels
-    centres: Reals = field(default_factory=_empty)  # these five are the arrays of a `Partition`
+    slopes: Reals = field(default_factory=_empty)  # these two are those of a `Partition` ...
+    intercepts: Reals = field(default_factory=_empty)
+    centres: Reals = field(default_factory=_empty)  # ... and these three format 2's `Boundaries`
     normals: Reals = field(default_factory=_empty)
     offsets: Reals = field(default_factory=_empty)
-    slopes: Reals = field(default_factory=_empty)
-    intercepts: Reals = field(default_factory=_empty)
 
     def __repr__(self) -> str:
         shares = self.counts.sum() / max(self.counts.to_numpy().sum(), 1)
@@ -179,12 +179,12 @@ class States:
             numbers = [self.found_as.get(name, -1) for name in given.names]
             return np.array([*numbers, -1], np.int16)[given.codes]
         columns = [numeric_column(cells, marker) for marker in self.markers]
-        boundaries = Boundaries(self.centres, self.normals, self.offsets)
-        partition = Partition(boundaries, self.slopes, self.intercepts)
+        regions = self.mixture or Boundaries(self.centres, self.normals, self.offsets)
+        partition = Partition(regions, self.slopes, self.intercepts)
         origin, axes = self.origin.astype(np.float32), self.axes.astype(np.float32)
         numbers_now = np.array([*self.found_as.values(), -1], np.int16)
         labels = np.empty(len(cells), np.int16)
-        step = CHUNK_VALUES // max(len(columns), len(self.centres), len(self.slopes))
+        step = CHUNK_VALUES // max(len(columns), len(self.intercepts), len(self.slopes))
 
         def label(chunk: slice) -> None:
             values = read_values(columns, chunk, self.cofactors)
