@@ -15,10 +15,10 @@ import pandas as pd
 from benchmarks.cases.states import mean_f1
 from benchmarks.harness import shared_data
 from gpuhet.analysis import scale
-from gpuhet.analysis.states import clouds, divide, find, mixture, sample, space
+from gpuhet.analysis.states import clouds, divide, find, gaussians, mixture, sample, space
 
 SETS = ("studies/samusik_gated", "tables/hipc_t_cells_gated")
-MODULES = (sample, space, mixture, clouds, divide)
+MODULES = (sample, space, gaussians, mixture, clouds, divide)
 
 
 def constants(module):

@@ -207,6 +207,13 @@ def test_noise_is_a_single_cloud_with_no_positive_cells(draw, device):
     assert not any("+" in name for name in states.names)
 
 
+def test_a_skewed_continuum_in_many_markers_is_a_single_cloud(device):
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=(6000, 3)) @ rng.normal(0, 0.5, (3, 14)) + rng.normal(0, 0.3, (6000, 14))
+    states = find_states(pd.DataFrame(np.exp(logs)).add_prefix("CD"), device=device)
+    assert states.is_one_cloud and "+" not in "".join(states.names)
+
+
 def test_a_batch_with_a_brighter_background_is_marked_and_is_not_positive(device):
     cells, _ = simulate(6000, shares=(0, 0, 0.5, 0.5, 0))
     cells["batch"] = np.repeat(["first", "second"], 3000)

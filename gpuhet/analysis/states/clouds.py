@@ -4,13 +4,14 @@ import numpy as np
 
 from gpuhet.analysis.arrays import Codes
 from gpuhet.analysis.states.boundaries import Reals
-from gpuhet.analysis.states.gaussians import Gaussians
+from gpuhet.analysis.states.gaussians import APART, Gaussians
 from gpuhet.analysis.states.space import BLUR
 from gpuhet.analysis.table import rows_by_code
 
 BINS = 96  # of a histogram in which the two means lie at a third and two thirds
 STANDARD_ERRORS = 2.0  # by which a valley must be lower than both of its sides
-TOUCHING = 0.05  # of a component's cells must be confused with another's, or there is a gap
+DIMENSION_COST = 0.5  # squared standard errors that fitting a direction gains by chance, per axis
+NEIGHBOURS = 2  # of a component: enough to follow a continuum both ways
 BRIDGE = 0.25  # of a cloud's largest component: a smaller one is too thin to join it to another
 
 
@@ -28,17 +29,20 @@ def _has_valley(first: Reals, second: Reals, covariance: Reals) -> bool:
     # The roots of two such counts differ by chance with a standard error of about 1/2.
     roots = np.sqrt(np.exp(-(gaps**2) / 2) @ counts)
     sides = np.minimum(np.maximum.accumulate(roots), np.maximum.accumulate(roots[::-1])[::-1])
-    return bool((sides - roots)[BINS // 3 : -BINS // 3].max() > STANDARD_ERRORS / 2)
+    errors = np.sqrt(STANDARD_ERRORS**2 + DIMENSION_COST * len(direction))
+    return bool((sides - roots)[BINS // 3 : -BINS // 3].max() > errors / 2)
 
 
 def find_clouds(points: Reals, mixture: Gaussians) -> Codes:
-    """Number the components by their cloud. Those that overlap most are joined first."""
-    chances, shares = mixture.chances(points), mixture.shares
-    cells = [points[rows] for rows in rows_by_code(chances.argmax(1), len(shares))]
-    overlap = chances.T @ chances / len(points) / np.minimum.outer(shares, shares)
-    pairs = np.argwhere(np.triu(overlap >= TOUCHING, 1))
+    """Number the components by their cloud. The nearest are joined first."""
+    shares, separations = mixture.shares, mixture.separations()
+    cells = [points[rows] for rows in rows_by_code(mixture.label(points), len(shares))]
+    neighbours = np.argsort(separations, axis=1)[:, 1 : NEIGHBOURS + 1]
+    pairs = {(min(a, b), max(a, b)) for a, row in enumerate(neighbours) for b in row}
     clouds = np.arange(len(shares))
-    for a, b in pairs[np.argsort(-overlap[*pairs.T])]:
+    for a, b in sorted(pairs, key=separations.__getitem__):
+        if separations[a, b] > APART or clouds[a] == clouds[b]:
+            continue
         lesser_cloud = min(shares[clouds == clouds[part]].max() for part in (a, b))
         is_bridge = min(shares[a], shares[b]) >= BRIDGE * lesser_cloud
         if is_bridge and not _has_valley(cells[a], cells[b], mixture.covariance):

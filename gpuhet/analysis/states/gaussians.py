@@ -7,6 +7,7 @@ import numpy as np
 from gpuhet.analysis.arrays import Codes
 from gpuhet.analysis.states.boundaries import Labels, Reals
 
+APART = 6.0  # standard deviations: components so far apart are never pooled, nor one cloud
 DRAWS = 20  # of the values that a cell lacks
 
 

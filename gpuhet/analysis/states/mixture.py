@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuhet.analysis.kmeans import fit_kmeans
 from gpuhet.analysis.states.boundaries import Reals
-from gpuhet.analysis.states.gaussians import Gaussians, nearest_centre
+from gpuhet.analysis.states.gaussians import APART, Gaussians, nearest_centre
 from gpuhet.analysis.states.space import BLUR
 from gpuhet.backend.programs import program
 
@@ -26,8 +26,7 @@ POOLED_SHARE = 0.125  # of the components at most, in one round
 MIN_CELLS = 15  # of a component
 MIN_PURITY = 0.5  # a component must be the likelier source of its own cells
 MIN_CONTRAST = 0.22  # squared distance x root of size, so that rare states must be farther apart
-MAX_COMPONENTS = 30  # more states than this are not read, unless they stand well apart ...
-APART = 6.0  # ... by this many standard deviations, which always keeps two components
+MAX_COMPONENTS = 30  # more states than this are not read, unless they stand `APART`
 
 
 def _padded(points: Reals, rows: int) -> Reals:
