@@ -94,7 +94,8 @@ def test_four_leukaemia_samples_are_unusual_and_cd3_stands_in_for_nothing(study)
     dropped = coverage.query("verdict == 'drop'")
     assert "CD3" not in set(coverage["stand_in"])
     assert len(dropped) < len(coverage) / 4
-    assert (dropped["r2"] >= 0.5).all()
+    assert (dropped["r2"] >= 0.8).all()
+    assert "CD19" in results.panel.markers
     assert sorted([*results.panel.markers, *dropped.index]) == sorted(results.model.markers)
 
 
@@ -143,4 +144,4 @@ def test_mek_and_raf_go_together(study):
     assert set(results.panel.pairs.iloc[0][["source", "target"]]) == {"mek", "raf"}
     verdicts = pd.read_csv(results.path / "panel.csv", index_col="marker")["verdict"]
     assert list(verdicts.index[verdicts == "keep"]) == results.panel.markers
-    assert sorted(verdicts[["mek", "raf"]]) == ["drop", "keep"]
+    assert sorted(verdicts[["mek", "raf"]]) == ["keep", "keep"]  # a quarter of either would be lost

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from gpuhet.analysis.normalise.batches import share_of_distances
-from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.report.facts import (
     antibodies,
     census,
@@ -185,7 +184,8 @@ def _markers(results: Findings, words: Vocabulary) -> Iterator[str]:
     if panel is not None and panel.variance_kept is not None and len(antibodies(panel)) > 1:
         yield (
             "A marker counted as replaceable if linear regression on the kept markers that were "
-            f"stained with it reached R² {MIN_R2} in single cells of held-out {words.populations}."
+            f"stained with it reached R² {panel.min_r2} in single cells of held-out "
+            f"{words.populations}."
         )
 
 

@@ -42,7 +42,7 @@ def advise(result, **options):
     assert set(table["stand_in"].dropna()) <= set(panel.markers)
     if "size" not in options:
         dropped = table.drop(panel.markers)
-        assert ((dropped["r2"] >= 0.5) | (dropped["low"] > 0.5)).all()
+        assert ((dropped["r2"] >= 0.8) | (dropped["low"] > 0.5)).all()
     return panel
 
 
@@ -149,6 +149,57 @@ def test_a_marker_of_several_columns_goes_only_if_most_of_it_is_predicted():
     assert panel.coverage["r2"][1:].tolist() == pytest.approx([0.93, 0.23], abs=0.05)
 
 
+def twins(n_pairs=3):
+    """Markers a0 and b0, a1 and b1 and so on, each pair being one factor with a little noise."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(3000, n_pairs)) + rng.normal(0, 0.5, (10, n_pairs)).repeat(300, 0)
+    sides = [pd.DataFrame(rng.normal(factors, 0.1)).add_prefix(side) for side in "ab"]
+    return pd.concat(sides, axis=1).assign(population=np.arange(10).repeat(300))
+
+
+def test_one_marker_of_each_finding_stays():
+    cells = twins()
+    result = score(cells)
+    first, second, third = advise(result, cells=cells).coverage.query("verdict == 'drop'").index
+    findings = [{first}, {"a0", "b0"}, {"a1", "b1"}, {"a2", "b2"}, set()]
+    panel = advise(result, cells=cells, findings=iter(findings))
+    assert len(panel.markers) == 3
+    assert panel.coverage.at[first, "reason"] == "shows a finding"
+    assert len(advise(result, cells=cells, findings=[["a0"], ["b0"]]).markers) == 4
+    assert advise(result, cells=cells, size=1, findings=[[second]]).markers == [second]
+    small = advise(result, cells=cells, size=1, findings=[[second], [third]])
+    assert "loses the findings" in " ".join(small.notes)
+    scatter = advise(result, cells=cells, findings=[["a0", "a1"]], not_antibodies=["a0"])
+    assert "shows a finding" not in set(scatter.coverage["reason"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("size", [None, 2])
+def test_the_curve_passes_through_the_advised_panel(seed, size):
+    cells = linear(seed=seed)
+    values = cells.drop(columns="population")
+    result = score(cells, cofactors=dict.fromkeys(values, np.nan))
+    panel = advise(result, cells=cells, size=size, findings=[["m0"]])
+    assert panel.variance_kept == pytest.approx(share_kept(values.cov(), panel.markers))
+    assert panel.variance_by_size[len(panel.markers)] == panel.variance_kept
+    assert panel.variance_by_size.is_monotonic_increasing
+
+
+@pytest.mark.parametrize("same_texture", [True, False])
+def test_stains_of_one_brightness_stay_if_their_textures_differ(same_texture):
+    made = twins()
+    cells = made[["population"]].assign(
+        Cells_Intensity_MeanIntensity_ER=made["a0"],
+        Cells_Intensity_MeanIntensity_Mito=made["b0"],
+        Cells_Texture_Entropy_ER_3=made["a1"],
+        Cells_Texture_Entropy_Mito_3=made["b1" if same_texture else "b2"],
+    )
+    markers = {name: (f"Cells_Intensity_MeanIntensity_{name}",) for name in ("ER", "Mito")}
+    panel = advise(score(cells, markers), cells=cells)
+    assert len(panel.markers) == (1 if same_texture else 2)
+    assert panel.pairs["r2"].item() > 0.95
+
+
 def test_a_score_that_rests_on_two_populations_replaces_nothing():
     rng = np.random.default_rng(0)
     bright = rng.uniform(0.05, 0.15, (2, 24))
@@ -165,7 +216,7 @@ def test_mek_and_raf_go_together(data):
     assert {first["source"], first["target"]} == {"mek", "raf"}
     assert first["mutual"]
     assert not first["inverse"]
-    assert len({"mek", "raf"} & set(panel.markers)) == 1
+    assert {"mek", "raf"} <= set(panel.markers)  # going together is not being replaceable
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +229,7 @@ def test_few_leukaemia_markers_can_go_and_twelve_keep_what_greedy_selection_keep
     panel = advise(result, cells=leukaemia)
     assert list(panel.unusual) == HIGH_IN_EVERYTHING
     assert len(panel.markers) >= 32
-    assert {"CD3", "pAKT", "pSTAT5"} <= set(panel.markers)
+    assert {"CD3", "CD19", "pAKT", "pSTAT5"} <= set(panel.markers)
     assert "CD3" not in {*panel.coverage["stand_in"], *panel.pairs["source"]}
     values = leukaemia.drop(columns="population").apply(lambda v: v / find_cofactor(v.to_numpy()))
     covariance, greedy = np.arcsinh(values).cov(), []
@@ -214,6 +265,7 @@ def test_a_panel_of_format_1_gets_verdicts(kind, tmp_path):
         ({"keep": ["AA"]}, "no marker 'AA'"),
         ({"keep": ["A", "B"], "size": 1}, "cannot keep"),
         ({"cells": MIXED.drop(columns="C")}, "no marker column 'C'"),
+        ({"findings": [["A", "AA"]]}, "no marker 'AA'"),
         ({"unusual": ["line99"]}, "'line99'"),
     ],
 )

@@ -262,14 +262,6 @@ def test_a_state_of_one_population_is_said_to_be(screen):
     assert "“CD3+” (4%, mostly in full)" in told.headline
 
 
-def test_a_marker_that_is_loosely_predicted_comes_with_a_warning(screen):
-    assert "gate on" not in answer(screen, "panel").headline
-    panel = replace(screen.panel, coverage=screen.panel.coverage.assign(r2=0.55))
-    assert (
-        "up to 45% of a dropped marker's" in answer(replace(screen, panel=panel), "panel").headline
-    )
-
-
 def test_a_pair_is_said_to_be_inverse_and_one_of_it_can_go(screen):
     first, second = summary(replace(screen, effects=None))[1:3]
     assert re.fullmatch(
@@ -278,7 +270,7 @@ def test_a_pair_is_said_to_be_inverse_and_one_of_it_can_go(screen):
         first,
     )
     assert re.match(
-        r"1 of the 3 markers \((other|mirror)\) is predicted by the others \(R² 0.5 ", second
+        r"1 of the 3 markers \((other|mirror)\) is predicted by the others \(R² 0.8 ", second
     )
 
 
@@ -286,7 +278,7 @@ def test_a_panel_that_needs_every_marker_and_one_of_a_given_size(screen):
     coverage = screen.panel.coverage.assign(verdict=verdicts.KEEP, reason=verdicts.NO_STAND_IN)
     panel = replace(screen.panel, coverage=coverage, pairs=verdicts.pair_table())
     assert summary(replace(screen, effects=None, panel=panel))[1:3] == [
-        "No marker can go: none of the 3 is predicted by the others (R² 0.5 or more).",
+        "No marker can go: none of the 3 is predicted by the others (R² 0.8 or more).",
         "No one marker alone is shown to predict another (R² 0.5 or more).",
     ]
     coverage.loc["signal", ["verdict", "reason"]] = verdicts.DROP, verdicts.NO_ROOM

@@ -1,7 +1,6 @@
 """Panel advice: which markers to keep, and which the kept ones can replace."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
 
 import numpy as np
@@ -12,10 +11,11 @@ from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.apart import judge_apart
-from gpuhet.analysis.panel.costained import Costained, read_costained
+from gpuhet.analysis.panel.costained import Costained, read_costained, whole_stains
 from gpuhet.analysis.panel.result import Panel
-from gpuhet.analysis.panel.selection import Evidence
+from gpuhet.analysis.panel.selection import MIN_R2, Evidence
 from gpuhet.analysis.s3.result import S3Result
+from gpuhet.analysis.subpopulations.channels import channel_markers
 from gpuhet.analysis.subpopulations.model import require_marker
 from gpuhet.analysis.table import code_populations, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_populations
@@ -26,7 +26,7 @@ from gpuhet.core.names import listed, natural_key
 MIN_SCORE = 0.7  # S3: most of the way from unrelated markers (0) to a repeated stain (about 0.9)
 
 
-def _mark_markers(markers: Sequence[str], result: S3Result) -> Mask:
+def _mark_markers(markers: Collection[str], result: S3Result) -> Mask:
     markers = [markers] if isinstance(markers, str) else list(markers)
     for marker in markers:
         require_marker(marker, result.markers, "the S3 result")
@@ -39,21 +39,27 @@ def _read_cells(
     cells: pd.DataFrame | None,
     unusual: Unusual | None,
     plate: str | None,
-) -> tuple[Costained, list[str]]:
-    """What the cells say, and the unusual populations."""
+    stains: Iterable[Collection[str]] | None,
+) -> tuple[Costained, Costained, list[str]]:
+    """What the cells say of the whole markers and of their levels, and the unusual populations."""
     if cells is None:
         profiled = {name for profiles in result.profiles.values() for name in profiles.populations}
         names = sorted(profiled, key=natural_key)
         marked = named_unusual(() if unusual is None else unusual, names)
-        return Costained([], np.ones(len(markers))), list(compress(names, marked))
+        nothing = Costained([], np.ones(len(markers)))
+        return nothing, nothing, list(compress(names, marked))
     populations = code_populations(cells, result.population)
+    columns = [result.marker_columns(marker) for marker in markers]
     if unusual is None:
-        columns = [result.marker_columns(marker)[0] for marker in markers]
-        require_columns(cells, columns, "marker")
-        unusual = unusual_populations(cells, columns, populations, result.cofactors or {})
+        firsts = [names[0] for names in columns]
+        require_columns(cells, firsts, "marker")
+        unusual = unusual_populations(cells, firsts, populations, result.cofactors or {})
     marked = named_unusual(unusual, populations.names)
-    costained = read_costained(cells, result, markers, populations, marked, plate)
-    return costained, list(compress(populations.names, marked))
+    costained = levels = read_costained(cells, result, columns, populations, marked, plate)
+    whole = whole_stains(columns, channel_markers(cells).values() if stains is None else stains)
+    if whole != columns:
+        costained = read_costained(cells, result, whole, populations, marked, plate)
+    return costained, levels, list(compress(populations.names, marked))
 
 
 @takes_anndata
@@ -64,6 +70,8 @@ def suggest_panel(
     size: int | None = None,
     keep: Sequence[str] = (),
     not_antibodies: Sequence[str] = (),
+    findings: Iterable[Collection[str]] = (),
+    stains: Iterable[Collection[str]] | None = None,
     unusual: Unusual | None = None,
     plate: str | None = "plate",
     min_score: float = MIN_SCORE,
@@ -71,7 +79,7 @@ def suggest_panel(
     """Say of each marker whether to keep it, or whether the kept ones can replace it.
 
     Markers that were stained together are judged cell by cell: one can go if the kept ones predict
-    it with R2 >= 0.5 in held-out populations. Markers that were stained apart are judged by S3.
+    it with R2 >= 0.8 in held-out populations. Markers that were stained apart are judged by S3.
 
     Args:
         cells: The cells that the subpopulations were fitted to. Without them S3 judges every pair.
@@ -80,6 +88,9 @@ def suggest_panel(
         keep: Markers that must stay. They count toward `size`, as does the nuclear stain.
         not_antibodies: Measurements such as scatter or a viability dye. They stay, stand in for
             nothing, and count toward neither `size` nor the variance.
+        findings: For each finding, the markers that show it. At least one of them stays.
+        stains: For each stain, all the columns that were measured of it, such as its place and
+            texture. A marker must be predicted in these too. By default, CellProfiler's channels.
         unusual: Populations without which the advice must hold too, as names or as booleans by
             population. By default `find_unusual` finds them in the cells.
         plate: The column of plates or batches, if there is one. R2 is taken within them.
@@ -100,59 +111,43 @@ def suggest_panel(
     if not isinstance(min_score, int | float) or not 0 < min_score <= 1:
         raise InputError(f"min_score must be above 0 and at most 1, not {min_score!r}.")
 
+    shown = np.array([_mark_markers(finding, result) for finding in findings], bool)
+    shown = shown.reshape(-1, len(antibody))
+    shown = shown[shown.any(1) & ~shown[:, ~antibody].any(1)]  # what is no antibody stays anyway
+
+    names, nuclear = list(markers), np.asarray(markers == result.control_marker)
+    predictors = np.array([not result.profiles[marker].little_signal for marker in names])
+    informative = result.informative[markers].to_numpy(bool, na_value=True)
     # BLAS threads only wait for each other on matrices this small.
     with threadpool_limits(1, user_api="blas"):
-        costained, unusual_names = _read_cells(result, list(markers), cells, unusual, plate)
-        return _advise(result, markers, costained, unusual_names, size, requested, min_score)
-
-
-def _advise(
-    result: S3Result,
-    markers: pd.Index,
-    costained: Costained,
-    unusual: list[str],
-    size: int | None,
-    requested: Mask,
-    min_score: float,
-) -> Panel:
-    names, nuclear = list(markers), np.asarray(markers == result.control_marker)
-    fixed = requested | nuclear
-    predictors = np.array([not result.profiles[marker].little_signal for marker in names])
-    apart = judge_apart(
-        result,
-        names,
-        together=costained.together,
-        predictors=predictors,
-        kept=fixed,
-        unusual=unusual,
-        min_score=min_score,
-    )
-    informative = result.informative[markers].to_numpy(bool, na_value=True)
-    evidence = Evidence(costained, apart, predictors, informative)
-    order, places = evidence.rank(fixed), np.arange(len(names))
-
-    def first_ranked(count: int) -> Mask:
-        return np.asarray(fixed | np.isin(places, order[: max(count - fixed.sum(), 0)]))
-
-    kept = evidence.prune(order) if size is None else evidence.swap(first_ranked(size), fixed)
-    r2_alone = verdicts.single_r2(evidence)
-    reasons = {verdicts.REQUESTED: requested, verdicts.NUCLEAR: nuclear}
-    coverage = verdicts.coverage_table(result, markers, evidence, r2_alone, kept, reasons)
-    panel = Panel(
+        costained, levels, odd = _read_cells(result, names, cells, unusual, plate, stains)
+        apart = judge_apart(
+            result,
+            names,
+            together=costained.together,
+            predictors=predictors,
+            kept=requested | nuclear,
+            unusual=odd,
+            min_score=min_score,
+        )
+        evidence = Evidence(costained, levels, apart, predictors, informative, shown[:, antibody])
+        kept = evidence.choose(requested | nuclear, size)
+        r2_alone = verdicts.single_r2(evidence)
+        reasons = {verdicts.REQUESTED: requested, verdicts.NUCLEAR: nuclear}
+        coverage = verdicts.coverage_table(result, markers, evidence, r2_alone, kept, reasons)
+        curve = evidence.variance_by_size(requested | nuclear, kept) if costained.sets else None
+    lost = markers[evidence.findings[evidence.lost_findings(kept)].any(0)]
+    return Panel(
         markers=list(coverage.index[coverage["verdict"] == verdicts.KEEP]),
         coverage=coverage,
         min_score=float(min_score),
-        notes=_notes(result, coverage, size, unusual, with_cells=bool(costained.sets)),
-        pairs=verdicts.related_pairs(result, names, evidence, r2_alone, unusual),
-        unusual=tuple(unusual),
+        notes=_notes(result, coverage, size, odd, list(lost), with_cells=bool(costained.sets)),
+        pairs=verdicts.related_pairs(result, names, evidence, r2_alone, odd),
+        variance_kept=None if curve is None else float(curve[kept.sum()]),
+        variance_by_size=curve,
+        unusual=tuple(odd),
+        min_r2=MIN_R2,
     )
-    if not costained.sets:
-        return panel
-    sizes = pd.RangeIndex(max(fixed.sum(), 1), len(names) + 1, name="size")
-    curve = pd.Series([evidence.variance_kept(first_ranked(n)) for n in sizes], sizes)
-    share = evidence.variance_kept(kept)
-    curve.loc[kept.sum() :] = curve.loc[kept.sum() :].clip(lower=share)
-    return replace(panel, variance_kept=share, variance_by_size=curve.rename("variance_kept"))
 
 
 def _notes(
@@ -160,6 +155,7 @@ def _notes(
     coverage: pd.DataFrame,
     size: int | None,
     unusual: list[str],
+    lost: list[str],
     *,
     with_cells: bool,
 ) -> tuple[str, ...]:
@@ -169,6 +165,8 @@ def _notes(
     notes = []
     if missed := having(verdicts.NO_ROOM):
         notes.append(f"A panel of {size} has no room for {listed(missed)}, and no stand-in either.")
+    if lost:
+        notes.append(f"A panel of {size} loses the findings that rest on {listed(lost)}.")
     count = (coverage["verdict"] == verdicts.KEEP).sum() - len(having(verdicts.NOT_AN_ANTIBODY))
     if size is not None and count != size:
         why = "there are no more" if count < size else "the nuclear stain must stay too"

@@ -5,7 +5,7 @@ padded with zeros. All that is kept of the cells is their moments, in folds of p
 matrices are small and change in size at every step, so this is NumPy and compiles nothing.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,8 @@ from gpuhet.analysis.strata import MIN_POPULATIONS
 from gpuhet.analysis.table import Names, group_rows, numeric_column, optional_names, require_columns
 from gpuhet.backend.threads import parallel_map
 
+Columns = tuple[Hashable, ...]  # of one marker
+
 SAMPLE_CELLS = 100_000  # in all: R2 then errs by the choice of populations, not of cells
 SAMPLE_VALUES = 1 << 24  # so a table of thousands of columns gives fewer cells
 MIN_SAMPLE = 100  # cells per population, however many populations there are
@@ -26,7 +28,7 @@ MIN_CELLS = 10  # that a population must have in a staining set, to count for it
 FOLDS = 10
 MAX_SETS = 64  # patterns of stained markers that are looked at, commonest first
 MORE_CELLS = 1.25  # times its cells, which make a part of a staining set a set of its own
-MAX_COMPONENTS = 20  # of one marker
+MAX_COMPONENTS = 40  # of one marker
 MAX_VARIABLES = 400  # of all markers
 RIDGE = 1e-9  # of the mean variance: lets duplicate and padded variables be solved for
 
@@ -190,16 +192,25 @@ def _summarise(
     return StainingSet(markers, moments, moments[0].sum(0)[1:, 1:] / typical.sum())
 
 
+def whole_stains(columns: Sequence[Columns], stains: Iterable[Iterable[Hashable]]) -> list[Columns]:
+    """Add to each marker's columns the rest of its stain's, unless other markers share it."""
+    whole = list(columns)
+    for stain in map(dict.fromkeys, stains):
+        owners = [marker for marker, names in enumerate(columns) if stain.keys() & names]
+        if len(owners) == 1:
+            whole[owners[0]] = tuple(dict.fromkeys([*whole[owners[0]], *stain]))
+    return whole
+
+
 def read_costained(
     cells: pd.DataFrame,
     result: S3Result,
-    markers: Sequence[str],
+    columns: Sequence[Columns],
     populations: Names,
     unusual: Mask,
     plate: str | None,
 ) -> Costained:
-    """Summarise a sample of the cells. `unusual` says which of the `populations` are."""
-    columns = [result.marker_columns(marker) for marker in markers]
+    """Summarise each marker's `columns` in a sample of the cells. `unusual` is by population."""
     require_columns(cells, [column for names in columns for column in names], "marker")
     most = min(SAMPLE_CELLS, SAMPLE_VALUES // sum(map(len, columns)))
     size, rng = max(most // len(unusual), MIN_SAMPLE), np.random.default_rng(result.seed)
@@ -209,7 +220,7 @@ def read_costained(
             for group in group_rows(populations)
         ]
     )
-    width = max(min(max(map(len, columns)), MAX_COMPONENTS, MAX_VARIABLES // len(markers)), 1)
+    width = max(min(max(map(len, columns)), MAX_COMPONENTS, MAX_VARIABLES // len(columns)), 1)
 
     def read(column: Hashable) -> Floats:
         values = numeric_column(cells, column)[rows].astype(float)

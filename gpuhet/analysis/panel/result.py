@@ -29,8 +29,9 @@ class Panel:
     # mutual (does the target predict the source too?) and inverse.
     pairs: pd.DataFrame = field(default_factory=pair_table)
     variance_kept: float | None = None  # the share that `markers` hold or predict; needs the cells
-    variance_by_size: pd.Series | None = None  # that share, for the best panel found of each size
+    variance_by_size: pd.Series | None = None  # that share, as markers are added, these first
     unusual: tuple[str, ...] = ()  # the populations without which the advice holds too
+    min_r2: float = 0.5  # from which a marker could go; releases that stored none used this
 
     def __repr__(self) -> str:
         table = self.coverage.drop(columns=["stderr", "status"]).dropna(axis=1, how="all")

@@ -8,7 +8,7 @@ import pandas as pd
 from gpuhet.analysis.arrays import Floats, Mask
 from gpuhet.analysis.panel.apart import brightness_correlation, shared_populations
 from gpuhet.analysis.panel.result import pair_table
-from gpuhet.analysis.panel.selection import MIN_R2, Evidence
+from gpuhet.analysis.panel.selection import MIN_R2, PAIR_R2, Evidence
 from gpuhet.analysis.s3.result import S3Result
 
 KEEP, DROP = "keep", "drop"
@@ -17,6 +17,7 @@ KEEP, DROP = "keep", "drop"
 NOT_AN_ANTIBODY = "not an antibody"
 REQUESTED = "requested"
 NUCLEAR = "finds the nuclei"
+SHOWS_FINDING = "shows a finding"  # which no other kept marker does
 STANDS_IN = "stands in for others"
 NEEDED = "adds to the panel"  # the other kept markers predict it, but it helps them, or has room
 LITTLE_SIGNAL = "little signal"
@@ -29,9 +30,9 @@ NO_ROOM = "no room"
 
 
 def single_r2(evidence: Evidence) -> Floats:
-    """Source x target: the held-out R2 of one marker from another alone."""
+    """Source x target: the held-out R2 of one marker from another alone, in their levels."""
     sources = np.diag(evidence.predictors)
-    r2 = np.array([evidence.costained.held_out_r2(source) for source in sources])
+    r2 = np.array([evidence.levels.held_out_r2(source) for source in sources])
     np.fill_diagonal(r2, np.nan)
     return r2
 
@@ -52,9 +53,9 @@ def coverage_table(
     """`Panel.coverage`. `fixed` marks the markers that are kept whatever they show, by reason."""
     costained, apart, n = evidence.costained, evidence.apart, len(markers)
     sources, targets = kept & evidence.predictors, np.arange(n)
-    r2 = costained.held_out_r2(sources)
+    r2 = evidence.held_out_r2(sources)
     for marker in np.flatnonzero(sources):
-        r2[marker] = costained.held_out_r2(sources & (targets != marker))[marker]
+        r2[marker] = evidence.held_out_r2(sources & (targets != marker))[marker]
     by_cells = r2 >= MIN_R2
     by_s3 = ~by_cells & apart.stands_in[kept].any(0)
     r2[by_s3] = np.nan  # its stand-in never shared a cell with it
@@ -68,8 +69,10 @@ def coverage_table(
 
     plate_effect = np.array([result.profiles[marker].plate_effect for marker in markers])
     needs_s3 = ~(costained.together | np.eye(n, dtype=bool)).all(0)
+    shown = evidence.findings & kept
     kept_for = {
         **fixed,
+        SHOWS_FINDING: shown[shown.sum(1) == 1].any(0),
         STANDS_IN: np.isin(targets, stand_in[replaced]),
         NEEDED: by_cells | by_s3,
         LITTLE_SIGNAL: ~evidence.predictors,
@@ -106,7 +109,7 @@ def related_pairs(
 ) -> pd.DataFrame:
     """`Panel.pairs`."""
     apart = evidence.apart
-    predicts = (r2_alone >= MIN_R2) | apart.stands_in
+    predicts = (r2_alone >= PAIR_R2) | apart.stands_in
     strength = np.where(predicts, np.fmax(r2_alone, apart.scores), 0)
     rows, seen = [], set()
     for a, b in sorted(np.argwhere(predicts).tolist(), key=lambda pair: -strength[*pair]):
@@ -115,7 +118,7 @@ def related_pairs(
         seen.add((a, b))
         source, target = markers[a], markers[b]
         if costained := not apart.stands_in[a, b]:
-            correlation, s3 = evidence.costained.correlation(a, b), result.scores.at[source, target]
+            correlation, s3 = evidence.levels.correlation(a, b), result.scores.at[source, target]
         else:
             subset = shared_populations(result, source, target, unusual)
             correlation, s3 = brightness_correlation(result, subset), apart.scores[a, b]

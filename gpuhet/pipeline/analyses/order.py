@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from gpuhet.core.columns import is_panel_candidate
 from gpuhet.pipeline.analyses import states, treatments, wells
 from gpuhet.pipeline.analyses.pictures import choose_pictures
@@ -75,12 +77,21 @@ def _information(study: Study, options: dict[str, Any], report: OnProgress) -> A
 
 def _panel(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     from gpuhet.analysis.panel.advice import suggest_panel
+    from gpuhet.analysis.subpopulations.channels import channel_markers
 
     if (scores := study.answers["s3"]) is None:
         return None
+    features = study.cells.features
+    described = features[features["clustered"] & features.index.isin(study.cells.columns())]
+    stains = [list(names) for names in described.groupby("marker").groups.values()]
+    stains += channel_markers(features.index).values()
+    cells = study.table
+    if unread := [name for names in stains for name in names if name not in cells]:
+        cells = pd.concat([cells, study.cells.read(unread)], axis=1, copy=False)
     return suggest_panel(
         scores,
-        cells=study.table,
+        cells=cells,
+        stains=stains,
         size=options["panel_size"],
         keep=[marker for marker in study.questions.keep_markers if marker in scores.markers],
         not_antibodies=[marker for marker in scores.markers if not is_panel_candidate(marker)],

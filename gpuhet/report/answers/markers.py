@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.result import Panel
-from gpuhet.analysis.panel.selection import MIN_R2
+from gpuhet.analysis.panel.selection import PAIR_R2
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.subpopulations.model import SubpopulationModel
 from gpuhet.report.answers.answer import Answer
@@ -18,7 +18,6 @@ from gpuhet.report.wording import agreeing, counted, listed
 MAX_PAIRS_NAMED = 4
 MAX_STAND_INS_NAMED = 3  # the table has all
 FEW = 0.25  # of the markers
-LOOSE_R2 = 0.7  # a marker that is predicted less well than this is of little use for gating
 
 
 def _chance_scatter(result: S3Result) -> float:
@@ -35,8 +34,8 @@ def pair_in_words(pair: Any) -> str:
     return f"{pair.source} and {pair.target} ({evidence}{', inversely' if pair.inverse else ''})"
 
 
-def _thresholds(panel: Panel, *, apart: bool) -> str:
-    limits = [f"R² {MIN_R2}"] if panel.variance_kept is not None else []
+def _thresholds(panel: Panel, r2: float, *, apart: bool) -> str:
+    limits = [f"R² {r2}"] if panel.variance_kept is not None else []
     limits += [f"S3 {panel.min_score}"] if apart else []
     return f"{' or '.join(limits)} or more"
 
@@ -57,13 +56,13 @@ def redundancy(
         if panel.pairs["inverse"].head(len(pairs)).any():
             headline += " Inversely means that one is high where the other is low."
     else:
-        limits = _thresholds(panel, apart=apart)
+        limits = _thresholds(panel, PAIR_R2, apart=apart)
         headline = f"No one marker alone is shown to predict another ({limits})."
     rule, details = [], []
     if panel.variance_kept is not None:
         rule.append(
             "R² is the share of one marker's variance that another predicts in the same cells, in "
-            f"{words.populations} that were held out. A pair goes together from {MIN_R2}."
+            f"{words.populations} that were held out. A pair goes together from {PAIR_R2}."
         )
     if apart:
         rule.append(
@@ -107,8 +106,13 @@ def panel_advice(
         return None
     dropped = table[table["verdict"] == verdicts.DROP]
     replaced = dropped[dropped["reason"] != verdicts.NO_ROOM]
-    kept, limits = table.index.drop(dropped.index), _thresholds(panel, apart=apart)
-    if dropped.empty:
+    kept, limits = table.index.drop(dropped.index), _thresholds(panel, panel.min_r2, apart=apart)
+    if dropped.empty and (table["reason"] == verdicts.SHOWS_FINDING).any():
+        headline = (
+            f"No marker can go: each of the {total} shows a finding, or is not predicted by the "
+            f"others ({limits})."
+        )
+    elif dropped.empty:
         headline = f"No marker can go: none of the {total} is predicted by the others ({limits})."
     elif size is not None:
         headline = f"The best panel of {len(kept)} of the {total} markers is {listed(kept, 12)}."
@@ -127,11 +131,6 @@ def panel_advice(
         if len(dropped):
             headline += (
                 f" The panel of {len(kept)} keeps {panel.variance_kept:.0%} of the variance."
-            )
-        if (least := replaced["r2"].min()) < LOOSE_R2:
-            headline += (
-                f" But up to {1 - least:.0%} of a dropped marker's own variance is lost, so keep "
-                "any that you gate on."
             )
     if len(dropped):
         rule.append(

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.result import Panel
-from gpuhet.analysis.panel.selection import MIN_R2
 from gpuhet.analysis.subpopulations.model import MarkerFit
 from gpuhet.report.charts.states import stacked_shares
 from gpuhet.report.drawing import colours
@@ -118,15 +117,19 @@ def predictability(panel: Panel) -> Chart | None:
         "The markers that the others predict best",
         number_axis("R² from the kept markers", extent(r2, 0, 1, margin=0.02), 300),
         down,
-        (upright_guide(MIN_R2, down), *dots),
-        (*kinds.values(), (f"Threshold, {MIN_R2}", colours.GREY)),
+        (upright_guide(panel.min_r2, down), *dots),
+        (*kinds.values(), (f"Threshold, {panel.min_r2}", colours.GREY)),
     )
 
 
 def variance_kept(panel: Panel) -> Chart | None:
-    """The variance that the best panel of each size holds or predicts, where that is known."""
+    """The variance that is held or predicted as markers are added, where that is known."""
     if panel.variance_by_size is None or len(panel.variance_by_size) < 2:
         return None
     advised = int((antibodies(panel)["verdict"] == verdicts.KEEP).sum())
-    labels = "The best panel of each size", "Markers kept", "Variance kept (%)"
-    return choice_chart(*labels, 100 * panel.variance_by_size, advised)
+    # A stored curve may pass through another panel of that size.
+    curve = panel.variance_by_size.mask(
+        panel.variance_by_size.index == advised, panel.variance_kept
+    )
+    labels = "Adding markers, the advised ones first", "Markers kept", "Variance kept (%)"
+    return choice_chart(*labels, 100 * curve, advised)

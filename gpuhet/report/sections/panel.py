@@ -22,6 +22,7 @@ NAMED_PAIRS = 12  # the first, whose dots have their names written beside them
 SMALL_MATRIX = 230  # pixels, on the first screen
 REASONS = {
     verdicts.NOT_AN_ANTIBODY: "it is not an antibody",
+    verdicts.SHOWS_FINDING: "a finding rests on it alone",
     verdicts.NEEDED: "the others predict it, but it adds to the panel",
     verdicts.LITTLE_SIGNAL: "it is nearly empty; keep it only if rare positive cells matter",
     verdicts.CANNOT_TELL: "these data cannot tell whether anything replaces it",
@@ -124,9 +125,8 @@ def advice(results: Findings, words: Vocabulary) -> Section:
     headings |= {"r2": "R² from the kept markers", "stand_in": "Best stand-in"}
     headings |= {"r2_alone": "Its R²", "s3": "Its S3"}
     guide = (
-        "An R² near or below 0 means that the markers which are kept do not predict it. The best "
-        "panel of a size keeps the most variance in all, and may lose some markers outright, so "
-        "it is smaller than the advice, which drops only those that are predicted."
+        "An R² near or below 0 means that the markers which are kept do not predict it. A smaller "
+        "panel may keep much of the variance in all, but it loses some markers outright."
     )
     predictability = marker_charts.predictability(panel)
     blocks: list[Block] = [
