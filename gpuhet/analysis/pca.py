@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 BLOCK_ROWS = {"cpu": 1 << 10, "cuda": 1 << 15}  # a block stays in cache, or fills a GPU
+POWER_STEPS = 4  # an axis with twice the variance of the noise gains on it 256-fold
 CONSTANT = 1e-6  # a column whose spread is under this share of its mean is float32 rounding
 
 
@@ -121,6 +122,18 @@ def fit_pca(seen: Moments, *, variance: float = 0.99, max_components: int | None
     lean = components**3 @ np.linspace(2, 1, len(varies))
     components *= np.where(lean < 0, -1, 1)[:, None]
     return Pca(seen.mean, scale, components, shares[:kept], seen.n_rows, tuple(notes))
+
+
+def leading_axes(rows: npt.NDArray[np.float32], weights: Floats, count: int) -> Any:
+    """Orthonormal (columns, count) axes that span about what the first principal components do.
+
+    This is subspace iteration (Halko, Martinsson and Tropp 2011) on centred, weighted rows. Unlike
+    `fit_pca`, its time grows with the columns and not with their square.
+    """
+    axes = np.random.default_rng(0).standard_normal((rows.shape[1], count), np.float32)
+    for _ in range(POWER_STEPS):
+        axes = np.linalg.qr(rows.T @ (rows @ axes * weights[:, None].astype(np.float32))).Q
+    return axes
 
 
 def project(backend: Backend, pca: Pca, chunk: Any) -> Array:

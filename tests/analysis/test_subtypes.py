@@ -60,6 +60,57 @@ def test_a_panel_without_groups_is_one_group(options):
     assert sum(subtypes.n_groups == 1 for subtypes in found) >= 9
 
 
+def at_places(places, seed=0):
+    """Populations "0", "1" and so on, of normal cells around the rows of `places`."""
+    values = np.random.default_rng(seed).normal(np.repeat(places, 400, axis=0))
+    cells = pd.DataFrame(values).add_prefix("f").assign(population=np.arange(len(values)) // 400)
+    return subtype(cells, iterations=ITERATIONS, transform="none")
+
+
+def series(n_series=3, n_steps=10):
+    """Each series starts untreated, and moves its own feature by even steps."""
+    return np.kron(np.eye(n_series), np.linspace(0, 2, n_steps)[:, None])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_series_that_branch_from_the_untreated_are_one_gradient(seed):
+    result = at_places(series(), seed)
+    assert result.p_value < 0.05  # it is no even cloud
+    assert (result.n_groups, result.gradient, result.strength) == (1, True, "none")
+
+
+def test_a_group_beside_a_gradient_is_found_and_the_gradient_stays_whole():
+    result = at_places(np.vstack([series(), np.full((5, 3), -1.0)]))
+    assert list(result.groups) == [1] * 30 + [2] * 5
+    assert (result.gradient, result.strength) == (False, "strong")
+    assert is_valid_linkage(result.linkage)
+    assert result.groups[list(result.order)].diff().ne(0).sum() == 2
+
+
+def test_the_plateaus_of_a_response_are_the_ends_of_a_gradient():
+    response = np.tile(1 / (1 + np.exp(-np.linspace(-6, 6, 12))), 3)
+    result = at_places(np.outer(response, [1, 0.5, 0]))
+    assert (result.n_groups, result.gradient) == (2, True)
+    assert result.groups[response < 0.1].nunique() == result.groups[response > 0.9].nunique() == 1
+
+
+def test_groups_come_back_from_more_features_than_are_clustered():
+    places = np.zeros((12, 300))
+    places[:4, 200:240] = 0.5
+    result = at_places(places)
+    assert list(result.groups) == [2] * 4 + [1] * 8
+    assert result.differences.query("group == 2")["feature"][:40].str[1:].astype(int).min() == 200
+
+
+def test_the_times_of_the_untreated_construct_are_not_spread_among_groups(data):
+    cells = pd.read_parquet(data / "studies/lun2017_cytof.parquet")
+    cells["population"] = cells["construct"] + " " + cells.pop("time").astype(str)
+    untreated = cells["population"][cells["construct"] == "FLAG"].unique()
+    result = subtype(cells, plate="batch", controls=untreated, iterations=ITERATIONS)
+    assert result.groups[untreated].nunique() == 1
+    assert (result.groups.groupby(lambda name: name.split()[0]).nunique() == 1).all()
+
+
 def test_each_device_finds_the_groups(device):
     assert recovers(subtype(CELLS, device=device), TRUTH)
 

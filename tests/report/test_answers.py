@@ -38,6 +38,7 @@ def with_effects(results, cells, **options):
 
 def with_subtypes(results, **changes):
     settings = results.settings | {"n_groups": None}
+    changes.setdefault("gradient", False)
     return replace(results, settings=settings, subtypes=replace(results.subtypes, **changes))
 
 
@@ -97,6 +98,14 @@ def test_low_doses_group_with_the_negative_control(screen):
     groups["a/b 0.3"] = 2
     told = answer(with_subtypes(screen, n_groups=2, groups=groups, p_value=0.001), "groups")
     assert told.headline.endswith("on strong evidence (p = 0.001).")
+
+
+@pytest.mark.parametrize(("n_groups", "words"), [(1, "no gap parts them"), (2, "at 2 places")])
+def test_a_gradient_is_no_evidence_for_groups(screen, n_groups, words):
+    told = answer(with_subtypes(screen, n_groups=n_groups, gradient=True, p_value=0.002), "groups")
+    assert told.headline.startswith("The 23 conditions form a gradient")
+    assert words in told.headline
+    assert "strong" not in told.headline
 
 
 @pytest.mark.parametrize(

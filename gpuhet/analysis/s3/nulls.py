@@ -1,7 +1,8 @@
 """Permutation nulls of the transfer divergence, which grow until they are precise enough.
 
-Every problem of a null is solved roughly, and a sample of them exactly. The sample measures the
-rough solver's bias, which is then taken off the rest (a control variate).
+Two control variates make a few hundred shuffles enough. A quadratic statistic, whose null is known
+exactly, shows how these shuffles differ from all. And though every problem is solved roughly, a
+sample is solved exactly, which measures the rough solver's bias.
 """
 
 import math
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.s3.interior_point import TOLERANCE
+from gpuhet.analysis.s3.quadratic import Side, permutation_moments
+from gpuhet.analysis.s3.rough import CHUNK
 from gpuhet.analysis.s3.strata import Strata
-from gpuhet.analysis.s3.transfer import CHUNK
 
 Pooling: TypeAlias = Literal["pooled", "paper"]
 Places: TypeAlias = NDArray[np.intp]
@@ -36,6 +38,18 @@ class Estimate(NamedTuple):
     variance: float  # of z, from the finite number of permutations and of exact solves
 
 
+class Shuffled(NamedTuple):
+    """The shuffles' divergences, by the pair of replicates that they have."""
+
+    means: Floats  # (pairs,)
+    variances: Floats
+    pair: Places  # (shuffles,)
+    deviations: Floats  # of each from its pair's sample mean
+    # What each adds to the error of the mean and of the variance, once the quadratic is allowed for.
+    mean_errors: Floats
+    variance_errors: Floats
+
+
 class Correction(NamedTuple):
     """From the rough shuffles' mean and spread to the exact ones'."""
 
@@ -52,10 +66,18 @@ class Null:
     The first `n_pairs` are as observed, and each later one has a shuffle of its own.
     """
 
-    def __init__(self, source: Floats, target: Floats, strata: Strata, pooling: Pooling) -> None:
+    def __init__(
+        self,
+        source: Floats,
+        target: Floats,
+        sides: tuple[Side, Side],
+        strata: Strata,
+        pooling: Pooling,
+    ) -> None:
         self.source, self.target, self.strata, self.pooling = source, target, strata, pooling
         self.n_pairs = len(source) * len(target)
-        self.rough = np.empty(0)
+        self.sides = sides
+        self.rough, self.quadratic = np.empty((2, 0))
         self.exact = np.empty(0)  # NaN where only solved roughly
         self.matrix = np.empty((source.shape[2], target.shape[2]))  # of the first replicates
         self.uncertified = 0
@@ -82,11 +104,12 @@ class Null:
         starts = range(len(self.rough), self.n_pairs + max(count, 2 * self.n_pairs), step)
         blank = np.full(len(starts) * step, np.nan)
         self.rough, self.exact = np.append(self.rough, blank), np.append(self.exact, blank)
+        self.quadratic = np.append(self.quadratic, blank)
         return starts
 
     def forget(self) -> None:
         """Drop what was worked out from the divergences, which are about to change."""
-        for name in ("estimate", "_deviations", "_correction"):
+        for name in ("estimate", "_shuffled", "_correction"):
             self.__dict__.pop(name, None)
 
     def _unsolved(self, places: Places) -> Places:
@@ -140,22 +163,47 @@ class Null:
         return np.where(np.isnan(exact), np.maximum(rough - self._observed_biases.mean(), 0), exact)
 
     @cached_property
-    def _deviations(self) -> tuple[Floats, Floats, Floats, Places]:
-        """Each replicate pair's mean and variance, and each shuffle's deviation and pair."""
-        shuffled = (self.rough if np.isnan(self.exact).any() else self.exact)[self.n_pairs :]
+    def _moments(self) -> tuple[Floats, Floats]:
+        """The quadratic's exact mean and variance, in each pair of replicates."""
+        mean, variance = permutation_moments(*self.sides)
+        pairs = self.replicates(np.arange(self.n_pairs))
+        return mean[pairs], variance[pairs]
+
+    @cached_property
+    def _shuffled(self) -> Shuffled:
+        """Regress the divergences on the quadratic, so that only the residuals are sampled."""
+        divergences = (self.rough if np.isnan(self.exact).any() else self.exact)[self.n_pairs :]
         pair = np.arange(self.count) % self.n_pairs
         sizes = np.bincount(pair)
-        means = np.bincount(pair, shuffled) / sizes
-        deviations = (shuffled - means[pair]) * np.sqrt(sizes / (sizes - 1))[pair]
-        return means, np.bincount(pair, deviations**2) / sizes, deviations, pair
+
+        def centre(values: Floats) -> tuple[Floats, Floats]:
+            means = np.bincount(pair, values) / sizes
+            return means, (values - means[pair]) * np.sqrt(sizes / (sizes - 1))[pair]
+
+        true_means, true_variances = self._moments
+        means, deviations = centre(divergences)
+        sampled_means, x = centre(self.quadratic[self.n_pairs :])
+        varies = x @ x > len(x) * (FLAT * true_means.mean()) ** 2 and true_variances.any()
+        slope = deviations @ x / (x @ x) if varies else 0.0
+        residuals = deviations - slope * x
+        # The slope's error counts for more if these shuffles spread less than all do.
+        reach = true_variances.mean() * len(x) / (x @ x) if varies else 0.0
+        return Shuffled(
+            means - slope * (sampled_means - true_means),
+            slope**2 * true_variances + np.bincount(pair, residuals**2) / sizes,
+            pair,
+            deviations,
+            residuals,
+            residuals * (residuals + 2 * reach * slope * x),
+        )
 
     @cached_property
     def _correction(self) -> Correction:
         """Regress the sampled shuffles' biases on their rough deviations."""
         if not np.isnan(self.exact).any():
             return Correction(0, 1, 0)
-        _, variances, deviations, _ = self._deviations
-        size, variance = self._n_sampled, variances.mean()
+        size, deviations = self._n_sampled, self._shuffled.deviations
+        variance = max(self._shuffled.variances.mean(), FLAT**2)
         biases = (self.rough - self.exact)[self.n_pairs :][:size]
         centred = deviations[:size] - deviations[:size].mean()
         if centred.var() <= FLAT**2:
@@ -170,15 +218,16 @@ class Null:
     @cached_property
     def estimate(self) -> Estimate:
         """The z-score, averaged over the replicate pairs."""
-        means, variances, deviations, pair = self._deviations
+        means, variances, pair, _, mean_errors, variance_errors = self._shuffled
         bias, stretch, error = self._correction
         if self.pooling == "pooled":
             variances = np.full_like(variances, variances.mean())
         variances = variances * stretch
         scales = np.where(variances > FLAT**2, np.maximum(variances, FLAT**2) ** -0.5, 0)
         z = float(((means - bias - self.observed) * scales).mean())
-        u = deviations * scales[pair] * math.sqrt(stretch)
-        variance = np.var(u - z * (u * u - 1) / 2) / u.size
+        scale = scales[pair] * math.sqrt(stretch)
+        errors = scale * (mean_errors - z * scale * variance_errors / 2)
+        variance = errors.var() / (self.count - self.n_pairs)
         # The regression's intercept errs in the null's mean, and its slope in the spread.
         variance += error * (1 + z * z) / (self._n_sampled - 3)
         if len(biases := self._observed_biases) < self.n_pairs:

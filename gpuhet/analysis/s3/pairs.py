@@ -11,11 +11,12 @@ import numpy as np
 from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.s3.nulls import Null, Pooling
 from gpuhet.analysis.s3.permuter import Permuter
+from gpuhet.analysis.s3.quadratic import Side, prepare_side
 from gpuhet.analysis.s3.strata import Strata, shared_strata
 from gpuhet.analysis.strata import MIN_POPULATIONS
 from gpuhet.analysis.subpopulations.model import Profiles
 
-FIRST_PERMUTATIONS = 500  # enough to tell how many more are needed
+FIRST_PERMUTATIONS = 200  # enough to tell how many more are needed
 MAX_PERMUTATIONS = 100_000
 SELF_SHARE = 1 / 8  # of a score's error variance, allowed to each self term: many pairs share those
 MARGIN = 1.1  # on the permutations that seem needed, which saves most pairs a further round
@@ -83,15 +84,19 @@ def make_pairs(
         )
 
     @cache
+    def side(marker: str, strata: Strata, best: bool) -> Side:
+        return prepare_side(fractions(marker, strata, best), strata)
+
+    @cache
     def null(source: str, target: str, strata: Strata, best: bool) -> Null:
         if (
             best
             and len(fractions(source, strata, False)) == len(fractions(target, strata, False)) == 1
         ):
             return null(source, target, strata, False)
-        return Null(
-            fractions(source, strata, best), fractions(target, strata, best), strata, pooling
-        )
+        sources, targets = fractions(source, strata, best), fractions(target, strata, best)
+        sides = side(source, strata, best), side(target, strata, best)
+        return Null(sources, targets, sides, strata, pooling)
 
     pairs = {}
     for a, b in wanted:

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.s3.interior_point import TOLERANCE, Solution
 from gpuhet.analysis.s3.nulls import Null, Places
-from gpuhet.analysis.s3.rough import rough_divergences
+from gpuhet.analysis.s3.rough import CHUNK, rough_divergences
 from gpuhet.analysis.s3.strata import Strata
 from gpuhet.analysis.s3.transfer import (
-    CHUNK,
     PADDED_SUBPOPULATIONS,
     UNSHARED_CHUNK,
     padded_shape,
@@ -27,7 +26,7 @@ Shape: TypeAlias = tuple[int, int]  # populations and subpopulations, padded
 Problems: TypeAlias = tuple[Null, Places]
 
 # Per call of the rough solver, at most: chunks, and entries of their targets.
-ROUGH_LIMITS = {"cpu": (32, 1 << 20), "cuda": (2048, 1 << 25)}
+ROUGH_LIMITS = {"cpu": (64, 1 << 20), "cuda": (4096, 1 << 25)}
 ROUGH_SUBPOPULATIONS = (4, *PADDED_SUBPOPULATIONS)  # it compiles quickly, so it has more shapes
 KNOWN_ROWS = 1 << 24  # 64 MB of row numbers are kept for the next null
 PADDED_REPLICATES = 10  # the targets' replicates are padded to a multiple of this
@@ -105,23 +104,23 @@ class Permuter:
             return rows
 
         def call(span: slice) -> None:
-            sources = np.zeros((per_call, n, k), np.float32)
+            sources = np.zeros((per_call, 3, n, k), np.float32)
             profiles = np.zeros((per_call, n_rows + 1, k), np.float32)
             rows = np.full((per_call, n, CHUNK), n_rows, np.int32)  # the last row is for padding
             problems = [
                 (null, first + len(null.source) * np.arange(CHUNK)) for null, first in chunks[span]
             ]
             for slot, (null, places) in enumerate(problems):
-                source = null.source[places[0] % len(null.source)]
+                source = null.sides[0].sources[places[0] % len(null.source)]
                 target = null.target.reshape(-1, null.target.shape[2])
-                sources[slot, : len(source), : source.shape[1]] = source
+                sources[slot, :, : source.shape[1], : source.shape[2]] = source
                 profiles[slot, : len(target), : target.shape[1]] = target
-                rows[slot, : len(source)] = chunk_rows(null, places)
+                rows[slot, : source.shape[1]] = chunk_rows(null, places)
             solved = rough_divergences(
                 sources, profiles, rows, device=self.device, at_once=self.device != "cpu"
             )
-            for (null, places), divergences in zip(problems, solved, strict=False):
-                null.rough[places] = divergences
+            for (null, places), answers in zip(problems, solved, strict=False):
+                null.rough[places], null.quadratic[places] = answers
 
         parallel_map(call, blocks(len(chunks), per_call))
 

@@ -24,7 +24,7 @@ CHUNK = 64  # problems that share a source and are solved together; they fit a c
 UNSHARED_CHUNK = 32  # likewise, where each has its own source
 # Problems are padded to these sizes, so that a run compiles few programs.
 PADDED_SUBPOPULATIONS = (3, 5, 7, 10, 16, 32)
-PADDED_POPULATIONS = (16, 36, 64, *(2**power for power in range(7, 15)))
+PADDED_POPULATIONS = (16, 36, *(size << power for power in range(3, 12) for size in (5, 6, 7, 8)))
 # Per call, at most: chunks, and entries of their largest array. A GPU needs more to be busy.
 CALL_LIMITS = {"cpu": (8, 1 << 18), "cuda": (256, 1 << 23)}
 

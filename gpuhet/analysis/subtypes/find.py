@@ -19,6 +19,7 @@ from gpuhet.analysis.subtypes.consensus import Distance
 from gpuhet.analysis.subtypes.morphometry import Morphometry, build_morphometry
 from gpuhet.analysis.subtypes.plates import Placement, place_populations, plate_notes
 from gpuhet.analysis.subtypes.result import Subtypes
+from gpuhet.analysis.subtypes.separation import join_touching
 from gpuhet.analysis.table import code_names, optional_names, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_rows
 from gpuhet.backend.device import Device, resolve_device
@@ -140,16 +141,12 @@ def subtype(
         sample = min(placement.bridge_cells, float(np.median(n_drawn)))
         points = grouping.without_plate_error(points, placement.codes, variance / sample)
     usual = points if typical.all() else grouping.principal_axes(points[typical])
-    tree = usual_tree = grouping.ward(usual)
+    usual_tree = grouping.ward(usual)
     noise = variance / n_drawn[typical]
     test = grouping.choose_groups(usual, usual_tree, noise, index.select(typical), seed)
-    if not typical.all():
-        joined = n_groups is None and test.n_groups > 1
-        tree = (
-            grouping.graft(tree, test.n_groups, points, typical)
-            if joined
-            else grouping.ward(points)
-        )
+    found, gradient = join_touching(usual, grouping.cut(usual_tree, test.n_groups))
+    test = replace(test, n_groups=int(found.max()) + 1)
+    tree = grouping.ward(points) if n_groups else grouping.tree_of_groups(points, found, typical)
     labels = grouping.cut(tree, n_groups or test.n_groups)
 
     place = {name: i for i, name in enumerate(index.populations)}
@@ -204,6 +201,7 @@ def subtype(
         unusual=odd,
         plates=None if placement is None else series(np.array(placement.names, object), "plate"),
         transform=transform,
+        gradient=gradient,
         **described,
     )
     result = replace(result, plate_agreement=compare_plates(result, seed))

@@ -114,30 +114,18 @@ def cut(tree: Floats, n_groups: int) -> NDArray[np.intp]:
     return np.asarray(np.argsort(np.lexsort((first, -sizes)))[labels])
 
 
-def graft(tree: Floats, n_groups: int, points: Floats, typical: NDArray[np.bool_]) -> Floats:
-    """Extend the `typical` points' hierarchy to all: each other joins its nearest group last."""
-    n, labels = len(points), cut(tree, n_groups)
-    n_typical, n_within = len(labels), len(labels) - n_groups
-    centres = np.array([points[typical][labels == group].mean(0) for group in range(n_groups)])
-    nodes = np.flatnonzero(typical).tolist()  # by node of `tree`: its number in the new hierarchy
-    roots = dict(zip(labels, range(n_typical), strict=True))  # by group: its top node in `tree`
-    groups, sizes = list(labels), [1] * n
-    merges: list[list[float]] = []
-
-    def merge(first: int, second: int, height: float) -> int:
-        sizes.append(sizes[first] + sizes[second])
-        merges.append([first, second, height, sizes[-1]])
-        return len(sizes) - 1
-
-    for row, (first, second) in enumerate(tree[:, :2].astype(int)):
-        if row == n_within:
-            for other in np.flatnonzero(~typical).tolist():
-                root = roots[((centres - points[other]) ** 2).sum(1).argmin()]
-                nodes[root] = merge(nodes[root], other, tree[row - 1 : row + 1, 2].mean())
-        nodes.append(merge(nodes[first], nodes[second], tree[row, 2]))
-        groups.append(groups[first])
-        roots[groups[first]] = n_typical + row
-    return np.array(merges, float)
+def tree_of_groups(points: Floats, labels: NDArray[np.intp], typical: NDArray[np.bool_]) -> Floats:
+    """Ward's hierarchy, held to the `typical` points' groups. Each other point joins its nearest."""
+    count = labels.max() + 1
+    centres = np.array([points[typical][labels == group].mean(0) for group in range(count)])
+    groups = ((points[:, None] - centres) ** 2).sum(2).argmin(1)
+    groups[typical] = labels
+    tree = ward(points)
+    if len(set(zip(cut(tree, count), groups, strict=True))) == count:
+        return tree
+    # No merge is higher than this, so groups that are set so far apart are merged last.
+    apart = np.sqrt(2 * len(points) * points.var(0).sum())
+    return ward(np.hstack([points, apart * np.eye(count)[groups]]))
 
 
 def _log_within(trees: Floats, most: int) -> Floats:

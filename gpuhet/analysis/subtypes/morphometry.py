@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Rows
+from gpuhet.analysis.pca import leading_axes
 from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.table import Names, group_rows, numeric_column, order_by_value
 from gpuhet.backend.threads import parallel_map
@@ -26,12 +27,14 @@ MIN_PRESENT = 0.6  # share of all cells; two staining sets give each of their ma
 MIN_PRESENT_LOCALLY = 0.25  # share of each population's and each well's cells
 RANKING_FEATURES = 4  # enough to tell cells apart, even by counts
 SCALING_CELLS = 1 << 14  # give a feature's SD to about 1%
+SCALING_VALUES = 1 << 23  # among thousands of features, an SD to 2% will do
 WILD = 1e3  # typical deviations: a first clip, which keeps sentinels such as 1e308 from overflowing
 CLIP = 6.0  # SDs: beyond it a few wild values would take clusters, and flatten their feature
 CLIP_SETTLED = 0.9  # stop clipping again once the SD keeps this share of its size
 CLIP_ROUNDS = 20  # a feature that is nearly always zero never settles
 ROUNDING = 4  # units in the last place, within which a feature is constant
 DUPLICATE = 0.99999  # |correlation| of one measurement in two units
+MAX_DIMENSIONS = 48  # a few k-means centres lie within the first few principal components
 POOL_VALUES = 1 << 25  # float32: 128 MB of cells to draw from, however large the table
 
 
@@ -42,7 +45,7 @@ class Morphometry:
     populations: list[str]
     features: list[str]
     rows: list[Rows]  # each population's usable rows of the table
-    points: NDArray[np.float32]  # (pool, features), z-scored; by population, then by value
+    points: NDArray[np.float32]  # (pool, z-scores or their components); by population, then value
     starts: Rows  # (populations,): where each begins in `points`
     sizes: Rows  # (populations,): how many points it has
     means: Floats  # (populations, features), in the table's units
@@ -113,7 +116,8 @@ def build_morphometry(
         return values
 
     # Rows at the same quantiles of each population, so that a larger one counts no more.
-    picks = np.concatenate([_evenly(group, math.ceil(SCALING_CELLS / len(rows))) for group in rows])
+    each = math.ceil(min(SCALING_CELLS, SCALING_VALUES / len(columns)) / len(rows))
+    picks = np.concatenate([_evenly(group, each) for group in rows])
     samples = {name: read(name, picks) for name in columns}
     scales = dict(zip(columns, parallel_map(_centre_and_sd, samples.values()), strict=True))
     constant += [name for name, (_, sd) in scales.items() if sd == 0]
@@ -128,36 +132,35 @@ def build_morphometry(
         )
 
     given = {str(name): cofactor for name, cofactor in cofactors.items()}
-
-    def rescale(name: str) -> tuple[float, float, float]:
-        chosen = given.get(name) or find_cofactor(samples[name])
-        centre, sd = _centre_and_sd(on_scale(samples[name], chosen))
-        return (chosen, centre, sd) if sd else (np.nan, *scales[name])
-
-    final_scales = parallel_map(rescale, names)
     most = max(POOL_VALUES // (len(names) * len(rows)), sample_size)
     sizes = np.array([min(len(group), most) for group in rows])
     starts = sizes.cumsum() - sizes
-    points = np.empty((sizes.sum(), len(names)), np.float32)
+    pooled = np.concatenate([_evenly(group, size) for group, size in zip(rows, sizes, strict=True)])
+    scores = np.empty((len(names), len(pooled)), np.float32)
 
-    def pool(index: int) -> Floats:
-        picks = _evenly(rows[index], sizes[index])
-        block, means = np.empty((len(names), len(picks)), np.float32), np.empty(len(names))
-        for place, name in enumerate(names):
-            values = _fill_gaps(read(name, picks)) if name in gappy else read(name, picks)
-            means[place] = values.mean(dtype=np.float64)
-            chosen, centre, sd = final_scales[place]
-            block[place] = _z_scores(on_scale(values, chosen), centre, sd)
-        points[starts[index] : starts[index] + len(picks)] = block.T
-        return np.array([means, block.mean(1), block.var(1)])
+    def pool(place: int) -> Floats:
+        """Fill in a feature's z-scores, and give its mean, and theirs and their squares'."""
+        name, values = names[place], read(names[place], pooled)
+        if name in gappy:
+            values = np.concatenate([_fill_gaps(part) for part in np.split(values, starts[1:])])
+        cofactor = given.get(name) or find_cofactor(samples[name])
+        centre, sd = _centre_and_sd(on_scale(samples[name], cofactor))
+        if not sd:
+            cofactor, (centre, sd) = np.nan, scales[name]
+        scores[place] = _z_scores(on_scale(values, cofactor), centre, sd)
+        parts = values, scores[place], scores[place] ** 2
+        return np.array([np.add.reduceat(part, starts, dtype=float) for part in parts]) / sizes
 
-    means, z_means, z_variances = np.stack(parallel_map(pool, range(len(rows))), axis=1)
+    means, z_means, squares = np.stack(parallel_map(pool, range(len(names))), axis=2)
+    z_variances, points = np.maximum(squares - z_means**2, 0), scores.T
+    if len(names) > MAX_DIMENSIONS:
+        points = points @ leading_axes(points, (1 / sizes).repeat(sizes), MAX_DIMENSIONS)
     order = np.argsort(z_means.sum(1), kind="stable")
     return Morphometry(
         populations=np.array(list(groups), object)[order].tolist(),
         features=names,
         rows=[rows[index] for index in order],
-        points=points,
+        points=np.ascontiguousarray(points),
         starts=starts[order],
         sizes=sizes[order],
         means=means[order],

@@ -86,13 +86,15 @@ class Subtypes:
     plates: pd.Series | None = None  # population -> its plates; "" if it is on all of them
     plate_agreement: ClassAgreement | None = None  # with the plates, as `agreement` with classes
     transform: str = "none"
+    # The populations are no even cloud, but no gap parts them. Any groups are where they gather.
+    gradient: bool = False
 
     @property
     def strength(self) -> str:
-        """Of the evidence for groups: "strong" (p <= 0.01), "moderate", "none" or "untested"."""
+        """Of the evidence for distinct groups: "strong", "moderate", "none" or "untested"."""
         if self.p_value is None:
             return "untested"
-        if self.n_groups == 1 or self.p_value > SIGNIFICANCE:
+        if self.n_groups == 1 or self.gradient or self.p_value > SIGNIFICANCE:
             return "none"
         return "strong" if self.p_value <= STRONG else "moderate"
 
@@ -102,6 +104,7 @@ class Subtypes:
             "no distinct groups" if self.n_groups == 1 else f"{self.n_groups} groups ({sizes})"
         )
         verdict += " on moderate evidence" * (self.strength == "moderate")
+        verdict += " along a gradient" * self.gradient
         evidence = "" if self.p_value is None else f", p = {self.p_value:.2g}"
         head = f"Subtypes of {len(self.groups)} populations: {verdict}{evidence}"
         return "\n".join([head, *self.notes])

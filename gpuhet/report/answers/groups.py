@@ -82,6 +82,13 @@ def _headline(subtypes: Subtypes, words: Vocabulary, *, requested: bool) -> str:
         )
     if p_value is None:
         return f"Whether there are groups cannot be tested with {total}."
+    if subtypes.gradient and subtypes.n_groups > 1:
+        return (
+            f"The {total} form a gradient with no clear gap. They gather at {subtypes.n_groups} "
+            f"places along it ({evidence}), which are given as groups."
+        )
+    if subtypes.gradient:
+        return f"The {total} form a gradient: no gap parts them into distinct groups."
     if subtypes.n_groups == 1:
         if unusual := len(subtypes.unusual):
             total = counted(len(subtypes.groups) - unusual, f"typical {words.population}")
@@ -144,7 +151,8 @@ def grouping(results: Findings, subtypes: Subtypes, words: Vocabulary, *, leadin
         details = [f"That one trend accounts for {subtypes.axis_share:.0%} of their differences."]
     rule = (
         f"Groups count at p of {SIGNIFICANCE} or less against a spread with no gaps, and strongly "
-        f"at {STRONG}. They rest on {_basis(results, subtypes, words)}."
+        f"at {STRONG}. Those that run into each other are one. "
+        f"They rest on {_basis(results, subtypes, words)}."
     )
     return Answer(
         "groups",

@@ -89,7 +89,8 @@ def groups(results: Findings, words: Vocabulary) -> Section:
             heading="How many groups",
             guide=f"The number comes from the gap, which compares the {words.populations} with one "
             "continuous cloud. If the largest gap is beyond chance, the fewest groups within 1 SD "
-            "of it are taken. The other two charts describe the clusters of cells.",
+            "of it are taken, and those that run into each other are joined. "
+            "The other two charts describe the clusters of cells.",
         ),
     ]
     return Section("Groups", blocks, [population_map], subtypes.notes)
