@@ -116,10 +116,16 @@ def _effects(results: Findings, words: Vocabulary) -> Iterator[str]:
         )
     if effects.populations["q_value"].notna().any():
         yield f"Tests used moderated variances (Smyth 2004) and {FALSE_DISCOVERIES}."
+    if effects.is_screen:
+        yield (
+            "Rows, columns and cell density were fitted to each plate's inactive wells and taken "
+            "out. Hits were called on the length of the whitened profile, against the bulk of the "
+            "wells, and grouped by average linkage of their cosines."
+        )
     if effects.curves["p_value"].notna().any():
         yield (
-            "Four-parameter Hill curves were fitted to the replicates' means, with 95% profile "
-            "intervals for the EC50."
+            "Four-parameter Hill curves were fitted to the replicates' means in the measured "
+            "units, with 95% profile intervals for the EC50."
         )
     if (effects.curves["response"] != "cannot tell").any():
         yield (

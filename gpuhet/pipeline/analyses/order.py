@@ -3,7 +3,7 @@
 Each imports its own module, so that a run with nothing to do loads no numerical library.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from gpuhet.pipeline.analyses import states, treatments, wells
 from gpuhet.pipeline.analyses.pictures import choose_pictures
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress
+
+LEADING_FINDINGS = 3  # of each population, which the advised panel must still show
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,25 @@ def _panel(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
         scores,
         cells=cells,
         stains=stains,
+        findings=_markers_of_findings(study, scores.markers),
         size=options["panel_size"],
         keep=[marker for marker in study.questions.keep_markers if marker in scores.markers],
         not_antibodies=[marker for marker in scores.markers if not is_panel_candidate(marker)],
         unusual=study.answers["populations"]["unusual"],
     )
+
+
+def _markers_of_findings(study: Study, markers: Sequence[str]) -> list[set[str]]:
+    """For each population's leading findings, the markers that show it."""
+    if (effects := study.answers["effects"]) is None:
+        return []
+    marker_of = dict(study.cells.features["marker"].dropna())
+    marker_of |= {c: name for name, columns in study.questions.markers.items() for c in columns}
+    leading = effects.findings[effects.findings["rank"] <= LEADING_FINDINGS]
+    return [
+        {marker_of[name] for name in (feature, *also) if marker_of.get(name) in markers}
+        for feature, also in zip(leading["feature"], leading["also"], strict=True)
+    ]
 
 
 def _subtypes(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
@@ -166,16 +182,6 @@ ANALYSES = (
         part_of="s3",
     ),
     Analysis(
-        "panel",
-        _panel,
-        "Choosing a panel",
-        "suggested markers",
-        settings=("panel_size",),
-        questions=("keep_markers",),
-        after=("s3",),
-        part_of="panel",
-    ),
-    Analysis(
         "subtypes",
         _subtypes,
         "Grouping the populations",
@@ -209,6 +215,16 @@ ANALYSES = (
         after=("states",),
         inputs=_whole_design,
         part_of="effects",
+    ),
+    Analysis(
+        "panel",
+        _panel,
+        "Choosing a panel",
+        "suggested markers",
+        settings=("panel_size",),
+        questions=("keep_markers",),
+        after=("s3", "effects"),
+        part_of="panel",
     ),
     Analysis(
         "well_profiles",
