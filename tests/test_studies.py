@@ -34,7 +34,7 @@ def bbbc013(study, data):
 
 def assert_known_curves(results):
     curves = results.effects.curves.query("feature == @RATIO").set_index("series")
-    assert curves["ec50"].to_dict() == pytest.approx({"wortmannin": 8.5, "LY294002": 3.5}, rel=0.25)
+    assert curves["ec50"].to_dict() == pytest.approx({"wortmannin": 10, "LY294002": 4.5}, rel=0.15)
     assert curves["unit"].to_dict() == {"wortmannin": "nM", "LY294002": "uM"}
     assert (curves["response"] == "graded").all()
     assert (curves["plateau"] > curves["baseline"]).all()

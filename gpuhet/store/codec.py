@@ -19,7 +19,7 @@ import pandas as pd
 
 from gpuhet.core.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # The dataclasses that a file may hold. Their names and fields are the format, not their modules.
 RECORD_CLASSES = {
@@ -104,7 +104,7 @@ def _encode(value: Any, file: Any, name: str) -> Any:
             plain = value.to_numpy(object, na_value=None)
             if value.dtype.kind in "biuf":
                 return tagged("nullable", values=tuple(plain), dtype=str(value.dtype))
-            basic = (str, int, float, np.generic, type(None))  # others, such as dates, become text
+            basic = (str, int, float, np.generic, tuple, type(None))  # others, as dates, are text
             return tagged(
                 "objects", values=tuple(v if isinstance(v, basic) else str(v) for v in plain)
             )
@@ -149,7 +149,7 @@ def _decode(node: Any, file: Any) -> Any:
         case "nullable":
             return pd.array(part["values"], part["dtype"])
         case "objects":
-            return np.array(part["values"], object)
+            return np.fromiter(part["values"], object, len(part["values"]))
     kind = _RENAMED.get(kind, kind)
     return getattr(importlib.import_module(_MODULES[kind]), kind)(**part)
 

@@ -19,6 +19,7 @@ MARKERS = {"A": "x", "B": "x", "C": "y", "D": "y", "E": "z", "flat": None}
 MIXED = gpuhet.simulate_cells(
     24, 500, markers=MARKERS, staining_sets=[["A", "C", "D", "flat"], ["B", "E"]]
 ).cells
+MIXED["D"] = 1e5 / MIXED["C"] * np.random.default_rng(0).lognormal(0, 0.2, len(MIXED))
 HIGH_IN_EVERYTHING = ["UPN10", "UPN22", "UPN35", "UPN45"]
 
 
@@ -79,7 +80,7 @@ def test_cells_judge_what_was_stained_together_and_s3_the_rest(mixed):
     assert np.isnan(b["r2"])
     assert 0.8 < b["low"] < b["s3"] < b["high"] < 1.2
     assert sorted(map(sorted, panel.pairs[["source", "target"]].values)) == [["A", "B"], ["C", "D"]]
-    assert panel.pairs["inverse"].all()  # the simulator reverses a pathway's second marker
+    assert panel.pairs["inverse"].all()  # the simulator reverses a pathway's second marker, B
 
 
 @pytest.mark.parametrize("cells", [MIXED, None], ids=["cells", "S3 alone"])

@@ -148,7 +148,7 @@ def test_fields_are_excluded_and_kept_on_request(experiment, reads):
     [
         ({"markers": ["A", "b_nucleus_maen"]}, "Did you mean 'B_nucleus_mean'"),
         ({"keep_fields": "P1/Z09"}, "which is no field"),
-        ({"classes": "tissue"}, "no column 'tissue'"),
+        ({"classes": "tissue"}, "no classes column 'tissue'"),
         ({"subtype_features": "area"}, "no column 'area'"),
         ({"diametre": 20}, "Did you mean 'diameter'"),
         ({"diameter": -1}, "at least 3"),

@@ -204,7 +204,7 @@ def find_effects(
     findings = rank_findings(
         tables.shifts,
         tables.abundances,
-        list(leading.index),
+        leading["hit"],
         CellRanks(cells, sampled, features, codes if states and not states.column else None),
         summaries.scales,
         meanings or Meanings.unknown(len(features)),

@@ -121,22 +121,25 @@ class CellRanks:
 def rank_findings(
     shifts: pd.DataFrame,
     abundances: pd.DataFrame,
-    populations: Sequence[str],
+    hits: pd.Series,
     ranks: CellRanks,
     scales: pd.DataFrame,
     meanings: Meanings,
     doubtful_states: Collection[int],
 ) -> pd.DataFrame:
-    """`Effects.findings`, of the `populations`. The `doubtful_states` lead nothing."""
+    """`Effects.findings`, of the populations that index `hits`. `doubtful_states` lead nothing."""
     features, rows = scales.index.to_numpy(object), []
     of_shifts = shifts.groupby("population", observed=True).indices
     of_numbers = abundances.groupby("population", observed=True).indices
-    for name in populations[:MAX_POPULATIONS]:
+    for name, is_hit in hits.head(MAX_POPULATIONS).items():
         own = shifts.iloc[of_shifts[name]]
         effect, q_value = (
             own[c].to_numpy().reshape(len(features), -1) for c in ("effect", "q_value")
         )
-        sizes = _sizes(own, scales, meanings, ranks.tail_shifts(name))
+        shown = _is_shown(own)
+        if is_hit and not shown.any():  # its features show it together, and none alone
+            shown = own["p_value"].to_numpy() < DISCOVERY
+        sizes = _sizes(own, scales, meanings, ranks.tail_shifts(name)) * shown.reshape(effect.shape)
         sizes[:, [1 + state for state in doubtful_states if 1 + state < sizes.shape[1]]] = 0
         size = sizes.max(axis=1)
         state = np.where(sizes[:, 0] >= IN_ALL_CELLS * size, 0, sizes.argmax(axis=1))
@@ -207,7 +210,7 @@ def _sizes(shifts: pd.DataFrame, scales: pd.DataFrame, meanings: Meanings, tails
         is_shared = (lowest * highest > 0) & (count > 1) & (meanings.statistics >= 0)
         shared = np.minimum(lowest.abs(), highest.abs()) / ratios.abs()
         sizes *= 1 - shared.where(is_shared, 0).to_numpy()[:, None]
-    return np.asarray(np.nan_to_num(sizes * _is_shown(shifts).reshape(sizes.shape)).clip(0))
+    return np.asarray(np.nan_to_num(sizes).clip(0))
 
 
 def _changes_in_number(rows: pd.DataFrame, doubtful_states: Collection[int]) -> list[Change]:
