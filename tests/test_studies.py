@@ -66,6 +66,65 @@ def test_low_doses_group_with_the_negative_control_and_high_doses_with_the_posit
     assert (groups[["wortmannin_250nM", "LY294002_80uM"]] == groups["positive"]).all()
 
 
+def test_bbbc013s_lowest_doses_show_nothing_that_rests_on_few_cells(bbbc013):
+    shifts = bbbc013.effects.shifts.query("q_value < 0.05")
+    assert shifts["cells"].min() >= 30 and shifts["agreeing"].min() >= 2
+    assert bbbc013.effects.findings.query("rank == 1")["feature"].head(8).eq(RATIO).all()
+
+
+def test_the_halves_of_bbbc013s_untreated_wells_are_alike_or_cannot_be_told(bbbc013):
+    features = list(bbbc013.effects.sample_means.features)
+    cells = gpuhet.read_cells(bbbc013.path).query("population == 'negative'")
+    half = np.where(cells["well"].astype(str) < "E", "upper", "lower")
+    halves = cells[["well", *features]].assign(half=half)
+    effects = gpuhet.compare_to_controls(halves, features=features, controls="upper")
+    assert effects.findings.empty or "cannot tell the effects of 'lower'" in repr(effects)
+
+
+def test_the_columns_names_change_no_number(data, tmp_path):
+    cells = pd.read_parquet(data / "tables/bodenmiller2012_bcrxl_cytof.parquet").iloc[::3]
+    others = cells.columns.drop("condition")
+    namings = {"same": others, "upper": others.str.upper()}
+    namings["other"] = [f"thing {chr(ord('z') - i)}" for i in range(len(others))]
+    answers = []
+    for name, names in namings.items():
+        table = cells.rename(columns=dict(zip(others, names, strict=True)))
+        options = {"population": "condition", "controls": "Reference", "report": False}
+        results = gpuhet.run(
+            table, out=tmp_path / name, analyses=["states", "effects"], progress=False, **options
+        )
+        effects = results.effects
+        tables = effects.shifts, effects.abundances, effects.findings, results.states.levels
+        answers.append(np.concatenate([t.select_dtypes("number").values.ravel() for t in tables]))
+    np.testing.assert_allclose(answers[1], answers[0], rtol=1e-6)
+    np.testing.assert_allclose(answers[2], answers[0], rtol=1e-6)
+
+
+def test_each_cell_line_is_answered_apart(study):
+    options = {"analyses": "effects", "report": False}
+    results = study("studies/rpe1_two_lines.parquet", controls=["NT", "SCR"], **options)
+    shifts = results.effects.shifts.query("feature == 'integrated_int_DAPI_norm' and effect > 0.5")
+    assert {*shifts.query("q_value < 0.05")["population"]} == {
+        "CCNA2 / RPE-1_WT",
+        "CCNA2 / RPE-1_P53KO",
+    }
+
+
+def test_overexpressed_kinases_raise_their_substrates_at_each_time(study):
+    options = {"controls": "FLAG", "analyses": "effects", "report": False}
+    effects = study("studies/lun2017_cytof.parquet", **options).effects
+    first = effects.findings.query("rank == 1").join(effects.populations, "population", rsuffix="_")
+    of_one = first.query("treatment == 'MAP2K6'")
+    assert of_one["context"].nunique() == 5 and (of_one["feature"] == "pMKK3andMKK6").all()
+
+
+def test_responders_differ_from_the_other_patients_within_the_batches(study):
+    options = {"controls": "HD", "analyses": "effects", "report": False}
+    effects = study("tables/krieg2018_two_batches_cytof.parquet", **options).effects
+    best = effects.contrast("R", "NR").sort_values("p_value").iloc[0]
+    assert best["feature"] == "PDL1" and best["effect"] > 0 and best["q_value"] < 0.01
+
+
 def test_stimulation_raises_ps6_in_b_cells_most_of_all(study):
     results = study(
         "tables/bodenmiller2012_bcrxl_cytof.parquet", population="condition", controls="Reference"
@@ -75,6 +134,8 @@ def test_stimulation_raises_ps6_in_b_cells_most_of_all(study):
     assert (largest["feature"], results.effects.block) == ("pS6", ("patient",))
     assert largest["q_value"] < 0.001
     assert "CD20+" in results.states.names[int(largest["state"])]
+    first = results.effects.findings.iloc[0]
+    assert (first["feature"], first["state"], largest["agreeing"]) == ("pS6", largest["state"], 8)
     for kind in [
         "CD20 > 10 and CD3 < 5",  # B cells
         "CD3 > 10 and CD4 > 10",  # CD4 T cells

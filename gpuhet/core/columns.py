@@ -8,6 +8,7 @@ kept to words that name no protein: ``ID2``, ``PARP``, ``H2A.X`` and ``Lamin A``
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ MIN_STEPS = 20  # in fewer rows, a measurement may count up by chance
 COUNTING_SHARE = 0.7  # of the steps from row to row are +1; filters and new fields skip
 MAX_LEVELS = 50  # more distinct numbers than this are measured, not a set of doses or of names
 MIN_FIELD = 50  # pixels or micrometres across, and rows to see that cells lie evenly in it
+LEAST_MIDDLE = 0.2  # of a coordinate's range is taken by half its cells; intensities have tails
 JITTER = 0.15  # a number that was scattered for plotting is typically this near a whole one
 ROUNDING = 1e-9  # values that differ by less than this share of their size are one value
 
@@ -229,7 +231,10 @@ def _by_values(cells: pd.DataFrame, names: list[str]) -> Iterator[tuple[str, str
         distinct = (np.diff(look, axis=0) != 0).sum(axis=0) + 1
         off_whole = np.abs(look - look.round())
         in_field = _fill_a_field(look)
+        ends = look[np.rint((len(look) - 1) * np.array([0.01, 0.25, 0.75, 0.99])).astype(int)]
+        tailed = ends[2] - ends[1] < LEAST_MIDDLE * (ends[3] - ends[0])
     spread = (distinct > MIN_STEPS) & (look[0] < look[len(look) // 10])  # ZFX and ZFY are often 0
+    axes = {plain[name] for name in compress(names, spread & ~tailed)}
     in_field &= 1 < in_field.sum() < (distinct > 1).sum()
     for place, name in enumerate(names):
         key, low, high = plain[name], look[0, place], look[-1, place]
@@ -239,7 +244,7 @@ def _by_values(cells: pd.DataFrame, names: list[str]) -> Iterator[tuple[str, str
             yield name, "a count of the rows"
         elif numbering and np.median(off_whole[:, place]) < JITTER:
             yield name, IDENTIFIER
-        elif in_field[place] or (spread[place] and _has_other_axis(key, keys)):
+        elif in_field[place] or (key in axes and _has_other_axis(key, axes)):
             yield name, POSITION
         elif mass_cytometer and key in _PULSE:
             yield name, RECORD
