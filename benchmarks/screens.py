@@ -1,11 +1,18 @@
 """A simulated primary screen, with the faults that real ones have."""
 
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from gpuhet.core.wells import ROWS
+
+DESIGN = ["plate", "well", "compound"]
 
 
 class Screen(NamedTuple):
@@ -13,7 +20,12 @@ class Screen(NamedTuple):
     truth: pd.DataFrame  # by compound: mechanism (-1 for none), and the share of its cells left
 
 
-def simulate(
+def simulate(seed: int, **sizes) -> Screen:
+    plates, truth = simulate_plates(seed, **sizes)
+    return Screen(pd.concat(plates, ignore_index=True), truth)
+
+
+def simulate_plates(
     seed: int,
     *,
     plates: int = 6,
@@ -22,7 +34,7 @@ def simulate(
     hits: int = 40,
     toxic: int = 38,
     bad_row: bool = True,
-) -> Screen:
+) -> tuple[Iterator[pd.DataFrame], pd.DataFrame]:
     """Plates of 384 wells, with DMSO in the two outer columns of each side and a well a compound.
 
     Hits have one of six mechanisms, and three in ten act on 15% of the cells. Features are
@@ -57,20 +69,33 @@ def simulate(
     means += 0.15 * direction(plates)[plate] * (column[:, None] / 11.5 - 1)
     means += np.outer(np.log2(density), 0.25 * direction()) + np.outer(1 - left, 0.8 * direction())
     means += np.outer(bad_row * (plate == plates // 2) * (row == 5), 0.6 * direction())
-    well = np.repeat(np.arange(count), rng.poisson(cells * density))
-    values = rng.standard_normal((len(well), features), np.float32)
-    values *= 0.6
-    values += rng.standard_normal((len(well), 12), np.float32) @ (0.8 * loadings).astype(np.float32)
-    values += means.astype(np.float32)[well] + 10
-    responding = np.flatnonzero(rng.random(len(well)) < share[well])
-    values[responding] += strength[well[responding], None] * phenotypes[mechanism[well[responding]]]
-
     wells = [f"{ROWS[r]}{c + 1:02}" for r, c in zip(row, column, strict=True)]
     design = pd.DataFrame({"plate": [f"P{p + 1}" for p in plate], "well": wells, "compound": names})
-    table = pd.DataFrame(values, copy=False).add_prefix("f")
-    table = table.join(design.astype("category").iloc[well].reset_index(drop=True))
+    design, sizes = design.astype("category"), rng.poisson(cells * density)
+
+    def cells_of(one: int) -> pd.DataFrame:
+        well = np.repeat(np.arange(count), sizes * (plate == one))
+        values = 0.6 * rng.standard_normal((len(well), features), np.float32)
+        values += rng.standard_normal((len(well), 12), np.float32) @ np.float32(0.8 * loadings)
+        values += means.astype(np.float32)[well] + 10
+        moved = np.flatnonzero(rng.random(len(well)) < share[well])
+        values[moved] += strength[well[moved], None] * phenotypes[mechanism[well[moved]]]
+        table = pd.DataFrame(values, copy=False).add_prefix("f")
+        return table.join(design.iloc[well].reset_index(drop=True))
+
     truth = pd.DataFrame({"mechanism": mechanism, "left": left}, names).iloc[library]
-    return Screen(table, truth)
+    return map(cells_of, range(plates)), truth
+
+
+def write_screen(path: Path, seed: int, **sizes) -> pd.DataFrame:
+    """Write the cells as Parquet, a plate at a time, and return the truth."""
+    plates, truth = simulate_plates(seed, **sizes)
+    tables = (pa.Table.from_pandas(p.astype(dict.fromkeys(DESIGN, str))) for p in plates)
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema, use_dictionary=DESIGN) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    return truth
 
 
 def judge(called: pd.Series, truth: pd.DataFrame) -> tuple[float, float]:
