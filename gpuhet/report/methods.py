@@ -152,7 +152,7 @@ def _populations(results: Findings, words: Vocabulary) -> Iterator[str]:
     if subtypes is None or (subtypes.p_value is None and subtypes.n_groups == 1):
         return
     cut = "by the gap statistic (Tibshirani et al. 2001), which allows a single group"
-    cut += "; groups with no gap or valley between them were joined"
+    cut += "; groups that ran into each other were joined"
     if results.settings.get("n_groups"):
         cut = f"into {counted(subtypes.n_groups, 'group')}"
     yield (

@@ -108,7 +108,9 @@ def test_a_run_of_several_plates_shows_each_and_its_lost_fields(visit, results):
 def test_the_first_screen_says_what_the_terminal_does(visit, request, run):
     page = visit(results := request.getfixturevalue(run))
     shown = page.locator("#answers .headline, #cautions li")
-    assert shown.all_text_contents() == summary(results)[1:]
+    *answers, design = summary(results)[1:]
+    assert shown.all_text_contents() == answers
+    assert design in page.inner_text("header")
     assert page.title() == page.inner_text("h1") != ""
     assert sections(page)[1] == "doses"
     assert all(line.bounding_box()["y"] < 780 for line in shown.all())
@@ -213,7 +215,10 @@ def test_a_narrow_window_cuts_nothing_off(visit, results):
     page = visit(results, width=400)
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert page.evaluate(CUT_OFF) == []
-    assert "drop" in page.locator("#panel tbody tr").first.inner_text()
+    advice = page.inner_text("#panel tbody")
+    assert all(
+        f"{name}\n{row.verdict}" in advice for name, row in results.panel.coverage.iterrows()
+    )
     assert page.locator("#answers figure svg").first.evaluate("(p) => p.getScreenCTM().a") > 0.9
 
 
