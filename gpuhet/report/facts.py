@@ -90,3 +90,9 @@ def stained_apart(results: Findings) -> bool:
 def usable_markers(result: S3Result) -> Mask:
     """The markers whose scores mean something: all but those known to be uninformative."""
     return np.asarray(result.informative.to_numpy(bool, na_value=True))
+
+
+def stain_of(features: pd.DataFrame, column: object, stains: list[str]) -> str:
+    """Which of the `stains` shows a feature: its own, or else the first, which is the nuclear."""
+    own = features["marker"].get(column)
+    return own if isinstance(own, str) and own in stains else stains[0]

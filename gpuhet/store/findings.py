@@ -43,12 +43,18 @@ class Pictures:
     dose_crops: dict[str, tuple[str, dict[float, npt.NDArray[np.uint8]]]] = field(
         default_factory=dict
     )
-    # A sample of the typical populations' cells x each marker's first column.
+    # A sample of the cells x each marker's first column, then the states' other features.
     cells: pd.DataFrame | None = None
     # (plate, population) x marker: the mean of that column once transformed, as a z-score among
     # the cells. Where plates were normalised, `raw_levels` has them as measured, on the same scale.
     levels: pd.DataFrame | None = None
     raw_levels: pd.DataFrame | None = None
+    # The rows of `cells`: population, compared (it, or its class), plate, well (with its plate),
+    # state (-1 for none), and where the cells were mapped, their places x and y.
+    cell_labels: pd.DataFrame | None = None
+    # By stain: (cells, y, x) crops on one scale, in random order; black where it was not applied.
+    crops: dict[str, npt.NDArray[np.uint8]] = field(default_factory=dict)
+    crop_labels: pd.DataFrame | None = None  # their rows, as in `cell_labels`
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +13,15 @@ from gpuhet.analysis.design.structure import joined
 from gpuhet.analysis.scale import find_cofactor
 from gpuhet.analysis.table import numeric_column
 from gpuhet.experiment.joining import texts
+from gpuhet.pipeline.analyses.cell_map import map_cells
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.cells.base import SAMPLE
 from gpuhet.pipeline.cells.images import CROP, ImageCells
 from gpuhet.pipeline.images.estimates import pick_all_over
+from gpuhet.pipeline.images.snapshots import CROP_PIXELS
 from gpuhet.pipeline.progress import OnProgress
-from gpuhet.report.ranking import in_dose_order, leading_curves
+from gpuhet.report.facts import stain_of
+from gpuhet.report.ranking import in_dose_order, leading_curves, ranked_populations
 from gpuhet.store.findings import Picture, Pictures
 from gpuhet.store.shards import read_shard, read_viewed
 
@@ -28,15 +30,19 @@ if TYPE_CHECKING:
     from gpuhet.analysis.subpopulations.model import SubpopulationModel
 
 Crops = npt.NDArray[np.uint8]
+Lots = tuple[Any, dict[Any, Rows]]  # the feature to show, and the table's rows under each caption
 
 OUTLINED_FIELDS = 6
 THUMBNAILS = 48
-GALLERY_CELLS = 10  # per subpopulation
-DOSE_CELLS = 6  # per dose
+GALLERY_CELLS = 12  # per subpopulation, state or population
+WELL_CELLS = 6  # per well, or dose
 PICTURED_SERIES = 12
+PICTURED_POPULATIONS = 100  # the first in rank
+CROP_BYTES = 16_000_000  # up to which more cells are kept than those
 CANDIDATES = 20_000  # cells with a crop that are assigned, enough to meet rare subpopulations
 SAMPLED_MARKERS = 64
-SCATTER_CELLS = 2000
+SCATTER_CELLS = 3000
+MIN_MAPPED = (200, 4)  # cells and features, below which a map shows no more than a dot plot
 LEVEL_CELLS = 100_000  # in all, for the populations' mean levels ...
 LEVEL_CELLS_EACH = (100, 1000)  # ... but between these many of each
 
@@ -47,7 +53,7 @@ def choose_pictures(study: Study, options: dict[str, Any], report: OnProgress) -
     if not isinstance(cells := study.cells, ImageCells):
         return Pictures((), {}, {}, **sampled)
     placement, fields = cells.placement, cells.samples
-    model, effects = study.answers["model"], study.answers["effects"]
+    effects = study.answers["effects"]
 
     def picture(row: int, *parts: str, **slices: Any) -> Picture:
         place = "{plate}/{well}/{site}, {population}".format_map(fields.iloc[row]).lstrip("/")
@@ -65,18 +71,47 @@ def choose_pictures(study: Study, options: dict[str, Any], report: OnProgress) -
         : max(OUTLINED_FIELDS - len(rows), 0)
     ]
     excluded = np.flatnonzero(~cells.analysed & (placement["shard"] != ""))[:THUMBNAILS].tolist()
-    cropped = np.random.default_rng(0).permutation(np.flatnonzero(study.table[CROP] >= 0))
     return Pictures(
         tuple(picture(row, "view", "outlines") for row in pick_all_over(rows, OUTLINED_FIELDS)),
         {row: picture(row, thumbnails=placement["index"][row]) for row in excluded},
-        _galleries(study, cells, model, cropped[:CANDIDATES]) if model and len(cropped) else {},
-        _dose_crops(study, cells, effects, cropped) if effects else {},
+        **_choose_crops(study, cells),
         **sampled,
     )
 
 
+def _labels(study: Study, rows: Rows) -> pd.DataFrame:
+    """`Pictures.cell_labels` of some rows of the table, indexed by them."""
+    design, states = study.design.design, study.state_labels
+    names = {name: design.label(name) for name in ("population", "compared")}
+    names["plate"] = np.asarray(texts(study.design.samples, "plate"), object)
+    names["well"] = joined(map(design.text, design.wells), "/", len(design))
+    labels = pd.DataFrame(names).iloc[study.table[SAMPLE].to_numpy()[rows]].set_axis(rows)
+    state = -1 if states is None else states.iloc[rows].to_numpy(np.int16, na_value=-1)
+    return labels.assign(state=state)
+
+
+def _dots(study: Study, columns: dict[str, Any], rows: Rows) -> dict[str, Any]:
+    """`Pictures.cells` and `cell_labels`. The map is of the space in which states were found."""
+    from gpuhet.analysis.states.result import read_values
+
+    labels, states = _labels(study, rows).reset_index(drop=True), study.answers["states"]
+    features = states.markers if states else ()
+    others = [name for name in features if name not in columns.values()][:SAMPLED_MARKERS]
+    values = _values(study.table, {name: name for name in others} | columns, rows)
+    if states and len(rows) >= MIN_MAPPED[0] and states.axes.shape[-1] >= MIN_MAPPED[1]:
+        measured = [numeric_column(study.table, name) for name in features]
+        centred = read_values(measured, rows, states.cofactors).T - states.origin
+        labels[["x", "y"]] = map_cells(np.nan_to_num(centred, posinf=0, neginf=0) @ states.axes)
+    return {"cells": values[list(dict.fromkeys([*columns, *others]))], "cell_labels": labels}
+
+
+def _values(table: pd.DataFrame, columns: dict[str, Any], rows: Rows) -> pd.DataFrame:
+    values = {name: numeric_column(table, column)[rows] for name, column in columns.items()}
+    return pd.DataFrame(values, dtype=float).replace([np.inf, -np.inf], np.nan)
+
+
 def _sample_cells(study: Study) -> dict[str, Any]:
-    """`Pictures.cells`, `levels` and `raw_levels`."""
+    """`Pictures.cells`, `cell_labels`, `levels` and `raw_levels`."""
     markers = list(study.questions.markers.items())[:SAMPLED_MARKERS]
     columns = {marker: its_columns[0] for marker, its_columns in markers}
     if not columns:
@@ -91,11 +126,7 @@ def _sample_cells(study: Study) -> dict[str, Any]:
     rows = np.flatnonzero(rng.random(len(of_cell), np.float32) < chances[of_cell])
     unit = unit_of_sample[of_cell[rows]]
 
-    def sample(table: pd.DataFrame) -> pd.DataFrame:
-        values = {name: numeric_column(table, column)[rows] for name, column in columns.items()}
-        return pd.DataFrame(values, dtype=float).replace([np.inf, -np.inf], np.nan)
-
-    analysed = sample(study.table)
+    analysed = _values(study.table, columns, rows)
     cofactors = analysed.apply(lambda values: find_cofactor(values.to_numpy()))
     scaled = np.arcsinh(analysed / cofactors)
     centre, sd = scaled.mean(), scaled.std().replace(0, 1)
@@ -104,69 +135,88 @@ def _sample_cells(study: Study) -> dict[str, Any]:
         means = (transformed.groupby(unit).mean() - centre) / sd
         return means.set_axis(units[means.index].set_names(list(names))).astype(np.float32)
 
-    unusual = study.answers["populations"].query("unusual").index
-    typical = np.flatnonzero(~units.get_level_values(1).isin(unusual)[unit])
-    shown = analysed.iloc[rng.permutation(typical)[:SCATTER_CELLS]].reset_index(drop=True)
-    kept = {"cells": shown, "levels": levels(scaled)}
+    kept = _dots(study, columns, rng.permutation(rows)[:SCATTER_CELLS])
+    kept["levels"] = levels(scaled)
     if study.cells.gains is not None and study.cells.gains.changed.any(axis=None):
-        raw = sample(study.cells.read(list(dict.fromkeys(columns.values())), raw=True))
-        kept["raw_levels"] = levels(np.arcsinh(raw / cofactors))
+        raw = study.cells.read(list(dict.fromkeys(columns.values())), raw=True)
+        kept["raw_levels"] = levels(np.arcsinh(_values(raw, columns, rows) / cofactors))
     return kept
 
 
-def _stain(cells: ImageCells, column: Hashable) -> str:
-    """The stain that shows a feature: its own, or for a shape the nuclear one."""
-    stains = cells.features["marker"].dropna()
-    return str(stains.get(column, stains.iloc[0]))
-
-
-def _crops(study: Study, cells: ImageCells, stain: str, lots: list[Rows]) -> list[Crops]:
-    """The crops of some lots of cells on one grey scale, or none if no cell has the stain."""
-    crop, field = study.table[CROP].to_numpy(), study.table[SAMPLE].to_numpy()
-    wanted, gain = np.concatenate(lots), cells.gain(stain)
-    shards = cells.placement["shard"].to_numpy()[field[wanted]]
-    pixels = {}
-    for name in set(shards):
-        path = cells.store.shard_path(name)
+def _read_crops(study: Study, cells: ImageCells, rows: Rows) -> dict[str, Crops]:
+    """`Pictures.crops` of some rows of the table."""
+    crop, field = (study.table[name].to_numpy()[rows] for name in (CROP, SAMPLE))
+    gains = {stain: cells.gain(stain) for stain in cells.features["marker"].dropna().unique()}
+    pixels = {stain: np.zeros((len(rows), CROP_PIXELS, CROP_PIXELS), np.float32) for stain in gains}
+    shards = pd.Series(cells.placement["shard"].to_numpy()[field])
+    for name, places in shards.groupby(shards).indices.items():
+        path = cells.store.shard_path(str(name))
         markers, stored, scales = read_shard(path, "markers", "crops", "crop_scales")
-        for cell in wanted[shards == name] if stain in markers else ():
-            place = crop[cell], markers.index(stain)
-            pixels[cell] = stored[place] * (scales[place] * gain[field[cell]])
-    if not pixels:
-        return []
-    side = next(iter(pixels.values())).shape
-    top = max(float(np.quantile(list(pixels.values()), 0.998)), 1e-30)
-    stacks = (np.reshape([pixels[c] for c in lot if c in pixels], (-1, *side)) for lot in lots)
-    return [np.minimum(stack * (255 / top), 255).astype(np.uint8) for stack in stacks]
+        for channel, stain in enumerate(markers):
+            if stain in gains:
+                factors = scales[crop[places], channel] * gains[stain][field[places]]
+                pixels[stain][places] = stored[crop[places], channel] * factors[:, None, None]
+    return {stain: _to_bytes(stack) for stain, stack in pixels.items() if stack.any()}
 
 
-def _galleries(
-    study: Study, cells: ImageCells, model: SubpopulationModel, candidates: Rows
-) -> dict[str, tuple[Crops, ...]]:
-    assigned, galleries = model.assign(study.table.iloc[candidates], check=False), {}
+def _to_bytes(crops: npt.NDArray[np.float32]) -> Crops:
+    """White is what the brightest tenth of the cells reach, so a few specks darken nothing."""
+    peaks = np.quantile(crops[:, ::2, ::2], 0.98, axis=(1, 2))
+    white = float(np.quantile(peaks[peaks > 0], 0.9) if peaks.any() else crops.max())
+    return np.asarray(np.minimum(crops * (255 / white), 255), np.uint8)
+
+
+def _choose_crops(study: Study, cells: ImageCells) -> dict[str, Any]:
+    """`Pictures.galleries`, `dose_crops`, `crops` and `crop_labels`."""
+    cropped = np.random.default_rng(0).permutation(np.flatnonzero(study.table[CROP] >= 0))
+    if not len(cropped):
+        return {"galleries": {}}
+    model, effects = study.answers["model"], study.answers["effects"]
+    labels = _labels(study, cropped)
+    by_marker = _by_subpopulation(study, model, cropped[:CANDIDATES]) if model else {}
+    by_series = _by_dose(effects, labels["well"]) if effects and len(effects.doses) else {}
+    leading = ranked_populations(effects)[:PICTURED_POPULATIONS] if effects else []
+    of_leading = labels[labels["compared"].isin([*leading, *(effects.controls if effects else ())])]
+    needed = [
+        *(lot for _, lots in (*by_marker.values(), *by_series.values()) for lot in lots.values()),
+        of_leading.groupby("compared").head(GALLERY_CELLS).index,
+        labels.groupby("state").head(GALLERY_CELLS).index,
+    ]
+    wells = (table.groupby("well").head(WELL_CELLS).index for table in (of_leading, labels))
+    room = CROP_BYTES // (CROP_PIXELS**2 * cells.features["marker"].nunique())
+    extra = pd.unique(np.concatenate([*wells, cropped]))[:room]
+    labels = labels[labels.index.isin(np.concatenate([*needed, extra]))]
+    crops = _read_crops(study, cells, labels.index.to_numpy())
+
+    def pictured(feature: Any, lots: dict[Any, Rows]) -> tuple[str, dict[Any, Crops]]:
+        stain = stain_of(cells.features, feature, list(crops))
+        stacks = {k: crops[stain][labels.index.get_indexer(pd.Index(v))] for k, v in lots.items()}
+        return stain, {key: stack[stack.any(axis=(1, 2))] for key, stack in stacks.items()}
+
+    return {
+        "galleries": {m: tuple(pictured(*its)[1].values()) for m, its in by_marker.items()},
+        "dose_crops": {series: pictured(*its) for series, its in by_series.items()},
+        "crops": crops,
+        "crop_labels": labels.reset_index(drop=True),
+    }
+
+
+def _by_subpopulation(study: Study, model: SubpopulationModel, candidates: Rows) -> dict[str, Lots]:
+    assigned, chosen = model.assign(study.table.iloc[candidates], check=False), {}
     for marker, fit in model.fits.items():
         labels = assigned[marker].to_numpy(int, na_value=-1)
-        lots = [candidates[labels == k][:GALLERY_CELLS] for k in range(fit.k)]
-        if crops := _crops(study, cells, _stain(cells, fit.columns[0]), lots):
-            galleries[marker] = tuple(crops)
-    return galleries
+        lots = {k: candidates[labels == k][:GALLERY_CELLS] for k in range(fit.k)}
+        chosen[marker] = fit.columns[0], lots
+    return chosen
 
 
-def _dose_crops(
-    study: Study, cells: ImageCells, effects: Effects, candidates: Rows
-) -> dict[str, tuple[str, dict[float, Crops]]]:
-    if effects.doses.empty:
-        return {}
-    design = study.design.design
-    replicate_of_field = joined(map(design.text, design.wells), "/", len(design))
-    given = effects.doses.join(effects.replicates["name"], on="replicate")
-    field, pictured = study.table[SAMPLE].to_numpy()[candidates], {}
+def _by_dose(effects: Effects, wells: pd.Series) -> dict[str, Lots]:
+    given, chosen = effects.doses.join(effects.replicates["name"], on="replicate"), {}
     for curve in leading_curves(effects).head(PICTURED_SERIES).itertuples():
         lots = {
-            dose: candidates[pd.Index(replicate_of_field).isin(names)[field]][:DOSE_CELLS]
+            dose: wells.index[wells.isin(names)][:WELL_CELLS].to_numpy()
             for dose, names in given[given["series"] == curve.series].groupby("dose")["name"]
         }
-        stain = _stain(cells, curve.feature)
-        if lots and (crops := _crops(study, cells, stain, list(lots.values()))):
-            pictured[curve.series] = stain, dict(zip(lots, crops, strict=True))
-    return pictured
+        if lots:
+            chosen[str(curve.series)] = curve.feature, lots
+    return chosen

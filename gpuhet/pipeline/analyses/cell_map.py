@@ -1,0 +1,36 @@
+"""A map of cells in two dimensions, on which cells that are alike lie together.
+
+It is UMAP (McInnes et al. 2018) at its plainest: neighbours attract each other with equal weights,
+random pairs repel, and all cells move at once. Only nearness means something on it.
+"""
+
+import numpy as np
+
+from gpuhet.analysis.arrays import Floats
+
+NEIGHBOURS = 10
+STEPS = 150
+REPELLERS = 20  # random cells that push each cell in a step
+PUSH = 3.0  # of one of them, against the pull of one neighbour
+START_WIDTH = 3.0  # SD of the first principal component, from which the map starts
+
+
+def map_cells(values: Floats) -> Floats:
+    """The (cells, 2) places of (cells, features) values, for a few thousand cells."""
+    values = (values - values.mean(axis=0)).astype(np.float32)
+    count, rng = len(values), np.random.default_rng(0)
+    distances = np.square(values).sum(axis=1) - 2 * values @ values.T  # less a constant in each row
+    np.fill_diagonal(distances, np.inf)
+    neighbours = np.argpartition(distances, NEIGHBOURS)[:, :NEIGHBOURS].ravel()
+    cells = np.arange(count).repeat(NEIGHBOURS)
+    components = values @ np.linalg.eigh(values.T @ values)[1][:, [-1, -2]]
+    places = START_WIDTH * components.T / (components[:, 0].std() or 1)  # (2, cells)
+    for rate in np.linspace(0.5, 0, STEPS, endpoint=False).tolist():
+        apart = places.take(neighbours, axis=1) - places.take(cells, axis=1)
+        pulls = apart / (1 + np.square(apart).sum(axis=0))
+        moves = [np.bincount(cells, p, count) - np.bincount(neighbours, p, count) for p in pulls]
+        apart = places[:, None] - places.take(rng.integers(count, size=(REPELLERS, count)), axis=1)
+        squares = np.square(apart).sum(axis=0)
+        pushes = (apart / ((0.1 + squares) * (1 + squares))).sum(axis=1)
+        places += rate * (moves + PUSH * pushes)
+    return np.asarray(places.T, float)
