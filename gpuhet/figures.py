@@ -18,12 +18,16 @@ from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 from gpuhet.report.arguments import (
+    cell_charts,
+    chosen_crops,
     dose_charts,
     effect_charts,
+    finding,
     marker_fit,
     needed,
     pair_charts,
     part,
+    require,
     whole,
     words_of,
 )
@@ -33,7 +37,10 @@ from gpuhet.report.charts import quality as quality_charts
 from gpuhet.report.charts import s3 as s3_charts
 from gpuhet.report.charts import samples as sample_charts
 from gpuhet.report.charts import states as state_charts
+from gpuhet.report.charts.crops import CropCharts
 from gpuhet.report.charts.doses import cells_by_dose
+from gpuhet.report.charts.plates import CELLS, PlateCharts
+from gpuhet.report.charts.replicates import ReplicateCharts
 from gpuhet.report.drawing.chart import Chart
 from gpuhet.report.drawing.layout import thinned
 from gpuhet.report.drawing.plotting import draw_charts, draw_gallery
@@ -138,16 +145,53 @@ def batches(results: Results) -> Figure:
     return draw_charts(needed(charts or None, "plates or batches"))
 
 
-def single_cells(results: Results, source: str, target: str) -> Figure:
-    """A sample of single cells, in two markers that were stained together."""
-    chart = pair_charts(whole(results), source, target).single_cells(source, target)
-    return _one(chart, "cells with both markers")
+def single_cells(results: Results, source: str, target: str, *, colour: str = "") -> Figure:
+    """A sample of cells in two markers. `colour` is "state", "population", "class" or "plate"."""
+    charts = cell_charts(results, colour)
+    for marker in (source, target):
+        require("marker", marker, charts.axes)
+    return _one(charts.dots(source, target, colour), "cells with both markers")
+
+
+def cell_map(results: Results, *, colour: str = "state") -> Figure:
+    """A sample of cells in two dimensions, coloured as in `single_cells`."""
+    return _one(cell_charts(results, colour).map(colour), "map of the cells")
+
+
+def cells(
+    results: Results,
+    *,
+    population: str | None = None,
+    state: int | str | None = None,
+    well: str | None = None,
+) -> Figure:
+    """Pictures of cells, in every stain. A well is named as "B03", or as "P1/B03"."""
+    crops = CropCharts(whole(results))
+    return draw_gallery(crops.gallery(chosen_crops(results, crops.labels, population, state, well)))
+
+
+def replicates(
+    results: Results | Effects, population: str | None = None, feature: str | None = None
+) -> Figure:
+    """Each replicate's value beside the controls'. By default, that of the first finding."""
+    compared = part(results, "effects", Effects)
+    chart = ReplicateCharts(compared, words_of(results)).chart(
+        *finding(compared, population, feature)
+    )
+    return _one(chart, "samples' means")
+
+
+def predicted_shares(results: Results | S3Result, source: str, target: str) -> Figure:
+    """The populations' shares in `target`, against those that `source` predicts."""
+    pairs = pair_charts(results, source, target)
+    pairs.result.transfer(source, target)  # refuses a pair that shares too few populations
+    return _one(pairs.predicted(source, target))
 
 
 def s3_matrix(results: Results | S3Result, *, shown: s3_charts.Shown = "scores") -> Figure:
     """The clustered heat map of the "scores", their "stderr" or "z"."""
     require_choice("shown", shown, list(s3_charts.SHOWN))
-    return _one(s3_charts.matrices(part(results, "s3", S3Result))[shown])
+    return _one(s3_charts.matrix(part(results, "s3", S3Result), shown))
 
 
 def transfer_matrix(results: Results | S3Result, source: str, target: str) -> Figure:
@@ -244,9 +288,9 @@ def main_axis(results: Results | Subtypes) -> Figure:
     return _one(chart, "main axis")
 
 
-def plates(results: Results, *, measure: str = quality_charts.CELLS) -> Figure:
+def plates(results: Results, *, measure: str = CELLS) -> Figure:
     """A heat map of each plate. `measure` is a name from the report's list, or a part of one."""
-    maps = quality_charts.PlateCharts(whole(results), words_of(results))
+    maps = PlateCharts(whole(results), words_of(results))
     wanted = set(re.split(r"[\W_]+", measure.casefold()))  # so that "DNA_blur" is "Blur in DNA"
     matches = [
         name
@@ -255,7 +299,8 @@ def plates(results: Results, *, measure: str = quality_charts.CELLS) -> Figure:
     ]
     if not matches:
         raise InputError(f"measure must be one of {listed(maps.measures, 40)}, not {measure!r}.")
-    return draw_charts(maps.charts(min(matches, key=len)), 2)
+    by_plate = maps.by_plate(min(matches, key=len))
+    return draw_charts([chart for charts in by_plate.values() for chart in charts], 2)
 
 
 def normalisation(results: Results, marker: str) -> Figure:

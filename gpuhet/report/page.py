@@ -10,24 +10,28 @@ from jinja2.bccache import Bucket
 
 from gpuhet.backend.cache import entry_name, read_entry, write_entry
 from gpuhet.report.answers.story import tell
-from gpuhet.report.drawing.chart import Chart
 from gpuhet.report.drawing.embedding import Embedding
 from gpuhet.report.methods import citations, methods
 from gpuhet.report.privacy import without_folders
-from gpuhet.report.sections import cohort, panel, quality, treatments
-from gpuhet.report.sections.blocks import Section
+from gpuhet.report.sections import cohort, doses, effects, panel, quality
 from gpuhet.report.vocabulary import population_column
-from gpuhet.report.wording import tabulated
 from gpuhet.store.findings import Findings
 
 ASSETS = Path(__file__).with_name("assets")
-SCRIPTS = ("shapes.js", "charts.js", "numbers.js", "saving.js", "views.js")
-MAX_ANSWERS_IN_A_COLUMN = 4
-CHARTS_IN_A_ROW = 2
+SCRIPTS = (
+    "shapes.js",
+    "charts.js",
+    "numbers.js",
+    "saving.js",
+    "figures.js",
+    "tables.js",
+    "views.js",
+)
+MAX_OPEN = 4  # sections that are open at first, of a screen or so each
 # By the id that an answer gives. Those of the leading answers go first.
 SECTIONS = {
-    "doses": treatments.doses,
-    "effects": treatments.effects,
+    "doses": doses.doses,
+    "effects": effects.effects,
     "classes": cohort.classes,
     "states": cohort.states,
     "groups": cohort.groups,
@@ -62,16 +66,7 @@ def _template() -> Template:
         trim_blocks=True,
         bytecode_cache=_CompiledTemplates(),
     )
-    environment.filters["tabulated"] = tabulated
     return environment.get_template("page.html")
-
-
-def _highlights(leading: list[Section], *, crowded: bool) -> list[Chart]:
-    """The charts beside the answers: the first one's, or under many answers a row of several's."""
-    if not crowded:
-        return [chart for section in leading[:1] for chart in section.highlights if chart]
-    charts = {c.title: c for section in leading for c in section.highlights[:1] if c}
-    return list(charts.values())[:CHARTS_IN_A_ROW]
 
 
 def write_page(results: Findings, path: Path) -> None:
@@ -80,9 +75,9 @@ def write_page(results: Findings, path: Path) -> None:
     story = tell(results)
     answered = {answer.section for answer in story.answers} | {"samples", "quality"}
     first = [a.section for a in story.answers if a.leading and a.section != "quality"]
+    first.insert(1, "quality")  # every number rests on it
     wanted = dict.fromkeys([*first, *(name for name in SECTIONS if name in answered)])
     sections = {name: made for name in wanted if (made := SECTIONS[name](results, story.words))}
-    crowded = sum(answer.leading for answer in story.answers) > MAX_ANSWERS_IN_A_COLUMN
     script = "\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS)
     paragraphs = methods(results, story.words)
     page = _template().render(
@@ -90,8 +85,7 @@ def write_page(results: Findings, path: Path) -> None:
         results=results,
         population_column=population_column(results),
         sections=sections,
-        crowded=crowded,
-        highlights=_highlights([sections[name] for name in first], crowded=crowded),
+        opened=[name for name in sections if name in first][:MAX_OPEN],
         notes_in_sections={note for section in sections.values() for note in section.notes},
         methods=paragraphs,
         citations=citations(paragraphs),

@@ -1,6 +1,5 @@
 """Numbers and lists, as they stand in a sentence or on an axis."""
 
-import math
 import re
 from collections.abc import Iterable, Sized
 
@@ -56,10 +55,3 @@ def dosage(amount: float, unit: str, digits: int = 4) -> str:
 def dose_unit(unit: str) -> str:
     """The unit, with its micro sign."""
     return re.sub(r"^u(?=M|g/)", "\N{MICRO SIGN}", unit)
-
-
-def tabulated(cell: object) -> str:
-    """A cell of a table in the page."""
-    if isinstance(cell, float):
-        return "" if math.isnan(cell) else f"{float(f'{cell:.3g}'):zg}"
-    return "" if cell is None else str(cell)

@@ -1,9 +1,11 @@
 """What differs from the controls: the first few findings, in words."""
 
 import re
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.effects.result import Effects
@@ -17,7 +19,6 @@ from gpuhet.report.wording import agreeing, counted, listed, probability
 
 MAX_DESCRIBED = 3  # populations, or the findings of one
 MAX_CONTEXTS = 5  # that each have their best population in the headline
-MAX_DETAILED = 10  # populations
 NEARLY = 0.6  # of a shift: states that respond this much are named with it
 THRESHOLD = f"q < {DISCOVERY}"
 
@@ -30,14 +31,31 @@ class Changes:
         self.findings = findings_of(effects)
         self.ranked = effects.ranked_populations()
 
-    def _rows(self, table: pd.DataFrame, population: str) -> pd.DataFrame:
-        return table[table["population"] == population]
+    @cached_property
+    def _places(self) -> dict[Any, Any]:
+        """By population, its rows of the shifts."""
+        return self.effects.shifts.groupby("population", observed=True).indices
 
-    def _cells(self, finding: Any, shifts: pd.DataFrame) -> str:
+    def _shifts(self, finding: Any) -> pd.DataFrame:
+        return self.effects.shifts.iloc[self._places[finding.population]]
+
+    @cached_property
+    def _estimates(self) -> dict[tuple[Any, ...], Any]:
+        """By population, feature and state, each finding's row of the shifts or the abundances."""
+        effects, keys = self.effects, ["population", "feature", "state"]
+        counted_as = np.where(effects.abundances["state"] == ALL, CELL_COUNT, STATE_SHARE)
+        wanted, estimates = self.findings[keys].astype(object), {}
+        for table in (effects.shifts, effects.abundances.assign(feature=counted_as)):
+            table = table[table["population"].isin(wanted["population"])]
+            for row in table.astype(dict.fromkeys(keys, object)).merge(wanted).itertuples():
+                estimates[row.population, row.feature, row.state] = row
+        return estimates
+
+    def _cells(self, finding: Any) -> str:
         """Where a feature moves most. States that respond alike are named by what they share."""
         if finding.state == ALL:
             return ""
-        names = self.effects.state_names
+        names, shifts = self.effects.state_names, self._shifts(finding)
         alike = (shifts["feature"] == finding.feature) & (
             shifts["effect"] / finding.effect >= NEARLY
         )
@@ -57,22 +75,23 @@ class Changes:
         if feature == CELL_COUNT:
             return f"has {2**finding.effect:.0%} of the controls' cells"
         if feature == STATE_SHARE:
-            rows = self._rows(self.effects.abundances, finding.population)
-            share, usual = rows[rows["state"] == finding.state].iloc[0][["share", "control_share"]]
+            row = self._estimates[finding.population, feature, finding.state]
             name = self.effects.state_names[finding.state]
             more = "more" if rises else "fewer"
-            return f"has {more} cells in “{name}” ({share:.0%} against {usual:.0%})"
-        shifts = self._rows(self.effects.shifts, finding.population)
+            return f"has {more} cells in “{name}” ({row.share:.0%} against {row.control_share:.0%})"
         if self.treated:
-            overall = shifts[shifts["state"] == ALL].set_index("feature")["effect"]
-            change = self.words.change(feature, rises=rises, others=overall.to_dict())
+            overall: dict[Any, float] = {}
+            if feature in self.words.measured:
+                shifts = self._shifts(finding)
+                overall = shifts[shifts["state"] == ALL].set_index("feature")["effect"].to_dict()
+            change = self.words.change(feature, rises=rises, others=overall)
         else:
             change = f"is {'higher' if rises else 'lower'} in {self.words.feature(feature)}"
-        return f"{change}{self._cells(finding, shifts)} ({finding.effect:+.1f} SD)"
+        return f"{change}{self._cells(finding)} ({finding.effect:+.1f} SD)"
 
     def sentence(self, population: str, count: int = MAX_DESCRIBED) -> str:
         """A population's first findings; "" if it has none."""
-        first = self._rows(self.findings, population).head(count)
+        first = self.findings[self.findings["population"] == population].head(count)
         return f"{population} {listed(map(self.phrase, first.itertuples()))}." if len(first) else ""
 
     def _best(self, names: pd.Index) -> list[str]:
@@ -116,27 +135,24 @@ class Changes:
         if faults := self.effects.faults:
             headline.append(f"Faults of the plates, which are no hits: {listed(faults, 3)}.")
         details = [*_interactions(self.effects, self.words), *_retrieval(self.effects)]
-        for finding in (
-            self.findings[self.findings["population"].isin(best[:1])].head(1).itertuples()
-        ):
-            details += self._evidence(finding)
-        rest = [name for name in told[:MAX_DETAILED] if name not in best]
-        return [" ".join(headline), *details, *filter(None, map(self.sentence, rest))]
+        return [" ".join(headline), *details]
 
-    def _evidence(self, finding: Any) -> list[str]:
-        shifts = self._rows(self.effects.shifts, finding.population)
-        shifts = shifts[(shifts["feature"] == finding.feature) & (shifts["state"] == finding.state)]
-        lines = []
-        for shift in shifts.dropna(subset="low").itertuples():
-            votes = ""
-            if getattr(shift, "replicates", 0) > 1:
-                votes = f", and {shift.agreeing} of {shift.replicates} replicates agree"
-            lines.append(
-                f"The first finding of {finding.population} has a 95% interval of {shift.low:+.1f} "
-                f"to {shift.high:+.1f} SD ({probability('q', shift.q_value)}){votes}."
-            )
-        also = listed(map(self.words.feature, finding.also), 4)
-        return [*lines, *[f"Moving with it: {also}."] * bool(also)]
+    def evidence(self, finding: Any) -> str:
+        """How sure a finding is, and what moves with it."""
+        row = self._estimates[finding.population, finding.feature, finding.state]
+        parts = []
+        if finding.feature not in (CELL_COUNT, STATE_SHARE) and pd.notna(row.low):
+            parts.append(f"its 95% interval is {row.low:+.1f} to {row.high:+.1f} SD")
+        if pd.notna(row.q_value):
+            parts.append(probability("q", row.q_value))
+        if getattr(row, "replicates", 0) > 1:
+            parts.append(f"{row.agreeing} of {row.replicates} replicates agree")
+        text = f"{finding.population} {self.phrase(finding)}{': ' * bool(parts)}{listed(parts)}."
+        if row.reason:
+            text += f" Note that {row.reason}."
+        if also := listed(map(self.words.feature, finding.also), 6):
+            text += f" Moving with it: {also}."
+        return text
 
 
 def _interactions(effects: Effects, words: Vocabulary) -> list[str]:

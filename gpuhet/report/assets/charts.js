@@ -35,9 +35,10 @@ function bottomAxis(plot, axis, y, left, right) {
     if (!axis.names.length && x - half < free) return;
     free = x + half + 4;
     const transform = axis.turned ? `translate(${x + 4} ${y + 5}) rotate(-90)` : `translate(${x} ${y + 15})`;
-    svg(labels, "text", { transform }, axis.tick_labels[i]);
+    axis.tick_labels[i].split("\n").forEach((line, n) => svg(labels, "text", { transform, y: n * 13 }, line));
   });
-  y += 7 + (axis.turned ? widest(axis.tick_labels) : 12);
+  const lines = Math.max(0, ...axis.tick_labels.map((label) => label.split("\n").length));
+  y += 6 + (axis.turned ? widest(axis.tick_labels) : 13 * lines);
   for (const line of axis.label ? wrapped(axis.label, right - left - 8, 12) : []) {
     const half = textWidth(line, 12) / 2 + 4, x = Math.max(left + half, Math.min(axis.length / 2, right - half));
     svg(plot, "text", { "font-size": 12, "text-anchor": "middle", x, y: y += LINE }, line);
@@ -97,16 +98,16 @@ const MARKS = {
       return svg(plot, "path", { d: `${steps}V${down(chart.y, floor)}H${across(chart.x, x[0])}Z`, fill: colour });
     }
     const dashes = { line: "none", dashed: "4 3", guide: "2 2" }[style];
-    svg(plot, "path", { d: steps, fill: "none", stroke: colour, "stroke-width": style === "guide" ? 1 : 1.8, "stroke-dasharray": dashes });
+    svg(plot, "path", { d: steps, fill: "none", stroke: colour, "stroke-width": style === "guide" ? 1.1 : 1.8, "stroke-dasharray": dashes });
   },
 
-  Points(plot, { x, y, colour, radius, interval, cloud }, chart) {
-    const dots = svg(plot, "g", { fill: colour, ...cloud ? { "fill-opacity": 0.35 } : { stroke: "#fff", "stroke-width": 0.6 } });
+  Points(plot, { x, y, colour, radius, interval, cloud, kinds }, chart) {
+    const dots = svg(plot, "g", { fill: colour, ...cloud ? { "fill-opacity": 0.55 } : { stroke: "#fff", "stroke-width": 0.6 } });
     x.forEach((value, i) => {
       if (Number.isNaN(value + y[i])) return;
       const cy = down(chart.y, y[i]), [low, high] = interval?.map((end) => across(chart.x, end[i])) ?? [];
       if (low <= high) svg(dots, "path", { d: `M${low} ${cy}H${high}`, stroke: colour, "stroke-width": 1.6 });
-      svg(dots, "circle", { cx: across(chart.x, value), cy, r: radius });
+      svg(dots, "circle", { cx: across(chart.x, value), cy, r: radius, ...kinds && { fill: chart.legend[kinds[i]]?.[1] ?? GREY } });
     });
   },
 
@@ -119,12 +120,14 @@ const MARKS = {
   },
 };
 
-// The chart with its x axis shortened toward `room`, if nothing on it depends on its length.
-function fitted(chart, room) {
-  if (chart.x.names.length || markOf(chart, "Labels")) return chart;
-  const length = Math.min(chart.x.length, Math.max(room - uprightRoom(chart.y) - 24, SHORTEST_AXIS));
-  return { ...chart, x: { ...chart.x, length } };
+// How far a chart reaches to the left and to the right of the start of its x axis.
+function reach({ x, y, marks }) {
+  const overhang = x.turned || x.tick_labels.some((label) => label.includes("\n")) ? 0 : widest(x.tick_labels) / 2, bar = markOf({ marks }, "Grid")?.scale.axis;
+  const left = -Math.max(uprightRoom(y), overhang) - 2;
+  return [left, Math.max(x.length + (bar ? 28 + uprightRoom(bar) : Math.max(overhang, 20)), left + 240)];
 }
+
+const chartWidth = (chart) => Math.ceil(reach(chart)[1] - reach(chart)[0]);
 
 function drawChart(parent, chart) {
   const plot = newPlot(parent, chart.title), { x, y } = chart, bar = markOf(chart, "Grid")?.scale.axis;
@@ -134,9 +137,7 @@ function drawChart(parent, chart) {
     svg(plot, "path", { d: `M0 0V${y.length}H${x.length}`, stroke: GREY, fill: "none" });
   }
   for (const mark of chart.marks) MARKS[mark.kind](plot, mark, chart);
-  const overhang = x.turned ? 0 : widest(x.tick_labels) / 2;
-  const left = -Math.max(uprightRoom(y), overhang) - 2;
-  const right = Math.max(x.length + (bar ? 28 + uprightRoom(bar) : Math.max(overhang, 20)), left + 240);
+  const [left, right] = reach(chart);
   const ends = [uprightAxis(plot, y, 0, -1), bottomAxis(plot, x, y.length, left, right)];
   if (bar) ends.push(uprightAxis(plot, bar, x.length + 26, 1) + 6);
   return frame(plot, left, -8, right, drawLegend(plot, chart.legend, left + 2, Math.max(...ends), right - left - 4));

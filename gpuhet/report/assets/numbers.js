@@ -38,9 +38,9 @@ function readDotsAndLines({ x, y, marks, legend }) {
   const spots = drawn.flatMap((mark) => Array.from(mark.x, (_, i) => [mark, i])).filter(([mark, i]) => !Number.isNaN(mark.x[i] + mark.y[i]));
   const fields = [
     ["Name", (mark, i) => mark.names?.[i] ?? "", dots.some(({ names }) => names)],
-    ["Shown as", (mark) => legend.find(([, colour]) => colour === mark.colour)?.[0] ?? "", legend.length],
+    ["Shown as", (mark, i) => (mark.kinds ? legend[mark.kinds[i]] : legend.find(([, colour]) => colour === mark.colour))?.[0] ?? "", legend.length],
     [y.label || "Row", (mark, i) => valueAt(y, mark.y[i]), true],
-    [x.label, (mark, i) => valueAt(x, mark.x[i]), true],
+    [x.label || "Column", (mark, i) => valueAt(x, mark.x[i]), true],
     ...Object.keys(dots[0]?.details ?? {}).map((name) => [name, (mark, i) => mark.details?.[name]?.[i] ?? "", true]),
   ].filter(([, , used]) => used);
   const place = (n) => [across(x, spots[n][0].x[spots[n][1]]), down(y, spots[n][0].y[spots[n][1]])];
@@ -72,29 +72,33 @@ function rowsOf(numbers, digits, most = Infinity) {
   return [numbers.header, ...rows.map((row) => row.map((value) => rounded(value, digits)))];
 }
 
+const TIP = document.getElementById("tip");
+
 // Shows a row beside its mark. The pointer chooses it, or the arrow keys; a click or Enter picks it.
 function explain(plot, numbers) {
-  const tip = document.getElementById("tip");
+  if (!numbers.place) return;
   let current = -1, ring = null;
   function show(i) {
     ring?.remove();
     current = i >= 0 && i < numbers.count ? i : -1;
-    tip.hidden = current < 0;
-    if (tip.hidden) return;
+    TIP.hidden = current < 0;
+    if (TIP.hidden) return;
+    const holder = plot.closest("dialog") ?? document.body;  // a dialog lies over all else
+    if (TIP.parentNode !== holder) holder.append(TIP);
     const [cx, cy] = numbers.place(i), values = numbers.row(i).map((value) => rounded(value, 3));
     ring = svg(plot, "circle", { class: "ring", cx, cy, r: 8 });
     const named = (name) => ["Name", "Shown as", "Row", "Column"].includes(name) ? "" : `${name}: `;
-    tip.textContent = numbers.header.flatMap((name, n) => values[n] === "" ? [] : named(name) + values[n]).join("\n");
+    TIP.textContent = numbers.header.flatMap((name, n) => values[n] === "" ? [] : named(name) + values[n]).join("\n");
     const box = ring.getBoundingClientRect();
-    tip.style.left = `${Math.max(0, Math.min(box.right + 8, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.max(0, Math.min(box.bottom + 8, innerHeight - tip.offsetHeight))}px`;
+    TIP.style.left = `${Math.max(0, Math.min(box.right + 8, innerWidth - TIP.offsetWidth - 20))}px`;
+    TIP.style.top = `${Math.max(0, Math.min(box.bottom + 8, innerHeight - TIP.offsetHeight))}px`;
   }
   function point({ clientX, clientY }) {
     const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(plot.getScreenCTM().inverse());
     show(numbers.under(x, y));
   }
   function pick() {
-    if (current >= 0) plot.dispatchEvent(new CustomEvent("pick", { bubbles: true, detail: numbers.row(current) }));
+    if (current >= 0) plot.dispatchEvent(new CustomEvent("pick", { bubbles: true, detail: [numbers.header, numbers.row(current)] }));
   }
   plot.setAttribute("tabindex", 0);
   plot.setAttribute("aria-describedby", "keys");

@@ -56,7 +56,7 @@ function drawLegend(plot, legend, left, y, width) {
     const lines = wrapped(name, width - 14);
     lines.forEach((line, i) => svg(box, "text", { x: left + x + 14, y: y + i * LINE }, line));
     y += (lines.length - 1) * LINE;
-    x += textWidth(name) + 28;
+    x += name ? textWidth(name) + 28 : 11;
   }
   return y + 5;
 }

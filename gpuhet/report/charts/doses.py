@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.effects.result import CELL_COUNT, Effects
-from gpuhet.report.charts.markers import strips
+from gpuhet.report.charts.crops import strips
 from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Axis, Chart, Curve, Gallery, Mark, Numbers, Points, texts
 from gpuhet.report.drawing.layout import asinh_axis, extent, name_axis, upright_guide
@@ -42,7 +42,7 @@ class DoseCharts:
         label = "cells per field" if feature == CELL_COUNT else self._words.with_unit(feature)
         return asinh_axis(label, span, length, self._scales[feature]["cofactor"])
 
-    def curve(self, curve: Any, height: float = 230) -> Chart | None:
+    def curve(self, curve: Any) -> Chart | None:
         """The replicates against their doses, with the fit. None if the doses are unclear."""
         if curve.series not in self._series:
             return None
@@ -59,7 +59,7 @@ class DoseCharts:
             marks.insert(0, Curve(along, fit, colours.INK))
             title = f"{curve.series}: EC50 {dosage(curve.ec50, curve.unit, 2)}"
             legend += [("Hill curve", colours.INK), ("EC50", colours.GREY)]
-        up = self._axis(curve.feature, extent(y, fit, margin=0.06), height)
+        up = self._axis(curve.feature, extent(y, fit, margin=0.06), 230)
         if len(fit):
             marks.insert(0, upright_guide(math.asinh(curve.ec50 / cofactor), up))
         label = f"Dose ({dose_unit(curve.unit)})" if curve.unit else "Dose"
@@ -103,4 +103,4 @@ def cells_by_dose(
     """A strip of real cells for each dose, from its (cells, y, x) crops."""
     captions = [dosage(dose, unit) for dose in crops]
     title = f"{series}: {stain} in cells taken at random, on one grey scale"
-    return strips(title, captions, list(crops.values()), columns=3)
+    return strips(title, captions, list(crops.values()), columns=4)

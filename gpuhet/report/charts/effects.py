@@ -23,7 +23,7 @@ from gpuhet.report.vocabulary import Vocabulary
 MAX_FEATURES = 40  # in a heat map: those of the largest effects
 MAX_LARGEST = 14
 EFFECT = "Effect (SD of control cells)"
-FINDING = f"Finding (q < {DISCOVERY})"
+FINDING = f"Differs (q < {DISCOVERY})"
 DETAILS = {"low": "95% interval from", "high": "95% interval to", "q_value": "q"}
 
 
@@ -124,11 +124,26 @@ class EffectCharts:
             rows = np.asarray(self.rows.get(population, ()))[:MAX_LARGEST]
         if not len(rows):
             return None
-        effect, low, high, q_value = self._estimates[rows].T
         labels = [
             self.describe(row) if population else f"{self._subjects[row, 0]}: {self.describe(row)}"
             for row in rows
         ]
+        title = f"{population}: largest effects" if population else "The largest effects"
+        return self._intervals(title, rows, labels)
+
+    def in_each_state(self, population: str, feature: str) -> Chart | None:
+        """One feature's effect in all cells and within the states, the largest first."""
+        rows = np.asarray(self.rows.get(population, ()), int)
+        rows = rows[self._subjects[rows, 1] == feature]
+        if len(rows) < 3:
+            return None
+        rows = rows[np.argsort(self._subjects[rows, 2] != ALL, kind="stable")][:MAX_LARGEST]
+        names = dict(zip(self._states, ["All cells", *self._effects.state_names], strict=True))
+        labels = [names[state] for state in self._subjects[rows, 2]]
+        return self._intervals(f"{self._words.feature(feature)}, state by state", rows, labels)
+
+    def _intervals(self, title: str, rows: Numbers, labels: list[str]) -> Chart:
+        effect, low, high, q_value = self._estimates[rows].T
         down, y = name_axis("", labels, 19, down=True), np.arange(len(rows))
         details = dict(zip(DETAILS.values(), (low, high, q_value), strict=True))
         kinds = {(FINDING, colours.BLUE): q_value < DISCOVERY}
@@ -138,7 +153,7 @@ class EffectCharts:
             for (_, colour), shown in kinds.items()
         ]
         return Chart(
-            f"{population}: largest effects" if population else "The largest effects",
+            title,
             number_axis(
                 f"{EFFECT}, with 95% interval", extent(effect, low, high, 0, margin=0.05), 230
             ),

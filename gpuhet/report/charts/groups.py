@@ -27,7 +27,8 @@ MAX_CLASSES = 40  # the commonest; a column with more is an identifier
 MAX_GROUPS = 40  # the largest; only a number given by hand is higher
 MAX_CONSENSUS = 400  # populations: more would each be under two pixels
 MAX_URGENT = 4  # controls, and unusual populations, that the map names before any other
-MAP_PIXELS = 410
+MAP_PIXELS = 470
+MAP_HEIGHT = 320
 
 
 def consensus(subtypes: Subtypes, n: int | None = None) -> Chart:
@@ -62,7 +63,6 @@ def population_map(
     labels: pd.Series | None = None,
     by: str = "group",
     *,
-    small: bool = False,
     controls: Sequence[str] = (),
 ) -> Chart:
     """The populations in two dimensions, on one scale, coloured by their groups or by `labels`."""
@@ -71,33 +71,31 @@ def population_map(
         labels = "Group " + subtypes.groups.astype(str)
         if subtypes.n_groups == 1:
             labels[:] = np.where(labels.index.isin(subtypes.unusual), "Unusual", "Typical")
-    members = dict(list(places.groupby(labels.reindex(places.index).fillna("").astype(str))))
-    first_colour = 0 if by in ("group", "class") else 3  # no batch has the colour of a class
-    legend = tuple(
-        (str(name), colours.category(i + first_colour)) if name else (f"No one {by}", colours.GREY)
-        for i, name in enumerate(members, -("" in members))
-    )
-    wide, tall = (extent(places[axis], margin=0.08 if small else 0.17) for axis in "xy")
-    height = 170 if small else MAP_PIXELS
-    per_pixel = max((wide[1] - wide[0]) / MAP_PIXELS, (tall[1] - tall[0]) / height)
+    labels = labels.reindex(places.index).fillna("").astype(str)
+    legend = colours.of_names(labels, "plate" if by == words.plate else by)
+    members = [places[labels == name] for name, _ in legend]
+    if (labels == "").any():
+        legend, members = (
+            (*legend, (f"No one {by}", colours.GREY)),
+            [*members, places[labels == ""]],
+        )
+    wide, tall = (extent(places[axis], margin=0.17) for axis in "xy")
+    per_pixel = max((wide[1] - wide[0]) / MAP_PIXELS, (tall[1] - tall[0]) / MAP_HEIGHT)
     wide = extent(wide, np.mean(wide) + np.array([-0.5, 0.5]) * MAP_PIXELS * per_pixel)
     tall = extent(tall, np.mean(tall) + np.array([-80, 80]) * per_pixel)
     across = number_axis("First axis (closer is more alike)", wide, MAP_PIXELS)
     up = number_axis("Second axis", tall, (tall[1] - tall[0]) / per_pixel)
     marks: list[Mark] = [
         Points(table["x"].to_numpy(), table["y"].to_numpy(), colour, texts(table.index), 4.5)
-        for table, (_, colour) in zip(members.values(), legend, strict=True)
+        for table, (_, colour) in zip(members, legend, strict=True)
     ]
-    if not small:
-        x, y = places[["x", "y"]].to_numpy().T
-        urgent = [*controls[:MAX_URGENT], *subtypes.unusual[:MAX_URGENT]]
-        marks.append(dot_labels(across, up, x, y, places.index, urgent))
-    title = f"Map of the {words.populations}"
-    if len(members) == 1:
-        return Chart(title, across, up, tuple(marks))
-    if by != "group" or subtypes.n_groups > 1:
+    x, y = places[["x", "y"]].to_numpy().T
+    urgent = [*controls[:MAX_URGENT], *subtypes.unusual[:MAX_URGENT]]
+    marks.append(dot_labels(across, up, x, y, places.index, urgent))
+    title, legend = f"Map of the {words.populations}", legend[:MAX_GROUPS] * (len(legend) > 1)
+    if legend and (by != "group" or subtypes.n_groups > 1):
         title += f", by {by}"
-    return Chart(title, across, up, tuple(marks), legend[:MAX_GROUPS])
+    return Chart(title, across, up, tuple(marks), legend, to_scale=True)
 
 
 def main_axis(subtypes: Subtypes, words: Vocabulary) -> Chart | None:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.subpopulations.model import MarkerFit
+from gpuhet.report.charts.crops import strips
 from gpuhet.report.charts.states import stacked_shares
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Chart, Curve, Gallery, Legend, Points, Tile
+from gpuhet.report.drawing.chart import Chart, Curve, Gallery, Legend, Points
 from gpuhet.report.drawing.layout import (
     asinh_axis,
     choice_chart,
@@ -26,8 +27,6 @@ from gpuhet.report.vocabulary import Vocabulary
 MAX_COLUMNS = 4  # of a marker, each drawn on its own
 MAX_PREDICTED = 14
 CURVE_POINTS = 160
-CROP_GAP = 2  # pixels between the cells of a gallery
-CROP_WIDTH = 48  # as shown
 
 
 def _legend(fit: MarkerFit) -> Legend:
@@ -81,20 +80,6 @@ def profiles(
     names, remark = thinned([name for name in order if name in rows])
     shares = np.array([rows[name] for name in names])
     return stacked_shares(f"{marker}: profiles{remark}", names, shares, _legend(fit), words, 270)
-
-
-def strips(
-    title: str, captions: Sequence[str], crops: Sequence[NDArray[np.uint8]], columns: int = 1
-) -> Gallery:
-    """A strip of cells under each caption, from its (cells, y, x) crops."""
-    places, side = max(map(len, crops)), crops[0].shape[1]
-    tiles = []
-    for caption, cells in zip(captions, crops, strict=True):
-        strip = np.full((side, places, side + CROP_GAP), 255, np.uint8)
-        strip[:, : len(cells), :side] = cells.swapaxes(0, 1)
-        remark = "" if len(cells) else ": too rare to be in the sample"
-        tiles.append(Tile(caption + remark, strip.reshape(side, -1)))
-    return Gallery(title, tuple(tiles), columns, max(places, 3) * CROP_WIDTH)
 
 
 def gallery(marker: str, fit: MarkerFit, crops: Sequence[NDArray[np.uint8]]) -> Gallery:

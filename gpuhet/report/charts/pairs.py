@@ -1,17 +1,25 @@
-"""The charts of one pair of markers: their single cells, their populations and their transfer."""
+"""The charts of one pair of markers: their populations, and their transfer matrix."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.scale import find_cofactor
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Axis, Chart, Grid, Numbers, Points, Scale, Texts, texts
+from gpuhet.report.drawing.chart import (
+    Axis,
+    Chart,
+    Curve,
+    Grid,
+    Legend,
+    Numbers,
+    Points,
+    Scale,
+    Texts,
+    texts,
+)
 from gpuhet.report.drawing.layout import (
-    asinh_axis,
     colour_scale,
     dot_labels,
     extent,
@@ -23,7 +31,6 @@ from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
 SIDE = 270
-MIN_CELLS = 20  # of the sample that must have both markers
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,6 @@ class PairCharts:
     """The charts of any pair of markers. They share their parts, so that a page can hold all."""
 
     result: S3Result
-    cells: pd.DataFrame | None = None  # a sample, with a column for each marker
     subpopulations: dict[str, tuple[str, ...]] = field(default_factory=dict)  # their names
     words: Vocabulary = field(default_factory=Vocabulary)
 
@@ -39,12 +45,7 @@ class PairCharts:
     def of(cls, results: Findings, words: Vocabulary) -> "PairCharts":
         """With all that a run knows of its markers."""
         assert results.s3 is not None and results.model is not None
-        return cls(
-            results.s3,
-            results.pictures and results.pictures.cells,
-            {marker: fit.names for marker, fit in results.model.fits.items()},
-            words,
-        )
+        return cls(results.s3, {m: fit.names for m, fit in results.model.fits.items()}, words)
 
     @cached_property
     def _scale(self) -> Scale:
@@ -61,31 +62,40 @@ class PairCharts:
         return axes
 
     @cached_property
-    def _upper(self) -> dict[str, tuple[Axis, Numbers]]:
-        """Each marker's axis, and the populations' shares of its upper part."""
-        table, axes = 100 * self.result.two_state, {}
-        for marker, shares in zip(table.columns, table.to_numpy(float).T, strict=True):
-            label = f"Cells in the upper part of {marker} (%)"
-            axes[marker] = number_axis(label, extent(shares, margin=0.06), SIDE), shares
-        return axes
+    def _observed(self) -> dict[str, tuple[Axis, Numbers, Numbers, Texts, Legend]]:
+        """Each marker's shares as one list: an axis, and their values, kinds, names and legend."""
+        observed = {}
+        for marker, profiles in self.result.profiles.items():
+            shares = 100 * profiles.fractions[0]
+            count, k = shares.shape
+            axis = number_axis(
+                f"Observed share in {marker} (%)", extent(shares, 0, margin=0.04), SIDE
+            )
+            names = map(str, self.subpopulations.get(marker, range(k)))
+            legend = tuple(zip(names, colours.ramp(colours.DIM_TO_BRIGHT, k), strict=True))
+            kinds, populations = np.tile(np.arange(k), count), texts(profiles.populations).repeat(k)
+            observed[marker] = axis, shares.ravel(), kinds, populations, legend
+        return observed
 
-    @cached_property
-    def _populations(self) -> Texts:
-        return texts(self.result.two_state.index)
-
-    @cached_property
-    def _cells(self) -> dict[str, tuple[Axis, Numbers]]:
-        """Each marker's axis, and the sampled cells' places on it."""
-        if self.cells is None:
-            return {}
-        axes = {}
-        for marker, values in zip(self.cells.columns, self.cells.to_numpy(float).T, strict=True):
-            # A lower cofactor than the analyses' shows the dim cells, as a cytometrist's axes do.
-            cofactor = find_cofactor(values) / (1 if (values <= 0).any() else 10)
-            places = np.arcsinh(values / cofactor)
-            label = self.words.with_unit(self.result.marker_columns(marker)[0])
-            axes[marker] = asinh_axis(label, extent(places, margin=0.03), SIDE, cofactor), places
-        return axes
+    def predicted(self, source: str, target: str) -> Chart:
+        """Each population's shares in `target`, against those that follow from `source`."""
+        given, wanted = (self.result.profiles[marker] for marker in (source, target))
+        shares = 100 * given.fractions[0] @ self.result.matrix(source, target)
+        rows = {name: row for row, name in enumerate(given.populations)}
+        places = np.array([rows.get(name, -1) for name in wanted.populations])
+        x = np.where(places[:, None] < 0, np.nan, shares[places]).ravel()
+        up, y, kinds, names, legend = self._observed[target]
+        ends = np.array([up.low, up.high])
+        return Chart(
+            f"{target} in each {self.words.population}, as predicted from {source}",
+            replace(up, label=f"Share predicted from {source} (%)"),
+            up,
+            (
+                Curve(ends, ends, colours.GREY, "guide"),
+                Points(x, y, colours.BLUE, names, 3.2, kinds=kinds),
+            ),
+            legend,
+        )
 
     def transfer(self, source: str, target: str) -> Chart:
         """Where the cells of each subpopulation of `source` are inferred to be in `target`."""
@@ -95,19 +105,17 @@ class PairCharts:
         grid = Grid(values, self._scale, 0 if fits else None)
         return Chart(f"Transfer matrix, {source} to {target}", across, down, (grid,))
 
-    def two_states(self, source: str, target: str, *, named: bool = True) -> Chart:
+    def two_states(self, source: str, target: str) -> Chart:
         """Each population's share of cells in the upper of two subpopulations, in both markers."""
-        (across, x), (up, y) = self._upper[source], self._upper[target]
-        dots = Points(x, y, colours.BLUE, self._populations)
-        marks = (dots, dot_labels(across, up, x, y, self._populations)) if named else (dots,)
+        table, label = 100 * self.result.two_state, "Cells in the upper part of {} (%)"
+        across, up = (
+            number_axis(label.format(marker), extent(table[marker], margin=0.06), SIDE)
+            for marker in (source, target)
+        )
+        x, y, names = (
+            table[source].to_numpy(float),
+            table[target].to_numpy(float),
+            texts(table.index),
+        )
+        marks = Points(x, y, colours.BLUE, names), dot_labels(across, up, x, y, names)
         return Chart(f"{source} and {target} in the {self.words.populations}", across, up, marks)
-
-    def single_cells(self, source: str, target: str) -> Chart | None:
-        """A sample of cells, or None if the two markers were not stained together."""
-        if source not in self._cells or target not in self._cells:
-            return None
-        (across, x), (up, y) = self._cells[source], self._cells[target]
-        if (count := np.count_nonzero(np.isfinite(x + y))) < MIN_CELLS:
-            return None
-        cloud = Points(x, y, colours.BLUE, radius=1.7, cloud=True)
-        return Chart(f"{source} and {target} in {count:,} single cells", across, up, (cloud,))

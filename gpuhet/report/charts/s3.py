@@ -27,6 +27,7 @@ SHOWN: dict[Shown, str] = {
     "z": "z of S3 (SDs from chance)",
 }
 DECIMALS = {"scores": 2, "stderr": 3, "z": 1}
+SOURCE, TARGET = "Predicting marker (source)", "Predicted marker (target)"
 Q_VALUE = "q (false discovery rate)"
 MIN_CORRELATED = 6  # pairs, below which a correlation says nothing
 
@@ -44,34 +45,31 @@ def _clustered_order(result: S3Result) -> list[int]:
     return [*order.tolist(), *np.flatnonzero(~usable).tolist()]
 
 
-def matrices(result: S3Result, room: float = 600) -> dict[Shown, Chart]:
-    """The clustered heat map of each of `SHOWN`. A dot marks the pairs that are beyond chance."""
+def matrix(result: S3Result, shown: Shown = "scores") -> Chart:
+    """The clustered heat map of one of `SHOWN`. A dot marks the pairs that are beyond chance."""
     order = _clustered_order(result)
     names, usable = result.scores.index[order], usable_markers(result)[order]
-    tables = {label: getattr(result, shown) for shown, label in SHOWN.items()}
+    tables = {label: getattr(result, name) for name, label in SHOWN.items()}
     tables |= {Q_VALUE: result.q_values, "Compared across": result.n_populations}
     tables = {label: table.to_numpy(float)[np.ix_(order, order)] for label, table in tables.items()}
     judged = np.outer(usable, usable) & np.isfinite(tables[SHOWN["scores"]])
     rows, columns = np.nonzero(judged & (tables[Q_VALUE] <= MAX_Q_VALUE))
     rows, columns = rows[rows != columns], columns[rows != columns]
 
-    pitch = pitch_for(len(order), 52, max(room, 13 * min(len(order), 64)))
+    pitch = pitch_for(len(order), 52, max(600, 13 * min(len(order), 64)))
     written = pitch >= WRITTEN_PITCH
     corner, radius = (0.33, 3.2) if written else (0, 2.4)
     dots = Points(columns + corner, rows - corner, colours.ORANGE, radius=radius)
     legend = [(f"Beyond chance (q ≤ {MAX_Q_VALUE})", colours.ORANGE)] if len(rows) else []
     legend += [] if judged.all() else [("Cannot tell", colours.PALE)]
-    across = name_axis("Predicted marker (target)", names, pitch)
-    down = name_axis("Predicting marker (source)", names, pitch, down=True)
-    charts = {}
-    for shown, label in SHOWN.items():
-        values = np.where(judged, tables[label], np.nan)
-        scale = colour_scale(label, (0, 1) if shown == "scores" else extent(values.clip(0), 0))
-        details = {other: table for other, table in tables.items() if other != label}
-        grid = Grid(values, scale, DECIMALS[shown] if written else None, details)
-        title = "S3: markers that vary together between samples" if shown == "scores" else label
-        charts[shown] = Chart(title, across, down, (grid, dots), tuple(legend))
-    return charts
+    across = name_axis(TARGET, names, pitch)
+    down = name_axis(SOURCE, names, pitch, down=True)
+    label = SHOWN[shown]
+    values = np.where(judged, tables.pop(label), np.nan)
+    scale = colour_scale(label, (0, 1) if shown == "scores" else extent(values.clip(0), 0))
+    grid = Grid(values, scale, DECIMALS[shown] if written else None, tables)
+    title = "S3: markers that vary together between samples" if shown == "scores" else label
+    return Chart(title, across, down, (grid, dots), tuple(legend))
 
 
 def against_information(result: S3Result, information: pd.DataFrame) -> Chart | None:

@@ -67,11 +67,11 @@ def batches(results: Findings, words: Vocabulary) -> list[Chart]:
     markers = pictures.levels.columns
     across = number_axis(LEVEL, extent(*tables.values(), margin=0.04), 340)
     down = name_axis("Marker", markers, 22 if len(plates) <= 4 else 34, down=True)
-    legend = tuple((str(plate), colours.category(i)) for i, plate in enumerate(plates))
+    legend = colours.of_names(plates, "plate")
     offsets = np.linspace(-0.2, 0.2, len(plates))
 
     def dots(table: pd.DataFrame, place: int) -> Points:
-        rows = table[table.index.get_level_values("plate") == plates[place]]
+        rows = table[table.index.get_level_values("plate") == legend[place][0]]
         rows = rows.iloc[:: math.ceil(table.size / MAX_DOTS)]
         names = texts(rows.index.get_level_values("population").repeat(len(markers)))
         y = np.tile(np.arange(len(markers)) + offsets[place], len(rows))
@@ -82,7 +82,7 @@ def batches(results: Findings, words: Vocabulary) -> list[Chart]:
             f"{title}, by {words.plate}",
             across,
             down,
-            tuple(dots(table, place) for place in range(len(plates))),
+            tuple(dots(table, place) for place in range(len(legend))),
             legend if len(legend) <= len(colours.CATEGORIES) else (),
         )
         for title, table in tables.items()

@@ -64,7 +64,7 @@ def shares(
     """Each population's make-up, with its class beside its name."""
     known = {} if classes is None else classes.to_dict()
     rows = [f"{name} ({known[name]})" if name in known else name for name in populations]
-    legend = tuple((name, colours.category(state)) for state, name in enumerate(states.names))
+    legend = colours.of_states(states.names)
     title, values = (
         f"The states' shares of each {words.population}",
         states.profiles.loc[populations],
@@ -77,9 +77,9 @@ def by_class(states: States, classes: pd.Series | None, words: Vocabulary) -> Ch
     if classes is None or not 1 < classes.nunique() <= MAX_CLASSES or states.n_states < 2:
         return None
     places = np.arcsinh(100 * states.profiles)
-    members = dict(list(places.groupby(classes)))
+    legend = colours.of_names(classes, "class")
+    members = [places[classes.reindex(places.index) == name] for name, _ in legend]
     offsets = np.linspace(-0.27, 0.27, len(members))
-    legend = tuple((str(name), colours.category(i)) for i, name in enumerate(members))
     marks = tuple(
         Points(
             table.to_numpy(float).ravel(),
@@ -88,7 +88,7 @@ def by_class(states: States, classes: pd.Series | None, words: Vocabulary) -> Ch
             texts(table.index.repeat(states.n_states)),
             2.8,
         )
-        for table, offset, (_, colour) in zip(members.values(), offsets, legend, strict=True)
+        for table, offset, (_, colour) in zip(members, offsets, legend, strict=True)
     )
     return Chart(
         "The states' shares, class by class",

@@ -82,6 +82,7 @@ class Points:
     details: dict[str, Numbers] = field(default_factory=dict)  # as of a `Grid`
     interval: tuple[Numbers, Numbers] | None = None  # along x
     cloud: bool = False  # so many that they are drawn translucent
+    kinds: Numbers | None = None  # each dot's place in the legend, for its colour; -1 is grey
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,18 @@ class Chart:
     legend: Legend = ()
     # The columns of its CSV file, by heading, where those are not the places of its marks.
     numbers: tuple[tuple[str, Numbers], ...] = ()
+    to_scale: bool = False  # whether distances on it count, so that it may not be stretched
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Every pair of many axes under every colouring: too many charts to list for the page."""
+
+    axes: tuple[tuple[str, Axis, Numbers], ...]  # a name, and the dots' places
+    colourings: tuple[tuple[str, Legend, Numbers], ...]  # a name, and the dots' `kinds`
+    shades: tuple[str, ...]  # to colour the dots by their places on an axis
+    dots: Points  # how they look
+    beside: Chart | None  # of the same dots, which takes the same colours
 
 
 @dataclass(frozen=True)

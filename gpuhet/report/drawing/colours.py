@@ -1,9 +1,12 @@
 """The report's colours. Scales change in lightness, so they suit colour-blind readers and print."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
+
+from gpuhet.core.names import natural_key
+from gpuhet.report.drawing.chart import Legend
 
 INK = "#1f2933"
 GREY = "#8793a0"
@@ -19,6 +22,7 @@ CATEGORIES = (
     *("#13306e", "#f7e3a1", "#6f8a1f", "#ee4f8f", "#3ad1cf", "#6b6b6b", "#c99a6b", "#c7e6fa"),
     *("#a3162b", "#2e8b2e", "#7b68d9", "#f2c9e1", "#4d4a12", "#ff8c5a", "#4a7f8c", "#cfe86b"),
 )
+FIRST_COLOUR = {"plate": 3}  # so that a few batches do not have the colours of a few classes
 
 AMOUNT = ("#fbfcf5", "#d5ebd3", "#86c7c1", "#3f95bd", "#24599b", "#14265c")
 SIGNED = ("#1f4e8c", "#74a5cf", "#f8f8f6", "#eda35f", "#9c4108")
@@ -50,6 +54,14 @@ def ink_on(colour: str) -> str:
     return INK if 0.3 * red + 0.59 * green + 0.11 * blue > 135 else WHITE
 
 
-def category(number: int) -> str:
-    """The colour of the category `number`, counted from 0."""
-    return CATEGORIES[number % len(CATEGORIES)]
+def of_states(names: Iterable[object], first: int = 0) -> Legend:
+    """A colour for each name, in their order."""
+    return tuple(
+        (str(name), CATEGORIES[i % len(CATEGORIES)]) for i, name in enumerate(names, first)
+    )
+
+
+def of_names(names: Iterable[object], kind: str) -> Legend:
+    """A colour for each distinct name, which is the same in every chart that has them all."""
+    distinct = sorted({str(name) for name in names} - {""}, key=natural_key)
+    return of_states(distinct, FIRST_COLOUR.get(kind, 0))

@@ -2,28 +2,25 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from markupsafe import Markup
 
-from gpuhet.report.drawing.chart import Axis, Scale, Tile
+from gpuhet.report.drawing.chart import Axis, Scale, Scatter, Tile
 
 # Full colour resolution, or outlines of one pixel would smear.
 _JPEG = (
     *(cv2.IMWRITE_JPEG_QUALITY, 88),
     *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
 )
+_TINY = np.finfo(np.float32).tiny
 
 
 def _image(pixels: Any) -> str:
-    if pixels.ndim == 2:
-        kind, encoded = "png", cv2.imencode(".png", pixels)[1]
-    else:
-        kind, encoded = "jpeg", cv2.imencode(".jpg", pixels[..., ::-1], _JPEG)[1]
-    return f"data:image/{kind};base64,{b64encode(encoded.tobytes()).decode()}"
+    encoded = cv2.imencode(".jpg", pixels if pixels.ndim == 2 else pixels[..., ::-1], _JPEG)[1]
+    return f"data:image/jpeg;base64,{b64encode(encoded.tobytes()).decode()}"
 
 
 def _plain(value: Any) -> Any:
@@ -37,11 +34,21 @@ def _plain(value: Any) -> Any:
         return {"kind": type(value).__name__, **vars(value)}
     if value.dtype == object:
         return value.ravel().tolist()
-    return {"floats": b64encode(value.astype("<f4").tobytes()).decode(), "shape": value.shape}
+    floats = value.astype("<f4")
+    if np.count_nonzero(np.abs(floats) > _TINY) < np.count_nonzero(np.abs(value) > 0):
+        floats = value.astype("<f8")  # or a tiny q-value would be saved as 0
+    encoded = b64encode(floats.tobytes()).decode()
+    return {"floats": encoded, "bytes": floats.itemsize, "shape": value.shape}
+
+
+def _short(cell: Any) -> Any:
+    return float(f"{cell:.6g}") if isinstance(cell, (float, np.floating)) else cell
 
 
 def _as_pairs(choices: Any, depth: int) -> Any:
     """Pairs of name and content, since JavaScript would reorder keys that look like numbers."""
+    if isinstance(choices, Scatter):
+        return choices
     if not depth:
         return [item for item in choices if item is not None]
     return [(str(name), _as_pairs(inner, depth - 1)) for name, inner in choices.items()]
@@ -54,14 +61,15 @@ class Embedding:
         self._parts: list[Any] = []
         self._places: dict[int, int] = {}  # in `_parts`, by id; which holding an object keeps
 
-    def view(self, choices: Any, menus: Sequence[str] = (), printed: bool = False) -> Markup:
-        """A placeholder for nested {name: charts} `choices`, with a level for each of `menus`.
-
-        If `printed`, a printed page has every entry of the first menu.
-        """
-        pairs = _as_pairs(choices, len(menus))
-        self._parts.append({"labels": menus, "choices": pairs, "printed": printed})
-        return Markup('<div class="view" data-part="{}"></div>').format(len(self._parts) - 1)
+    def add(self, block: Any) -> int:
+        """Keep a view or a table of sections/blocks.py, and give its place among the parts."""
+        part = dict(vars(block))
+        if "choices" in part:
+            part["choices"] = _as_pairs(block.choices, len(block.menus))
+        else:  # six digits, as in the CSV files of charts
+            part["rows"] = [[_short(cell) for cell in row] for row in block.rows]
+        self._parts.append(part)
+        return len(self._parts) - 1
 
     def _refer(self, value: Any) -> Any:
         if not isinstance(value, (np.ndarray, Axis, Scale)):

@@ -69,11 +69,14 @@ def _grid(axes: Any, grid: Grid, chart: Chart) -> None:
         axes.text(column, row, text, c=ink, ha="center", va="center", **font)
 
 
-def _points(axes: Any, points: Points) -> None:
+def _points(axes: Any, points: Points, legend: Legend) -> None:
     if points.interval is not None:
         axes.hlines(points.y, *points.interval, points.colour, linewidth=1.2)
-    look = {"alpha": 0.35, "lw": 0} if points.cloud else {"edgecolors": "white", "lw": 0.4}
-    axes.scatter(points.x, points.y, (1.44 * points.radius) ** 2, points.colour, zorder=3, **look)
+    look = {"alpha": 0.55, "lw": 0} if points.cloud else {"edgecolors": "white", "lw": 0.4}
+    colour: Any = points.colour
+    if points.kinds is not None:
+        colour = np.array([*(shade for _, shade in legend), colours.GREY])[points.kinds]
+    axes.scatter(points.x, points.y, (1.44 * points.radius) ** 2, colour, zorder=3, **look)
 
 
 def _labels(axes: Any, labels: Labels) -> None:
@@ -100,7 +103,7 @@ def _draw(axes: Any, chart: Chart) -> None:
             case Curve(x, y, colour, style):
                 axes.plot(x, y, "--" if style == "dashed" else "-", color=colour, linewidth=1.4)
             case Points():
-                _points(axes, mark)
+                _points(axes, mark, chart.legend)
             case Labels():
                 _labels(axes, mark)
     _label(axes.xaxis, chart.x)
@@ -113,7 +116,7 @@ def _draw(axes: Any, chart: Chart) -> None:
 def draw_charts(charts: Sequence[Chart], columns: int = 3) -> Figure:
     """One figure, with the charts in rows. Each has its described size, and room for its words."""
     left = 48 + max(widest(chart.y) for chart in charts)
-    below = 48 + max(widest(chart.x) if chart.x.turned else 12 for chart in charts)
+    below = 48 + max(widest(chart.x) if chart.x.turned else 40 for chart in charts)
     bar = 100 * any(isinstance(mark, Grid) for chart in charts for mark in chart.marks)
     names = [len(name) for chart in charts for name, _ in chart.legend]
     right = bar + (70 + LETTER_PIXELS * max(names) if names else 20)

@@ -2,26 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from gpuhet.report.drawing.chart import Chart
+MAX_TABLE_ROWS = 50_000  # the CSV files of the results folder hold the rest
 
-MAX_TABLE_ROWS = 500  # the CSV files of the results folder hold the rest
+
+class Link(NamedTuple):
+    """Picking a row, or a mark, shows in another view the choice that these columns name."""
+
+    view: str
+    headings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class View:
-    """Charts, galleries and sentences: a list, or dictionaries of lists, one for each menu."""
+    """Charts, galleries and sentences: a list, or dictionaries of lists, one for each menu.
+
+    A `Scatter` in their place brings the choices of its three menus.
+    """
 
     choices: Any
     menus: tuple[str, ...] = ()
-    heading: str = ""
     guide: str = ""  # how to read it
-    printed: bool = False  # whether paper gets every entry of the first menu
+    printed: bool = False  # whether paper gets the first menu's other entries too
     id: str = ""
+    opens: Link | None = None
 
     def __bool__(self) -> bool:
         return bool(self.choices) if self.menus else any(self.choices)
@@ -29,28 +36,42 @@ class View:
 
 @dataclass(frozen=True)
 class PageTable:
-    """A table of the page."""
+    """A table that can be searched."""
 
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    opens: Link | None = None
 
     @classmethod
-    def of(cls, title: str, table: pd.DataFrame, headings: dict[str, str]) -> "PageTable":
+    def of(
+        cls, title: str, table: pd.DataFrame, headings: dict[str, str], opens: Link | None = None
+    ) -> "PageTable":
         """The columns of `table` that have `headings`, less those that are empty."""
         if len(table) > MAX_TABLE_ROWS:
-            title += f" (the first {MAX_TABLE_ROWS} of {len(table):,})"
-        cells = (
-            table.reindex(columns=list(headings)).head(MAX_TABLE_ROWS).to_numpy(object, na_value="")
-        )
+            title += f" (the first {MAX_TABLE_ROWS:,} of {len(table):,})"
+        table = table.reindex(columns=list(headings)).head(MAX_TABLE_ROWS)
+        cells = table.replace([float("inf"), -float("inf")], None).to_numpy(object, na_value="")
         filled = (cells != "").any(axis=0)
-        return cls(title, list(compress(headings.values(), filled)), cells[:, filled].tolist())
+        shown = [headings[name] for name in table.columns[filled]]
+        return cls(title, shown, cells[:, filled].tolist(), opens)
 
     def __bool__(self) -> bool:
         return bool(self.rows)
 
 
-Block: TypeAlias = str | View | PageTable | None  # text says how to read the others
+@dataclass(frozen=True)
+class Fold:
+    """Blocks that stay closed until they are asked for."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+    def __bool__(self) -> bool:
+        return any(self.blocks)
+
+
+Block: TypeAlias = str | View | PageTable | Fold | None  # text says how to read the others
 
 
 @dataclass(frozen=True)
@@ -59,5 +80,4 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
-    highlights: Sequence[Chart | None] = ()  # for the first screen
     notes: Sequence[str] = ()  # of its analysis

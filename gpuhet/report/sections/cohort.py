@@ -4,14 +4,14 @@ import pandas as pd
 
 from gpuhet.report.charts import groups as group_charts
 from gpuhet.report.charts import states as state_charts
+from gpuhet.report.charts.cells import CellCharts
+from gpuhet.report.charts.crops import CropCharts
 from gpuhet.report.drawing.layout import pages
 from gpuhet.report.facts import classes_of, flagged, normalised
 from gpuhet.report.ranking import in_dose_order
-from gpuhet.report.sections.blocks import Block, PageTable, Section, View
+from gpuhet.report.sections.blocks import Block, Fold, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
-
-MAX_MATRIX_VALUES = 200_000  # over the consensus matrices of all the numbers of clusters
 
 
 def classes(results: Findings, words: Vocabulary) -> Section:
@@ -19,27 +19,22 @@ def classes(results: Findings, words: Vocabulary) -> Section:
     subtypes, known = results.subtypes, classes_of(results)
     assert subtypes is not None
     labels = {"class": known, words.plate: subtypes.plates if subtypes.plate_agreement else None}
-    maps, small_maps = (
-        [
-            group_charts.population_map(subtypes, words, values, by, small=small)
-            for by, values in labels.items()
-            if values is not None
-        ]
-        for small in (False, True)
-    )
+    maps = [
+        group_charts.population_map(subtypes, words, values, by)
+        for by, values in labels.items()
+        if values is not None
+    ]
     aligned = f", after the {words.plates} were aligned" if normalised(results) else ""
     guide = f"Each dot is one {words.population}{aligned}. Closer dots are more alike."
-    blocks: list[Block] = [
-        View(maps, guide=guide),
-        View([results.states and state_charts.by_class(results.states, known, words)]),
-    ]
+    shares = results.states and state_charts.by_class(results.states, known, words)
+    blocks = [View(maps, guide=guide), Fold("The states in each class", [View([shares])])]
     if subtypes.agreement is None:
-        return Section(words.plates.capitalize(), blocks, small_maps)
-    return Section("Classes", blocks, small_maps, subtypes.agreement.notes)
+        return Section(words.plates.capitalize(), blocks)
+    return Section("Classes", blocks, subtypes.agreement.notes)
 
 
 def states(results: Findings, words: Vocabulary) -> Section:
-    """What each state is, and each population's shares of them."""
+    """What each state is, its cells, and each population's shares of them."""
     cell_states = results.states
     assert cell_states is not None
     order = in_dose_order(cell_states.counts.index, results.effects)
@@ -49,9 +44,23 @@ def states(results: Findings, words: Vocabulary) -> Section:
         title: [state_charts.shares(cell_states, names, words, known)]
         for title, names in pages(order).items()
     }
-    levels = state_charts.levels(cell_states, words)
-    blocks = [View([levels]), View(shares, (words.populations.capitalize(),), printed=True)]
-    return Section("Cell states", blocks, [levels], cell_states.notes)
+    crops = CropCharts(results)
+    pictured = {
+        cell_states.names[state]: [crops.gallery({cell_states.names[state]: rows})]
+        for state, rows in crops.lots("state").items()
+        if state >= 0
+    }
+    guide = f"Cells were drawn at random, about equally from the {words.populations}."
+    blocks = [
+        View([state_charts.levels(cell_states, words)]),
+        View(CellCharts(results, words).scatter(), ("Across", "Up", "Colour by"), guide, id="dots"),
+        Fold("Pictures of each state", [View(pictured, ("State",))]),
+        Fold(
+            f"The states in each {words.population}",
+            [View(shares, (words.populations.capitalize(),), printed=True)],
+        ),
+    ]
+    return Section("Cell states", blocks, cell_states.notes)
 
 
 def groups(results: Findings, words: Vocabulary) -> Section:
@@ -61,10 +70,6 @@ def groups(results: Findings, words: Vocabulary) -> Section:
     grouped = subtypes.n_groups > 1
     if subtypes.p_value is None and not grouped:
         return Section("Groups", [], notes=subtypes.notes)
-    matrices = {"Mean of all": [group_charts.consensus(subtypes)]}
-    if len(subtypes.consensus_by_n) * len(subtypes.groups) ** 2 <= MAX_MATRIX_VALUES:
-        for n in subtypes.consensus_by_n:
-            matrices[f"n = {n}"] = [group_charts.consensus(subtypes, n)]
     members = pd.DataFrame({"group": subtypes.groups, "firmness": 100 * subtypes.firmness})
     members = members.loc[in_dose_order(members.index, results.effects)]
     members = members.sort_values("group", kind="stable").reset_index(names="name")
@@ -74,23 +79,24 @@ def groups(results: Findings, words: Vocabulary) -> Section:
     population_map = group_charts.population_map(subtypes, words, controls=controls)
     traits = group_charts.differences(subtypes, words) or group_charts.main_axis(subtypes, words)
     agreement = group_charts.classes(subtypes.agreement) if subtypes.agreement and grouped else None
+    consensus = (
+        f"Cells were drawn and clustered again and again. Two {words.populations} have a high "
+        "consensus when their cells share out alike among the clusters."
+    )
+    gap = (
+        f"The number comes from the gap, which compares the {words.populations} with one "
+        "continuous cloud. If the largest gap is beyond chance, the fewest groups within 1 SD "
+        "of it are taken, and those that run into each other are joined. "
+        "The other two charts describe the clusters of cells."
+    )
+    curves = [f(subtypes) for f in (group_charts.gap, group_charts.cdfs, group_charts.area_change)]
+    diagnostics = [
+        View([group_charts.consensus(subtypes)], guide=consensus),
+        View(curves, guide=gap),
+    ]
     blocks: list[Block] = [
         View([population_map, traits, agreement]),
-        PageTable.of("The members of each group", members, headings) if grouped else None,
-        View(
-            matrices,
-            ("Clusters of cells",),
-            "Consensus",
-            f"Cells were drawn and clustered again and again. Two {words.populations} have a high "
-            "consensus when their cells share out alike among the clusters.",
-        ),
-        View(
-            [f(subtypes) for f in (group_charts.gap, group_charts.cdfs, group_charts.area_change)],
-            heading="How many groups",
-            guide=f"The number comes from the gap, which compares the {words.populations} with one "
-            "continuous cloud. If the largest gap is beyond chance, the fewest groups within 1 SD "
-            "of it are taken, and those that run into each other are joined. "
-            "The other two charts describe the clusters of cells.",
-        ),
+        Fold("The members", [PageTable.of("Each one's group", members, headings)] * grouped),
+        Fold("Consensus, and the number of groups", diagnostics),
     ]
-    return Section("Groups", blocks, [population_map], subtypes.notes)
+    return Section("Groups", blocks, subtypes.notes)

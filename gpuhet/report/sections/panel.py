@@ -9,17 +9,17 @@ from gpuhet.analysis.panel.result import Panel
 from gpuhet.report.answers.markers import pair_in_words
 from gpuhet.report.charts import markers as marker_charts
 from gpuhet.report.charts import s3 as s3_charts
+from gpuhet.report.charts.cells import CellCharts
 from gpuhet.report.charts.pairs import PairCharts
 from gpuhet.report.facts import panel_of, usable_markers
 from gpuhet.report.ranking import in_dose_order, population_doses, ranked_markers
-from gpuhet.report.sections.blocks import Block, PageTable, Section, View
+from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, probability
 from gpuhet.store.findings import Findings
 
 MAX_PAIRS = 1600  # all those of 40 markers; s3_pairs.csv has the rest
-NAMED_PAIRS = 12  # the first, whose dots have their names written beside them
-SMALL_MATRIX = 230  # pixels, on the first screen
+MAX_SHARES = 400_000  # predicted, over all the pairs
 REASONS = {
     verdicts.NOT_AN_ANTIBODY: "it is not an antibody",
     verdicts.SHOWS_FINDING: "a finding rests on it alone",
@@ -32,7 +32,9 @@ REASONS = {
 }
 
 
-def _pair_views(panel: Panel, charts: PairCharts) -> dict[str, dict[str, list[Any]]]:
+def _pair_views(
+    panel: Panel, charts: PairCharts, sample: CellCharts
+) -> dict[str, dict[str, list[Any]]]:
     """Source, then target, then what to show. The pairs that the verdicts rest on are first."""
     result, words = charts.result, charts.words
     related = {(pair.source, pair.target): pair for pair in panel.pairs.itertuples()}
@@ -47,9 +49,10 @@ def _pair_views(panel: Panel, charts: PairCharts) -> dict[str, dict[str, list[An
 
     pairs = sorted(result.pairs().dropna(subset="s3").itertuples(), key=rank)
     views: dict[str, dict[str, list[Any]]] = {}
-    for place, pair in enumerate(pairs[:MAX_PAIRS]):
+    shares = max(profiles.fractions[0].size for profiles in result.profiles.values())
+    for pair in pairs[: min(MAX_PAIRS, MAX_SHARES // shares)]:
         both = source, target = str(pair.source), str(pair.target)
-        cells, sentences = charts.single_cells(source, target), []
+        cells, sentences = sample.dots(source, target), []
         if verdict := related.get(both) or related.get((target, source)):
             sentences.append(f"These go together: {pair_in_words(verdict)}.")
         elif cells is not None and panel.variance_kept is not None:
@@ -65,7 +68,7 @@ def _pair_views(panel: Panel, charts: PairCharts) -> dict[str, dict[str, list[An
         views.setdefault(source, {})[target] = [
             " ".join(sentences),
             cells,
-            charts.two_states(source, target, named=place < NAMED_PAIRS),
+            charts.predicted(source, target),
             charts.transfer(source, target),
         ]
     return views
@@ -75,7 +78,7 @@ def markers(results: Findings, words: Vocabulary) -> Section:
     """Each pair of markers, cell by cell and across the populations."""
     result, panel, bits = results.s3, panel_of(results), results.mutual_information
     assert result is not None and panel is not None
-    charts, matrices = PairCharts.of(results, words), s3_charts.matrices(result)
+    pairs = _pair_views(panel, PairCharts.of(results, words), CellCharts(results, words))
     related = panel.pairs.assign(how=np.where(panel.pairs["inverse"], "inversely", "rise together"))
     headings = {"source": "Marker", "target": "Goes with", "how": "Related", "r2": "R²", "s3": "S3"}
     guide = (
@@ -88,37 +91,32 @@ def markers(results: Findings, words: Vocabulary) -> Section:
             f" These scores are inflated by the unusual {words.populations}, which make unrelated "
             "markers look alike. The answers above do not rest on them."
         )
-    menu = {s3_charts.SHOWN[shown]: [chart] for shown, chart in matrices.items()}
+    of_pair = (
+        "The transfer matrix says where each subpopulation of one marker would lie in the other. "
+        f"It is fitted to the {words.populations}' totals, and not counted in cells. It predicts "
+        "their shares well if the dots of each colour follow the diagonal."
+    )
+    square = Link("pair", (s3_charts.SOURCE, s3_charts.TARGET))
+    matrix = View([s3_charts.matrix(result)], guide=guide, id="matrix", opens=square)
+    check = View(
+        [None if bits is None else s3_charts.against_information(result, bits)],
+        guide="Where two markers were stained together, their mutual information measures the "
+        "relation directly, which is a check on S3.",
+    )
+    row = Link("pair", ("Marker", "Goes with"))
     blocks: list[Block] = [
-        PageTable.of("Markers that go together", related.round(2), headings),
-        View(
-            _pair_views(panel, charts),
-            ("Marker", "Against"),
-            "One pair",
-            f"For the {words.populations}' dots, each marker's cells are split into a lower and an "
-            "upper part. The transfer matrix says where each subpopulation of one marker would lie "
-            f"in the other. It is inferred from the {words.populations}' totals, and not counted "
-            "in cells, so it means little unless S3, which runs from 0 (unrelated) to 1, is high.",
-            id="pair",
-        ),
-        View(menu, ("Show",), f"All pairs, across the {words.populations}", guide, id="matrix")
-        if usable_markers(result).sum() > 1
-        else None,
-        View(
-            [None if bits is None else s3_charts.against_information(result, bits)],
-            guide="Where two markers were stained together, their mutual information measures the "
-            "relation directly, which is a check on S3.",
-        ),
+        PageTable.of("Markers that go together", related.round(2), headings, row),
+        View(pairs, ("Marker", "Against"), of_pair, id="pair"),
+        matrix if usable_markers(result).sum() > 1 else None,
+        Fold("S3 against mutual information", [check]),
     ]
-    cells = charts.single_cells(*related.iloc[0][["source", "target"]]) if len(related) else None
-    highlight = cells or s3_charts.matrices(result, SMALL_MATRIX)["scores"]
-    return Section("Pairs of markers", blocks, [highlight], result.notes)
+    return Section("Pairs of markers", blocks, result.notes)
 
 
 def advice(results: Findings, words: Vocabulary) -> Section:
     """The verdict on each marker, those that can go first."""
-    result, panel = results.s3, panel_of(results)
-    assert result is not None and panel is not None
+    panel = panel_of(results)
+    assert panel is not None
     table = panel.coverage.sort_values("verdict", kind="stable").reset_index(names="name")
     table["reason"] = table["reason"].replace(REASONS)
     headings = {"name": "Marker", "verdict": "Advice", "reason": "Reason"}
@@ -134,8 +132,7 @@ def advice(results: Findings, words: Vocabulary) -> Section:
         PageTable.of("Advice for each marker", table.round(2), headings),
         View([predictability, marker_charts.variance_kept(panel)]),
     ]
-    highlight = predictability or s3_charts.matrices(result, SMALL_MATRIX)["scores"]
-    return Section("Panel", blocks, [highlight], panel.notes)
+    return Section("Panel", blocks, panel.notes)
 
 
 def subpopulations(results: Findings, words: Vocabulary) -> Section:
@@ -149,7 +146,6 @@ def subpopulations(results: Findings, words: Vocabulary) -> Section:
         fit = results.model.fits[marker]
         views[marker] = [
             *marker_charts.mixture(marker, fit, words),
-            marker_charts.bic(marker, fit),
             marker_charts.profiles(marker, fit, words, order),
             marker_charts.gallery(marker, fit, crops[marker]) if marker in crops else None,
         ]
@@ -157,5 +153,9 @@ def subpopulations(results: Findings, words: Vocabulary) -> Section:
         "The Bayesian information criterion (BIC) is lower for a better fit, and chooses the "
         "number of components. Those of negative cells are joined into one subpopulation."
     )
-    blocks = [View(views, ("Marker",), guide=guide, printed=True)]
-    return Section("Subpopulations", blocks, next(iter(views.values()))[:1], results.model.notes)
+    bics = {marker: [marker_charts.bic(marker, results.model.fits[marker])] for marker in views}
+    blocks = [
+        View(views, ("Marker",), printed=True),
+        Fold("The number of subpopulations", [View(bics, ("Marker",), guide)]),
+    ]
+    return Section("Subpopulations", blocks, results.model.notes)

@@ -2,12 +2,16 @@
 
 from gpuhet.report.charts import quality as quality_charts
 from gpuhet.report.charts import samples as sample_charts
+from gpuhet.report.charts.crops import CropCharts
+from gpuhet.report.charts.plates import MAX_PLATES, WELL, PlateCharts
 from gpuhet.report.facts import flagged, lost_fields
-from gpuhet.report.sections.blocks import Block, PageTable, Section, View
+from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
-MAX_WELL_VALUES = 300_000  # keeps the page small enough to mail; fields.csv holds the rest
+MAX_WELL_VALUES = 250_000  # keeps the page small enough to mail; fields.csv holds the rest
+MAX_WELL_STRIPS = 800  # likewise, of pictures of wells' cells
+OUTLINED = 3  # fields in a row
 # Each check, what it measures, and the limit that pipeline/images/faults.py applies.
 CHECKS = (
     (
@@ -45,45 +49,66 @@ def samples(results: Findings, words: Vocabulary) -> Section | None:
         View([sample_charts.levels(results, words)], guide=guide),
         View(
             sample_charts.batches(results, words),
-            heading=f"The {words.plates}",
             guide=f"Each dot is one {words.population}. Where the colours part, the "
             f"{words.plates} differ.",
         ),
         View(
             {marker: [chart] for marker, chart in wells.items() if chart},
             ("Marker",),
-            "Normalisation to the controls",
+            "Normalisation to the controls.",
         ),
     ]
     notes = results.gains.notes if results.gains else ()
     return Section("Samples", blocks, notes=notes) if any(blocks) else None
 
 
+def _plates(results: Findings, words: Vocabulary) -> list[Block]:
+    """The plate maps, whose wells open onto their cells."""
+    plates, crops = PlateCharts(results, words), CropCharts(results)
+    values = min(len(plates.names), MAX_PLATES) * plates.shape[0] * plates.shape[1]
+    measures = plates.measures[: max(MAX_WELL_VALUES // max(values, 1), 1)]
+    wells = {}
+    if measures:
+        strips = 0
+        for well, rows in crops.lots("well").items():
+            population = crops.labels["population"].iloc[rows[0]]
+            wells[well] = [gallery := crops.gallery({f"{well}, {population}": rows})]
+            if (strips := strips + len(gallery.tiles)) > MAX_WELL_STRIPS:
+                break
+    guide, link = "Click a well to see its cells." * bool(wells), Link("well", (WELL,))
+    maps = {name: plates.by_plate(name) for name in measures}
+    return [
+        View(maps, ("Show", "Plate"), guide, id="plates", opens=link),
+        Fold("The cells of a well", [View(wells, ("Well",), id="well")]),
+    ]
+
+
 def quality(results: Findings, words: Vocabulary) -> Section | None:
     """Outlines, plate maps, and the fields that were left out."""
     if results.wells.empty and results.fields.empty:
         return None
-    plates = quality_charts.PlateCharts(results, words)
-    values = min(len(plates.names), quality_charts.MAX_PLATES) * plates.shape[0] * plates.shape[1]
-    measures = plates.measures[: max(MAX_WELL_VALUES // max(values, 1), 1)]
     pictures = results.pictures.outlines if results.pictures else ()
-    blocks: list[Block] = [
-        View(
-            [quality_charts.outlines(pictures, "Outlines on sample fields") if pictures else None]
-        ),
-        View({name: plates.charts(name) for name in measures}, ("Show",), "Plates"),
-    ]
+    # Every other field, since they run from the controls to the highest doses.
+    lots = [pictures[::2], pictures[1::2]] if len(pictures) > OUTLINED else [pictures]
+    outlines = {
+        f"Set {number}": [quality_charts.outlines(lot, "Outlines on sample fields", 350)]
+        for number, lot in enumerate(lots, 1)
+        if lot
+    }
+    blocks: list[Block] = [View(outlines, ("Fields",), printed=True), *_plates(results, words)]
     if len(lost := lost_fields(results)):
         columns = ("plate", "well", "site", "population", "status", "reason")
         headings = {name: name.capitalize() for name in columns}
         headings["population"] = words.population.capitalize()
-        blocks += [
+        left_out: list[Block] = [
             PageTable.of("Fields left out", lost, headings),
             "To overrule an exclusion, run again with --keep-field PLATE/WELL/SITE.",
             View([quality_charts.excluded(results)]),
         ]
+        blocks.append(Fold("The fields that were left out", left_out))
     if len(results.fields) and results.settings.get("quality", True):
-        blocks.append(
-            PageTable("The checks", ("Check", "What is measured", "A field is left out at"), CHECKS)
+        limits = PageTable(
+            "Limits", ("Check", "What is measured", "A field is left out at"), CHECKS
         )
+        blocks.append(Fold("The checks", [limits]))
     return Section("Quality", blocks) if any(blocks) else None

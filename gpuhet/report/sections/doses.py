@@ -1,0 +1,60 @@
+"""The evidence on dose response."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuhet.report.answers.doses import MANNER, curve_in_words
+from gpuhet.report.charts.doses import DoseCharts, cells_by_dose
+from gpuhet.report.ranking import ranked_curves
+from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
+from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.wording import dose_unit
+from gpuhet.store.findings import Findings
+
+# What keeps the page small and quick, whatever the experiment. The table holds the rest.
+MAX_CURVES = 400
+MAX_CURVES_OF_A_SERIES = 24
+FEW_SERIES = 4  # with more, their table comes before the curves
+MENUS = ("Series", "Feature")
+
+
+def doses(results: Findings, words: Vocabulary) -> Section:
+    """Each series' curves with their wells, its cells' distributions, and pictures of them."""
+    assert results.effects is not None
+    curves = ranked_curves(results.effects)
+    charts = DoseCharts(results.effects, words)
+    crops = results.pictures.dose_crops if results.pictures else {}
+    each = min(max(MAX_CURVES // curves["series"].nunique(), 1), MAX_CURVES_OF_A_SERIES)
+    views: dict[Any, dict[str, list[Any]]] = {}
+    for curve in curves.groupby("series", sort=False).head(each).head(MAX_CURVES).itertuples():
+        first = curve.series not in views
+        views.setdefault(curve.series, {})[words.feature(curve.feature)] = [
+            curve_in_words(results.effects, curve, words),
+            charts.curve(curve),
+            charts.distributions(curve),
+            cells_by_dose(curve.series, curve.unit, *crops[curve.series])
+            if first and curve.series in crops
+            else None,
+        ]
+    shown = curves[curves["ec50"].notna() | ~curves["series"].duplicated()]
+    shown = shown.iloc[np.argsort(shown["series"].duplicated(), kind="stable")]
+    shown = shown.assign(
+        feature=shown["feature"].map(words.feature),
+        unit=shown["unit"].map(dose_unit),
+        response=shown["response"].replace(MANNER).where(shown["ec50"].notna(), ""),
+    )
+    headings = {"series": "Series", "feature": "Feature", "ec50": "EC50", "unit": "Unit"}
+    headings |= {"low": "95% from", "high": "95% to", "hill": "Hill slope", "q_value": "q"}
+    headings |= {"response": "Cells respond", "reason": "Why there is no EC50"}
+    title = "EC50s, with each series' leading curve first"
+    table = PageTable.of(title, shown, headings, Link("curve", MENUS))
+    guide = (
+        "Each dot is one replicate, such as a well. Where cells respond gradually, one peak slides "
+        "along with the dose; where they respond all-or-none, one peak shrinks as another grows."
+    )
+    view = View(views, MENUS, guide, printed=True, id="curve")
+    blocks: list[Block] = [table, view]
+    if len(views) <= FEW_SERIES:
+        blocks = [view, Fold("All EC50s", [table])]
+    return Section("Dose response", blocks)
