@@ -10,9 +10,12 @@ from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.core.names import find_column
+from gpuhet.report.drawing.colours import of_names
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
+
+MAX_COLOURED = 4
 
 
 def census(results: Findings, words: Vocabulary) -> str:
@@ -53,6 +56,19 @@ def control_names(effects: Effects) -> str:
     if design and design.control.any() and set(names) <= set(design.label("compared")):
         names = pd.unique(design.label("treatment")[design.control])
     return listed(names, 3)
+
+
+def controls_of(effects: Effects, population: str) -> pd.Series:
+    """The names of the controls that a population is compared with."""
+    assert effects.design is not None
+    labels, context = effects.design.labels, effects.populations["context"][population]
+    return labels["compared"][labels["control"] & (labels["context"] == context)]
+
+
+def compared_colours(effects: Effects) -> dict[str, str]:
+    """The colours that a few populations, or classes, have in every chart. Many have none."""
+    legend = of_names(effects.replicates["population"].unique(), "population")
+    return dict(legend) if len(legend) <= MAX_COLOURED else {}
 
 
 def has_comparisons(results: Findings) -> bool:

@@ -38,7 +38,6 @@ SECTIONS = {
     "markers": panel.markers,
     "panel": panel.advice,
     "subpopulations": panel.subpopulations,
-    "samples": quality.samples,
     "quality": quality.quality,
 }
 
@@ -73,7 +72,7 @@ def write_page(results: Findings, path: Path) -> None:
     """Write the report of `results`."""
     results = without_folders(results)
     story = tell(results)
-    answered = {answer.section for answer in story.answers} | {"samples", "quality"}
+    answered = {answer.section for answer in story.answers} | {"quality"}
     first = [a.section for a in story.answers if a.leading and a.section != "quality"]
     first.insert(1, "quality")  # every number rests on it
     wanted = dict.fromkeys([*first, *(name for name in SECTIONS if name in answered)])

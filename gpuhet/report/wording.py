@@ -34,6 +34,11 @@ def probability(symbol: str, value: float) -> str:
     return f"{symbol} < 0.001" if value < 0.001 else f"{symbol} = {value:.2g}"
 
 
+def percent(share: float) -> str:
+    """As "26%". A few cells are not rounded to none."""
+    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
 def shortened(text: str, most: int) -> str:
     """One line of at most `most` characters. Names often differ at their ends, so both stay."""
     text = " ".join(text.split())

@@ -43,7 +43,7 @@ class Pictures:
     dose_crops: dict[str, tuple[str, dict[float, npt.NDArray[np.uint8]]]] = field(
         default_factory=dict
     )
-    # A sample of the cells x each marker's first column, then the states' other features.
+    # A sample of the cells x each marker's first column, then the findings' and states' features.
     cells: pd.DataFrame | None = None
     # (plate, population) x marker: the mean of that column once transformed, as a z-score among
     # the cells. Where plates were normalised, `raw_levels` has them as measured, on the same scale.

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import gpuhet
+from benchmarks.screens import simulate
 from gpuhet.analysis.effects.compare import compare_to_controls
 from gpuhet.report.drawing import colours
 from gpuhet.report.page import write_page
@@ -28,6 +29,10 @@ CUT_OFF = """() => [...document.querySelectorAll("figure svg")].flatMap((plot) =
       box.top < frame.top - 1.5 || box.bottom > frame.bottom + 1.5);
   }).map((node) => `${plot.ariaLabel}: ${node.textContent}`);
 })"""
+UNFOLD = """() => {
+  document.querySelectorAll("details:not(.tools)").forEach((fold) => { fold.open = true; });
+  drawUnfolded();
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +58,12 @@ def visit(browser, tmp_path):
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
 
-    def open_report(results, width=1280):
+    def open_report(results, width=1280, *, unfolded=True):
         write_page(results, tmp_path / "report.html")
         page.set_viewport_size({"width": width, "height": 800})
         page.goto((tmp_path / "report.html").as_uri())
+        if unfolded:
+            page.evaluate(UNFOLD)
         return page
 
     yield open_report
@@ -85,8 +92,10 @@ def sections(page):
 
 
 def save(page, holder, kind):
+    for control in holder.locator(".tools summary").all():
+        control.click()
     with page.expect_download() as started:
-        holder.get_by_role("button", name=f"{kind}:").click()
+        holder.get_by_role("button", name=f"Save {kind}").click()
     return started.value.suggested_filename, Path(started.value.path())
 
 
@@ -94,25 +103,27 @@ def test_a_run_of_several_plates_shows_each_and_its_lost_fields(visit, results):
     page = visit(results)
     assert set(sections(page)) == {
         *("answers", "doses", "effects", "classes", "states", "groups", "markers", "panel"),
-        *("subpopulations", "samples", "quality", "methods"),
+        *("subpopulations", "quality", "methods"),
     }
     assert page.evaluate(CUT_OFF) == []
     quality = page.inner_text("#quality")
     for words in ("blur: edges", "failed", "plate P1", "plate P2", "Excluded fields", "Over 3%"):
         assert words in quality
-    assert "Normalisation to the controls" in page.inner_text("#samples")
+    assert "Normalisation to the controls" in quality
     use_every_menu(page)
 
 
 @pytest.mark.parametrize("run", ["results", "screen"])
 def test_the_first_screen_says_what_the_terminal_does(visit, request, run):
-    page = visit(results := request.getfixturevalue(run))
+    page = visit(results := request.getfixturevalue(run), unfolded=False)
     shown = page.locator("#answers .headline, #cautions li")
     *answers, design = summary(results)[1:]
     assert shown.all_text_contents() == answers
     assert design in page.inner_text("header")
     assert page.title() == page.inner_text("h1") != ""
-    assert sections(page)[1] == "doses"
+    assert sections(page)[1:3] == ["doses", "quality"]
+    assert page.evaluate("document.documentElement.scrollHeight") <= 8 * 800
+    assert not page.get_by_text("Gain from one more cluster").count()  # nor is it drawn yet
     assert all(line.bounding_box()["y"] < 780 for line in shown.all())
 
 
@@ -156,7 +167,9 @@ def test_names_stay_text_in_the_page_and_in_every_download(visit, results):
     fields = page.evaluate("""() => {
       const fields = new Set();
       saveCsv = (rows) => rows.flat().forEach((text) => fields.add(csvField(text)));
-      document.querySelectorAll("button[aria-label^=CSV]").forEach((button) => button.click());
+      for (const button of document.querySelectorAll("button")) {
+        if (button.textContent === "Save CSV") button.click();
+      }
       return [...fields];
     }""")
     assert "'=1+1" in fields
@@ -190,8 +203,8 @@ def test_the_keyboard_alone_reads_picks_enlarges_and_saves(visit, results):
         for key in keys:
             page.keyboard.press(key)
 
-    page.locator("#matrix select").focus()
-    press("Tab", "ArrowRight", "ArrowRight", "ArrowDown", "ArrowRight")
+    page.locator("#matrix svg").focus()
+    press("ArrowRight", "ArrowRight", "ArrowDown", "ArrowRight")
     source, target, score = (
         line.split(": ")[1] for line in page.inner_text("#tip").split("\n")[:3]
     )
@@ -199,15 +212,16 @@ def test_the_keyboard_alone_reads_picks_enlarges_and_saves(visit, results):
     press("Enter")
     assert [menu.input_value() for menu in page.locator("#pair select").all()] == [source, target]
 
-    page.locator("#quality select").focus()
+    page.locator("#plates select").last.focus()
     press("Tab", "ArrowRight")
     assert f"Condition: {results.wells['population'][0]}" in page.inner_text("#tip")
-    press("Tab", "Enter")
-    assert page.locator("dialog svg").is_visible()
-    press("Escape", "Tab", "Enter")
+    press("Tab", "Enter", "Tab", "Enter")
+    page.locator("dialog svg").hover(position={"x": 200, "y": 40})
+    assert "Cells analysed" in page.inner_text("dialog #tip")
+    press("Escape", "Enter", "Tab", "Tab", "Enter")
     assert results.wells["population"][0] in page.inner_text("dialog table")
     with page.expect_download() as started:
-        press("Escape", "Tab", "Enter")
+        press("Escape", "Enter", "Tab", "Tab", "Tab", "Enter")
     assert started.value.suggested_filename == "gpuhet_Cells_analysed_plate_P1.svg"
 
 
@@ -219,17 +233,19 @@ def test_a_narrow_window_cuts_nothing_off(visit, results):
     assert all(
         f"{name}\n{row.verdict}" in advice for name, row in results.panel.coverage.iterrows()
     )
-    assert page.locator("#answers figure svg").first.evaluate("(p) => p.getScreenCTM().a") > 0.9
+    assert page.locator("#doses figure svg").first.evaluate("(p) => p.getScreenCTM().a") > 0.9
 
 
 def test_a_pdf_has_every_marker_coloured_legends_and_nothing_cut_off(visit, results):
     pdfium = pytest.importorskip("pypdfium2")
-    page = visit(results)
+    page = visit(results, unfolded=False)
+    page.locator("#quality select").nth(1).select_option(label="Fields excluded or failed")
     sheets = list(pdfium.PdfDocument(page.pdf(format="A4")))
     texts = [" ".join(sheet.get_textpage().get_text_range().split()) for sheet in sheets]
     for words in (*(f"{name}: profiles" for name in results.model.markers), "n_subpopulations"):
         assert any(words in text for text in texts)
-    assert not any("Enlarge" in text for text in texts)
+    assert any("Fields excluded or failed, plate P1" in text for text in texts)  # as was chosen
+    assert not any("Save CSV" in text for text in texts)
 
     # The squares of a legend stand just before their names.
     sheet = next(s for s, text in zip(sheets, texts, strict=True) if "Nucleus outline" in text)
@@ -257,10 +273,11 @@ def test_a_screen_of_384_treatments_names_each_and_stays_small(visit, screen, tm
     )
     page = visit(replace(screen, effects=effects))
     assert (tmp_path / "report.html").stat().st_size < 3e6
-    menu, labelled = page.locator("#effects select").first, set()
+    view, labelled = page.locator("#effects .view", has_text="Furthest first"), set()
+    menu = view.locator("select")
     for index in range(menu.locator("option").count()):
         menu.select_option(index=index)
-        labelled |= set(page.locator("#effects svg").first.locator("text").all_text_contents())
+        labelled |= set(view.locator("svg").first.locator("text").all_text_contents())
     assert labelled >= set(effects.populations.index)
     assert page.evaluate(CUT_OFF) == []
 
@@ -273,13 +290,87 @@ def test_sections_that_do_not_apply_are_left_out(visit, tmp_path, n_populations,
     cells = gpuhet.simulate_cells(n_populations, 60, markers=dict.fromkeys(markers, "x")).cells
     options = {"n_subpopulations": 3, "progress": False, "report": False}
     page = visit(gpuhet.run(cells[["population", *markers]], out=tmp_path / "out", **options))
-    absent = {"doses", "effects", "markers", "groups", "subpopulations", "quality"}
-    assert absent - set(sections(page)) == missing | {"doses", "effects", "quality"}
+    absent = {"doses", "effects", "markers", "groups", "subpopulations"}
+    assert absent - set(sections(page)) == missing | {"doses", "effects"}
     use_every_menu(page)
 
 
-@pytest.mark.parametrize("name", ["v1/images", "v1/table", "v2/table"])
+@pytest.mark.parametrize("name", ["v1/images", "v1/table", "v2/images", "v2/table", "v3/images"])
 def test_results_of_every_format_are_reported(visit, name):
     page = visit(gpuhet.open_results(Path(__file__).parents[1] / "fixtures" / name))
     assert {"markers", "subpopulations", "groups"} <= set(sections(page))
     use_every_menu(page)
+
+
+def test_a_link_unfolds_its_section_under_a_menu_that_stays(visit, screen):
+    page = visit(screen, unfolded=False)
+    assert not page.locator("#paragraphs").is_visible()
+    page.locator("nav").get_by_text("Methods").click()
+    assert page.locator("nav").bounding_box()["y"] == 0 < page.evaluate("scrollY")
+    page.click("#copy")
+    assert page.inner_text("#copy") == "Copied"
+    assert page.evaluate("getSelection().toString()").startswith("We analysed")
+    page.locator("nav").get_by_text("Effects").click()
+    page.locator("#finding svg").first.wait_for()
+
+
+def test_a_row_opens_onto_its_replicates_and_a_tiny_q_is_saved(visit, screen):
+    shifts = screen.effects.shifts.assign(q_value=1e-80)
+    page = visit(replace(screen, effects=replace(screen.effects, shifts=shifts)))
+    page.locator("#effects input").first.fill("=1+1 100")
+    page.locator("#effects tbody").first.get_by_role("button", name="=1+1 100").click()
+    assert page.inner_text("#finding p").startswith("=1+1 100 raises signal")
+    first, *_, last = page.locator("#finding figure").all()
+    assert {"3 replicates", "600 cells"} <= set(first.locator("text").all_text_contents())
+    saved = pd.read_csv(save(page, first, "CSV")[1], encoding="utf-8-sig").set_index("Name")
+    true = screen.effects.replicate_values("signal").query("state == 'all'").set_index("replicate")
+    assert set(true["population"][saved.index]) == {"DMSO", "=1+1 100"}
+    np.testing.assert_allclose(saved["signal"], true["value"][saved.index], rtol=1e-4)
+    assert set(pd.read_csv(save(page, last, "CSV")[1])["q"]) == {1e-80}
+
+
+def test_a_well_opens_onto_its_cells(visit, results):
+    page = visit(results, unfolded=False)
+    page.locator("#plates svg").first.focus()
+    for key in ("ArrowRight", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    well = results.wells.iloc[1]
+    assert f"DNA: P1/{well.well}, {well.population}" in page.text_content("#well svg")
+    assert page.locator("#well image").first.is_visible()
+
+
+def test_any_two_markers_are_drawn_in_the_colours_of_the_states(visit, screen):
+    page = visit(replace(screen, s3=None, panel=None))
+    for menu, choice in zip(
+        page.locator("#dots select").all(), ("other", "mirror", "state"), strict=True
+    ):
+        menu.select_option(choice)
+    saved = pd.read_csv(
+        save(page, page.locator("#dots figure").first, "CSV")[1], encoding="utf-8-sig"
+    )
+    np.testing.assert_allclose(saved["mirror"], screen.pictures.cells["mirror"], rtol=1e-4)
+    states = screen.states.assign(screen.pictures.cells)
+    assert list(saved["Shown as"]) == [screen.states.names[state] for state in states]
+    fill = page.locator("#dots circle").first.get_attribute("fill")
+    assert fill == colours.CATEGORIES[states[0]]
+
+
+def test_a_screen_lists_its_hits_and_maps_its_plates_before_and_after(visit, tmp_path):
+    cells = simulate(0, plates=2, features=12, cells=20, hits=20, toxic=0).cells
+    options = {"controls": "DMSO", "analyses": "effects", "progress": False, "report": False}
+    results = gpuhet.run(cells, out=tmp_path / "out", **options)
+    page, ranked = visit(results), results.effects.ranked_populations()
+    names = page.locator("#effects tbody").first.locator("td:first-child")
+    assert names.all_text_contents() == list(ranked.index[:8])
+    page.locator("#effects input").first.fill(ranked.index[-1])
+    assert ranked.index[-1] in names.all_text_contents()
+    assert "Commonest findings" in page.inner_text("#effects")
+    assert page.locator("#plates circle").count() == ranked["hit"].sum()
+
+    page.locator("#plates select").first.select_option(index=2)
+    before, after = (
+        pd.read_csv(save(page, figure, "CSV")[1]).groupby("Row")["SD from the controls"].median()
+        for figure in page.locator("#plates figure").all()
+    )
+    assert after.abs().mean() < before.abs().mean()
+    assert page.evaluate(CUT_OFF) == []

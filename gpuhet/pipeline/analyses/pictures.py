@@ -20,6 +20,7 @@ from gpuhet.pipeline.cells.images import CROP, ImageCells
 from gpuhet.pipeline.images.estimates import pick_all_over
 from gpuhet.pipeline.images.snapshots import CROP_PIXELS
 from gpuhet.pipeline.progress import OnProgress
+from gpuhet.report.charts.crops import SHOWN_CELLS
 from gpuhet.report.facts import stain_of
 from gpuhet.report.ranking import in_dose_order, leading_curves, ranked_populations
 from gpuhet.store.findings import Picture, Pictures
@@ -34,17 +35,19 @@ Lots = tuple[Any, dict[Any, Rows]]  # the feature to show, and the table's rows 
 
 OUTLINED_FIELDS = 6
 THUMBNAILS = 48
-GALLERY_CELLS = 12  # per subpopulation, state or population
+GALLERY_CELLS = 12  # per subpopulation
 WELL_CELLS = 6  # per well, or dose
 PICTURED_SERIES = 12
 PICTURED_POPULATIONS = 100  # the first in rank
 CROP_BYTES = 16_000_000  # up to which more cells are kept than those
+GAMMA = 0.7  # of the crops, so that a dim cytoplasm shows beside a bright nucleus
 CANDIDATES = 20_000  # cells with a crop that are assigned, enough to meet rare subpopulations
 SAMPLED_MARKERS = 64
+FINDINGS = 24  # the first, whose features are sampled too
 SCATTER_CELLS = 3000
-MIN_MAPPED = (200, 4)  # cells and features, below which a map shows no more than a dot plot
+MIN_MAPPED = (200, 3)  # cells and features, below which a map shows no more than a dot plot
 LEVEL_CELLS = 100_000  # in all, for the populations' mean levels ...
-LEVEL_CELLS_EACH = (100, 1000)  # ... but between these many of each
+LEVEL_CELLS_EACH = (100, 1500)  # ... but between these many of each
 
 
 def choose_pictures(study: Study, options: dict[str, Any], report: OnProgress) -> Pictures:
@@ -95,8 +98,12 @@ def _dots(study: Study, columns: dict[str, Any], rows: Rows) -> dict[str, Any]:
     from gpuhet.analysis.states.result import read_values
 
     labels, states = _labels(study, rows).reset_index(drop=True), study.answers["states"]
-    features = states.markers if states else ()
-    others = [name for name in features if name not in columns.values()][:SAMPLED_MARKERS]
+    features, effects = states.markers if states else (), study.answers["effects"]
+    wanted = dict.fromkeys(
+        [*(effects.findings["feature"][:FINDINGS] if effects else ()), *features]
+    )
+    others = [name for name in wanted if name in study.table and name not in columns.values()]
+    others = others[:SAMPLED_MARKERS]
     values = _values(study.table, {name: name for name in others} | columns, rows)
     if states and len(rows) >= MIN_MAPPED[0] and states.axes.shape[-1] >= MIN_MAPPED[1]:
         measured = [numeric_column(study.table, name) for name in features]
@@ -163,7 +170,7 @@ def _to_bytes(crops: npt.NDArray[np.float32]) -> Crops:
     """White is what the brightest tenth of the cells reach, so a few specks darken nothing."""
     peaks = np.quantile(crops[:, ::2, ::2], 0.98, axis=(1, 2))
     white = float(np.quantile(peaks[peaks > 0], 0.9) if peaks.any() else crops.max())
-    return np.asarray(np.minimum(crops * (255 / white), 255), np.uint8)
+    return np.asarray(255 * (crops / white).clip(0, 1) ** GAMMA, np.uint8)
 
 
 def _choose_crops(study: Study, cells: ImageCells) -> dict[str, Any]:
@@ -179,8 +186,8 @@ def _choose_crops(study: Study, cells: ImageCells) -> dict[str, Any]:
     of_leading = labels[labels["compared"].isin([*leading, *(effects.controls if effects else ())])]
     needed = [
         *(lot for _, lots in (*by_marker.values(), *by_series.values()) for lot in lots.values()),
-        of_leading.groupby("compared").head(GALLERY_CELLS).index,
-        labels.groupby("state").head(GALLERY_CELLS).index,
+        of_leading.groupby("compared").head(SHOWN_CELLS).index,
+        labels.groupby("state").head(SHOWN_CELLS).index,
     ]
     wells = (table.groupby("well").head(WELL_CELLS).index for table in (of_leading, labels))
     room = CROP_BYTES // (CROP_PIXELS**2 * cells.features["marker"].nunique())

@@ -89,7 +89,7 @@ def _left_out(results: Findings, words: Vocabulary) -> Iterator[str]:
     cells = results.populations["cells"]
     if len(few := cells[cells < min(FEW_CELLS, cells.median() / 10)]) and not results.of_wells:
         sizes = listed((f"{name} ({count})" for name, count in few.items()), MAX_NAMED)
-        yield f"Figures are rough for {words.populations} of under {FEW_CELLS} cells: {sizes}."
+        yield f"Figures are rough for {words.populations} with very few cells: {sizes}."
     design = () if results.well_profiles is None else results.well_profiles.columns
     if unused := [(name, why) for name, why in results.set_aside.items() if name not in design]:
         reasons = _by_reason(unused)

@@ -11,7 +11,7 @@ from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.facts import classes_of, normalised
 from gpuhet.report.vocabulary import Vocabulary
-from gpuhet.report.wording import counted, listed, probability
+from gpuhet.report.wording import counted, listed, percent, probability
 from gpuhet.store.findings import Findings
 
 MAX_STATES_NAMED = 3
@@ -139,7 +139,7 @@ def _share_in_words(states: States, state: int) -> str:
         where = f", nearly all in {states.confined[state]}"
     elif len(shares) > FEW_POPULATIONS and shares.max() > MOSTLY * shares.sum():
         where = f", mostly in {shares.idxmax()}"
-    return f"“{name}” ({shares.mean():.0%}{where})"
+    return f"“{name}” ({percent(shares.mean())}{where})"
 
 
 def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
@@ -161,7 +161,7 @@ def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     else:
         headline = f"The cells fall into {count} states. {which}"
         if in_continuum:
-            details.append(f"{in_continuum} of them are parts of a continuum, with no gap between.")
+            details.append(f"{in_continuum} of the states run into others, with no gap between.")
     for place in dict.fromkeys(states.confined.values()):
         there = [f"“{states.names[s]}”" for s, own in states.confined.items() if own == place]
         details.append(f"Found almost only in {place}, so perhaps an artefact: {listed(there, 3)}.")

@@ -109,7 +109,9 @@ def dose_response(effects: Effects, words: Vocabulary) -> Answer:
     if toxic := [c for c in counts if c.plateau < c.baseline and c.Index not in told]:
         ec50s = (f"{c.series} (EC50 {dosage(c.ec50, c.unit, 2)})" for c in toxic)
         headline += f" Cells are lost with rising doses of {listed(ec50s, MAX_SERIES_NAMED)}."
-    details = [curve_in_words(effects, curve, words) for curve in named]
+    details = [
+        curve_in_words(effects, curve, words) for curve in named if len(leading) <= MAX_SERIES_NAMED
+    ]
     details += assay_quality(effects, named[0].feature if named else None, words)
     responses = {curve.response for curve in named}
     rule = [

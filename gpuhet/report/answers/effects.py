@@ -19,6 +19,7 @@ from gpuhet.report.wording import agreeing, counted, listed, probability
 
 MAX_DESCRIBED = 3  # populations, or the findings of one
 MAX_CONTEXTS = 5  # that each have their best population in the headline
+MANY = 12  # populations that differ: with more, the headline gives one finding of each
 NEARLY = 0.6  # of a shift: states that respond this much are named with it
 THRESHOLD = f"q < {DISCOVERY}"
 
@@ -32,7 +33,7 @@ class Changes:
         self.ranked = effects.ranked_populations()
 
     @cached_property
-    def _places(self) -> dict[Any, Any]:
+    def _places(self) -> Any:
         """By population, its rows of the shifts."""
         return self.effects.shifts.groupby("population", observed=True).indices
 
@@ -127,15 +128,14 @@ class Changes:
         table = self.ranked
         differs = table["hit"] if self.effects.is_screen else table["q_value"] < DISCOVERY
         told = table.index[differs | table["q_value"].isna().all()]
-        best, screen = self._best(told), self.effects.is_screen
-        headline = [self._verdict(table.index[differs])]
-        headline += [self.sentence(name, 1 if screen else MAX_DESCRIBED) for name in best]
+        best, each = self._best(told), 1 if len(told) > MANY else MAX_DESCRIBED
+        headline = [self._verdict(table.index[differs]), *_retrieval(self.effects)]
+        headline += [self.sentence(name, 1 if self.effects.is_screen else each) for name in best]
         if len(toxic := table.index[table["toxic"]].difference(best) if "toxic" in table else []):
             headline.append(f"Toxic, with over half of the cells lost: {listed(toxic, 3)}.")
         if faults := self.effects.faults:
             headline.append(f"Faults of the plates, which are no hits: {listed(faults, 3)}.")
-        details = [*_interactions(self.effects, self.words), *_retrieval(self.effects)]
-        return [" ".join(headline), *details]
+        return [" ".join(headline), *_interactions(self.effects, self.words)]
 
     def evidence(self, finding: Any) -> str:
         """How sure a finding is, and what moves with it."""
@@ -150,7 +150,7 @@ class Changes:
         text = f"{finding.population} {self.phrase(finding)}{': ' * bool(parts)}{listed(parts)}."
         if row.reason:
             text += f" Note that {row.reason}."
-        if also := listed(map(self.words.feature, finding.also), 6):
+        if also := listed(map(self.words.feature, finding.also), 4):
             text += f" Moving with it: {also}."
         return text
 
@@ -198,7 +198,7 @@ def between_classes(effects: Effects, words: Vocabulary) -> list[str]:
         found = found.iloc[(found["state"] != ALL).mul(2).add(found["p_value"]).argsort()]
         found = found.drop_duplicates("feature")
         parts = [
-            f"{level} in {listed(map(words.feature, features), 6)}"
+            f"{level} in {listed(map(words.feature, features), 4)}"
             for level, sign in (("higher", 1), ("lower", -1))
             if len(features := found["feature"][found["effect"] * sign > 0])
         ]

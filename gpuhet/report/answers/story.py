@@ -89,18 +89,23 @@ def _answers(results: Findings, words: Vocabulary) -> list[Answer]:
     classes = cohort.known_classes(results, words)
     if classes and effects:
         pairs = between_classes(effects, words)
-        classes = replace(classes, headline=" ".join([classes.headline, *pairs]))
+        if len(pairs) == 1:
+            classes = replace(classes, headline=f"{classes.headline} {pairs[0]}")
+        else:
+            classes = replace(classes, details=[*classes.details, *pairs])
     plates = None if classes else cohort.plates(results, words)
     of_markers = _made_to_compare_markers(results)
     undesigned = not (doses or classes or changed)
     panel = _of_the_markers(results, words, leading=of_markers or undesigned)
 
     order = [*panel, classes, changed] if of_markers else [classes, changed, *panel]
-    # Too few doses for any curve make a comparison of treatments, and no dose response.
-    fitted = effects is not None and effects.curves["p_value"].notna().any()
+    # Too few doses in most series make a comparison of treatments, and no dose response.
+    tested = effects.curves.groupby("series")["p_value"].count() if effects and doses else None
+    fitted = tested is not None and (tested > 0).mean() >= 0.5
     order = [doses, *order, plates] if fitted or not changed else [*order, doses, plates]
     if results.states is not None:
-        order.append(cohort.cell_states(results.states, words, leading=not (doses or of_markers)))
+        aside = doses or of_markers or (effects and effects.is_screen)
+        order.append(cohort.cell_states(results.states, words, leading=not aside))
     if subtypes is not None:
         order.append(grouping(results, subtypes, words, leading=not has_comparisons(results)))
     if results.model is not None:

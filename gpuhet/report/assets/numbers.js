@@ -4,7 +4,8 @@ const REACH = 14;  // pixels from a dot, within which the pointer means it
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 const rounded = (value, digits) => typeof value !== "number" ? value :
-  Number.isNaN(value) ? "" : String(Number.isInteger(value) ? value : Number(value.toPrecision(digits)));
+  Number.isNaN(value) ? "" : value && Math.abs(value) < 1e-4 ? Number(value.toPrecision(digits)).toExponential() :
+  String(Number.isInteger(value) ? value : Number(value.toPrecision(digits)));
 const valueAt = (axis, place) => axis.names.length ? axis.names[Math.round(place)] :
   axis.cofactor ? axis.cofactor * Math.sinh(place) : place;
 const placeUnder = (pixels, axis) => pixels < 0 || pixels >= axis.length ? NaN : Math.floor(pixels / axis.length * axis.names.length);

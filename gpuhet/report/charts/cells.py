@@ -1,19 +1,24 @@
 """The charts of a sample of single cells: any two markers, and a map."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.effects.summaries import ALL
 from gpuhet.analysis.scale import find_cofactor
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Axis, Chart, Legend, Numbers, Points, Scatter
+from gpuhet.report.drawing.chart import Axis, Chart, Curve, Legend, Numbers, Points, Scatter
 from gpuhet.report.drawing.layout import asinh_axis, extent, number_axis
-from gpuhet.report.facts import classes_of
+from gpuhet.report.facts import classes_of, compared_colours, control_names, controls_of
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
 SIDE = 330
 RADIUS = 1.7
 MIN_CELLS = 20  # of the sample that must have both markers
+MIN_IN_DENSITY = 40  # cells
 
 
 class CellCharts:
@@ -24,6 +29,7 @@ class CellCharts:
         self._labels = results.pictures.cell_labels if results.pictures else None
         cells = results.pictures.cells if results.pictures and not results.of_wells else None
         fits = results.model.fits if results.model else {}
+        self._names = {fit.columns[0]: marker for marker, fit in fits.items()}  # in `axes`
         self.axes: dict[str, tuple[Axis, Numbers]] = {}
         for name, column in () if cells is None else cells.dropna(axis=1, how="all").items():
             values, marker = column.to_numpy(float), str(name)
@@ -76,6 +82,45 @@ class CellCharts:
             for n, places in enumerate(self._labels[["x", "y"]].to_numpy(float).T, 1)
         )
         return self._chart("Map of the cells: those that are alike lie together", x, y, by)
+
+    def beside_controls(self, population: str, feature: str, state: Any) -> Chart | None:
+        """The distributions of a finding's cells, where the sample has enough of them."""
+        effects, labels, name = (
+            self._results.effects,
+            self._labels,
+            self._names.get(feature, feature),
+        )
+        if effects is None or labels is None or name not in self.axes:
+            return None
+        axis, places = self.axes[name]
+        usable = np.isfinite(places) & (state == ALL or labels["state"].to_numpy() == state)
+        treated = places[usable & (labels["compared"].to_numpy() == population)]
+        if len(treated) < MIN_IN_DENSITY:
+            return None
+        controls = places[usable & labels["compared"].isin(controls_of(effects, population))]
+        if len(controls) < MIN_IN_DENSITY:
+            return None
+        x, lots = np.linspace(axis.low, axis.high, 100), (controls, treated)
+        width = max(0.8 * lot.std() * len(lot) ** -0.25 for lot in lots) + (x[1] - x[0]) / 2
+        heights = np.array(
+            [np.exp(-(((x[:, None] - lot) / width) ** 2) / 2).mean(1) for lot in lots]
+        )
+        own, usual = compared_colours(effects), {control_names(effects): colours.GREY}
+        legend = tuple(
+            (f"{name} ({len(lot):,} cells)", own.get(name, colour))
+            for (name, colour), lot in zip(
+                (usual | {population: colours.BLUE}).items(), lots, strict=True
+            )
+        )
+        return Chart(
+            "A sample of those cells",
+            replace(axis, length=230),
+            number_axis("Density", (0, 1.05), 230, ()),
+            tuple(
+                Curve(x, y / heights.max(), c) for y, (_, c) in zip(heights, legend, strict=True)
+            ),
+            legend,
+        )
 
     def _telling_first(self) -> list[str]:
         """The markers, led by two that part the states well and say different things."""

@@ -13,6 +13,7 @@ from gpuhet.report.drawing.layout import (
     extent,
     name_axis,
     number_axis,
+    pitch_for,
     row_axis,
     signed_scale,
     upright_guide,
@@ -115,6 +116,18 @@ class EffectCharts:
         )
         return _heat_map("Changes in the states' shares", *axes, estimates, scale)
 
+    def likeness(self, populations: Sequence[str]) -> Chart:
+        """The cosines between the signatures of some populations."""
+        signatures = self._effects.signatures.loc[list(populations)].to_numpy(float)
+        units = signatures / np.linalg.norm(signatures, axis=1, keepdims=True)
+        pitch = pitch_for(len(populations), 24, 700)
+        return Chart(
+            "How alike the hits are, phenotype by phenotype",
+            name_axis("", populations, pitch),
+            name_axis("", populations, pitch, down=True),
+            (Grid(units @ units.T, signed_scale("Cosine of the signatures", 1)),),
+        )
+
     def largest(self, population: str | None = None) -> Chart | None:
         """The largest effects with their intervals: of one population, or the best of each."""
         if population is None:
@@ -147,7 +160,8 @@ class EffectCharts:
         down, y = name_axis("", labels, 19, down=True), np.arange(len(rows))
         details = dict(zip(DETAILS.values(), (low, high, q_value), strict=True))
         kinds = {(FINDING, colours.BLUE): q_value < DISCOVERY}
-        kinds["Not shown to differ", colours.GREY] = ~(q_value < DISCOVERY)
+        others = "Not tested" if np.isnan(q_value).all() else "Not shown to differ"
+        kinds[others, colours.GREY] = ~(q_value < DISCOVERY)
         marks = [
             Points(np.where(shown, effect, np.nan), y, colour, None, 4, details, (low, high))
             for (_, colour), shown in kinds.items()
@@ -155,7 +169,7 @@ class EffectCharts:
         return Chart(
             title,
             number_axis(
-                f"{EFFECT}, with 95% interval", extent(effect, low, high, 0, margin=0.05), 230
+                f"{EFFECT}, with 95% interval", extent(effect, low, high, 0, margin=0.05), 200
             ),
             down,
             (upright_guide(0, down), *marks),

@@ -28,10 +28,10 @@ NOT_QUALITY = ("site", "time", "cells")  # the other numeric columns of `Finding
 LEAST_REACH = {"blur": 0.2, "saturation": 0.03, "debris": 0.01}
 MAX_NAMED_PLATES = 4  # of up to 96 wells, whose populations are written into them
 NAMED_PITCH = 62  # pixels across such a well
-LINE_LETTERS = 11
+LINE_LETTERS = 10
 MAX_FEATURES = 6  # those that lead most findings
 WELL, SCORE = "Well", "Score"
-MARKED = {"hit": ("Hit", colours.ORANGE), "odd": ("Unlike its replicates", colours.INK)}
+MARKED = {"hit": ("Hit", colours.INK), "odd": ("Unlike its replicates", colours.MAGENTA)}
 
 
 def _caption(name: str) -> str:
@@ -90,6 +90,13 @@ def _of_effects(
     return features, facts if effects.is_screen else facts.assign(score=np.nan, hit=0)
 
 
+def _marks(grid: Numbers, kind: str) -> Points:
+    """A dot on some wells. That of an odd one is in its corner, where it covers no name."""
+    rows, columns = np.nonzero(grid > 0)
+    corner = 0.36 if kind == "odd" else 0
+    return Points(columns + corner, rows - corner, MARKED[kind][1], radius=2.6)
+
+
 class PlateCharts:
     """Heat maps of what is known about each well. `measures` is empty if no well has a place."""
 
@@ -106,7 +113,7 @@ class PlateCharts:
         self._places = (plates, rows[placed], columns[placed])
         self.shape = next((r, c) for r, c in FORMATS if (rows < r).all() and (columns < c).all())
         self._findings, facts = _of_effects(results.effects, table.index, words)
-        self._table = table.drop(columns="population")
+        self._table = table.drop(columns=["population", *[CELLS] * results.of_wells])
         self._table.insert(0, SCORE, facts["score"].to_numpy())
         self._table = self._table.dropna(axis=1, how="all")
         others = list(self._table.columns)
@@ -120,17 +127,17 @@ class PlateCharts:
         self._wells = self._on_plates(plate_names + "/" + wells if with_plate else wells, "")
         self._marked = [
             [
-                (MARKED[kind], Points(*np.nonzero(grid.T > 0), MARKED[kind][1], radius=2.6))
+                (MARKED[kind], _marks(grid, kind))
                 for kind, grid in zip(MARKED, grids, strict=True)
                 if (grid > 0).any()
             ]
             for grids in zip(*(self._on_plates(facts[kind]) for kind in MARKED), strict=True)
         ]
         named = self.shape[1] <= 12 and len(self.names) <= MAX_NAMED_PLATES
-        self._captions = [
+        self._captions: list[Any] = [
             np.frompyfunc(_caption, 1, 1)(plate) if named else None for plate in self._populations
         ]
-        pitch = max(pitch_for(self.shape[1], 32, 420), 12)
+        pitch = max(pitch_for(self.shape[1], 32, 420), 9)
         self._across = name_axis("", range(1, self.shape[1] + 1), NAMED_PITCH if named else pitch)
         self._down = name_axis("", ROWS[: self.shape[0]], pitch, down=True)
 
@@ -140,7 +147,7 @@ class PlateCharts:
         return list(grids[:MAX_PLATES])
 
     def _stages(self, measure: str) -> tuple[dict[str, Numbers], Scale]:
-        """The wells' values by title, and one scale for them all, which includes zero."""
+        """The wells' values by title, and one scale for them all."""
         length = min(self._down.length, 220)
         if measure in self._findings:
             stages = {f"{measure} {stage}": v for stage, v in self._findings[measure].items()}
@@ -149,6 +156,7 @@ class PlateCharts:
         values = self._table[measure].to_numpy(float)
         ends = np.nanquantile(values, [OUTLIERS, 1 - OUTLIERS])
         span = extent(ends, 0, self._reach.get(measure, 0))
+        span = extent(values) if measure == SCORE else span  # whose outliers are the point
         return {measure: values}, colour_scale(measure, span, length=length)
 
     def by_plate(self, measure: str) -> dict[str, list[Chart]]:

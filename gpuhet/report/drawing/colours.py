@@ -14,6 +14,7 @@ PALE = "#dde2e7"  # a histogram, or a cell that has no value
 WHITE = "#ffffff"
 BLUE = "#0072b2"
 ORANGE = "#d55e00"
+MAGENTA = "#e0218a"  # which is on none of the scales
 # Okabe and Ito's palette, with its yellow last: that shows least on white. Darker and paler
 # colours follow, for the many states of a large panel.
 CATEGORIES = (

@@ -45,7 +45,7 @@ class PageTable:
 
     @classmethod
     def of(
-        cls, title: str, table: pd.DataFrame, headings: dict[str, str], opens: Link | None = None
+        cls, title: str, table: pd.DataFrame, headings: dict[Any, str], opens: Link | None = None
     ) -> "PageTable":
         """The columns of `table` that have `headings`, less those that are empty."""
         if len(table) > MAX_TABLE_ROWS:

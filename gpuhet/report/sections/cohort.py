@@ -27,7 +27,10 @@ def classes(results: Findings, words: Vocabulary) -> Section:
     aligned = f", after the {words.plates} were aligned" if normalised(results) else ""
     guide = f"Each dot is one {words.population}{aligned}. Closer dots are more alike."
     shares = results.states and state_charts.by_class(results.states, known, words)
-    blocks = [View(maps, guide=guide), Fold("The states in each class", [View([shares])])]
+    blocks: list[Block] = [
+        View(maps, guide=guide),
+        Fold("The states in each class", [View([shares])]),
+    ]
     if subtypes.agreement is None:
         return Section(words.plates.capitalize(), blocks)
     return Section("Classes", blocks, subtypes.agreement.notes)
@@ -51,7 +54,7 @@ def states(results: Findings, words: Vocabulary) -> Section:
         if state >= 0
     }
     guide = f"Cells were drawn at random, about equally from the {words.populations}."
-    blocks = [
+    blocks: list[Block] = [
         View([state_charts.levels(cell_states, words)]),
         View(CellCharts(results, words).scatter(), ("Across", "Up", "Colour by"), guide, id="dots"),
         Fold("Pictures of each state", [View(pictured, ("State",))]),

@@ -1,16 +1,19 @@
 """The evidence on treatments: the findings or the hits, each with its replicates and its cells."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
+from gpuhet.analysis.effects.summaries import STATE_SHARE
 from gpuhet.report.answers.effects import Changes
+from gpuhet.report.charts.cells import CellCharts
 from gpuhet.report.charts.crops import CropCharts
 from gpuhet.report.charts.effects import EffectCharts
-from gpuhet.report.charts.replicates import ReplicateCharts
+from gpuhet.report.charts.replicates import MAX_DOTS, ReplicateCharts
 from gpuhet.report.drawing.layout import PAGE_ROWS, pages
 from gpuhet.report.facts import classes_of
 from gpuhet.report.ranking import in_dose_order
@@ -21,8 +24,9 @@ from gpuhet.store.findings import Findings
 
 # What keeps the page small and quick, whatever the experiment. The CSV files hold the rest.
 MAX_EVIDENCE = 1000  # findings that have charts: every population's first before any second
-MAX_PICTURED = 200  # of those, that have pictures of cells
+MAX_PICTURED = 100  # of those, that have pictures of cells
 MAX_MAPPED = 420  # populations in the heat maps
+MAX_COMPARED = 150  # hits, each with each
 FEW_POPULATIONS = 4  # with more, the first table has a row for each, and not for each finding
 RETRIEVAL = {
     "class": "Class",
@@ -47,6 +51,7 @@ def _evidence(
 ) -> dict[str, dict[str, list[Any]]]:
     """Population, then finding, then what to show."""
     replicates, crops = ReplicateCharts(changes.effects, changes.words), CropCharts(results)
+    sample, largest = CellCharts(results, changes.words), cache(charts.largest)
     pictured = set(findings.sort_values(["rank", "place"]).index[:MAX_PICTURED])
     views: dict[str, dict[str, list[Any]]] = {}
     rows: Any = findings.itertuples()
@@ -55,7 +60,9 @@ def _evidence(
         views.setdefault(finding.population, {})[finding.phrase] = [
             changes.evidence(finding),
             replicates.chart(*subject),
-            charts.in_each_state(finding.population, finding.feature),
+            sample.beside_controls(*subject),
+            charts.in_each_state(finding.population, finding.feature)
+            or largest(finding.population),
             crops.beside_controls(*subject) if finding.Index in pictured else None,
         ]
     return views
@@ -78,17 +85,20 @@ def _populations(results: Findings, changes: Changes, findings: pd.DataFrame) ->
     ).reset_index(names="population")
 
 
-def _phenotypes(table: pd.DataFrame, findings: pd.DataFrame, words: Vocabulary) -> PageTable | None:
+def _phenotypes(
+    table: pd.DataFrame, findings: pd.DataFrame, charts: EffectCharts, words: Vocabulary
+) -> list[Block]:
     """The groups of hits that are alike, with the changes that most of their members share."""
     if "phenotype" not in table or table["phenotype"].count() <= FEW_POPULATIONS:
-        return None
+        return []
+    findings = findings[findings["feature"] != STATE_SHARE]
     changed = [words.feature(feature) for feature in findings["feature"]]
     changed = np.where(findings["effect"] > 0, "higher ", "lower ") + np.array(changed, object)
     weights = pd.DataFrame({"change": changed, "weight": 1 / findings["rank"]})
     rows = []
     for number, members in table.groupby("phenotype"):
         own = weights[findings["population"].isin(members["population"])]
-        common = own.groupby("change")["weight"].sum().nlargest(3).index
+        common = own.groupby("change")["weight"].sum().nlargest(2).index
         known = (f"{name} ({n})" for name, n in members["known"].value_counts().items())
         best, *others = members["population"]
         rows.append(
@@ -102,9 +112,14 @@ def _phenotypes(table: pd.DataFrame, findings: pd.DataFrame, words: Vocabulary) 
         "Known classes",
         "Others",
     ]
-    table = pd.DataFrame(rows, columns=headings)
+    hits = (
+        table.dropna(subset="phenotype").head(MAX_COMPARED).sort_values("phenotype", kind="stable")
+    )
     title, link = "Phenotypes: those that change cells alike", Link("finding", ("Strongest",))
-    return PageTable.of(title, table, {name: name for name in headings}, link)
+    return [
+        PageTable.of(title, pd.DataFrame(rows), dict(enumerate(headings)), link),
+        Fold("The phenotypes as a heat map", [View([charts.likeness(list(hits["population"]))])]),
+    ]
 
 
 def _heat_maps(effects: Effects, charts: EffectCharts, words: Vocabulary) -> list[Block]:
@@ -148,14 +163,14 @@ def effects(results: Findings, words: Vocabulary) -> Section:
     headings = {"population": noun, "phrase": "Finding", "q_value": "q", "also": "Moving with it"}
     also = [listed(map(words.feature, features), 3) for features in findings["also"]]
     by_rank = findings.assign(also=also).sort_values("rank", kind="stable")
-    guide = "Each dot is one replicate."
+    guide = f"Each dot is one replicate, up to {MAX_DOTS} in a column."
     if block := results.effects.block:
         guide += f" A line joins the means within one {listed(block)}."
     retrieval = results.effects.retrieval.reset_index()
     blocks: list[Block] = [
         PageTable.of("The findings", by_rank, headings, Link("finding", menus)) if few else ranked,
         View(_evidence(results, changes, findings, charts), menus, guide, id="finding"),
-        _phenotypes(table, findings, words),
+        *_phenotypes(table, findings, charts, words),
         Fold("Known classes", [PageTable.of("How well each is retrieved", retrieval, RETRIEVAL)]),
         Fold("Every effect", [ranked if few else None, *_heat_maps(mapped, charts, words)]),
     ]

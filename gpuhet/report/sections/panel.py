@@ -154,7 +154,7 @@ def subpopulations(results: Findings, words: Vocabulary) -> Section:
         "number of components. Those of negative cells are joined into one subpopulation."
     )
     bics = {marker: [marker_charts.bic(marker, results.model.fits[marker])] for marker in views}
-    blocks = [
+    blocks: list[Block] = [
         View(views, ("Marker",), printed=True),
         Fold("The number of subpopulations", [View(bics, ("Marker",), guide)]),
     ]

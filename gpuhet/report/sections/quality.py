@@ -4,6 +4,7 @@ from gpuhet.report.charts import quality as quality_charts
 from gpuhet.report.charts import samples as sample_charts
 from gpuhet.report.charts.crops import CropCharts
 from gpuhet.report.charts.plates import MAX_PLATES, WELL, PlateCharts
+from gpuhet.report.drawing.chart import Chart
 from gpuhet.report.facts import flagged, lost_fields
 from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
@@ -38,28 +39,32 @@ CHECKS = (
 )
 
 
-def samples(results: Findings, words: Vocabulary) -> Section | None:
+def _samples(results: Findings, words: Vocabulary, *, first: bool) -> list[Block]:
     """Each population's marker levels, and the plates before and after normalisation."""
     markers = results.model.markers if results.model else ()
     wells = {marker: sample_charts.normalisation(results, marker, words) for marker in markers}
     guide = f"Each {words.population}'s mean level, against the typical {words.population}'s."
     if flagged(results, "unusual"):
         guide += " An asterisk marks those that are high or low in nearly everything."
-    blocks = [
-        View([sample_charts.levels(results, words)], guide=guide),
-        View(
-            sample_charts.batches(results, words),
-            guide=f"Each dot is one {words.population}. Where the colours part, the "
-            f"{words.plates} differ.",
-        ),
-        View(
-            {marker: [chart] for marker, chart in wells.items() if chart},
-            ("Marker",),
-            "Normalisation to the controls.",
-        ),
-    ]
-    notes = results.gains.notes if results.gains else ()
-    return Section("Samples", blocks, notes=notes) if any(blocks) else None
+    parted = (
+        f"Each dot is one {words.population}. Where the colours part, the {words.plates} differ."
+    )
+    views = {
+        f"The {words.plates}": View(sample_charts.batches(results, words), guide=parted),
+        "Marker levels": View([sample_charts.levels(results, words)], guide=guide),
+        "Normalisation to the controls": View({m: [c] for m, c in wells.items() if c}, ("Marker",)),
+    }
+    folds = [Fold(title, [view]) for title, view in views.items() if view]
+    return [*folds[0].blocks, *folds[1:]] if first and folds else [*folds]
+
+
+def _with_the_next(plates: dict[str, list[Chart]]) -> dict[str, list[Chart]]:
+    """A plate that has one map is shown beside the next plate, for comparison."""
+    following = [*list(plates.values())[1:], []]
+    return {
+        name: (own + after)[:2]
+        for (name, own), after in zip(plates.items(), following, strict=True)
+    }
 
 
 def _plates(results: Findings, words: Vocabulary) -> list[Block]:
@@ -76,7 +81,7 @@ def _plates(results: Findings, words: Vocabulary) -> list[Block]:
             if (strips := strips + len(gallery.tiles)) > MAX_WELL_STRIPS:
                 break
     guide, link = "Click a well to see its cells." * bool(wells), Link("well", (WELL,))
-    maps = {name: plates.by_plate(name) for name in measures}
+    maps = {name: _with_the_next(plates.by_plate(name)) for name in measures}
     return [
         View(maps, ("Show", "Plate"), guide, id="plates", opens=link),
         Fold("The cells of a well", [View(wells, ("Well",), id="well")]),
@@ -84,18 +89,18 @@ def _plates(results: Findings, words: Vocabulary) -> list[Block]:
 
 
 def quality(results: Findings, words: Vocabulary) -> Section | None:
-    """Outlines, plate maps, and the fields that were left out."""
-    if results.wells.empty and results.fields.empty:
-        return None
+    """Outlines, plate maps, levels, and the fields that were left out."""
     pictures = results.pictures.outlines if results.pictures else ()
     # Every other field, since they run from the controls to the highest doses.
     lots = [pictures[::2], pictures[1::2]] if len(pictures) > OUTLINED else [pictures]
     outlines = {
-        f"Set {number}": [quality_charts.outlines(lot, "Outlines on sample fields", 350)]
+        f"Set {number}": [quality_charts.outlines(lot, "Outlines on sample fields", 378)]
         for number, lot in enumerate(lots, 1)
         if lot
     }
-    blocks: list[Block] = [View(outlines, ("Fields",), printed=True), *_plates(results, words)]
+    blocks: list[Block] = [View(outlines, ("Fields",), printed=True)]
+    blocks += _plates(results, words) if len(results.wells) else []
+    blocks += _samples(results, words, first=not any(blocks))
     if len(lost := lost_fields(results)):
         columns = ("plate", "well", "site", "population", "status", "reason")
         headings = {name: name.capitalize() for name in columns}
@@ -111,4 +116,5 @@ def quality(results: Findings, words: Vocabulary) -> Section | None:
             "Limits", ("Check", "What is measured", "A field is left out at"), CHECKS
         )
         blocks.append(Fold("The checks", [limits]))
-    return Section("Quality", blocks) if any(blocks) else None
+    notes = results.gains.notes if results.gains else ()
+    return Section("Quality", blocks, notes) if any(blocks) else None
