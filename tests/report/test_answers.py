@@ -141,14 +141,9 @@ def test_an_effect_is_placed_in_the_states_that_show_it(screen):
     state = np.arange(len(cells)) % 10
     cells.loc[(cells["population"] == "a") & (state < 2), "signal"] *= 2
     results = with_effects(screen, cells, labels=state.clip(max=2))
-    for names, words in (
-        (("CD20+ IgM+", "CD20+ IgM-", "CD3+"), "raises signal in CD20+ cells (+"),
-        (("large", "large", "small"), "raises signal in the cell state “large” (+"),
-    ):
-        assert (
-            words
-            in summary(replace(results, effects=replace(results.effects, state_names=names)))[1]
-        )
+    effects = replace(results.effects, state_names=("large", "large", "small"))
+    headline = summary(replace(results, effects=effects))[1]
+    assert "raises signal in the cell state “large” (+" in headline
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What differs from the controls: the first few findings, in words."""
 
-import re
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -20,7 +19,6 @@ from gpuhet.report.wording import agreeing, counted, listed, probability
 MAX_DESCRIBED = 3  # populations, or the findings of one
 MAX_CONTEXTS = 5  # that each have their best population in the headline
 MANY = 12  # populations that differ: with more, the headline gives one finding of each
-NEARLY = 0.6  # of a shift: states that respond this much are named with it
 THRESHOLD = f"q < {DISCOVERY}"
 
 
@@ -37,9 +35,6 @@ class Changes:
         """By population, its rows of the shifts."""
         return self.effects.shifts.groupby("population", observed=True).indices
 
-    def _shifts(self, finding: Any) -> pd.DataFrame:
-        return self.effects.shifts.iloc[self._places[finding.population]]
-
     @cached_property
     def _estimates(self) -> dict[tuple[Any, ...], Any]:
         """By population, feature and state, each finding's row of the shifts or the abundances."""
@@ -52,26 +47,8 @@ class Changes:
                 estimates[row.population, row.feature, row.state] = row
         return estimates
 
-    def _cells(self, finding: Any) -> str:
-        """Where a feature moves most. States that respond alike are named by what they share."""
-        if finding.state == ALL:
-            return ""
-        names, shifts = self.effects.state_names, self._shifts(finding)
-        alike = (shifts["feature"] == finding.feature) & (
-            shifts["effect"] / finding.effect >= NEARLY
-        )
-        states = [
-            state
-            for state in shifts["state"][alike & (shifts["q_value"] < DISCOVERY)]
-            if state != ALL
-        ]
-        terms = [re.findall(r"(?<!\S)\S+\+(?!\S)", names[state]) for state in states]
-        if len(terms) > 1 and (shared := [t for t in terms[0] if all(t in its for its in terms)]):
-            return f" in {' '.join(shared)} cells"
-        return f" in the cell state “{names[finding.state]}”"
-
     def phrase(self, finding: Any) -> str:
-        """As "raises pS6 in CD20+ cells (+2.5 SD)"."""
+        """As "raises pS6 in the cell state “CD20+” (+2.5 SD)"."""
         feature, rises = finding.feature, finding.effect > 0
         if feature == CELL_COUNT:
             return f"has {2**finding.effect:.0%} of the controls' cells"
@@ -83,12 +60,14 @@ class Changes:
         if self.treated:
             overall: dict[Any, float] = {}
             if feature in self.words.measured:
-                shifts = self._shifts(finding)
+                shifts = self.effects.shifts.iloc[self._places[finding.population]]
                 overall = shifts[shifts["state"] == ALL].set_index("feature")["effect"].to_dict()
             change = self.words.change(feature, rises=rises, others=overall)
         else:
             change = f"is {'higher' if rises else 'lower'} in {self.words.feature(feature)}"
-        return f"{change}{self._cells(finding)} ({finding.effect:+.1f} SD)"
+        if finding.state != ALL:
+            change += f" in the cell state “{self.effects.state_names[finding.state]}”"
+        return f"{change} ({finding.effect:+.1f} SD)"
 
     def sentence(self, population: str, count: int = MAX_DESCRIBED) -> str:
         """A population's first findings; "" if it has none."""

@@ -11,7 +11,7 @@ from gpuhet.analysis.scale import find_cofactor
 from gpuhet.report.drawing import colours
 from gpuhet.report.drawing.chart import Axis, Chart, Curve, Legend, Numbers, Points, Scatter
 from gpuhet.report.drawing.layout import asinh_axis, extent, number_axis
-from gpuhet.report.facts import classes_of, compared_colours, control_names, controls_of
+from gpuhet.report.facts import classes_of, compared_colours, control_names, controls_of, flagged
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
@@ -54,8 +54,15 @@ class CellCharts:
             names["class"] = labels["population"].map(known)
         for kind, values in names.items():
             legend = colours.of_names(values.dropna(), kind)
+            if kind == "population" and len(legend) > len(colours.CATEGORIES):  # the rest are grey
+                special = [*flagged(results, "control"), *flagged(results, "unusual")]
+                legend = colours.of_names(special, kind)
             found[kind] = legend, pd.Index([name for name, _ in legend]).get_indexer(values)
-        return {k: its for k, its in found.items() if 1 < len(its[0]) <= len(colours.CATEGORIES)}
+        return {
+            kind: (legend, places)
+            for kind, (legend, places) in found.items()
+            if np.ptp(places) and len(legend) <= len(colours.CATEGORIES)
+        }
 
     def _chart(
         self, title: str, x: tuple[Axis, Numbers], y: tuple[Axis, Numbers], by: str
