@@ -55,11 +55,13 @@ def _as_pairs(choices: Any, depth: int) -> Any:
 
 
 class Embedding:
-    """Collects what a page draws. Arrays and axes, which charts share, are each stored once."""
+    """Collects what a page draws. What charts share (arrays, axes, pictures) is stored once."""
 
     def __init__(self) -> None:
         self._parts: list[Any] = []
-        self._places: dict[int, int] = {}  # in `_parts`, by id; which holding an object keeps
+        self._places: dict[
+            object, int
+        ] = {}  # in `_parts`, by content, or by the id of what it holds
 
     def add(self, block: Any) -> int:
         """Keep a view or a table of sections/blocks.py, and give its place among the parts."""
@@ -72,12 +74,13 @@ class Embedding:
         return len(self._parts) - 1
 
     def _refer(self, value: Any) -> Any:
-        if not isinstance(value, (np.ndarray, Axis, Scale)):
+        if not isinstance(value, (np.ndarray, Axis, Scale, Tile)):
             return _plain(value)
-        if id(value) not in self._places:
-            self._places[id(value)] = len(self._parts)
+        key = (value.caption, value.pixels.tobytes()) if isinstance(value, Tile) else id(value)
+        if key not in self._places:
+            self._places[key] = len(self._parts)
             self._parts.append(value)
-        return {"part": self._places[id(value)]}
+        return {"part": self._places[key]}
 
     def json(self) -> Markup:
         """All the parts, as the content of a script element, which only a "<" could end."""

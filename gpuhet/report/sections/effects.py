@@ -24,7 +24,7 @@ from gpuhet.store.findings import Findings
 
 # What keeps the page small and quick, whatever the experiment. The CSV files hold the rest.
 MAX_EVIDENCE = 1000  # findings that have charts: every population's first before any second
-MAX_PICTURED = 100  # of those, that have pictures of cells
+MAX_PICTURED = 60  # of those, that have pictures of cells
 MAX_MAPPED = 420  # populations in the heat maps
 MAX_COMPARED = 150  # hits, each with each
 FEW_POPULATIONS = 4  # with more, the first table has a row for each, and not for each finding

@@ -4,14 +4,16 @@ from gpuhet.report.charts import quality as quality_charts
 from gpuhet.report.charts import samples as sample_charts
 from gpuhet.report.charts.crops import CropCharts
 from gpuhet.report.charts.plates import MAX_PLATES, WELL, PlateCharts
-from gpuhet.report.drawing.chart import Chart
+from gpuhet.report.drawing.chart import Chart, Gallery
 from gpuhet.report.facts import flagged, lost_fields
+from gpuhet.report.ranking import ranked_populations
 from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
+from gpuhet.report.wording import counted
 from gpuhet.store.findings import Findings
 
 MAX_WELL_VALUES = 250_000  # keeps the page small enough to mail; fields.csv holds the rest
-MAX_WELL_STRIPS = 800  # likewise, of pictures of wells' cells
+MAX_WELL_STRIPS = 400  # likewise, of pictures of wells' cells
 OUTLINED = 3  # fields in a row
 # Each check, what it measures, and the limit that pipeline/images/faults.py applies.
 CHECKS = (
@@ -67,20 +69,28 @@ def _with_the_next(plates: dict[str, list[Chart]]) -> dict[str, list[Chart]]:
     }
 
 
+def _cells_of_wells(results: Findings) -> dict[str, list[Gallery]]:
+    """Where not all wells fit, those of the leading populations."""
+    crops, ranked = (
+        CropCharts(results),
+        ranked_populations(results.effects) if results.effects else [],
+    )
+    ranks, lots = {name: rank for rank, name in enumerate(ranked)}, crops.lots("well")
+    names = {well: crops.labels["population"].iloc[rows[0]] for well, rows in lots.items()}
+    most = MAX_WELL_STRIPS // max(results.features["marker"].nunique(), 1)
+    wells = sorted(sorted(lots, key=lambda well: ranks.get(names[well], len(ranks)))[:most])
+    return {well: [crops.gallery({f"{well}, {names[well]}": lots[well]})] for well in wells}
+
+
 def _plates(results: Findings, words: Vocabulary) -> list[Block]:
     """The plate maps, whose wells open onto their cells."""
-    plates, crops = PlateCharts(results, words), CropCharts(results)
+    plates = PlateCharts(results, words)
     values = min(len(plates.names), MAX_PLATES) * plates.shape[0] * plates.shape[1]
     measures = plates.measures[: max(MAX_WELL_VALUES // max(values, 1), 1)]
-    wells = {}
-    if measures:
-        strips = 0
-        for well, rows in crops.lots("well").items():
-            population = crops.labels["population"].iloc[rows[0]]
-            wells[well] = [gallery := crops.gallery({f"{well}, {population}": rows})]
-            if (strips := strips + len(gallery.tiles)) > MAX_WELL_STRIPS:
-                break
-    guide, link = "Click a well to see its cells." * bool(wells), Link("well", (WELL,))
+    wells = _cells_of_wells(results) if measures else {}
+    guide, link = "", Link("well", (WELL,))
+    if wells:
+        guide = f"Click a well to see its cells, which are kept for {counted(len(wells), 'well')}."
     maps = {name: _with_the_next(plates.by_plate(name)) for name in measures}
     return [
         View(maps, ("Show", "Plate"), guide, id="plates", opens=link),
