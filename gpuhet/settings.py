@@ -131,10 +131,10 @@ class Settings:
         None, "function", "your own function from a field's images to labels, as module:function"
     )
     features: tuple[str, ...] = _option(
-        ("intensity", "shape", "radial", "texture"),
+        ("intensity", "shape", "radial", "spots", "cooccurrence", "granularity"),
         "texts",
-        "a family of features to measure (default: all four)",
-        choices=("intensity", "shape", "radial", "texture"),
+        "a family of features to measure (default: all but texture)",
+        choices=("intensity", "shape", "radial", "spots", "cooccurrence", "granularity", "texture"),
         singular="feature",
     )
     pixel_size: float | None = _option(

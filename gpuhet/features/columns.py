@@ -6,6 +6,12 @@ LENGTH, AREA = "pixels", "square pixels"
 SIGNAL = "pixel value"
 # The labels that a table was measured from, innermost first: either of these, or both.
 LabelKinds = tuple[Literal["nucleus", "cell"], ...]
+Part = Literal["nucleus", "cytoplasm", "cell"]
+
+
+def parts_of(kinds: LabelKinds) -> tuple[Part, ...]:
+    """The parts of a cell that these labels give, which do not overlap."""
+    return ("nucleus", "cytoplasm") if len(kinds) == 2 else kinds
 
 
 class Column(NamedTuple):
@@ -19,3 +25,4 @@ class Column(NamedTuple):
     gain_power: int = 0  # multiplying the marker's pixels by g multiplies this by g ** gain_power
     clustered: bool = True  # whether it belongs in the morphometric index
     partner: str | None = None  # the second marker, in a column about a pair
+    cellprofiler: str = ""  # the nearest of CellProfiler's measurements, if it has one

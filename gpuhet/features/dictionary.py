@@ -2,18 +2,30 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import product
 from types import ModuleType
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
 from gpuhet.core.errors import InputError
-from gpuhet.features import correlation, crowding, intensity, radial, shape, texture
-from gpuhet.features.columns import AREA, LENGTH, Column, LabelKinds
+from gpuhet.features import (
+    cooccurrence,
+    correlation,
+    crowding,
+    granularity,
+    intensity,
+    radial,
+    shape,
+    spots,
+    texture,
+)
+from gpuhet.features.columns import AREA, LENGTH, Column, LabelKinds, parts_of
 
-Family = Literal["intensity", "shape", "radial", "texture"]
+Family = Literal["intensity", "shape", "radial", "spots", "cooccurrence", "granularity", "texture"]
 FAMILIES: tuple[Family, ...] = get_args(Family)
+DEFAULT_FAMILIES = tuple(family for family in FAMILIES if family != "texture")
 
 _IDENTIFIERS = tuple(
     Column(name, meaning, "", "identifier", clustered=False)
@@ -24,17 +36,19 @@ _IDENTIFIERS = tuple(
     )
 )
 _MICROMETRES = {LENGTH: ("_um", "micrometres", 1), AREA: ("_um2", "square micrometres", 2)}
+Block = tuple[ModuleType, *tuple[Any, ...]]
 
 
 class Layout(NamedTuple):
     """The measured columns, and where each block of them starts.
 
-    A block is named by the module that measures it, and by its marker if it has just one.
+    A block is named by the module that measures it, then by its marker if it has just one, and then
+    by the part of the cell if the module measures one at a time.
     """
 
     columns: tuple[Column, ...]
     names: tuple[str, ...]
-    starts: dict[tuple[ModuleType, str], int]
+    starts: dict[Block, int]
 
 
 def label_kinds(*, nuclei: bool, bodies: bool) -> LabelKinds:
@@ -54,16 +68,24 @@ def check_families(features: str | Iterable[str]) -> tuple[Family, ...]:
 
 
 @lru_cache(maxsize=64)
-def layout(markers: tuple[str, ...], families: tuple[Family, ...], kinds: LabelKinds) -> Layout:
+def layout(
+    markers: tuple[str, ...],
+    families: tuple[Family, ...],
+    kinds: LabelKinds,
+    nuclear_stain: str | None = None,
+) -> Layout:
     """Lay out the matrix of measurements: area and centre first, and texture last."""
     core, whole = kinds[0], kinds[-1]
-    blocks: dict[tuple[ModuleType, str], list[Column]] = {(shape, ""): shape.columns(kinds)}
+    blocks: dict[Block, list[Column]] = {(shape,): shape.columns(kinds)}
     if whole == "cell":
-        blocks[crowding, ""] = list(crowding.COLUMNS)
+        blocks[(crowding,)] = list(crowding.COLUMNS)
     for marker in markers:
         blocks[intensity, marker] = intensity.columns(marker, kinds)
         blocks[radial, marker] = radial.columns(marker, core)
-    blocks[correlation, ""] = correlation.columns(markers, whole)
+        for module, part in product((spots, cooccurrence, granularity), parts_of(kinds)):
+            if (marker, part) != (nuclear_stain, "cytoplasm"):
+                blocks[module, marker, part] = module.columns(marker, part)
+    blocks[(correlation,)] = correlation.columns(markers, whole)
     for marker in markers:
         blocks[texture, marker] = texture.columns(marker, core)
     columns = [  # whatever the families, in the order of the first three moments
@@ -87,10 +109,11 @@ def _in_micrometres(column: Column) -> Column:
 def feature_dictionary(
     markers: Iterable[str],
     *,
-    features: Iterable[str] = FAMILIES,
+    features: Iterable[str] = DEFAULT_FAMILIES,
     nuclei: bool = True,
     bodies: bool = True,
     pixel_size: float | None = None,
+    nuclear_stain: str | None = None,
 ) -> pd.DataFrame:
     """Describe each column that `measure` gives for these markers and options.
 
@@ -98,10 +121,14 @@ def feature_dictionary(
     where it has none). A column about two markers names the second in `partner`. Multiplying the
     marker's pixels by g multiplies the column by g ** `gain_power`. `clustered` says whether it
     belongs in the morphometric index; texture enters that through its principal components.
+    `cellprofiler` names the nearest of CellProfiler's measurements, where it has one.
     """
     names = (markers,) if isinstance(markers, str) else tuple(dict.fromkeys(markers))
     kinds = label_kinds(nuclei=nuclei, bodies=bodies)
-    columns = [*_IDENTIFIERS, *layout(names, check_families(features), kinds).columns]
+    columns = [
+        *_IDENTIFIERS,
+        *layout(names, check_families(features), kinds, nuclear_stain).columns,
+    ]
     if pixel_size is not None:
         columns += [_in_micrometres(column) for column in columns if column.unit in _MICROMETRES]
     frame = pd.DataFrame(columns)

@@ -1,16 +1,19 @@
 """The cells of a batch, located once for all the feature families."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
+from gpuhet.features.columns import Part
 from gpuhet.image.labels import relabel
 from gpuhet.image.objects import Objects, find_objects, largest_labels
+from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.features.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, find_moments
+from gpuhet_kernels.features.windows import window_size
 
 # Work goes box by box. The boxes of real cells cover a field a few times at most.
 MAX_COVER = 200
@@ -51,6 +54,18 @@ class LocatedCells:
     def whole(self) -> Compartment:
         """The whole cells, or the nuclei if there is nothing else."""
         return self.compartments[-1]
+
+    def _around(self, part: Part) -> Compartment:
+        return self.core if part == "nucleus" else self.whole
+
+    def outlines(self, part: Part) -> tuple[Any, ...]:
+        """A kernel's `labels, holes, hollow, pitch, regions` for one part of each cell."""
+        around = self._around(part)
+        return around.labels, self.core.labels, part == "cytoplasm", self.width, around.regions
+
+    def windows(self, part: Part, margin: int, planes: int) -> Scratch:
+        """Work space for `planes` copies of a part's box, with `margin` pixels around each."""
+        return Scratch((planes * window_size(self._around(part).extents, margin),), np.float32)
 
 
 def _extents(regions: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:

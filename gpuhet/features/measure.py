@@ -12,7 +12,7 @@ from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
 from gpuhet.features import correlation, crowding, intensity, radial, shape, texture
 from gpuhet.features.dictionary import (
-    FAMILIES,
+    DEFAULT_FAMILIES,
     check_families,
     label_kinds,
     layout,
@@ -44,8 +44,9 @@ def measure_batch(
     nuclei: Array | None,
     bodies: Array | None,
     *,
-    features: Iterable[str] = FAMILIES,
+    features: Iterable[str] = DEFAULT_FAMILIES,
     diameter: float | None = None,
+    nuclear_stain: str | None = None,
     counts: Array | None = None,
 ) -> Measurements:
     """Measure device batches. Crowding apart, a row depends on no other cell's labels.
@@ -55,22 +56,22 @@ def measure_batch(
     """
     kinds = label_kinds(nuclei=nuclei is not None, bodies=bodies is not None)
     cells = locate_cells(backend, nuclei, bodies, counts)
-    plan = layout(tuple(images), check_families(features), kinds)
+    plan = layout(tuple(images), check_families(features), kinds, nuclear_stain)
     table = backend.xp.empty((len(cells), len(plan.names)), np.float32)
     table[:, :3] = cells.core.moments[:, :3]  # area and centre
-    for (block, marker), start in plan.starts.items() if len(cells) else ():
-        if block is shape:
-            shape.fill(cells, table, start)
-        elif block is crowding:
-            crowding.fill(cells, table, start)
-        elif block is intensity:
-            intensity.fill(cells, images[marker], table, start)
-        elif block is radial:
-            radial.fill(cells, images[marker], table, start)
+    diameter = diameter or texture.BASE_DIAMETER
+    for (block, *subject), start in plan.starts.items() if len(cells) else ():
+        if block in (shape, crowding):
+            block.fill(cells, table, start)
         elif block is correlation:
             correlation.fill(cells, images, table, start, plan.names)
+        elif block in (intensity, radial):
+            block.fill(cells, images[subject[0]], table, start)
+        elif block is texture:
+            texture.fill(cells, images[subject[0]], table, start, diameter)
         else:
-            texture.fill(cells, images[marker], table, start, diameter)
+            marker, part = subject
+            block.fill(cells, part, images[marker], table, start, diameter)
     identifiers = map(backend.to_device, (cells.field, cells.label, cells.on_edge))
     return Measurements(plan.names, table, *identifiers)
 
@@ -123,9 +124,10 @@ def measure(
     nuclei: Any = None,
     bodies: Any = None,
     *,
-    features: Iterable[str] = FAMILIES,
+    features: Iterable[str] = DEFAULT_FAMILIES,
     pixel_size: float | None = None,
     diameter: float | None = None,
+    nuclear_stain: str | None = None,
     device: Device = "auto",
 ) -> pd.DataFrame:
     """Measure every labelled nucleus, and its cell, on the pixels as given.
@@ -136,11 +138,13 @@ def measure(
             each of `bodies` is a row, and its rings and texture are those of the whole cell.
         bodies: Labels of whole cells, in any numbering: each goes with the nucleus that it overlaps
             most. Without them, only the nucleus is measured.
-        features: Any of "intensity", "shape", "radial" and "texture".
+        features: Any of "intensity", "shape", "radial", "spots", "cooccurrence", "granularity" and
+            "texture". The default is all but the last, which has 324 columns for each marker.
         pixel_size: Micrometres per pixel. Adds lengths and areas in micrometres.
-        diameter: The experiment's typical nuclear diameter, in pixels. Above 24, the texture's
-            scales grow with it. It is never estimated here, so that a row is the same whichever
-            cells are measured with it.
+        diameter: The experiment's typical nuclear diameter, in pixels. The scales of spots,
+            grains and textures follow it. The default is 24: it is never estimated here, so that a
+            row is the same whichever cells are measured with it.
+        nuclear_stain: A marker whose cytoplasm holds only blur, and is not searched for patterns.
         device: Where to compute. The table is always on the host.
 
     Returns:
@@ -159,12 +163,21 @@ def measure(
             labels[name] = check_labels(given, name, like=labels.get("nuclei"))
     core = next(iter(labels.values()))
     pixels = _check_images(images, core)
+    if nuclear_stain is not None and nuclear_stain not in images:
+        raise InputError(f"nuclear_stain is {nuclear_stain!r}, which is not among the images.")
     backend = get_backend(device)
 
     def stage(*batches: Array) -> tuple[Array, ...]:
         channels = dict(zip(images, map(as_pixels, batches[len(labels) :]), strict=True))
         masks = dict(zip(labels, batches, strict=False))
-        return _measure_labels(backend, channels, **masks, features=families, diameter=diameter)
+        return _measure_labels(
+            backend,
+            channels,
+            **masks,
+            features=families,
+            diameter=diameter,
+            nuclear_stain=nuclear_stain,
+        )
 
     parts = map_batches(backend, stage, *labels.values(), *pixels)
     counts, label, on_edge, values = (
@@ -173,7 +186,7 @@ def measure(
     identifiers = {"label": label, "on_edge": on_edge}
     if core.ndim == 3:
         identifiers = {"field": np.repeat(np.arange(len(counts)), counts), **identifiers}
-    plan = layout(tuple(images), families, kinds)
+    plan = layout(tuple(images), families, kinds, nuclear_stain)
     table = pd.DataFrame(values, columns=list(plan.names), copy=False)
     for place, (name, column) in enumerate(identifiers.items()):
         table.insert(place, name, column)

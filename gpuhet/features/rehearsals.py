@@ -20,9 +20,9 @@ def _field() -> tuple[Any, Any]:
     return (100 * inside + noise).astype(np.float32), inside * (4 * row + column + 1)
 
 
-def rehearse_texture() -> None:
+def rehearse_patterns() -> None:
     image, labels = _field()
-    measure({"a": image}, labels, features=["texture"], device="cpu")
+    measure({"a": image}, labels, features=["spots", "cooccurrence", "granularity"], device="cpu")
 
 
 def rehearse_features() -> None:
@@ -41,4 +41,4 @@ def rehearse_nuclei() -> None:
 
 
 # The last stage first.
-IMAGE_REHEARSALS = (rehearse_texture, rehearse_features, rehearse_cells, rehearse_nuclei)
+IMAGE_REHEARSALS = (rehearse_patterns, rehearse_features, rehearse_cells, rehearse_nuclei)

@@ -20,7 +20,10 @@ def image_dictionary(
     from gpuhet.features.dictionary import feature_dictionary
 
     features = feature_dictionary(
-        staining.markers, features=settings.features, pixel_size=settings.pixel_size
+        staining.markers,
+        features=settings.features,
+        pixel_size=settings.pixel_size,
+        nuclear_stain=staining.nuclei,
     ).drop(index="field")
     sets = {frozenset([None, *stains.values()]) for stains in staining.wells.values()}
     pairs = features[["marker", "partner"]].itertuples(index=False)
@@ -40,6 +43,7 @@ def image_dictionary(
             "family": COMPONENT,
             "marker": marker,
             "partner": None,
+            "cellprofiler": "",
             "gain_power": 0,
             "clustered": True,
         }

@@ -86,13 +86,19 @@ def _measure(
     with backend.turn():
         segmented = segment(backend, recipe, batches)
         nuclei, bodies, flat = segmented.nuclei, segmented.bodies, list(segmented.flat.values())
+        markers = tuple(segmented.flat)
         cells = measure_batch(
-            backend, segmented.flat, nuclei, bodies, features=recipe.features, diameter=diameter
+            backend,
+            segmented.flat,
+            nuclei,
+            bodies,
+            features=recipe.features,
+            diameter=diameter,
+            nuclear_stain=markers[0],
         )
         counted = backend.xp.stack([cell_histograms(backend, image, bodies) for image in flat], 1)
 
     # What follows is mostly the host's work, during which the next batch has the device.
-    markers = tuple(segmented.flat)
     per_marker = _texture_width() if "texture" in recipe.features else 0
     plain = len(cells.columns) - per_marker * len(markers)
     tables = cells.values[:, :plain].T, cells.values[:, plain:]

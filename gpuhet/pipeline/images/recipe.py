@@ -12,6 +12,7 @@ from gpuhet.pipeline.images.survey import Staining, label_channels
 from gpuhet.settings import Settings
 
 METHOD = 3  # raised when a stage's results change, so that old and new cells never mix
+EARLIER_FEATURES = ("intensity", "shape", "radial", "texture")  # the default until method 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,12 @@ def background_radius(settings: Settings, diameter: float) -> float:
     return settings.background_radius
 
 
+def measured_families(settings: Settings, method: int) -> tuple[str, ...]:
+    """The families of features that the settings mean, for cells that `method` measured."""
+    is_default = settings.features == Settings.features
+    return EARLIER_FEATURES if is_default and method < 3 else settings.features
+
+
 def make_recipes(
     settings: Settings,
     staining: Staining,
@@ -80,7 +87,7 @@ def make_recipes(
             flat_fields={c: flat_fields[c] for c, _ in stains if c in corrected},
             cytoplasm=tuple(marker for _, marker in stains if marker in guides),
             cell_distance=settings.cell_distance,
-            features=settings.features,
+            features=measured_families(settings, method),
             method=method,
             membrane=next((marker for _, marker in stains if marker == settings.membrane), None),
             segmenter=settings.segmenter.key if settings.segmenter else None,

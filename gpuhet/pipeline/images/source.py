@@ -22,7 +22,7 @@ from gpuhet.pipeline.images.columns import image_dictionary, image_offer
 from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.fields import describe_fields, field_notes, named_fields
 from gpuhet.pipeline.images.masks.saved import SavedLabels
-from gpuhet.pipeline.images.recipe import METHOD, background_radius
+from gpuhet.pipeline.images.recipe import METHOD, background_radius, measured_families
 from gpuhet.pipeline.images.resume import FORGET, Ledger, measure_missing
 from gpuhet.pipeline.images.survey import Key, Staining, find_staining
 from gpuhet.pipeline.progress import Progress
@@ -137,7 +137,10 @@ class ImageSource(Source):
             self._note_missing_labels(labels, ledger)
         diameter = ledger.estimates.diameter
         settings = replace(
-            settings, diameter=diameter, background_radius=background_radius(settings, diameter)
+            settings,
+            diameter=diameter,
+            background_radius=background_radius(settings, diameter),
+            features=measured_families(settings, ledger.method),
         )
         fields, placement = describe_fields(settings, self.listing.fields, design, staining, ledger)
         self.notes.add(*field_notes(fields, placement))

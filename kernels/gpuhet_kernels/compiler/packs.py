@@ -75,6 +75,11 @@ def equals(pack: Pack, value: int) -> Pack:
     return np.float32(pack == np.float32(value))
 
 
+def exceeds(a: Pack, b: Pack) -> Pack:
+    """A mask of where `a` is greater than `b`."""
+    return np.float32(a > b)
+
+
 def below(count: int) -> Pack:
     """A mask of the first `count` places."""
     return np.float32(lane() < count)

@@ -21,6 +21,15 @@ def label_mask(labels: Array, label: int, start: int, end: int) -> Pack:
 
 
 @helper
+def part_mask(labels: Array, holes: Array, hollow: bool, label: int, start: int, end: int) -> Pack:
+    """`label_mask`, less the label's pixels in `holes` if the object is `hollow`."""
+    mask = label_mask(labels, label, start, end)
+    if hollow:
+        mask = both(mask, others(holds(holes, start, label)))
+    return mask
+
+
+@helper
 def run_end(labels: Array, label: int, start: int, end: int) -> int:
     """The first place from `start` on that does not hold `label`, or `end`."""
     while start < end:

@@ -6,14 +6,10 @@ import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, team_kernel
 from gpuhet_kernels.compiler.packs import (
-    Pack,
-    both,
     highest,
-    holds,
     keep_rolled,
     larger,
     lowest,
-    others,
     read,
     smaller,
     splat,
@@ -29,18 +25,10 @@ from gpuhet_kernels.features.geometry import (
     ORIGIN,
     RIGHT,
     TOP,
-    label_mask,
+    part_mask,
 )
 
 STATISTICS = 5  # per compartment: mean, sd, total, min, max
-
-
-@helper
-def _inside(labels: Array, holes: Array, hollow: bool, label: int, at: int, end: int) -> Pack:
-    mask = label_mask(labels, label, at, end)
-    if hollow:
-        mask = both(mask, others(holds(holes, at, label)))
-    return mask
 
 
 @helper
@@ -53,7 +41,7 @@ def mean_and_range(
         row = region[ORIGIN] + y * pitch
         for at in range(row + region[LEFT], row + region[RIGHT], width()):
             keep_rolled()
-            mask = _inside(labels, holes, hollow, region[LABEL], at, row + region[RIGHT])
+            mask = part_mask(labels, holes, hollow, region[LABEL], at, row + region[RIGHT])
             values = read(pixels, at)
             sums = where(mask, sums + values, sums)
             low = where(mask, smaller(low, values), low)
@@ -75,7 +63,7 @@ def _summarise(
         row_sums, row_squares = splat(0), splat(0)  # keeps float32 sums of large objects accurate
         for at in range(row + region[LEFT], row + region[RIGHT], width()):
             keep_rolled()
-            mask = _inside(labels, holes, hollow, region[LABEL], at, row + region[RIGHT])
+            mask = part_mask(labels, holes, hollow, region[LABEL], at, row + region[RIGHT])
             deviations = where(mask, read(pixels, at) - rough, splat(0))
             row_sums += deviations
             row_squares += deviations * deviations

@@ -35,7 +35,6 @@ from gpuhet_kernels.compiler.packs import (
     larger,
     load,
     magnitude,
-    read,
     splat,
     store,
     total,
@@ -58,6 +57,7 @@ from gpuhet_kernels.features.geometry import (
     label_mask,
 )
 from gpuhet_kernels.features.intensity import mean_and_range
+from gpuhet_kernels.features.windows import copy_row, mirror
 
 N_SCALES = 4
 ORIENTATIONS = 9
@@ -128,29 +128,6 @@ def _aim(axis: float, weights: Array) -> None:
         row[0], row[1] = c, s
         row[2], row[3], row[4] = c * c, 2 * c * s, s * s
         row[5], row[6], row[7], row[8] = c * c * c, 3 * c * c * s, 3 * c * s * s, s * s * s
-
-
-@helper
-def _mirror(i: int, n: int) -> int:
-    """Where index `i` falls in an axis of length `n` that is mirrored at its ends (cba|abc)."""
-    while i < 0 or i >= n:
-        i = -1 - i if i < 0 else 2 * n - 1 - i
-    return i
-
-
-@helper
-def _copy_row(
-    pixels: Array, row: int, pitch: int, left: int, n: int, mean: Any, work: Array, at: int
-) -> None:
-    """Copy `n` pixels, less `mean`, from column `left` on, which may be outside the field."""
-    if left >= 0 and left + n <= pitch:
-        for x in range(0, n, width()):
-            keep_rolled()
-            store(work, at + x, read(pixels, row + left + x) - mean)
-    else:
-        for x in range(lane(), n, lanes()):
-            keep_rolled()
-            work[at + x] = np.float32(pixels[row + _mirror(left + x, pitch)]) - mean
 
 
 @helper
@@ -291,8 +268,8 @@ def measure_texture(
             rows = bottom - top
             sync()
             for y in range(rows + 2 * reach):
-                row = region[ORIGIN] + _mirror(top - reach + y, height) * pitch
-                _copy_row(pixels, row, pitch, left - reach, span, mean, work, window + y * stride)
+                row = region[ORIGIN] + mirror(top - reach + y, height) * pitch
+                copy_row(pixels, row, pitch, left - reach, span, mean, work, window + y * stride)
             sync()  # from here on, each lane reads only the window and what it wrote itself
             lines = window + (rows + 2 * reach) * stride
             for scale in range(N_SCALES):

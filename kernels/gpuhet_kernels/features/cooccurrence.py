@@ -1,0 +1,95 @@
+"""Haralick's statistics of the pairs of grey levels in one compartment."""
+
+import numpy as np
+
+from gpuhet_kernels.compiler.dialect import (
+    Array,
+    helper,
+    lane,
+    lanes,
+    sum_lanes,
+    sync,
+    tail,
+    team_add,
+    team_kernel,
+)
+from gpuhet_kernels.compiler.packs import first_aligned, keep_rolled
+from gpuhet_kernels.features.intensity import mean_and_range
+from gpuhet_kernels.features.windows import OUTSIDE, clear, cut_out, window_shape
+
+LEVELS = 8  # a small nucleus has only a few hundred pairs to fill the matrix with
+SIDE = LEVELS + 1  # the last row and column count the pairs that leave the compartment
+DIRECTIONS = 4  # each has its own matrix, so that one count need not wait for the last
+COUNTS = DIRECTIONS * SIDE * SIDE
+NUDGE = 1e-4  # levels; a whole number on the border of two stays in the upper one at any gain
+
+
+@helper
+def _report(counts: Array, out: Array, column: int) -> None:
+    """Write the statistics of the symmetric matrix of all directions together."""
+    pairs, sums, squares, contrast, similar, logs = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for k in range(lane(), LEVELS * LEVELS, lanes()):
+        keep_rolled()
+        a, b, n = k // LEVELS, k % LEVELS, 0.0
+        for matrix in range(0, COUNTS, SIDE * SIDE):
+            n += counts[matrix + a * SIDE + b] + counts[matrix + b * SIDE + a]
+        if n > 0:
+            pairs += n
+            sums += n * a
+            squares += n * a * a
+            contrast += n * (a - b) * (a - b)
+            similar += n / (1 + (a - b) * (a - b))
+            logs += n * np.log2(n)
+    pairs = sum_lanes(pairs)
+    mean, contrast = sum_lanes(sums) / pairs, sum_lanes(contrast) / pairs
+    variance = sum_lanes(squares) / pairs - mean * mean
+    out[column] = contrast
+    out[column + 1] = 1.0 if variance == 0 else 1 - contrast / (2 * variance)
+    out[column + 2] = sum_lanes(similar) / pairs
+    out[column + 3] = np.log2(pairs) - sum_lanes(logs) / pairs
+
+
+@team_kernel
+def measure_cooccurrence(
+    item: int,
+    pixels: Array,
+    labels: Array,
+    holes: Array,
+    hollow: bool,
+    pitch: int,
+    regions: Array,
+    distance: int,
+    work: Array,
+    levels: Array,
+    counts: Array,
+    table: Array,
+    column: int,
+) -> None:
+    """Write the contrast, correlation, homogeneity and entropy; NaN if there is no pair."""
+    region = regions[item]
+    stride, start, stop, size = window_shape(region, distance)
+    origin = first_aligned(work)
+    cut_out(pixels, labels, holes, hollow, pitch, region, work, origin + start, stride)
+    clear(work, origin + stop, origin + size)
+    _mean, low, high = mean_and_range(pixels, labels, holes, hollow, pitch, region, 1.0)
+    scale = np.float32(LEVELS) / (high - low) if high > low else np.float32(0)
+    values = tail(work, origin + start)
+    for i in range(lane(), size - start, lanes()):
+        level = min((values[i] - low) * scale + np.float32(NUDGE), np.float32(LEVELS - 1))
+        levels[i] = np.int32(level if values[i] < OUTSIDE else np.float32(LEVELS))
+    for i in range(lane(), COUNTS, lanes()):
+        counts[i] = 0
+    sync()
+
+    down, one = distance * stride, np.int32(1)
+    right, below_left = tail(levels, distance), tail(levels, down - distance)
+    below, below_right = tail(levels, down), tail(levels, down + distance)
+    for i in range(lane(), stop - start, lanes()):
+        if levels[i] < LEVELS:
+            row = np.int64(levels[i]) * SIDE
+            team_add(counts, row + right[i], one)
+            team_add(counts, row + below_left[i] + SIDE * SIDE, one)
+            team_add(counts, row + below[i] + 2 * SIDE * SIDE, one)
+            team_add(counts, row + below_right[i] + 3 * SIDE * SIDE, one)
+    sync()
+    _report(counts, table[item], column)
