@@ -18,7 +18,7 @@ DIAMETER = 14
 
 
 def measure_batch(folder, count):
-    from gpuhet.features.dictionary import FAMILIES
+    from gpuhet.features.dictionary import DEFAULT_FAMILIES
     from gpuhet.io.images.listing import find_images
     from gpuhet.pipeline.images.feed.batches import Feed
     from gpuhet.pipeline.images.measuring import Task, measure_task
@@ -31,7 +31,9 @@ def measure_batch(folder, count):
             tifffile.imwrite(folder / f"A{number + 1:02}_{marker}.tif", image)
     fields = find_images(folder, pattern="{well}_{channel}.tif").fields
     stains = {"DNA": "DNA", "marker": "marker"}
-    recipe = Recipe(stains, (), DIAMETER, 5 * DIAMETER, 0.0, {}, ("marker",), None, FAMILIES)
+    recipe = Recipe(
+        stains, (), DIAMETER, 5 * DIAMETER, 0.0, {}, ("marker",), None, DEFAULT_FAMILIES
+    )
     measure_task(Task(Feed(folder, "cuda"), tuple(Pending(field, ()) for field in fields), recipe))
 
 

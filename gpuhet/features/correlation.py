@@ -26,6 +26,7 @@ def columns(markers: Iterable[str], compartment: str) -> list[Column]:
             marker,
             clustered=False,
             partner=partner,
+            cellprofiler="Correlation_Correlation",
         )
         for marker, partner in _pairs(markers)
     ]

@@ -11,14 +11,25 @@ from gpuhet_kernels.features.geometry import CENTRE_Y, ORIGIN
 
 # These describe how the well was seeded more than the cell, so none is clustered.
 COLUMNS = tuple(
-    Column(name, meaning, unit, "shape", clustered=False)
-    for name, meaning, unit in (
-        ("neighbours_touching", "Number of cells that touch this one", "cells"),
-        ("outline_touching", "Share of the cell's outline that touches other cells", "ratio"),
+    Column(name, meaning, unit, "shape", clustered=False, cellprofiler=counterpart)
+    for name, meaning, unit, counterpart in (
+        (
+            "neighbours_touching",
+            "Number of cells that touch this one",
+            "cells",
+            "Neighbors_NumberOfNeighbors",
+        ),
+        (
+            "outline_touching",
+            "Share of the cell's outline that touches other cells",
+            "ratio",
+            "Neighbors_PercentTouching",
+        ),
         (
             "local_density",
             f"Density of other cells, in the square that reaches the nearest {NEAREST}",
             "cells per million pixels",
+            "",
         ),
     )
 )

@@ -16,6 +16,7 @@ from gpuhet.features import (
     crowding,
     granularity,
     intensity,
+    periphery,
     radial,
     shape,
     spots,
@@ -82,6 +83,8 @@ def layout(
     for marker in markers:
         blocks[intensity, marker] = intensity.columns(marker, kinds)
         blocks[radial, marker] = radial.columns(marker, core)
+        if len(kinds) == 2 and marker != nuclear_stain:
+            blocks[periphery, marker] = periphery.columns(marker)
         for module, part in product((spots, cooccurrence, granularity), parts_of(kinds)):
             if (marker, part) != (nuclear_stain, "cytoplasm"):
                 blocks[module, marker, part] = module.columns(marker, part)

@@ -14,6 +14,7 @@ STATISTICS = {
     "min": "Minimum",
     "max": "Maximum",
 }
+CELLPROFILER = {"mean": "Mean", "sd": "Std", "total": "Integrated", "min": "Min", "max": "Max"}
 # A cytoplasm this much darker than its nucleus is within the error of the background.
 MAX_RATIO = 100
 
@@ -54,6 +55,7 @@ def columns(marker: str, kinds: LabelKinds) -> list[Column]:
             marker,
             gain_power=1,
             clustered=not (both and compartment == "cell") and statistic not in ("min", "max"),
+            cellprofiler=f"Intensity_{CELLPROFILER[statistic]}Intensity",
         )
         for compartment in (("nucleus", "cytoplasm", "cell") if both else kinds)
         for statistic, meaning in STATISTICS.items()

@@ -10,7 +10,7 @@ import pandas as pd
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.features import correlation, crowding, intensity, radial, shape, texture
+from gpuhet.features import correlation, crowding, intensity, periphery, radial, shape, texture
 from gpuhet.features.dictionary import (
     DEFAULT_FAMILIES,
     check_families,
@@ -65,7 +65,7 @@ def measure_batch(
             block.fill(cells, table, start)
         elif block is correlation:
             correlation.fill(cells, images, table, start, plan.names)
-        elif block in (intensity, radial):
+        elif block in (intensity, periphery, radial):
             block.fill(cells, images[subject[0]], table, start)
         elif block is texture:
             texture.fill(cells, images[subject[0]], table, start, diameter)

@@ -18,6 +18,7 @@ def columns(marker: str, compartment: str) -> list[Column]:
             "ratio",
             "radial",
             marker,
+            cellprofiler="RadialDistribution_MeanFrac",
         )
         for ring in range(1, RINGS + 1)
     ]

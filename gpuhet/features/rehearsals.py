@@ -22,12 +22,13 @@ def _field() -> tuple[Any, Any]:
 
 def rehearse_patterns() -> None:
     image, labels = _field()
-    measure({"a": image}, labels, features=["spots", "cooccurrence", "granularity"], device="cpu")
+    families = ["radial", "spots", "cooccurrence", "granularity"]
+    measure({"a": image}, labels, labels, features=families, device="cpu")
 
 
 def rehearse_features() -> None:
     image, labels = _field()
-    families = ["intensity", "shape", "radial"]
+    families = ["intensity", "shape"]
     measure({"a": image, "b": image}, labels, labels, features=families, device="cpu")
 
 

@@ -31,27 +31,47 @@ _FORM = (
         for scale, share in BENDING_SCALES.items()
     ),
 )
+_CELLPROFILER = {
+    "perimeter": "AreaShape_Perimeter",
+    "major_axis": "AreaShape_MajorAxisLength",
+    "minor_axis": "AreaShape_MinorAxisLength",
+    "eccentricity": "AreaShape_Eccentricity",
+    "orientation": "AreaShape_Orientation",
+    "solidity": "AreaShape_Solidity",
+}
 # Around a nucleus, a cell's size is clustered once, as its area, and its fine edge not at all.
 _CLUSTERED_AROUND_A_NUCLEUS = ("aspect_ratio", "solidity")
 
 
 def area_column(compartment: str) -> Column:
-    """The area of the "nucleus" or the "cell"."""
-    return Column(f"{compartment}_area", f"Area of the {compartment}", AREA, "shape")
+    """The area of the "nucleus", "cytoplasm" or "cell"."""
+    name, meaning = f"{compartment}_area", f"Area of the {compartment}"
+    return Column(name, meaning, AREA, "shape", cellprofiler="AreaShape_Area")
+
+
+def _form_columns(compartment: str) -> list[Column]:
+    return [
+        Column(
+            f"{compartment}_{name}",
+            meaning,
+            unit,
+            "shape",
+            clustered=clustered,
+            cellprofiler=_CELLPROFILER.get(name, ""),
+        )
+        for name, meaning, unit, clustered in _FORM
+    ]
 
 
 def columns(kinds: LabelKinds) -> list[Column]:
     """What restates another column, or depends on how the plate lay, is not clustered."""
-    core = [
-        Column(f"{kinds[0]}_{name}", meaning, unit, "shape", clustered=clustered)
-        for name, meaning, unit, clustered in _FORM
-    ]
+    core = _form_columns(kinds[0])
     if len(kinds) == 1:
         return core
-    cytoplasm = Column("cytoplasm_area", "Cell less nucleus", AREA, "shape", clustered=False)
+    cytoplasm = area_column("cytoplasm")._replace(meaning="Cell less nucleus", clustered=False)
     cell = [
-        Column(f"cell_{name}", text, unit, "shape", clustered=name in _CLUSTERED_AROUND_A_NUCLEUS)
-        for name, text, unit, _ in _FORM
+        column._replace(clustered=column.name.endswith(_CLUSTERED_AROUND_A_NUCLEUS))
+        for column in _form_columns("cell")
     ]
     return [*core, area_column("cell"), cytoplasm, *cell]
 

@@ -13,41 +13,37 @@ from gpuhet_kernels.features.spots import FWHM, PLANES, measure_spots
 
 SIGMA = 1 / 32  # nuclear diameters, and at least a pixel: about the optics' blur
 WIDEST = 1 / 3  # nuclear diameters; anything wider may be a small nucleus, and is no spot
+# Each one's meaning and unit, and what CellProfiler gives a cell whose spots are related to it.
+STATISTICS = {
+    "spots": ("Number of spots", "spots", "Children_Count"),
+    "spot_diameter": (
+        "Mean width at half height of the spots",
+        LENGTH,
+        "Mean_AreaShape_EquivalentDiameter",
+    ),
+    "spot_brightness": (
+        "Mean total signal, above their surroundings, of the spots",
+        SIGNAL,
+        "Mean_Intensity_IntegratedIntensity",
+    ),
+    "fibres": ("Relative strength of the fibres or tubes", "ratio", ""),
+}
 
 
 def columns(marker: str, part: Part) -> list[Column]:
     """None is clustered: most stains have no spots, and a z-score would inflate a stray one."""
-    name, where = f"{marker}_{part}", f"of {marker} in the {part}"
-    shared = {"family": "spots", "marker": marker, "clustered": False}
     return [
         Column(
-            f"{name}_spots",
-            f"Number of spots {where}",
+            f"{marker}_{part}_{name}",
+            f"{meaning} of {marker} in the {part}",
+            unit,
             "spots",
-            cellprofiler="Children_Count",
-            **shared,
-        ),
-        Column(
-            f"{name}_spot_diameter",
-            f"Mean width at half height of the spots {where}",
-            LENGTH,
-            cellprofiler="Mean_AreaShape_EquivalentDiameter",
-            **shared,
-        ),
-        Column(
-            f"{name}_spot_brightness",
-            f"Mean total signal, above their surroundings, of the spots {where}",
-            SIGNAL,
-            gain_power=1,
-            cellprofiler="Mean_Intensity_IntegratedIntensity",
-            **shared,
-        ),
-        Column(
-            f"{name}_fibres",
-            f"Strength of the fibres or tubes {where}, over its mean level",
-            "ratio",
-            **shared,
-        ),
+            marker,
+            gain_power=int(unit == SIGNAL),
+            clustered=False,
+            cellprofiler=counterpart,
+        )
+        for name, (meaning, unit, counterpart) in STATISTICS.items()
     ]
 
 

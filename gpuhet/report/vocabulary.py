@@ -20,6 +20,13 @@ OF_A_MARKER = (
     ("radial_5", "{marker} at the nuclear edge"),
     (r"radial_(\d)", "{marker} in nuclear ring {0} of 5"),
     ("radial_spread", "radial spread of {marker}"),
+    ("cytoplasm_perinuclear", "{marker} around the nucleus"),
+    ("cytoplasm_peripheral", "{marker} at the cell's periphery"),
+    (r"(\w+)_spots", "number of {marker} spots in the {0}"),
+    (r"(\w+)_spot_(diameter|brightness)", "{1} of {marker} spots in the {0}"),
+    (r"(\w+)_fibres", "strength of {marker} fibres in the {0}"),
+    (r"(\w+)_haralick_(\w+)", "{marker} texture {1} in the {0}"),
+    (r"(\w+)_granularity_(\w+)", "{1} granularity of {marker} in the {0}"),
     (r"texture_pc0*(\d+)", "{marker} texture, component {0}"),
 )
 # To a cytometrist a population is a type of cell. A column of one of these names has a better word.
@@ -138,4 +145,6 @@ class Vocabulary:
 
 def family_name(family: str) -> str:
     """A family of image features, as "texture" or "radial distribution"."""
-    return re.sub("texture.*", "texture", family).replace("radial", "radial distribution")
+    return re.sub("texture.*|cooccurrence", "texture", family).replace(
+        "radial", "radial distribution"
+    )

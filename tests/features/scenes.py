@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from gpuhet.features.dictionary import FAMILIES
 from gpuhet.features.measure import measure_batch
 
 
@@ -51,7 +52,8 @@ def speckle(shape, seed=0, dtype=np.uint16):
 
 
 def measure_on(backend, images, nuclei, bodies=None, **options):
-    """One field's `measure_batch`, as a table indexed by label."""
+    """One field's `measure_batch`, as a table indexed by label; by default with every family."""
+    options.setdefault("features", FAMILIES)
     found = measure_batch(
         backend,
         {marker: backend.to_device(image[None]) for marker, image in images.items()},

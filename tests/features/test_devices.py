@@ -3,6 +3,7 @@ import pytest
 from skimage.segmentation import expand_labels
 
 from gpuhet.backend.device import get_backend
+from gpuhet.features.dictionary import FAMILIES
 from gpuhet.features.measure import measure
 from gpuhet.simulation.fields import simulate_field
 from tests.features.scenes import assert_close, awkward_labels, ellipse, measure_on, speckle
@@ -36,7 +37,10 @@ def test_the_gpu_agrees_with_the_cpu(diameter, n_cells):
     ]
     images = {m: np.stack([field.images[m] for field in fields]) for m in fields[0].images}
     labels = np.stack([(field.nuclei, field.bodies) for field in fields], axis=1)
-    cpu, gpu = (measure(images, *labels, diameter=diameter, device=d) for d in ("cpu", "cuda"))
+    cpu, gpu = (
+        measure(images, *labels, features=FAMILIES, diameter=diameter, device=d)
+        for d in ("cpu", "cuda")
+    )
     assert_close(gpu.astype(float), cpu.astype(float), 1e-3, 1e-4)
 
 
@@ -46,6 +50,8 @@ def test_cupy_arrays_and_a_huge_nucleus():
 
     nuclei = ellipse((900, 900), (450, 450), (400, 250), 1.0).astype(np.int32)
     image = speckle(nuclei.shape)
-    found = measure({"a": cupy.asarray(image)}, cupy.asarray(nuclei), device="cuda")
-    expected = measure({"a": image}, nuclei, device="cpu")
+    found = measure(
+        {"a": cupy.asarray(image)}, cupy.asarray(nuclei), features=FAMILIES, device="cuda"
+    )
+    expected = measure({"a": image}, nuclei, features=FAMILIES, device="cpu")
     assert_close(found.astype(float), expected.astype(float), 1e-3)

@@ -7,7 +7,7 @@ import tifffile
 from skimage.segmentation import expand_labels
 
 from gpuhet.core.errors import InputError
-from gpuhet.features.dictionary import feature_dictionary
+from gpuhet.features.dictionary import FAMILIES, feature_dictionary
 from gpuhet.features.measure import measure
 from gpuhet.features.texture import texture_columns
 from gpuhet.simulation.fields import simulate_field
@@ -20,8 +20,10 @@ IMAGES = {"a": speckle(NUCLEI.shape), "b": speckle(NUCLEI.shape, 1, np.float32)}
 
 def clustered(images, nuclei, bodies, move=lambda image: image):
     moved = {marker: move(image) for marker, image in images.items()}
-    cells = measure(moved, move(nuclei), None if bodies is None else move(bodies))
-    dictionary = feature_dictionary(images, bodies=bodies is not None)
+    cells = measure(
+        moved, move(nuclei), None if bodies is None else move(bodies), features=FAMILIES
+    )
+    dictionary = feature_dictionary(images, features=FAMILIES, bodies=bodies is not None)
     return cells[dictionary.index[dictionary["clustered"]]]
 
 
@@ -61,7 +63,7 @@ def test_transposing_only_reverses_the_angles():
 
 
 @pytest.mark.parametrize("bodies", [BODIES, None], ids=["bodies", "nuclei alone"])
-@pytest.mark.parametrize("features", [["texture", "shape"], ["radial", "intensity"], []])
+@pytest.mark.parametrize("features", [["texture", "shape"], ["radial", "intensity"], FAMILIES, []])
 def test_the_dictionary_describes_every_column(features, bodies):
     options = {"features": features, "pixel_size": 0.5}
     batch = {marker: image[None] for marker, image in IMAGES.items()}
@@ -76,7 +78,7 @@ def test_the_dictionary_describes_every_column(features, bodies):
 
 
 def test_columns_are_in_the_promised_order_and_placement_is_never_clustered():
-    cells = measure(IMAGES, NUCLEI, BODIES)
+    cells = measure(IMAGES, NUCLEI, BODIES, features=FAMILIES)
     first = ["label", "on_edge", "nucleus_area", "centroid_y", "centroid_x"]
     assert list(cells.columns[:5]) == first
     assert list(cells.columns[-648:]) == texture_columns("a") + texture_columns("b")
@@ -85,9 +87,10 @@ def test_columns_are_in_the_promised_order_and_placement_is_never_clustered():
 
 
 def test_gain_powers_say_how_columns_grow():
-    plain = measure({"b": IMAGES["b"]}, NUCLEI, BODIES).drop(columns="on_edge")
-    bright = measure({"b": 8 * IMAGES["b"]}, NUCLEI, BODIES)
-    assert_close(bright, plain * 8.0 ** feature_dictionary(["b"])["gain_power"][plain.columns])
+    plain = measure({"b": IMAGES["b"]}, NUCLEI, BODIES, features=FAMILIES).drop(columns="on_edge")
+    bright = measure({"b": 8 * IMAGES["b"]}, NUCLEI, BODIES, features=FAMILIES)
+    powers = feature_dictionary(["b"], features=FAMILIES)["gain_power"]
+    assert_close(bright, plain * 8.0 ** powers[plain.columns])
 
 
 def test_a_cell_is_on_the_edge_if_its_nucleus_or_its_body_is():
@@ -160,6 +163,7 @@ def test_more_labels_than_sixteen_bits_hold(device):
         ({"nuclei": IMAGES["a"] // 64}, "nuclei are scattered"),
         ({"bodies": BODIES.T}, "bodies is shaped"),
         ({"features": ["shape", "zernike"]}, "'zernike'"),
+        ({"nuclear_stain": "DNA"}, "'DNA', which is not among"),
         ({"pixel_size": 0}, "pixel_size"),
         ({"diameter": 1e6}, "diameter"),
         ({"device": "tpu"}, "'tpu'"),

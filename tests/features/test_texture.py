@@ -58,7 +58,9 @@ def test_fields_smaller_than_the_filters_are_mirrored_as_in_scipy(device, shape)
 def test_the_benchmarks_reference_computes_the_same():
     nuclei = np.where(awkward_labels() == 1, 1, 0)
     images = {"a": speckle(nuclei.shape)}
-    assert_close(measure(images, nuclei), texture_table(images, Pixels(nuclei)), 1e-4)
+    assert_close(
+        measure(images, nuclei, features=["texture"]), texture_table(images, Pixels(nuclei)), 1e-4
+    )
 
 
 def test_an_even_image_has_no_texture_and_an_offset_changes_none():

@@ -155,6 +155,8 @@ def test_the_preview_shows_the_segmenters_outlines(small, tmp_path, monkeypatch)
         (lambda images: images["GFP"], r"failed on the field P1/\w+/1, with KeyError: 'GFP'"),
         (lambda images: np.ones((9, 9), int), r"shaped \(9, 9\), not \(256, 256\)"),
         (lambda images: images["DNA"] > 500, "boolean mask"),
+        (lambda images: 255 * (images["DNA"] > 500), "a mask of 0 and 255"),
+        (lambda images: (None, images["DNA"]), "its image of cells .* an image and not labels"),
         (lambda images: None, "returned nothing"),
         (lambda images: (images["DNA"], [], []), "returned 3 things"),
         ("no_such_module:f", "cannot be loaded: ModuleNotFoundError"),

@@ -153,6 +153,7 @@ def _arithmetic(instruction: str, *operators: Any) -> None:
 _arithmetic("fadd", operator.add, operator.iadd)
 _arithmetic("fsub", operator.sub, operator.isub)
 _arithmetic("fmul", operator.mul, operator.imul)
+_arithmetic("fdiv", operator.truediv)
 
 
 def _define(function: Callable[..., Any], typer: Callable[..., Any], lowering: Any) -> None:

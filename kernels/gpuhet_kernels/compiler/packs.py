@@ -10,8 +10,8 @@ each lane of the warp, and the Python bodies below are what runs::
         running += where(below(n - x), read(pixels, x), splat(0))
     out[item] = total(running)
 
-Packs take `+`, `-` and `*`, with each other or with a float32. A mask is a pack of zeros and ones.
-Every lane must reach each `total`, `highest`, `lowest` and `first`.
+Packs take `+`, `-`, `*` and `/`, with each other or with a float32. A mask is a pack of zeros and
+ones. Every lane must reach each `total`, `highest`, `lowest` and `first`.
 """
 
 from typing import Any

@@ -160,11 +160,12 @@ def measure_spots(
     area, signal = total(areas), total(levels)
     noise = noise_gain * max(NOISE_PER_BEND * total(bends), ROUNDING * signal) / area
 
+    # Smooth as far around the box as a spot's profile may reach.
     reach = margin - taps.shape[0] - 1
-    rim = (reach + 2) * stride
-    _smooth(work, image - rim, spare - rim, count + 2 * rim, taps, stride)
-    rim -= stride
-    _smooth(work, spare - rim, image - rim, count + 2 * rim, taps, 1)
+    rim, length = (reach + 1) * stride + margin, count + 2 * (reach + 1) * stride
+    _smooth(work, image - rim, spare - rim, length + stride, taps, stride)
+    rim -= taps.shape[0] - 1
+    _smooth(work, spare - rim, image - rim, length, taps, 1)
 
     # The flank of a spot and the shoulder of an edge also bend one way, but they slope.
     ridges, per_slope, floor = zero, splat(0.5 / sigma), splat(FIBRE_NOISE * noise)

@@ -20,6 +20,8 @@ from gpuhet.pipeline.images.masks.fingerprint import fingerprint
 from gpuhet.pipeline.images.survey import CELL_LABELS, NUCLEI_LABELS
 from gpuhet.settings import Segmenter
 
+MAX_PIECES = 2  # of a field's only label; with more it is a mask of several objects
+MAX_BORDERS = 1 / 3  # of the labelled pairs of neighbours: what touching objects 3 pixels wide have
 _ONE_CALL = threading.Lock()  # few models may be called from several threads at once
 # By the fingerprint that a function had after a run, its key in that run. A model that it loaded
 # on its first call, or a count that it keeps, does not make it another function.
@@ -84,6 +86,7 @@ def run_segmenter(
                     raise InputError(f"{name} is shaped {tuple(given_shape)}, not {shape}.")
                 checked = check_labels(given, name)
                 checked = checked.get() if on_gpu(checked) else checked
+                _refuse_unnumbered(checked, name)
                 # A copy, since the function may fill the same array again.
                 labels[channel] = checked.astype(np.int32 if checked.max() < 2**31 else np.int64)
         except InputError as error:
@@ -92,6 +95,28 @@ def run_segmenter(
                 f"(nuclei, cells) of which one may be None. For the field {field}, {error}"
             ) from None
     return labels
+
+
+def _refuse_unnumbered(labels: npt.NDArray[Any], name: str) -> None:
+    """Refuse whole numbers that are a thresholded mask, or grey levels."""
+    import cv2
+
+    objects = labels > 0
+    if not objects.any():
+        return
+    if (value := labels.max()) == labels[objects].min():
+        pieces = cv2.connectedComponents(objects.astype(np.uint8, order="C"))[0] - 1
+        if pieces > MAX_PIECES:
+            raise InputError(
+                f"{name} is a mask of 0 and {value}, so its {pieces:,} objects would be one. Number "
+                "them first, as scipy.ndimage.label does."
+            )
+    pairs = objects[:, 1:] & objects[:, :-1]
+    if (pairs & (labels[:, 1:] != labels[:, :-1])).sum() > MAX_BORDERS * pairs.sum():
+        raise InputError(
+            f"{name} changes from pixel to pixel, so it is an image and not labels. Did the "
+            "function return its input?"
+        )
 
 
 def _function(segmenter: Segmenter) -> Callable[..., Any]:
