@@ -76,7 +76,7 @@ def measure_cooccurrence(
     values = tail(work, origin + start)
     for i in range(lane(), size - start, lanes()):
         level = min((values[i] - low) * scale + np.float32(NUDGE), np.float32(LEVELS - 1))
-        levels[i] = np.int32(level if values[i] < OUTSIDE else np.float32(LEVELS))
+        levels[i] = np.uint8(level if values[i] < OUTSIDE else np.float32(LEVELS))
     for i in range(lane(), COUNTS, lanes()):
         counts[i] = 0
     sync()

@@ -192,7 +192,9 @@ def measure_spots(
         while place < width():
             at, lesser = image + i + place, work[spare + i + place]
             curvature = _mean_curvature(work, at, stride)
-            if lesser >= ROUNDNESS * (2 * curvature - lesser):
+            y, x = region[TOP] + i // stride, region[LEFT] + i % stride + place
+            whole = min(y, x) > 0 and y < height - 1 and x < pitch - 1  # or it may be a reflection
+            if whole and lesser >= ROUNDNESS * (2 * curvature - lesser):
                 radius, drop, least = _profile(work, at, stride, reach)
                 # A Gaussian of variance v stops bending down at sqrt(2 v), at 1/e of its peak.
                 variance = max(radius * radius / 2 - SAMPLING, sigma * sigma)
