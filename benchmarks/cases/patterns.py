@@ -22,10 +22,12 @@ def by_gpuhet(images, nuclei, bodies, **options):
     return measure(images, nuclei, bodies, diameter=DIAMETER, **options).set_index("label")
 
 
-def by_cp_measure(images, nuclei, bodies, families=THEIRS):
+def by_cp_measure(images, nuclei, bodies, families=THEIRS, accelerator="numba"):
     """Its defaults, for each marker in the nucleus and the cytoplasm."""
+    from cp_measure import set_accelerator
     from cp_measure.bulk import get_core_measurements
 
+    set_accelerator(accelerator)
     functions, tables = get_core_measurements(), []
     for part, labels in (("nucleus", nuclei), ("cytoplasm", bodies * (nuclei == 0))):
         numbers, dense = np.unique(labels, return_inverse=True)
@@ -40,7 +42,7 @@ def without_background(images, nuclei, bodies):
     return {marker: image - np.float32(DARK) for marker, image in images.items()}, nuclei, bodies
 
 
-def five_channels(device):
+def five_channels(device, peer, accelerator):
     field = partial(organelle_field, seed=0, n_cells=130, shape=(1080, 1080))
     images, nuclei, bodies = without_background(*field("tubes"))
     for pattern in ("foci", "vesicles", "membrane"):
@@ -63,9 +65,9 @@ def five_channels(device):
     return Case(
         "patterns",
         "simulated, 1,080 px, five channels",
-        "cp_measure",
+        peer,
         partial(by_gpuhet, images, nuclei, bodies, features=FAMILIES, device=device),
-        partial(by_cp_measure, images, nuclei, bodies),
+        partial(by_cp_measure, images, nuclei, bodies, accelerator=accelerator),
         same_contrast,
         work=(nuclei.max(), "cells"),
     )
@@ -94,10 +96,13 @@ def change_case(change, device):
 
     ours = partial(shifts, partial(by_gpuhet, device=device))
     theirs = partial(shifts, partial(by_cp_measure, families=("intensity", *THEIRS)))
-    return Case("patterns", change, "cp_measure", ours, theirs, compare)
+    return Case("patterns", change, "cp_measure, Numba", ours, theirs, compare)
 
 
 def cases(device):
     if find_spec("cp_measure"):
-        yield five_channels(device)
+        field = without_background(*organelle_field("tubes", 0))
+        by_cp_measure(*field, families=("intensity", *THEIRS))  # so that no case times its compiler
+        yield five_channels(device, "cp_measure, NumPy", None)
+        yield five_channels(device, "cp_measure, Numba", "numba")
         yield from (change_case(change, device) for change in CHANGES)
