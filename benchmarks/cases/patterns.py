@@ -89,6 +89,7 @@ def change_case(change, device):
         return separation(*(pd.concat(cells(*field) for field in group) for group in groups)).abs()
 
     def compare(ours, theirs):
+        assert ours.max() >= theirs.max(), f"{theirs.idxmax()} separates the cells better"
         return "; ".join(
             f"{found.idxmax().removeprefix('stain_')} moves {found.max():.1f} SD"
             for found in (ours, theirs)

@@ -55,6 +55,14 @@ def test_noise_has_next_to_no_spots(diameter):
         assert one_cell(image, diameter, away_from_the_edge)["spots"] <= 1
 
 
+@pytest.mark.parametrize("diameter", [24, 60])
+def test_a_hot_pixel_is_no_spot_but_the_sharpest_spot_is(diameter):
+    noise = np.random.default_rng(0).normal(size=Y.shape)
+    hot = 500 * (Y % 20 == 10) * (X % 20 == 10)
+    assert one_cell(noise + hot, diameter)["spots"] == 0
+    assert one_cell(noise + spots_at(grid(20), 0.6, 500), diameter)["spots"] == 36
+
+
 @pytest.mark.parametrize("diameter", [10, 24])
 def test_neither_grain_nor_a_small_nucleus_is_a_spot(diameter):
     field = simulate_field(60, diameter=diameter)

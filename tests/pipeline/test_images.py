@@ -10,12 +10,21 @@ import tifffile
 
 import gpuhet
 from gpuhet.cli import main
+from gpuhet.features.dictionary import FAMILIES
 from gpuhet.pipeline.images import measuring, stages
 from tests.support.panels import assert_same_results
 
 
 def read_csv(path, **options):
     return pd.read_csv(path, keep_default_na=False, **options)
+
+
+@pytest.fixture(scope="module")
+def textured(finished, tmp_path_factory):
+    """The tiny experiment with Han et al.'s texture too."""
+    experiment = finished.copy(tmp_path_factory.mktemp("textured"))
+    experiment.run(features=FAMILIES)
+    return experiment
 
 
 def test_the_folder_holds_the_documented_files(finished, panel):
@@ -45,18 +54,18 @@ def test_cells_are_named_and_counted(finished, panel):
     named = cells.groupby(["plate", "well"])["population"].first()
     assert named.to_dict() == panel.platemap.set_index(["plate", "well"])["population"].to_dict()
     assert cells["A_nucleus_mean"].isna().equals(cells["C_nucleus_mean"].notna())
-    assert set(cells.attrs["features"]) >= {"nucleus_area", "DNA_texture_pc01"}
+    assert set(cells.attrs["features"]) >= {"nucleus_area", "DNA_nucleus_haralick_entropy"}
 
 
-def test_a_few_columns_are_the_same_as_in_the_whole_table(finished):
-    whole = gpuhet.read_cells(finished.out, subpopulations=True)
+def test_a_few_columns_are_the_same_as_in_the_whole_table(textured):
+    whole = gpuhet.read_cells(textured.out, subpopulations=True)
     names = ["B_texture_pc02", "well", "A_cell_mean"]
-    part = gpuhet.read_cells(finished.out, names, subpopulations=True)
+    part = gpuhet.read_cells(textured.out, names, subpopulations=True)
     pd.testing.assert_frame_equal(part, whole[part.columns])
-    model = gpuhet.open_results(finished.out).model
+    model = gpuhet.open_results(textured.out).model
     assert whole["A_subpopulation"].equals(model.assign(whole)["A"])
     with pytest.raises(gpuhet.InputError, match="Did you mean 'A_cell_mean'"):
-        gpuhet.read_cells(finished.out, ["A_cell_maen"])
+        gpuhet.read_cells(textured.out, ["A_cell_maen"])
 
 
 def test_the_api_on_the_stored_cells_gives_the_runs_groups(finished):
@@ -65,13 +74,14 @@ def test_the_api_on_the_stored_cells_gives_the_runs_groups(finished):
     pd.testing.assert_frame_equal(again.consensus, stored.consensus)
 
 
-def test_normalisation_scales_each_column_by_its_power_of_the_gain(finished):
-    results = gpuhet.open_results(finished.out)
-    cells, raw = (gpuhet.read_cells(finished.out, raw=flag) for flag in (False, True))
+def test_normalisation_scales_each_column_by_its_power_of_the_gain(textured):
+    results = gpuhet.open_results(textured.out)
+    cells, raw = (gpuhet.read_cells(textured.out, raw=flag) for flag in (False, True))
     gain = results.gains.gains["A"][cells["plate"]].to_numpy()
     assert gain.max() / gain.min() > 1.2
     np.testing.assert_allclose(cells["A_cell_mean"], raw["A_cell_mean"] * gain, rtol=1e-6)
     assert cells["nucleus_area"].equals(raw["nucleus_area"])
+    assert "DNA_texture_pc01" in cells.attrs["features"]
     statistics = raw.filter(regex="^A_texture_").to_numpy() * gain[:, None]
     pca = results.texture["A"]
     expected = (statistics - pca.mean) / pca.scale @ pca.components.T
@@ -86,7 +96,13 @@ def test_a_run_measures_as_the_public_functions_do(experiment):
     nuclei = gpuhet.segment_nuclei(dna, diameter=16, device="cpu")
     bodies = gpuhet.segment_cells(nuclei, distance=4, device="cpu")
     flat = [gpuhet.subtract_background(image, radius=60, device="cpu") for image in (dna, a, b)]
-    expected = gpuhet.measure(dict(zip(["DNA", "A", "B"], flat, strict=True)), nuclei, bodies)
+    expected = gpuhet.measure(
+        dict(zip(["DNA", "A", "B"], flat, strict=True)),
+        nuclei,
+        bodies,
+        diameter=16,
+        nuclear_stain="DNA",
+    )
     cells = gpuhet.read_cells(experiment.out, raw=True, excluded=True)
     cells = cells.query("plate == 'P1' and well == 'A01' and site == 1")
     np.testing.assert_allclose(cells[expected.columns].astype(float), expected.astype(float), 1e-3)

@@ -63,7 +63,7 @@ def _meanings(features: pd.DataFrame) -> Meanings:
     rows = zip(features.index, features["marker"], strict=True)
     statistics = pd.Series([name.removeprefix(f"{marker}_") for name, marker in rows])
     plain, brightness = statistics.str.fullmatch(PLAIN), features["gain_power"].to_numpy() == 1
-    known = features["family"].isin(["intensity", "shape", "spots"]).to_numpy()
+    known = features["family"].isin(["intensity", "shape"]).to_numpy()
     return Meanings(
         difficulty=np.select([statistics.str.fullmatch(PLAINEST), plain, known], [0, 0.25, 1], 2),
         least=GREY_LEVELS * (brightness & ~statistics.str.endswith("_total")).to_numpy(),

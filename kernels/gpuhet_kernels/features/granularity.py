@@ -52,7 +52,10 @@ def measure_granularity(
     region, zero = regions[item], splat(0)
     stride, start, stop, size = window_shape(region, step)
     origin, count = first_aligned(work), stop - start
-    clear(work, origin, origin + PLANES * size)
+    for plane in range(origin, origin + PLANES * size, size):
+        keep_rolled()
+        clear(work, plane, plane + start)
+        clear(work, plane + stop, plane + size)
     image = origin + start
     cut_out(pixels, labels, holes, hollow, pitch, region, work, image, stride)
     signals, areas = zero, zero

@@ -35,6 +35,7 @@ SPOT_NOISE = 5.0  # noise levels that a spot's weaker curvature exceeds
 FIBRE_NOISE = 2.0  # noise levels that are taken off a fibre's curvature
 ROUNDNESS = 0.4  # a spot's weaker curvature over its stronger; the end of a fibre has 0.3
 CONTRAST = 0.15  # of its level: a spot's drop along every axis, which mere grain does not reach
+HOT_PIXEL = 0.45  # of a peak's light: more in one pixel did not come through the optics
 SAMPLING = 0.45  # square pixels that differences and interpolation add to a measured variance
 ROUNDING = 1e-5  # of the mean level: the noise of an image that has none but float32's
 NOISE_PER_BEND = (np.pi / 2) ** 0.5 / 6  # Immerkaer's: a standard deviation from the mean size
@@ -62,7 +63,7 @@ def _smooth(work: Array, source: int, target: int, count: int, taps: Array, step
 @helper
 def _mean_curvature(work: Array, at: int, stride: int) -> float:
     around = work[at - 1] + work[at + 1] + work[at - stride] + work[at + stride]
-    return 2 * np.float64(work[at]) - np.float64(around) / 2  # type: ignore[no-any-return]
+    return 2 * np.float64(work[at]) - np.float64(around) / 2
 
 
 @helper
@@ -199,10 +200,12 @@ def measure_spots(
                 # A Gaussian of variance v stops bending down at sqrt(2 v), at 1/e of its peak.
                 variance = max(radius * radius / 2 - SAMPLING, sigma * sigma)
                 diameter = FWHM * np.sqrt(variance - sigma * sigma)
-                if least >= CONTRAST * np.abs(work[at]) and diameter <= widest:
+                light = 2 * np.pi * variance * drop / (1 - 1 / np.e)
+                hot = pixels[region[ORIGIN] + y * pitch + x] - work[at] > HOT_PIXEL * light
+                if least >= CONTRAST * np.abs(work[at]) and diameter <= widest and not hot:
                     spots += 1
                     diameters += diameter
-                    brightness += 2 * np.pi * variance * drop / (1 - 1 / np.e)
+                    brightness += light
             place = first(both(mask, others(below(place + 1))))
     fibres = sigma * sigma * total(ridges) / signal if signal > 0 else 0.0
     out[column] = spots if area > 0 else np.nan

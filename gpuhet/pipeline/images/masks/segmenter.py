@@ -108,8 +108,8 @@ def _refuse_unnumbered(labels: npt.NDArray[Any], name: str) -> None:
         pieces = cv2.connectedComponents(objects.astype(np.uint8, order="C"))[0] - 1
         if pieces > MAX_PIECES:
             raise InputError(
-                f"{name} is a mask of 0 and {value}, so its {pieces:,} objects would be one. Number "
-                "them first, as scipy.ndimage.label does."
+                f"{name} is a mask of 0 and {value}, so its {pieces:,} objects would be one. "
+                "Number them first, as scipy.ndimage.label does."
             )
     pairs = objects[:, 1:] & objects[:, :-1]
     if (pairs & (labels[:, 1:] != labels[:, :-1])).sum() > MAX_BORDERS * pairs.sum():
