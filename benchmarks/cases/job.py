@@ -22,6 +22,13 @@ from gpuhet.pipeline.plan import make_plan
 from gpuhet.simulation.presets import S3_STUDY, breast_study
 
 CORES = None
+FEATURES = ("intensity", "shape", "radial", "texture")  # those that the reference measures
+
+
+def items(value):
+    if isinstance(value, dict):
+        return [f"{key}={item}" for key, item in value.items()]
+    return value if isinstance(value, tuple) else [value]
 
 
 def command(source, **keywords):
@@ -29,7 +36,7 @@ def command(source, **keywords):
     options = [
         f"--{name.replace('_', '-')}={item}"
         for name, value in keywords.items()
-        for item in ([f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else [value])
+        for item in items(value)
     ]
     return [sys.executable, "-m", "gpuhet", "run", str(source), "--no-progress", *options]
 
@@ -58,6 +65,7 @@ def agree(ours, theirs):
 
 
 def job_cases(name, source, keywords, out):
+    keywords = keywords | {"features": FEATURES}
     def through_api():
         shutil.rmtree(out, ignore_errors=True)
         return gpuhet.run(source, out=out, progress=False, **keywords)
