@@ -50,7 +50,9 @@ def test_the_public_stages_on_saved_labels_give_the_table_exactly(labelled):
         for channel, marker in enumerate(["DNA", "A", "B"], 1)
     }
     nuclei, bodies = saved_labels(labelled.out, "P1", "A01", 1)
-    expected = gpuhet.measure(flat, nuclei, bodies, diameter=diameter, device="cpu")
+    expected = gpuhet.measure(
+        flat, nuclei, bodies, diameter=diameter, nuclear_stain="DNA", device="cpu"
+    )
     cells = gpuhet.read_cells(labelled.out, raw=True, excluded=True)
     cells = cells.query("plate == 'P1' and well == 'A01' and site == 1").reset_index()
     pd.testing.assert_frame_equal(cells[expected.columns], expected, check_exact=True)

@@ -70,6 +70,8 @@ def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, .
     untested = features["family"].isin(["identifier", "position", "texture"])
     untested |= features["unit"].isin(LENGTH_POWERS)
     untested |= names.str.startswith((f"{nuclei}_cytoplasm_", nuclei + RATIO))
+    # Most stains have a few stray spots in a well, and these would rest on them alone.
+    untested |= names.str.endswith(("_spot_diameter", "_spot_brightness"))
     return Offer(
         features=features,
         markers=markers,
