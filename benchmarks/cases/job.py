@@ -66,6 +66,7 @@ def agree(ours, theirs):
 
 def job_cases(name, source, keywords, out):
     keywords = keywords | {"features": FEATURES}
+
     def through_api():
         shutil.rmtree(out, ignore_errors=True)
         return gpuhet.run(source, out=out, progress=False, **keywords)

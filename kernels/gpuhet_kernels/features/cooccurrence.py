@@ -7,6 +7,7 @@ from gpuhet_kernels.compiler.dialect import (
     helper,
     lane,
     lanes,
+    single_on_gpu,
     sum_lanes,
     sync,
     tail,
@@ -49,6 +50,7 @@ def _report(counts: Array, out: Array, column: int) -> None:
     out[column + 3] = np.log2(pairs) - sum_lanes(logs) / pairs
 
 
+@single_on_gpu
 @team_kernel
 def measure_cooccurrence(
     item: int,
@@ -77,8 +79,8 @@ def measure_cooccurrence(
     for i in range(lane(), size - start, lanes()):
         level = min((values[i] - low) * scale + np.float32(NUDGE), np.float32(LEVELS - 1))
         levels[i] = np.uint8(level if values[i] < OUTSIDE else np.float32(LEVELS))
-    for i in range(lane(), COUNTS, lanes()):
-        counts[i] = 0
+    for k in range(lane(), COUNTS, lanes()):
+        counts[k] = 0
     sync()
 
     down, one = distance * stride, np.int32(1)

@@ -104,17 +104,19 @@ def measure_periphery(
     var_y, var_x = fit[VAR_Y] + PIXEL_VARIANCE, fit[VAR_X] + PIXEL_VARIANCE
     scale = 0.25 / (var_y * var_x - fit[COVARIANCE] * fit[COVARIANCE])  # two sigmas are a radius
     xx, xy, yy = splat(scale * var_y), splat(-2 * scale * fit[COVARIANCE]), splat(scale * var_x)
+    centre_y = splat(fit[CENTRE_Y] - region[TOP])
+    across = places() - splat(fit[CENTRE_X] - region[LEFT])
     area, inner, outer = zero, zero, zero
     signal, in_inner, in_outer = zero, zero, zero
     for y in range(region[TOP], region[BOTTOM]):
-        row, dy = region[ORIGIN] + y * pitch, splat(y - fit[CENTRE_Y])
+        row, dy = region[ORIGIN] + y * pitch, splat(y - region[TOP]) - centre_y
         corner = first_aligned(work) + start + (y - region[TOP]) * stride - region[LEFT]
         for x in range(region[LEFT], region[RIGHT], width()):
             keep_rolled()
             mask = part_mask(bodies, nuclei, hollow, region[LABEL], row + x, row + region[RIGHT])
             if first(mask) == width():
                 continue
-            depth, dx = _depth(work, corner + x, stride, mask), places() + splat(x - fit[CENTRE_X])
+            depth, dx = _depth(work, corner + x, stride, mask), splat(x - region[LEFT]) + across
             radii = root(larger(xx * dx * dx + xy * dx * dy + yy * dy * dy, one))
             beyond, within = root(dx * dx + dy * dy) * (one - one / radii), depth - splat(0.5)
             position = where(mask, (beyond - within) / (beyond + within), zero)  # from -1 to 1

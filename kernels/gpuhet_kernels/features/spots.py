@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, sync, team_kernel
+from gpuhet_kernels.compiler.dialect import Array, helper, single_on_gpu, sync, team_kernel
 from gpuhet_kernels.compiler.packs import (
     Pack,
     below,
@@ -63,7 +63,7 @@ def _smooth(work: Array, source: int, target: int, count: int, taps: Array, step
 @helper
 def _mean_curvature(work: Array, at: int, stride: int) -> float:
     around = work[at - 1] + work[at + 1] + work[at - stride] + work[at + stride]
-    return 2 * np.float64(work[at]) - np.float64(around) / 2
+    return 2 * float(work[at]) - float(around) / 2
 
 
 @helper
@@ -72,7 +72,7 @@ def _inflection(work: Array, at: int, stride: int, step: int, reach: int) -> tup
 
     The steps are infinite if it does not stop within `reach`.
     """
-    last, steps, level = _mean_curvature(work, at, stride), 0.0, np.float64(work[at])
+    last, steps, level = _mean_curvature(work, at, stride), 0.0, float(work[at])
     for i in range(1, reach + 1):
         keep_rolled()
         curvature = _mean_curvature(work, at + i * step, stride)
@@ -111,6 +111,7 @@ def _peaks(work: Array, at: int, stride: int, least: Any) -> Pack:
     return both(exceeds(value, earlier), others(exceeds(larger(later, load(work, at + 1)), value)))
 
 
+@single_on_gpu
 @team_kernel
 def measure_spots(
     item: int,
