@@ -137,8 +137,6 @@ def _checked_saved(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     Nor is a scheduler that it names, since Dask's client runs what a scheduler sends.
     """
     kept = {name: value for name, value in values.items() if name != "scheduler"}
-    if not kept.get("nuclei"):  # a table's: it holds whatever families were the default then
-        kept.pop("features", None)
     return _checked({SEGMENTER_KEY: None} | kept, base)
 
 

@@ -152,10 +152,10 @@ def test_the_distance_is_scipys():
     )
 
 
-def test_the_papers_distance_and_an_estimator_like_cumls(monkeypatch):
+def test_the_papers_distance_and_an_estimator_like_cumls(monkeypatch, device):
     assert recovers(subtype(CELLS, distance="kolmogorov-smirnov", n_groups=3), TRUTH)
     monkeypatch.setattr(kmeans, "_cuml_kmeans", lambda: KMeans)
-    assert recovers(subtype(CELLS, kmeans="cuml", iterations=10), TRUTH)
+    assert recovers(subtype(CELLS, kmeans="cuml", iterations=10, device=device), TRUTH)
 
 
 def test_the_feature_that_sets_a_group_apart_is_named_with_its_size():

@@ -38,7 +38,7 @@ class Evidence:
 
     def lost_findings(self, kept: Mask) -> Mask:
         """Which findings none of the `kept` shows."""
-        return ~(self.findings & kept).any(1)
+        return np.asarray(~(self.findings & kept).any(1))
 
     @cached_property
     def variances(self) -> Floats:

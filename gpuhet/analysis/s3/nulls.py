@@ -45,7 +45,7 @@ class Shuffled(NamedTuple):
     variances: Floats
     pair: Places  # (shuffles,)
     deviations: Floats  # of each from its pair's sample mean
-    # What each adds to the error of the mean and of the variance, once the quadratic is allowed for.
+    # What each adds to the error of the mean and the variance, once the quadratic is allowed for.
     mean_errors: Floats
     variance_errors: Floats
 

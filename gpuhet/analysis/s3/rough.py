@@ -42,7 +42,7 @@ def _sums(weights: jax.Array, values: jax.Array) -> jax.Array:
     """Weighted sums over the first axis, (k1, k2, batch). XLA's own sums are slower."""
     # Without the barrier XLA folds the transpose into the product, and takes a slower routine.
     product = jax.lax.optimization_barrier(weights.T) @ values.reshape(len(values), -1)
-    return product.reshape(-1, *values.shape[1:])
+    return jnp.reshape(product, (-1, *values.shape[1:]))
 
 
 def _row_sums(values: jax.Array) -> jax.Array:
@@ -56,7 +56,7 @@ def _normalise(matrix: jax.Array) -> jax.Array:
 def _least_squares(
     source: jax.Array, weights: jax.Array, targets: jax.Array, mean: jax.Array
 ) -> jax.Array:
-    """About the row-stochastic T that minimises the chi-squared distance, at the target's `mean`."""
+    """About the row-stochastic T with the least chi-squared distance, at the target's `mean`."""
     regression = _sums(weights, targets)
     shrinkage = jnp.eye(source.shape[1], dtype=source.dtype) - source.T @ weights
 
@@ -77,7 +77,8 @@ def _solve(sources: jax.Array, targets: jax.Array) -> jax.Array:
     mean = _normalise(_sums(ones, targets))
 
     def ratios(matrix: jax.Array) -> jax.Array:
-        return targets / ((source @ matrix.reshape(len(matrix), -1)).reshape(targets.shape) + _TINY)
+        predicted = jnp.reshape(source @ matrix.reshape(len(matrix), -1), targets.shape)
+        return jnp.divide(targets, predicted + _TINY)
 
     def step(_: int, state: Any) -> Any:
         matrix, move = state

@@ -14,7 +14,7 @@ MAX_CROSSINGS = 4  # only where three boundaries meet would a cell go on, round 
 
 
 class Boundaries(NamedTuple):
-    """The regions of format 2: x belongs to b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
+    """Format 2's regions: x is in b rather than a where `x @ normals[a, b] > offsets[a, b]`."""
 
     centres: Reals  # (regions, d)
     normals: Reals  # (regions, regions, d)
@@ -35,7 +35,7 @@ class Boundaries(NamedTuple):
             moved = moved[labels[moved] != before]
             if not len(moved):
                 break
-        return labels
+        return np.asarray(labels)
 
 
 class Regions(Protocol):

@@ -115,7 +115,7 @@ def cut(tree: Floats, n_groups: int) -> NDArray[np.intp]:
 
 
 def tree_of_groups(points: Floats, labels: NDArray[np.intp], typical: NDArray[np.bool_]) -> Floats:
-    """Ward's hierarchy, held to the `typical` points' groups. Each other point joins its nearest."""
+    """Ward's hierarchy, held to the `typical` points' groups. Any other joins its nearest."""
     count = labels.max() + 1
     centres = np.array([points[typical][labels == group].mean(0) for group in range(count)])
     groups = ((points[:, None] - centres) ** 2).sum(2).argmin(1)

@@ -149,7 +149,7 @@ def build_morphometry(
             cofactor, (centre, sd) = np.nan, scales[name]
         scores[place] = _z_scores(on_scale(values, cofactor), centre, sd)
         parts = values, scores[place], scores[place] ** 2
-        return np.array([np.add.reduceat(part, starts, dtype=float) for part in parts]) / sizes
+        return np.array([np.add.reduceat(part, starts, dtype=float) / sizes for part in parts])
 
     means, z_means, squares = np.stack(parallel_map(pool, range(len(names))), axis=2)
     z_variances, points = np.maximum(squares - z_means**2, 0), scores.T

@@ -37,7 +37,9 @@ class TableSource(Source):
     def __init__(
         self, settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
     ) -> None:
-        if unused := [n for n in IMAGE_OPTIONS if getattr(settings, n) != getattr(Settings, n)]:
+        # Saved settings name the families of features, whose default differs between releases.
+        of_images = (name for name in IMAGE_OPTIONS if name != "features")
+        if unused := [n for n in of_images if getattr(settings, n) != getattr(Settings, n)]:
             raise InputError(
                 f"{unused[0]} is a setting for images, and the source is a cell table."
             )
