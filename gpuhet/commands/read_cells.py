@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from gpuhet.analysis.arrays import Mask
 from gpuhet.core.annotated import is_anndata
-from gpuhet.core.errors import InputError
+from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import match_column
 from gpuhet.io.anndata import h5ad_bytes, read_in_memory
 from gpuhet.io.tables.read import read_table
-from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
+from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells
 from gpuhet.pipeline.cells.stored import open_cells
 from gpuhet.pipeline.source import describe_by_reason
 from gpuhet.store.folder import Store
@@ -25,6 +28,8 @@ def read_cells(
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     columns: Sequence[str] | None = None,
     *,
+    wells: Sequence[str] = (),
+    populations: Sequence[str] = (),
     raw: bool = False,
     excluded: bool = False,
     subpopulations: bool = False,
@@ -41,6 +46,8 @@ def read_cells(
         path: A file, a folder or a glob of cell tables, a list of these, a results folder, or
             an AnnData.
         columns: Read only these, in this order.
+        wells, populations: From a results folder, only the cells of these. A well is named as
+            A01 for every plate, or as P1/A01.
         raw: From a results folder, the values before normalisation, with all texture statistics.
         excluded: From a results folder, the cells that were left out too, flagged in `excluded`.
         subpopulations: From a results folder, add `<marker>_subpopulation` for each marker.
@@ -50,9 +57,10 @@ def read_cells(
     columns = [columns] if isinstance(columns, str) else columns
     folder = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
     if folder is None or not Store(folder).exists():
-        if raw or excluded or subpopulations:
+        if raw or excluded or subpopulations or len(wells) or len(populations):
             raise InputError(
-                f"raw, excluded and subpopulations need a results folder, and {path} is none."
+                "wells, populations, raw, excluded and subpopulations need a results folder, "
+                f"and {path} is none."
             )
         read = partial(read_table, columns=columns, compensate=compensate, layer=layer)
         source: Any = path
@@ -65,6 +73,8 @@ def read_cells(
         raise InputError("layer needs an AnnData or an .h5ad file, and not a results folder.")
     findings, contents = Store(folder).finished()
     stored = open_cells(Store(folder), findings, contents)
+    chosen = _chosen_samples(stored, wells, populations)
+    stored = replace(stored, analysed=stored.analysed & chosen)
     model, states = findings.model if subpopulations else None, findings.states
     available = stored.columns(raw=raw)
     state_columns = [] if states is None else [_unused(name, available) for name in STATE_COLUMNS]
@@ -88,9 +98,30 @@ def read_cells(
     if model is not None:
         parts |= dict(model.assign(analysed, check=False).add_suffix("_subpopulation").items())
     cells = _with_plain_text(pd.DataFrame(parts, copy=False))
+    if excluded and not chosen.all():
+        cells = cells[chosen[table[SAMPLE]]].reset_index(drop=True)
     clustered = findings.features.index[findings.features["clustered"]]
     cells.attrs = {"features": [name for name in clustered if name in cells]}
     return cells
+
+
+def _chosen_samples(cells: Cells, wells: Sequence[str], populations: Sequence[str]) -> Mask:
+    samples = cells.samples
+    if len(wells) and "well" not in samples and "well" in cells.columns():  # a table's own
+        places = cells.read([SAMPLE, "well"], excluded=True).drop_duplicates(SAMPLE)
+        samples = samples.assign(well=places.set_index(SAMPLE)["well"])
+    chosen = np.ones(len(samples), bool)
+    for kind, asked in (("well", wells), ("population", populations)):
+        if not (names := [asked] if isinstance(asked, str) else list(map(str, asked))):
+            continue
+        plain = samples.get(kind, pd.Series("", samples.index)).astype(str)
+        full = plain
+        if kind == "well" and "plate" in samples:
+            full = samples["plate"].astype(str) + "/" + plain
+        for name in set(names) - {*plain, *full}:
+            raise InputError(f"There is no {kind} {name!r}.{did_you_mean(name, plain.unique())}")
+        chosen &= (plain.isin(names) | full.isin(names)).to_numpy()
+    return chosen
 
 
 def _unused(name: str, columns: Sequence[str]) -> str:

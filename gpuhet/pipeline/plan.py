@@ -16,6 +16,7 @@ from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.source import Source
 from gpuhet.pipeline.tables.source import TableSource
+from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.settings import Settings
 from gpuhet.store.records import TableRecord
 
@@ -38,7 +39,7 @@ def holds_images(settings: Settings, earlier: Earlier) -> bool:
 
 
 def open_source(
-    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
+    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, spill: Spill, notes: Notes
 ) -> Source:
     """List the images or read the table. `frame` is a table in memory."""
     images, had_table = holds_images(settings, earlier), isinstance(earlier.source, TableRecord)
@@ -50,7 +51,7 @@ def open_source(
         )
     if images:
         return ImageSource(settings, earlier, notes)
-    return TableSource(settings, frame, earlier, notes)
+    return TableSource(settings, frame, earlier, spill, notes)
 
 
 def make_plan(

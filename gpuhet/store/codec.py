@@ -8,7 +8,7 @@ import dataclasses
 import importlib
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ import pandas as pd
 from gpuhet.core.errors import InputError
 
 FORMAT_VERSION = 3
+LONG_TABLE = 50_000  # rows: from here on each column is an array, which can be read in part
 
 # The dataclasses that a file may hold. Their names and fields are the format, not their modules.
 RECORD_CLASSES = {
@@ -83,6 +84,7 @@ def _encode(value: Any, file: Any, name: str) -> Any:
             dtypes = set(value.dtypes)
             if (
                 len(dtypes) == 1
+                and len(value) < LONG_TABLE
                 and isinstance(one := dtypes.pop(), np.dtype)
                 and one.kind in "biuf"
             ):
@@ -176,6 +178,15 @@ class Record:
     def read(self, name: str) -> Any:
         """Read a part that is not a bare array."""
         return _decode(json.loads(self.file[name][()]), self.file)
+
+    def columns(self, name: str, places: Sequence[int], rows: slice) -> list[Any]:
+        """Read some rows of some columns of a part that is a table."""
+        node = json.loads(self.file[name][()])
+        nodes = [node["values"][place] for place in places] if node["type"] == "frame" else []
+        if nodes and all(one["type"] == "array" for one in nodes):
+            return [self.file[one["dataset"]][rows] for one in nodes]
+        table = _decode(node, self.file)
+        return [table.iloc[:, place].array[rows] for place in places]
 
     def array(self, name: str) -> Any:
         """Return a part that is a bare array, as a dataset to slice."""

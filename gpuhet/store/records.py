@@ -35,6 +35,8 @@ class TableRecord:
     content_keys: tuple[str, ...] = ()  # of each file, or of the DataFrame
     reading: str = ""  # the key of the options that it was read with
     attrs: dict[str, Any] = field(default_factory=dict)  # as `read_table` gives them
+    # The columns that are never in memory together: why each is no marker, or "".
+    spilled: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Shards: the raw measurements of a few wells, or some columns of a cell table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -100,10 +101,21 @@ def read_table_shards(paths: Sequence[Path], columns: Sequence[str] | None = Non
     return pd.DataFrame({n: stored[n] for n in columns or stored if n in stored}, copy=False)
 
 
-def table_shard_columns(paths: Sequence[Path]) -> list[str]:
-    """The names of a stored table's columns."""
-    names: list[str] = []
+def table_shard_columns(paths: Sequence[Path]) -> dict[str, tuple[Path, int]]:
+    """A stored table's columns, each with its shard and its place there."""
+    places: dict[str, tuple[Path, int]] = {}
     for path in paths:
         with open_record(path, "table shard") as record:
-            names += record.read("columns")
-    return names
+            places |= {name: (path, place) for place, name in enumerate(record.read("columns"))}
+    return places
+
+
+def read_table_columns(
+    places: Mapping[str, tuple[Path, int]], names: Iterable[str], rows: slice
+) -> Iterator[tuple[str, Any]]:
+    """Some rows of the columns of these `names`, a shard at a time."""
+    for path, group in groupby(sorted(set(names), key=places.__getitem__), lambda n: places[n][0]):
+        wanted = list(group)
+        with open_record(path, "table shard") as record:
+            columns = record.columns("table", [places[name][1] for name in wanted], rows)
+        yield from zip(wanted, columns, strict=True)

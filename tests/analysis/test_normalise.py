@@ -6,11 +6,13 @@ from sklearn.cluster import KMeans
 
 from gpuhet import InputError
 from gpuhet.analysis.normalise.gains import gains_from_cells, gains_from_histograms
-from gpuhet.analysis.normalise.result import PlateGains
+from gpuhet.analysis.normalise.result import PlateGains, _pieces
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.table import code_names
+from gpuhet.backend.device import get_backend
 from gpuhet.image.summaries.bins import bin_values
 from gpuhet.store.codec import open_record, record_bytes
+from gpuhet_kernels.tables.lines import follow_lines
 
 METHODS = ["quantiles", "gain"]
 EFFECTS = {
@@ -247,3 +249,14 @@ def test_two_batches_of_mass_cytometry_normalised_to_the_healthy_donors(data):
         return np.abs(curves[:2, None] - curves[2:]).mean()
 
     assert apart(normalised(cells, columns)[0]) < 0.8 * apart(cells)
+
+
+def test_knots_are_followed_as_numpy_interpolates(device):
+    rng, backend = np.random.default_rng(0), get_backend(device)
+    knots, values = np.sort(rng.normal(size=(1, 2, 28))), rng.normal(0, 2, 500)
+    knots[0, :, 5] = knots[0, :, 4]
+    (before, after), pieces = knots[0], _pieces(knots, np.array([3.0]))
+    arrays = [backend.to_device(a) for a in (values, np.zeros(500, np.int32), pieces, 0 * values)]
+    backend.launch(follow_lines, len(values), *arrays)
+    expected = np.interp(values, before, after) + 3 * (values - values.clip(*before[[0, -1]]))
+    np.testing.assert_allclose(backend.to_host(arrays[-1]), expected)

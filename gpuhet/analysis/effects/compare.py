@@ -1,7 +1,9 @@
 """Compare treatments with their controls, with wells or samples as the replicates."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,7 +34,7 @@ from gpuhet.analysis.effects.tables import Tables, tabulate, z_prime
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.table import choose_columns, numeric_column, require_columns
+from gpuhet.analysis.table import ReadColumn, choose_columns, numeric_column, require_columns
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
@@ -40,6 +42,13 @@ from gpuhet.core.names import find_column, listed
 
 Names = str | Sequence[str] | None
 MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
+
+
+class Stream(NamedTuple):
+    """Cells that are too many for a table."""
+
+    read: ReadColumn  # of all of them
+    drawn: Mask | slice  # those that the table has
 
 
 @takes_anndata
@@ -166,18 +175,21 @@ def find_effects(
     seed: int,
     device: Device,
     meanings: Meanings | None = None,
+    stream: Stream | None = None,
 ) -> Effects:
     """`compare_to_controls`, for cells whose design is known."""
+    read, drawn = stream or Stream(partial(numeric_column, cells), slice(None))
+    held = replace(sampled, of_cell=sampled.of_cell[drawn])
     cofactors = fixed_cofactors(cells, transform, cofactor)
     require_whole("seed", seed, 0)
     design, resolved = sampled.design, resolve_device(device)
     notes: list[str] = []
     dose_series, dosings = find_series(design, notes)
     titrated = sum(np.count_nonzero(one.doses) for one in dose_series) > len(design) / 2
-    codes, state_names = _state_labels(cells, states, labels)
+    codes, state_names = _state_labels(cells, len(sampled.of_cell), states, labels)
     reference = _reference(design, dose_series)
     summaries, raw_means = summarise(
-        cells,
+        read,
         features,
         sampled,
         reference,
@@ -201,11 +213,12 @@ def find_effects(
     doubtful = (
         () if states is None else range(states.n_states) if states.is_one_cloud else states.confined
     )
+    found = states and not states.column
     findings = rank_findings(
         tables.shifts,
         tables.abundances,
         leading["hit"],
-        CellRanks(cells, sampled, features, codes if states and not states.column else None),
+        CellRanks(cells, held, features, codes[drawn] if found and codes is not None else None),
         summaries.scales,
         meanings or Meanings.unknown(len(features)),
         doubtful,
@@ -219,7 +232,7 @@ def find_effects(
     if bulk:
         scores.values[:, : len(features)] = bulk.corrected
     curves = fit_curves(dose_series, scores, design.blocks(), resolved)
-    dose_cells = DoseCells(cells, sampled.of_cell, dose_series, summaries, scores, seed)
+    dose_cells = DoseCells(cells, held.of_cell, dose_series, summaries, scores, seed)
     notes += [f"{one.name!r} has no curves: {one.problem}." for one in dose_series if one.problem]
     return Effects(
         **vars(tables) | ranking,
@@ -270,13 +283,13 @@ def _rank(
 
 
 def _state_labels(
-    cells: pd.DataFrame, states: States | None, labels: ArrayLike | None
+    cells: pd.DataFrame, count: int, states: States | None, labels: ArrayLike | None
 ) -> tuple[NDArray[Any] | None, tuple[str, ...]]:
     """Each cell's state number or -1, and the states' names."""
     if labels is None and states is None:
         return None, ()
     numbers = pd.Series(states.assign(cells) if states and labels is None else labels)
-    if len(numbers) != len(cells) or numbers.dtype.kind not in "iuf":
+    if len(numbers) != count or numbers.dtype.kind not in "iuf":
         raise InputError("labels must hold a state's number for each row of the cell table.")
     codes = numbers.astype("Int32").to_numpy(np.int32, na_value=-1)
     names = states.names if states else tuple(map(str, range(codes.max() + 1)))

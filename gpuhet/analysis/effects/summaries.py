@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats, Mask, blocks
 from gpuhet.analysis.effects.samples import SampledCells
 from gpuhet.analysis.scale import find_cofactor, off_scale, on_scale
-from gpuhet.analysis.table import numeric_column
+from gpuhet.analysis.table import ReadColumn
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
@@ -52,7 +52,7 @@ def counting_margin(cells: Any, log2_ratio: Any) -> Any:
 
 
 def summarise(
-    cells: pd.DataFrame,
+    read: ReadColumn,
     features: Sequence[str],
     sampled: SampledCells,
     reference: Mask,
@@ -88,14 +88,14 @@ def summarise(
         bins, all_counts, n_states = sample, sample_counts, 0
     size = len(all_counts)
     step = max(CHUNK, 4 * size)
-    stride = max(1, len(cells) // max(SCALE_VALUES // len(features), MIN_SCALE_CELLS))
+    stride = max(1, len(sample) // max(SCALE_VALUES // len(features), MIN_SCALE_CELLS))
     means = np.empty((n_states + 1, len(features), count), np.float32)
     cell_variance = np.empty((n_states + 1, len(features)))
     raw_means = np.empty((len(features), count)) if raw else None
     scales, strays = np.empty((len(features), 3)), np.zeros(len(features), int)
 
     def summarise_feature(index: int) -> None:
-        column = numeric_column(cells, features[index])
+        column = read(features[index])
         cofactor = cofactors.get(features[index]) or find_cofactor(column[::stride])
         extreme = _extreme_rows(column, column[::stride], cofactor)
         in_sample = np.bincount(sample[extreme], minlength=count + 1)

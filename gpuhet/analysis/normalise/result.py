@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.arrays import Floats, blocks
-from gpuhet.analysis.table import Names, rows_by_code
+from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.table import Names
+from gpuhet.backend.device import get_backend
+from gpuhet_kernels.tables.lines import follow_lines
 
-CHUNK = 1 << 18  # cells: bounds the memory of `apply`
+PIECES = 32  # of `follow_lines`
 POOL = ""  # names the controls taken together
 
 
@@ -73,17 +75,24 @@ class PlateGains:
         # The last entry is for the cells that have no plate.
         places = np.append(self.gains.index.get_indexer(pd.Index(plates.names)), -1)
         factors = np.append(self.gains[column].fillna(1.0), 1.0)[places].astype(values.dtype)
-        normalised = values * factors[plates.codes]
-        if self.knots is None:
-            return np.asarray(normalised)
-        knots = self.knots[self.gains.columns.get_loc(column)]
-        curved = np.flatnonzero(np.append(~np.isnan(knots[:, 0, 0]), False)[places])
-        for chunk in blocks(len(values), CHUNK) if len(curved) else ():
-            by_plate = rows_by_code(plates.codes[chunk], len(plates.names))
-            for plate in curved:
-                if len(rows := chunk.start + by_plate[plate]):
-                    before, after = knots[places[plate]]
-                    raw = values[rows]
-                    beyond = raw - raw.clip(before[0], before[-1])
-                    normalised[rows] = np.interp(raw, before, after) + factors[plate] * beyond
-        return np.asarray(normalised)
+        knots = None if self.knots is None else self.knots[self.gains.columns.get_loc(column)]
+        if knots is None or np.isnan(knots[:, 0, 0]).all():
+            return np.asarray(values * factors[plates.codes])
+        # Rolled, so that the code -1 becomes 0.
+        knots = np.concatenate([knots, np.nan * knots[:1]])[np.roll(places, 1)]
+        pieces, values = _pieces(knots, np.roll(factors, 1)), np.ascontiguousarray(values)
+        out = np.empty_like(values)
+        get_backend("cpu").launch(follow_lines, len(values), values, plates.codes + 1, pieces, out)
+        return out
+
+
+def _pieces(knots: Floats, slopes: Floats) -> Floats:
+    """What `follow_lines` takes, from each plate's knots and its slope beyond them."""
+    before, after = np.nan_to_num(knots).transpose(1, 0, 2)
+    steps, ends = np.diff(before), slopes[:, None]
+    between = np.diff(after) / np.where(steps > 0, steps, np.inf)
+    pieces = np.full((len(knots), 3, PIECES), np.inf)
+    pieces[..., : before.shape[1] + 1] = np.stack(
+        [np.c_[before[:, 0], before], np.c_[after[:, 0], after], np.c_[ends, between, ends]], 1
+    )
+    return pieces

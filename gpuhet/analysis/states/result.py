@@ -115,8 +115,13 @@ class States:
         A state that is nearly all in the `unusual` populations is marked in `confined`.
         """
         population = self.population if population is None else population
-        populations, labels = populations_or_one(cells, population), self._label(cells)
-        counts = count_cells(labels, populations, self.n_states)
+        return self.counted(cells, self._label(cells), population, unusual)
+
+    def counted(
+        self, cells: pd.DataFrame, labels: Labels, population: str, unusual: Collection[str]
+    ) -> "States":
+        """`apply`, for cells whose state numbers are known."""
+        counts = count_cells(labels, populations_or_one(cells, population), self.n_states)
         confined = find_confined(cells, labels, counts, unusual)
         return replace(self, counts=counts, population=population, confined=confined)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,7 +112,8 @@ def _gains_from_cells(
     """What makes the control cells of a table's plates alike."""
     from gpuhet.analysis.normalise.tables import normalise_to_controls
 
-    table = cells.read([SAMPLE, "population", "control", *columns], raw=True)
+    streamed = cells.is_large(len(columns))
+    table = cells.read([SAMPLE, "population", "control", *(() if streamed else columns)], raw=True)
     sample = table[SAMPLE].to_numpy()
     plates = cells.plates(sample)
     named = {"plate": pd.Categorical.from_codes(plates.codes, plates.names)}
@@ -122,4 +124,5 @@ def _gains_from_cells(
         well=SAMPLE,
         method="gain" if settings.normalisation == "gain" else "quantiles",
         reference=reference,
+        read=partial(cells.column, raw=True) if streamed else None,
     )

@@ -12,6 +12,7 @@ import pandas as pd
 from gpuhet.core.columns import is_panel_candidate
 from gpuhet.pipeline.analyses import states, treatments, wells
 from gpuhet.pipeline.analyses.pictures import choose_pictures
+from gpuhet.pipeline.analyses.questions import columns_of
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress
 
@@ -46,10 +47,11 @@ def _subpopulations(study: Study, options: dict[str, Any], report: OnProgress) -
     if not markers:
         return None
     staining_set = "staining_set" if nuclei else None
+    cells = study.every_cell(columns_of(markers.values()))
     if (model := study.reference.model) is not None:
-        return apply_model(model, study.table, markers=list(markers), staining_set=staining_set)
+        return apply_model(model, cells, markers=list(markers), staining_set=staining_set)
     return fit_subpopulations(
-        study.table,
+        cells,
         markers=markers,
         control_marker=nuclei,
         staining_set=staining_set,

@@ -14,10 +14,18 @@ if TYPE_CHECKING:
 
 
 def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> States:
+    """Fitted to the cells in memory, and counted in all."""
+    unusual = list(study.answers["populations"].query("unusual").index)
+    states = _fit(study, unusual, options, report)
+    if study.drawn is None:
+        return states
+    return states.counted(study.every_cell(), study.all_labels(states), "population", unusual)
+
+
+def _fit(study: Study, unusual: list[str], options: dict[str, Any], report: OnProgress) -> States:
     from gpuhet.analysis.states import find
     from gpuhet.analysis.states.markers import choose_state_markers
 
-    unusual = list(study.answers["populations"].query("unusual").index)
     labels, n_states = study.questions.state_labels, study.settings.n_states
     if study.reference.states is not None and not (labels or n_states):
         return study.reference.states.apply(study.table, population="population", unusual=unusual)
@@ -33,7 +41,8 @@ def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> St
             **options,
         )
     states = find.find_states(
-        study.table,
+        # A rare label may be on no cell that was drawn.
+        study.every_cell(columns) if labels else study.table,
         markers=columns,
         n_states=n_states,
         labels=labels,

@@ -9,7 +9,6 @@ import pandas as pd
 
 from gpuhet.analysis.design.result import DOSE
 from gpuhet.pipeline.analyses.study import Study
-from gpuhet.pipeline.cells.base import SAMPLE
 from gpuhet.pipeline.cells.images import ImageCells
 from gpuhet.pipeline.images.faults import EMPTY
 from gpuhet.pipeline.progress import OnProgress
@@ -42,12 +41,14 @@ def find_effects(study: Study, options: dict[str, Any], report: OnProgress) -> E
         # A field with no cells is a count of zero, and not a failure.
         counted = np.asarray(study.left_out.isin(["", EMPTY]) & ~study.design.excluded)
         fields = np.ones(len(design))
+    states = study.answers["states"]
     return compare.find_effects(
         study.table,
-        gather_samples(design, study.table[SAMPLE].to_numpy(), counted, fields),
+        gather_samples(design, study.sample_of_cell, counted, fields),
         study.questions.effect_features,
-        study.answers["states"],
-        study.state_labels,
+        states,
+        None if states is None else study.all_labels(states),
+        stream=None if study.drawn is None else compare.Stream(study.column, study.drawn),
         device=study.device,
         meanings=_meanings(study.cells.features.loc[study.questions.effect_features]),
         **options,

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.limits import MAX_POPULATIONS
-from gpuhet.analysis.table import numeric_column
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.columns import is_panel_candidate
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.study import Study
-from gpuhet.pipeline.cells.base import SAMPLE
 from gpuhet.pipeline.progress import OnProgress
 
 MEDIAN_CELLS = 1 << 20  # a larger table is thinned for the wells' medians, which are only drawn
@@ -108,22 +106,24 @@ def profile_wells(study: Study, options: dict[str, Any], report: OnProgress) -> 
     well = keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
     if "well" not in samples:
         well = np.arange(len(samples))
-    count, of_cell = well.max() + 1, well[study.table[SAMPLE]]
+    count, of_cell = well.max() + 1, well[study.sample_of_cell]
+    sizes = np.bincount(of_cell, minlength=count)
 
     def mean(column: str) -> Any:
-        values = numeric_column(study.table, column)
+        values = study.column(column)
         finite = np.isfinite(values)
         rows = slice(None) if finite.all() else finite
         with np.errstate(invalid="ignore"):
             sums = np.bincount(of_cell[rows], values[rows], count)
-            return (sums / np.bincount(of_cell[rows], minlength=count)).astype(np.float32)
+            cells = sizes if isinstance(rows, slice) else np.bincount(of_cell[rows], None, count)
+            return (sums / cells).astype(np.float32)
 
     columns = study.questions.measured
     names = ["cells_mean" if column == "cells" else column for column in columns]
     means = dict(zip(names, parallel_map(mean, columns), strict=True))
-    if (labels := study.state_labels) is not None:
-        n = study.answers["states"].n_states + 1  # the first is for cells with no state
-        pairs = of_cell * n + labels.to_numpy(np.int16, na_value=-1) + 1
+    if (states := study.answers["states"]) is not None:
+        n = states.n_states + 1  # the first is for cells with no state
+        pairs = of_cell * n + study.all_labels(states) + 1
         counts = np.bincount(pairs, minlength=count * n).reshape(count, n)[:, 1:]
         with np.errstate(invalid="ignore"):
             shares = counts / counts.sum(axis=1, keepdims=True)

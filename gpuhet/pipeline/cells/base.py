@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Mask
-from gpuhet.analysis.table import code_names
+from gpuhet.analysis.table import code_names, numeric_column
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.store.folder import Store
 
@@ -52,6 +52,18 @@ class Cells(ABC):
     @abstractmethod
     def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> CellColumns:
         """Read columns that `samples` does not have."""
+
+    def column(self, name: str, *, raw: bool = False) -> NDArray[Any]:
+        """One measurement of all the analysed cells."""
+        return numeric_column(self.read([name], raw=raw), name)
+
+    def chunks(self, n_columns: int) -> Iterator[Cells]:
+        """The cells in order, in parts of which so many columns fit in memory."""
+        yield self
+
+    def drawn(self, n_columns: int) -> tuple[Cells, Mask | None]:
+        """As many cells as may be held, and which of the analysed those are, unless all."""
+        return self, None
 
     def read(
         self, columns: Sequence[str], *, raw: bool = False, excluded: bool = False

@@ -12,7 +12,7 @@ from gpuhet.experiment.joining import find_entries, sample_names
 from gpuhet.experiment.platemap import CHANNEL, control_flags
 from gpuhet.pipeline.cells.base import Cells
 from gpuhet.pipeline.cells.images import ImageCells, field_samples
-from gpuhet.pipeline.cells.tables import TableCells, first_rows, number_samples
+from gpuhet.pipeline.cells.tables import StoredTable, TableCells, first_rows, number_samples
 from gpuhet.store.findings import Findings
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents
@@ -43,8 +43,7 @@ def open_cells(store: Store, findings: Findings, contents: Contents) -> Cells:
     return TableCells(
         samples=contents.metadata,
         analysed=contents.analysed,
-        shards=contents.table_shards,
-        sample_columns=contents.sample_columns,
+        table=StoredTable(store, contents.table_shards, contents.sample_columns),
         population_column=column,
         **shared,
     )

@@ -21,9 +21,10 @@ from gpuhet.io.tables.dataframe import tidy_table
 from gpuhet.io.tables.read import read_table, table_files
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.settings import Settings
 from gpuhet.store.records import TableRecord
-from gpuhet.store.shards import read_table_shards
+from gpuhet.store.shards import read_table_shards, table_shard_columns
 
 KEY_BLOCKS = 1 << 11  # all of a file of up to 32 MB, and an even sample of a larger one
 COMPARED_CELLS = 1000  # of a table in memory, to tell an edited one from an unrelated one
@@ -32,7 +33,11 @@ REPLACE = "Name another folder for the results, or forget those cells with --dro
 
 
 def load_table(
-    settings: Settings, frame: pd.DataFrame | bytes | None, earlier: Earlier, notes: Notes
+    settings: Settings,
+    frame: pd.DataFrame | bytes | None,
+    earlier: Earlier,
+    spill: Spill,
+    notes: Notes,
 ) -> tuple[pd.DataFrame, TableRecord]:
     """Return the table and its record, which names shards if the store has it already.
 
@@ -94,13 +99,17 @@ def load_table(
             raise InputError(f"compensate needs the files again, and {listed(lost, 3)} has gone.")
         notes.add(f"The table {listed(lost, 3)} has gone, so its stored copy is used.")
         return _stored_copy(stored, earlier)
-    if stored and replace(stored, shards=(), attrs={}) == record and _is_whole(stored, earlier):
+    if (
+        stored
+        and replace(stored, shards=(), attrs={}, spilled={}) == record
+        and _is_whole(stored, earlier)
+    ):
         return _stored_copy(stored, earlier)
     # A sample sheet that lies among the tables is not one of them.
     beside = settings.platemap and any(map(settings.platemap.is_relative_to, settings.source))
     source = files if beside and settings.platemap in table_files(settings.source) else None
-    table = read(source or settings.source)
-    return table, replace(record, attrs=dict(table.attrs))
+    table = read(source or settings.source, spill=spill)
+    return table, replace(record, attrs=dict(table.attrs), spilled=spill.reasons)
 
 
 def _list_files(settings: Settings, *, may_have_gone: bool) -> list[Path]:
@@ -163,7 +172,9 @@ def _stored_copy(stored: TableRecord | None, earlier: Earlier) -> tuple[pd.DataF
             "The table has gone, and the store's copy of it cannot be read. Restore either, or "
             "check the permissions of store/shards. Nothing was changed."
         )
-    return read_table_shards(list(map(earlier.store.shard_path, stored.shards))), stored
+    paths = list(map(earlier.store.shard_path, stored.shards))
+    held = [name for name in table_shard_columns(paths) if name not in stored.spilled]
+    return read_table_shards(paths, held), stored
 
 
 def _refuse_unless_edited(

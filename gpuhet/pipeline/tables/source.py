@@ -19,11 +19,12 @@ from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import ON_REQUEST, Design, Samples, overrules
 from gpuhet.io.anndata import h5ad_bytes
 from gpuhet.pipeline.analyses.questions import Offer
-from gpuhet.pipeline.cells.tables import TableCells, first_rows, number_samples
+from gpuhet.pipeline.cells.tables import StoredTable, TableCells, first_rows, number_samples
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.source import Measured, Source, counted
 from gpuhet.pipeline.tables.copy import load_table
+from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import IMAGE_OPTIONS, Settings
 from gpuhet.store.folder import Store, make_inventory
@@ -35,7 +36,12 @@ class TableSource(Source):
     added: tuple[str, ...] = ()  # the shards that this run has written
 
     def __init__(
-        self, settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
+        self,
+        settings: Settings,
+        frame: pd.DataFrame | None,
+        earlier: Earlier,
+        spill: Spill,
+        notes: Notes,
     ) -> None:
         # Saved settings name the families of features, whose default differs between releases.
         of_images = (name for name in IMAGE_OPTIONS if name != "features")
@@ -43,10 +49,10 @@ class TableSource(Source):
             raise InputError(
                 f"{unused[0]} is a setting for images, and the source is a cell table."
             )
-        self.settings, self.earlier = settings, earlier
+        self.settings, self.earlier, self.spill = settings, earlier, spill
         self.anndata = h5ad_bytes(frame) if is_anndata(frame) else None
         in_memory = self.anndata or frame
-        self.table, self.record = load_table(settings, in_memory, earlier, notes)
+        self.table, self.record = load_table(settings, in_memory, earlier, spill, notes)
         notes.add(*self.record.attrs.get("notes", ()))
         self.skipped = tuple(self.record.attrs.get("skipped", ()))
         self.table.attrs = dict(self.record.attrs)  # also if stored
@@ -56,6 +62,8 @@ class TableSource(Source):
         self.set_aside = set_aside(self.table)
         numeric = (name for name, dtype in self.table.dtypes.items() if dtype.kind in "fiu")
         self.measurements = [c for c in numeric if self.set_aside.get(c, "constant") == "constant"]
+        self.measurements += [name for name, why in self.record.spilled.items() if not why]
+        self.set_aside |= {name: why for name, why in self.record.spilled.items() if why}
         self.sample_columns = self._sample_columns()
         self.samples = self._find_samples()
 
@@ -112,6 +120,7 @@ class TableSource(Source):
 
     def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
         numeric = [name for name, dtype in self.table.dtypes.items() if dtype.kind in "biuf"]
+        numeric += self.record.spilled
         features = pd.DataFrame(
             {"meaning": "A column of the table", "unit": "", "family": "table", "marker": None},
             pd.Index(numeric, name="column"),
@@ -120,7 +129,8 @@ class TableSource(Source):
         populations = combine(design.samples["population"])
         if len(self.table) == len(populations) > 2 * populations.max() and self.samples.are_wells:
             for name in self.measurements:  # what all replicates share was given, not measured
-                if is_constant_within(comparable(self.table[name]), populations):
+                column = self.table.get(name)
+                if column is not None and is_constant_within(comparable(column), populations):
                     self.set_aside.setdefault(name, DESIGN)
             designing |= {*self.set_aside}
         return Offer(
@@ -136,7 +146,8 @@ class TableSource(Source):
         record, before = self.record, self.earlier
         if not record.shards:
             self.added = tuple(map(store.add_shard, table_shards(self.table, self.anndata)))
-            record = replace(record, shards=self.added)
+            spilled = (self.spill.shards[name] for name in record.spilled)
+            record = replace(record, shards=(*self.added, *spilled))
         features = self.offer(design).features
         self.anndata = None
         self.table = self.table.iloc[:0].copy()  # from here on, the cells come from the store
@@ -168,8 +179,7 @@ class TableSource(Source):
             samples=contents.metadata,
             analysed=contents.analysed,
             features=features,
-            shards=record.shards,
-            sample_columns=self.sample_columns,
+            table=StoredTable(store, record.shards, self.sample_columns),
             population_column=design.population_column,
         )
         names = [Path(path).name for path, _, _ in record.stamps]
