@@ -14,11 +14,17 @@ from gpuhet.analysis.arrays import Mask, blocks
 from gpuhet.analysis.table import Names, code_names, number_combinations, numeric_column
 from gpuhet.io.images.fields import DEFAULT_PLATE
 from gpuhet.pipeline.cells.base import EXCLUDED, CellColumns, Cells
+from gpuhet.store import codec
 from gpuhet.store.folder import Store
 from gpuhet.store.shards import read_table_columns, table_shard_columns
 
 HELD_VALUES = 1 << 26  # cells x columns: 270 MB. A larger table is streamed
 DISPLACED = "population_in_table"  # a table's own population, where another column names them
+
+
+def _held_cells(n_columns: int) -> int:
+    """Never so few that the store could not give the columns one by one."""
+    return max(HELD_VALUES // n_columns, codec.LONG_TABLE)
 
 
 def number_samples(table: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.int32]:
@@ -57,7 +63,7 @@ class TableCells(Cells):
 
     def is_large(self, n_columns: int) -> bool:
         """Whether so many columns are better read one by one, or in `chunks`."""
-        return len(self.table.sample) * n_columns > HELD_VALUES
+        return len(self.table.sample) > _held_cells(n_columns)
 
     def chunks(self, n_columns: int) -> Iterator[Cells]:
         for rows in blocks(len(self.table.sample), max(HELD_VALUES // 4 // n_columns, 1)):
@@ -70,7 +76,7 @@ class TableCells(Cells):
         sample = self.table.sample[analysed]
         sizes = np.bincount(sample)
         # Small samples give all that they have, and the others share the rest equally.
-        ordered, room = np.sort(sizes), HELD_VALUES // n_columns
+        ordered, room = np.sort(sizes), _held_cells(n_columns)
         most = ((room - ordered.cumsum() + ordered) / np.arange(len(sizes), 0, -1)).max(initial=1)
         chances = (most / sizes.clip(1)).astype(np.float32)[sample]
         chosen = np.random.default_rng(0).random(len(sample), np.float32) < chances
