@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 REPORT_FILE = "report.html"
 FINDINGS_IN_HITS = 3
+MAX_REPEATED_LEVELS = 1_000_000  # in states.csv, 20 MB; a screen would have 2 GB
 MAX_EFFECT_ROWS = 200_000  # 30 MB; beyond that the file has only the rows with q < 0.05
 
 
@@ -79,6 +80,8 @@ def _states(states: "States") -> pd.DataFrame:
     rows["found_as"] = rows["state"].map(found.groupby(level=0).agg(" ".join))
     rows["continuum"] = rows["state"].isin(states.continuum)
     rows["confined_to"] = rows["state"].map(states.confined)
+    if len(rows) * len(states.markers) > MAX_REPEATED_LEVELS:
+        return rows[rows["cells"] > 0]
     levels = states.levels.iloc[rows["state"]].add_prefix("median_").reset_index(drop=True)
     return pd.concat([rows, levels], axis=1)
 

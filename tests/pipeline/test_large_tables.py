@@ -10,6 +10,7 @@ import pytest
 import gpuhet
 from benchmarks.screens import simulate
 from gpuhet.io.tables import read
+from gpuhet.pipeline import outputs
 from gpuhet.pipeline.cells import tables
 from gpuhet.store import codec
 
@@ -74,3 +75,11 @@ def test_the_cells_of_some_wells_or_populations_are_read(kind, excluded):
         pd.testing.assert_frame_equal(read_cells(**options), expected)
     with pytest.raises(gpuhet.InputError, match="no well 'Z99'"):
         read_cells(wells=["Z99"])
+
+
+def test_a_screens_states_file_does_not_repeat_the_medians(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(outputs, "MAX_REPEATED_LEVELS", 1000)
+    results = gpuhet.run(path, out=tmp_path / "results", analyses="states", report=False, **OPTIONS)
+    written = pd.read_csv(results.path / "states.csv")
+    assert written["cells"].sum() == results.populations["cells"].sum()
+    assert written.filter(like="median").empty

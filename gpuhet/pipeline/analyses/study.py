@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.design.result import TREATMENT
 from gpuhet.analysis.table import numeric_column
-from gpuhet.backend.threads import parallel_map
 from gpuhet.experiment.design import Design
 from gpuhet.pipeline.analyses.questions import Questions
 from gpuhet.pipeline.analyses.reference import Reference
@@ -90,7 +89,7 @@ class Study:
             labels = label(self.table)
         else:
             chunks = self.whole.chunks(len(states.inputs))
-            parts = parallel_map(lambda chunk: label(chunk.read(states.inputs)), chunks)
+            parts = [label(chunk.read(states.inputs)) for chunk in chunks]
             labels = np.concatenate(parts).astype(np.int16)
         self._labelled.append((states, labels))
         return np.asarray(labels)

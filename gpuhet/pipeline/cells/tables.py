@@ -66,7 +66,7 @@ class TableCells(Cells):
         return len(self.table.sample) > _held_cells(n_columns)
 
     def chunks(self, n_columns: int) -> Iterator[Cells]:
-        for rows in blocks(len(self.table.sample), max(HELD_VALUES // 4 // n_columns, 1)):
+        for rows in blocks(len(self.table.sample), _held_cells(n_columns)):
             yield replace(self, span=(rows.start, rows.stop))
 
     def drawn(self, n_columns: int) -> tuple[Cells, Mask | None]:
