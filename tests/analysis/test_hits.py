@@ -14,15 +14,20 @@ from tests.support import designs
 SMALL = {"plates": 3, "features": 60, "cells": 60}
 
 
-@pytest.mark.parametrize("controls", ["all", "one", "none"])
-def test_a_screens_hits_are_found_and_grouped_and_its_bad_row_is_named(controls):
-    cells, truth = simulate(0, **SMALL)
+def screened(seed, controls):
+    cells, truth = simulate(seed, **SMALL)
     kept = {"all": cells["well"].notna(), "one": cells["well"] == "H01", "none": False}[controls]
     cells = cells[(cells["compound"] != "DMSO") | kept]
-    effects = gpuhet.compare_to_controls(cells, controls=() if controls == "none" else "DMSO")
-    table = effects.populations.join(truth, how="inner")
-    precision, recall = judge(table["hit"], truth)
+    return gpuhet.compare_to_controls(cells, controls=() if controls == "none" else "DMSO"), truth
+
+
+@pytest.mark.parametrize("controls", ["all", "one", "none"])
+def test_a_screens_hits_are_found_and_grouped_and_its_bad_row_is_named(controls):
+    screens = [screened(seed, controls) for seed in range(3)]
+    precision, recall = np.mean([judge(e.populations["hit"], truth) for e, truth in screens], 0)
     assert precision >= 0.9 and recall >= 0.93
+    effects, truth = screens[0]
+    table = effects.populations.join(truth, how="inner")
     hits = table.query("hit and mechanism >= 0")
     assert adjusted_rand_score(hits["mechanism"], hits["phenotype"]) >= 0.85
     assert (truth["mechanism"][hits["nearest"]].to_numpy() == hits["mechanism"]).mean() >= 0.9
