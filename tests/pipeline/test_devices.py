@@ -1,5 +1,6 @@
 """A worker's task, and the whole run, on the GPU."""
 
+import gc
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
@@ -117,15 +118,22 @@ def test_a_small_card_gives_the_same_cells_and_leaves_its_memory_to_the_analyses
 ):
     analyse, held = job.analyse, []
 
+    def in_use():
+        return emulator.capacity - emulator.memGetInfo()[0], len(emulator.pinned)
+
     def watched(*arguments):
-        held.append((emulator.capacity - emulator.memGetInfo()[0], len(emulator.pinned)))
+        held.append(in_use())
         analyse(*arguments)
 
+    gc.collect()
+    job.release_memory("cuda")
+    before = in_use()  # the tracebacks of earlier tests may hold arrays
     monkeypatch.setattr(job, "analyse", watched)
     few_fields.run(out=tmp_path / "large", device="cuda", workers=4, diameter=16)
-    emulator.capacity = 4 << 20  # one of these fields needs about 3 MB, with the least scratch
+    # One of these fields needs about 3 MB, with the least scratch.
+    emulator.capacity = before[0] + (4 << 20)
     few_fields.run(out=tmp_path / "small", device="cuda", workers=4, diameter=16)
-    assert held == [(0, 0), (0, 0)]
+    assert len(held) == 2 and (np.array(held) <= before).all()
     cells = (gpuhet.read_cells(tmp_path / card, raw=True) for card in ("small", "large"))
     pd.testing.assert_frame_equal(*cells, check_exact=True)
 
