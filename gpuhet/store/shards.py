@@ -91,14 +91,12 @@ def read_anndata_shard(paths: Sequence[Path]) -> bytes | None:
         return bytes(record.array("anndata")[()].data) if "anndata" in record.file else None
 
 
-def read_table_shards(paths: Sequence[Path], columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """Put a cell table together again, skipping the shards that hold none of `columns`."""
-    stored: dict[str, pd.Series] = {}
-    for path in paths:
-        with open_record(path, "table shard") as record:
-            if columns is None or set(columns) & set(record.read("columns")):
-                stored.update(record.read("table").items())
-    return pd.DataFrame({n: stored[n] for n in columns or stored if n in stored}, copy=False)
+def read_table_shards(paths: Sequence[Path], columns: Sequence[str]) -> pd.DataFrame:
+    """Those of the `columns` that a stored table has, in that order."""
+    places = table_shard_columns(paths)
+    names = [name for name in columns if name in places]
+    stored = dict(read_table_columns(places, names, slice(None)))
+    return pd.DataFrame({name: stored[name] for name in names}, copy=False)
 
 
 def table_shard_columns(paths: Sequence[Path]) -> dict[str, tuple[Path, int]]:
