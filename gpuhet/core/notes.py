@@ -1,6 +1,34 @@
 """What a run assumed, set aside or could not do."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal, Self
+
+Code = Literal[
+    "",
+    "odd replicates",
+    "lost populations",
+    "little signal",
+    "unusual populations",
+    "no controls",
+    "too few to group",
+    "groups follow plates",
+    "flat profiles",
+]
+
+
+class Note(str):
+    """A sentence with a code, by which the report knows it where an answer says the same."""
+
+    code: Code
+
+    def __new__(cls, sentence: str, code: Code = "") -> Self:
+        note = super().__new__(cls, sentence)
+        note.code = code
+        return note
+
+
+def code_of(note: str) -> Code:
+    return note.code if isinstance(note, Note) else ""
 
 
 class Notes:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any
 
+from gpuhet.core.notes import Note, code_of
 from gpuhet.report.wording import listed
 from gpuhet.settings import OPTIONS
 from gpuhet.store.findings import Findings
@@ -47,7 +48,7 @@ def without_folders(results: Findings) -> Findings:
         results,
         settings=_names(results.settings),
         provenance=results.provenance | {"inputs": _names(results.provenance["inputs"])},
-        notes=tuple(map(scrubbed, results.notes)),
+        notes=tuple(Note(scrubbed(note), code_of(note)) for note in results.notes),
         fields=fields.assign(reason=fields["reason"].map(scrubbed, na_action="ignore")),
         lost_populations={name: scrubbed(why) for name, why in results.lost_populations.items()},
         skipped=tuple((scrubbed(name), scrubbed(why)) for name, why in results.skipped),

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.core.errors import InputError
+from gpuhet.core.notes import Note
 
 FORMAT_VERSION = 3
 LONG_TABLE = 50_000  # rows: from here on each column is an array, which can be read in part
@@ -57,6 +58,8 @@ def _encode(value: Any, file: Any, name: str) -> Any:
     match value:
         case np.generic():
             return value.item()
+        case Note():
+            return tagged("note", sentence=str(value), code=value.code)
         case None | bool() | int() | float() | str():
             return value
         case _ if value is pd.NA or value is pd.NaT:
@@ -123,6 +126,8 @@ def _decode(node: Any, file: Any) -> Any:
         return node
     part = {key: _decode(item, file) for key, item in node.items()}
     match kind := part.pop("type"):
+        case "note":
+            return Note(**part)
         case "list":
             return list(part["items"])
         case "dict":

@@ -37,7 +37,8 @@ class Pictures:
 
     outlines: tuple[Picture, ...]
     thumbnails: dict[int, Picture]  # of excluded fields, by their row in `Results.fields`
-    # Per marker and subpopulation: (cells, y, x) crops around nuclei, on one scale per marker.
+    # Per marker and subpopulation: (cells, y, x, 3) outlined crops, on one scale per marker.
+    # Formats 1 and 2 have them in grey, without the last axis.
     galleries: dict[str, tuple[npt.NDArray[np.uint8], ...]]
     # Per dose series: the stain of its leading curve, and such crops for each dose.
     dose_crops: dict[str, tuple[str, dict[float, npt.NDArray[np.uint8]]]] = field(
@@ -54,6 +55,8 @@ class Pictures:
     cell_labels: pd.DataFrame | None = None
     # By stain: (cells, y, x) crops on one scale, in random order; black where it was not applied.
     crops: dict[str, npt.NDArray[np.uint8]] = field(default_factory=dict)
+    # (cells, y, x) over `crops`: 1 on the nucleus's edge, 2 on the cell's.
+    crop_outlines: npt.NDArray[np.uint8] | None = None
     crop_labels: pd.DataFrame | None = None  # their rows, as in `cell_labels`
 
 

@@ -39,6 +39,7 @@ from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_column, listed
+from gpuhet.core.notes import Note
 
 Names = str | Sequence[str] | None
 MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
@@ -226,7 +227,7 @@ def find_effects(
     replicates = _sample_table(design, summaries, contrasts.odd[: len(design)])
     if len(odd := replicates[replicates["odd"]]):
         names = listed(odd["name"] + " (" + odd["population"] + ")")
-        notes.append(f"Unlike their replicates, so look at them: {names}.")
+        notes.append(Note(f"Unlike their replicates, so look at them: {names}.", "odd replicates"))
 
     scores = adjust_scores(design, summaries, raw_means, dose_series, dosings, reference)
     if bulk:

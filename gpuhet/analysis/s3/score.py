@@ -21,6 +21,7 @@ from gpuhet.analysis.subpopulations.model import MarkerFit, Profiles, Subpopulat
 from gpuhet.backend.device import resolve_device
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
+from gpuhet.core.notes import Note
 
 MAX_ERROR = 0.02
 UNVARYING = 1e-9  # fractions that differ by less between the populations are the same
@@ -105,11 +106,14 @@ def _notes(
             f"{a} with {b}" for a, b in zip(chosen.index[rows], chosen.index[columns], strict=True)
         )
 
-    notes = []
+    notes: list[str] = []
     if flat := [marker for marker, profile in profiles.items() if profile.informative is False]:
         notes.append(
-            f"The populations are not shown to differ in {listed(flat)}, so these scores mean "
-            "'cannot tell'."
+            Note(
+                f"The populations are not shown to differ in {listed(flat)}, so these scores mean "
+                "'cannot tell'.",
+                "flat profiles",
+            )
         )
     if apart := named(stderr.isna()):
         notes.append(

@@ -26,6 +26,7 @@ from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
+from gpuhet.core.notes import Note
 
 MIN_CELLS = 20  # with fewer, each fraction of a profile is uncertain by more than a tenth
 
@@ -143,7 +144,10 @@ class Profiler:
 def signal_notes(fits: Mapping[str, MarkerFit]) -> list[str]:
     """Name the markers that have little signal."""
     faint = [marker for marker, fit in fits.items() if fit.little_signal]
-    note = f"Little signal in {listed(faint)}: in most populations, nearly all cells are negative."
+    note = Note(
+        f"Little signal in {listed(faint)}: in most populations, nearly all cells are negative.",
+        "little signal",
+    )
     return [note] if faint else []
 
 

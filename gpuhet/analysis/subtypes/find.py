@@ -27,6 +27,7 @@ from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
+from gpuhet.core.notes import Note
 
 
 @takes_anndata
@@ -228,12 +229,15 @@ def _group_notes(
     unusual: tuple[str, ...],
     seed: int,
 ) -> list[str]:
-    notes = []
+    notes: list[str] = []
     if unusual:
         nearest = " Each was then put in its nearest group." * (fixed is None and test.n_groups > 1)
         notes.append(
-            f"The test for groups left out {listed(unusual)}, which are high or low in nearly "
-            f"everything.{nearest}"
+            Note(
+                f"The test for groups left out {listed(unusual)}, which are high or low in nearly "
+                f"everything.{nearest}",
+                "unusual populations",
+            )
         )
     if fixed is not None:
         if test.p_value is not None and fixed != test.n_groups:
@@ -242,9 +246,12 @@ def _group_notes(
             )
     elif test.p_value is None:
         notes.append(
-            f"{len(labels)} populations ({listed(sorted(index.populations))}) are too few to "
-            "test for groups, so they are given as one. The consensus shows how alike they are, "
-            "and n_groups divides them."
+            Note(
+                f"{len(labels)} populations ({listed(sorted(index.populations))}) are too few to "
+                "test for groups, so they are given as one. The consensus shows how alike they are, "
+                "and n_groups divides them.",
+                "too few to group",
+            )
         )
     elif 1 < test.n_groups == len(test.gap) + 1:
         notes.append(f"{test.n_groups} groups is the most that was tried, so there may be more.")

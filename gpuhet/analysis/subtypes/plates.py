@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Rows
 from gpuhet.analysis.subtypes.agreement import rand_test
 from gpuhet.analysis.table import Names
+from gpuhet.core.notes import Note
 
 FOLLOWS_P = 0.01
 FOLLOWS_INDEX = 0.7  # adjusted Rand: enough by itself, in a panel too small to reach `FOLLOWS_P`
@@ -46,6 +47,9 @@ def plate_notes(placement: Placement, labels: NDArray[np.intp], seed: int) -> li
     if p_value > FOLLOWS_P and index < FOLLOWS_INDEX:
         return []
     return [
-        f"The groups coincide with plates (adjusted Rand index {index:.2f}, p = {p_value:.2g}), so "
-        "they may be a plate effect. Normalising to controls on every plate would remove one."
+        Note(
+            f"The groups coincide with plates (adjusted Rand index {index:.2f}, p = {p_value:.2g}), so "
+            "they may be a plate effect. Normalising to controls on every plate would remove one.",
+            "groups follow plates",
+        )
     ]

@@ -14,7 +14,7 @@ from gpuhet.analysis.arrays import Codes
 from gpuhet.analysis.design.result import Design
 from gpuhet.analysis.design.structure import levels_of
 from gpuhet.core.keys import make_key
-from gpuhet.core.notes import Notes
+from gpuhet.core.notes import Note, Notes
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.cells.base import SAMPLE, Cells
@@ -54,7 +54,12 @@ def normalise(
     controlled = (cells.samples["control"] & cells.analysed).any()
     if settings.normalisation != "none" and not controlled and (plates > 1 or reference.gains):
         which = f"the {plates} plates are" if plates > 1 else "the plate is"
-        notes.add(f"No control cells are named and analysed, so {which} not normalised.")
+        notes.add(
+            Note(
+                f"No control cells are named and analysed, so {which} not normalised.",
+                "no controls",
+            )
+        )
 
     def gains() -> PlateGains | None:
         if settings.normalisation == "none" or not controlled or not columns:

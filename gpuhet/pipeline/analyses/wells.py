@@ -11,7 +11,7 @@ from gpuhet.backend.threads import parallel_map
 from gpuhet.core.columns import is_panel_candidate
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
-from gpuhet.core.notes import Notes
+from gpuhet.core.notes import Note, Notes
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress
 
@@ -61,8 +61,11 @@ def lost_populations(study: Study, notes: Notes) -> dict[str, str]:
         lost[str(name)] = ", ".join(reasons.replace("", nothing).unique())
     for reason in dict.fromkeys(lost.values()):
         notes.add(
-            f"No cell of {listed(name for name in lost if lost[name] == reason)} could be analysed "
-            f"({reason}). That may itself be the strongest response, so look at those samples."
+            Note(
+                f"No cell of {listed(name for name in lost if lost[name] == reason)} could be analysed "
+                f"({reason}). That may itself be the strongest response, so look at those samples.",
+                "lost populations",
+            )
         )
     return lost
 

@@ -14,4 +14,4 @@ class Answer:
     details: Sequence[str] = ()
     rule: str = ""  # how the verdict was reached, and what its terms mean
     leading: bool = True  # whether it is on the first screen and in the terminal
-    restates: Sequence[str] = ()  # phrases of the run's notes that it says in its own words
+    restates: Sequence[str] = ()  # the codes of the run's notes that it says in its own words

@@ -15,13 +15,8 @@ from gpuhet.store.findings import Findings
 
 FEW_CELLS = 100  # leave a share uncertain by a tenth; named where others have ten times as many
 MAX_NAMED = 4  # names, or reasons, in one caution
-# Phrases of the run's notes that the cautions say in their own words.
-RESTATED = (
-    "Unlike their replicates",
-    "No cell of ",
-    "Little signal in ",
-    "which are high or low in nearly",
-)
+# The codes of the run's notes that the cautions say in their own words.
+RESTATED = ("odd replicates", "lost populations", "little signal", "unusual populations")
 
 
 def _by_reason(reasons: Iterable[tuple[str, str]]) -> str:

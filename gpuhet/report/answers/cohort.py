@@ -17,7 +17,6 @@ from gpuhet.store.findings import Findings
 MAX_STATES_NAMED = 3
 MOSTLY = 0.7  # of a state's cells, in one of more than ...
 FEW_POPULATIONS = 3  # ... this many populations
-NO_CONTROLS = "No control cells are named"  # a note, which `_remedy` restates
 
 
 def _explains(share: VariationShare) -> str:
@@ -90,7 +89,7 @@ def plates(results: Findings, words: Vocabulary) -> Answer | None:
         [_remedy(results, words)],
         _rule(words),
         leading=share.matters,
-        restates=[NO_CONTROLS] if share.matters else [],
+        restates=["no controls"] if share.matters else [],
     )
 
 
@@ -115,7 +114,7 @@ def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
             f"explains {_explains(by_plate)} of the variation, and class {_explains(by_class)}."
         )
         details = [f"So a difference between the classes may be hidden. {_remedy(results, words)}"]
-        restates = [NO_CONTROLS]
+        restates = ["no controls"]
     else:
         verdict = "differ" if by_class.significant else "are not shown to differ"
         headline = (

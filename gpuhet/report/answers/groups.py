@@ -133,7 +133,7 @@ def _details(subtypes: Subtypes, doses: dict[str, DoseStep], words: Vocabulary) 
 def grouping(results: Findings, subtypes: Subtypes, words: Vocabulary, *, leading: bool) -> Answer:
     """The groups, or with none what the populations differ in by degrees."""
     headline = _headline(subtypes, words, requested=results.settings.get("n_groups") is not None)
-    details, restates, tested = [], ["too few to test for groups"], subtypes.p_value is not None
+    details, restates, tested = [], ["too few to group"], subtypes.p_value is not None
     if subtypes.n_groups > 1:
         doses = population_doses(results.effects)
         headline += _along_doses(results, subtypes, doses)
@@ -143,7 +143,7 @@ def grouping(results: Findings, subtypes: Subtypes, words: Vocabulary, *, leadin
                 f" They {follow} the {words.plates} ({probability('p', plates.p_value)}), so they "
                 f"may be a {words.plate} effect."
             )
-            restates.append("The groups coincide with plates")
+            restates.append("groups follow plates")
         details = list(_details(subtypes, doses, words))
     elif tested and subtypes.axis_features is not None:
         traits = listed(map(words.feature, subtypes.axis_features.index[:MAX_FEATURES_NAMED]))

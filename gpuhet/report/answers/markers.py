@@ -82,7 +82,7 @@ def redundancy(
         )
     if pairs:
         details.append("That markers go together does not show that one acts on the other.")
-    restates = ["are not shown to differ in"] if apart and leading else []  # among the cautions
+    restates = ["flat profiles"] if apart and leading else []  # among the cautions
     return Answer("markers", question, headline, details, " ".join(rule), leading, restates)
 
 

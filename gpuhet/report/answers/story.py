@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gpuhet.core.notes import code_of
 from gpuhet.report.answers import cautions, cohort, markers
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import dose_response
@@ -124,7 +125,7 @@ def tell(results: Findings) -> Story:
     words = Vocabulary.of(results)
     answers = _answers(results, words)
     by_s3 = stained_apart(results) and any(a.leading for a in answers if a.section == "markers")
-    restated = [*cautions.RESTATED, *(phrase for answer in answers for phrase in answer.restates)]
+    restated = {*cautions.RESTATED, *(code for answer in answers for code in answer.restates)}
     return Story(
         words,
         _title(results, words, answers[0]),
@@ -132,5 +133,5 @@ def tell(results: Findings) -> Story:
         results.design.describe() if results.design else "",
         answers,
         cautions.cautions(results, words, by_s3=by_s3),
-        [note for note in results.notes if not any(phrase in note for phrase in restated)],
+        [note for note in results.notes if code_of(note) not in restated],
     )
