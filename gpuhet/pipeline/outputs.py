@@ -46,7 +46,7 @@ def outputs(results: Findings, *, report: bool) -> dict[str, Callable[[Path], No
     if (effects := results.effects) is not None:
         if len(effects.shifts):
             tables["effects.csv"] = lambda: _effects(effects)
-        if "score" in effects.populations and len(effects.populations):
+        if len(effects.populations):
             tables["hits.csv"] = lambda: _hits(effects)
         if len(effects.curves):
             tables["dose_response.csv"] = lambda: effects.curves

@@ -7,13 +7,13 @@ from gpuhet.analysis.arrays import Mask
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.result import Panel
-from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.core.names import find_column
 from gpuhet.report.drawing.colours import of_names
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
+from gpuhet.store.migration import upgrade_findings
 
 MAX_COLOURED = 4
 
@@ -87,7 +87,7 @@ def panel_of(results: Findings) -> Panel | None:
     """The advice on markers, with its verdicts whichever release stored it."""
     if results.s3 is None or results.panel is None:
         return None
-    return upgrade_panel(results.panel, results.s3)
+    return upgrade_findings(results).panel
 
 
 def antibodies(panel: Panel) -> pd.DataFrame:

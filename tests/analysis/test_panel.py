@@ -12,8 +12,8 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import gpuhet
 from gpuhet import InputError, suggest_panel
-from gpuhet.analysis.panel.upgrade import upgrade_panel
 from gpuhet.analysis.scale import find_cofactor
+from gpuhet.store.migration import upgrade_findings
 
 MARKERS = {"A": "x", "B": "x", "C": "y", "D": "y", "E": "z", "flat": None}
 MIXED = gpuhet.simulate_cells(
@@ -255,7 +255,7 @@ def test_leukaemia_markers_that_are_stained_apart_do_not_stand_in_for_each_other
 def test_a_panel_of_format_1_gets_verdicts(kind, tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/v1" / kind, tmp_path / kind)
     results = gpuhet.open_results(folder)
-    panel = upgrade_panel(results.panel, results.s3)
+    panel = upgrade_findings(results).panel
     assert panel.markers == list(panel.coverage.index[panel.coverage["verdict"] == "keep"])
     assert set(panel.markers) >= set(results.panel.markers)
 

@@ -248,8 +248,8 @@ def _group_notes(
         notes.append(
             Note(
                 f"{len(labels)} populations ({listed(sorted(index.populations))}) are too few to "
-                "test for groups, so they are given as one. The consensus shows how alike they are, "
-                "and n_groups divides them.",
+                "test for groups, so they are given as one. The consensus shows how alike they "
+                "are, and n_groups divides them.",
                 "too few to group",
             )
         )

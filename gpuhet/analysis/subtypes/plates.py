@@ -48,8 +48,9 @@ def plate_notes(placement: Placement, labels: NDArray[np.intp], seed: int) -> li
         return []
     return [
         Note(
-            f"The groups coincide with plates (adjusted Rand index {index:.2f}, p = {p_value:.2g}), so "
-            "they may be a plate effect. Normalising to controls on every plate would remove one.",
+            f"The groups coincide with plates (adjusted Rand index {index:.2f}, p = {p_value:.2g}), "
+            "so they may be a plate effect. Normalising to controls on every plate would remove "
+            "one.",
             "groups follow plates",
         )
     ]

@@ -60,13 +60,12 @@ def lost_populations(study: Study, notes: Notes) -> dict[str, str]:
         nothing = "no cell passes the gate" if study.settings.where else "no whole cells"
         lost[str(name)] = ", ".join(reasons.replace("", nothing).unique())
     for reason in dict.fromkeys(lost.values()):
-        notes.add(
-            Note(
-                f"No cell of {listed(name for name in lost if lost[name] == reason)} could be analysed "
-                f"({reason}). That may itself be the strongest response, so look at those samples.",
-                "lost populations",
-            )
+        which = listed(name for name in lost if lost[name] == reason)
+        note = (
+            f"No cell of {which} could be analysed ({reason}). That may itself be the strongest "
+            "response, so look at those samples."
         )
+        notes.add(Note(note, "lost populations"))
     return lost
 
 
