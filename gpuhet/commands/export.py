@@ -3,20 +3,22 @@
 import os
 import warnings
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gpuhet.commands.read_cells import read_cells
+from gpuhet.commands.read_cells import read_labelled
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
 from gpuhet.core.files import file_stamp
 from gpuhet.io.anndata import from_h5ad_bytes
-from gpuhet.io.export import as_obs, write_cells
+from gpuhet.io.export import as_obs, write_cells, write_chunks
 from gpuhet.io.outputs import OUTPUTS
 from gpuhet.io.tables.table import header_name
-from gpuhet.pipeline.cells.base import EXCLUDED
+from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
+from gpuhet.pipeline.cells.stored import open_cells
 from gpuhet.store.findings import Findings
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents
@@ -35,23 +37,29 @@ def export_cells(
     """Save a results folder's cells, with their states and subpopulations, as one table.
 
     The suffix of `path` chooses Parquet, CSV or AnnData, and the options are those of `read_cells`.
-    Nothing that the run read or wrote is overwritten. Cells that came as AnnData go back into it,
-    with their names, `obs`, `obsm` and layers.
+    Nothing that the run read or wrote is overwritten. Parquet and CSV are written in chunks.
+    AnnData is held whole, and cells that came as one go back into it, with its `obsm` and layers.
     """
     folder, path = Path(results).expanduser(), Path(path).expanduser()
     findings, contents = Store(folder).finished()
     _refuse_to_harm(folder.resolve(), contents, path.resolve())
-    original = _original_anndata(folder, contents) if path.suffix.lower() == ".h5ad" else None
-    if original is not None:
-        cells = read_cells(folder, raw=raw, excluded=True, subpopulations=True)
+    stored = open_cells(Store(folder), findings, contents)
+    columns, families = stored.columns(raw=raw), findings.features["family"]
+    measured = families.index[~families.isin(["identifier", "position"])]
+    features = [name for name in measured if name in columns]
+    read = partial(read_labelled, findings=findings, raw=raw, excluded=excluded)
+    if path.suffix.lower() != ".h5ad":
+        chunks = stored.chunks(len(columns))
+        filled = (chunk for chunk in chunks if len(chunk.read([SAMPLE], excluded=excluded)))
+        write_chunks(map(read, filled), path, features)
+        return path
+    if (original := _original_anndata(folder, contents)) is not None:
+        cells = read(stored, excluded=True)
         if len(cells) == len(original):  # unless files of the same cells were joined
             _annotate(original, cells, findings, raw=raw, excluded=excluded)
             write_cells(original if excluded else original[~cells[EXCLUDED].to_numpy()], path)
             return path
-    cells = read_cells(folder, raw=raw, excluded=excluded, subpopulations=True)
-    features = findings.features
-    measured = features.index[~features["family"].isin(["identifier", "position"])]
-    write_cells(cells, path, features=[name for name in measured if name in cells])
+    write_cells(read(stored), path, features=features)
     return path
 
 

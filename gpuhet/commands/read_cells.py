@@ -19,6 +19,7 @@ from gpuhet.io.tables.read import read_table
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells
 from gpuhet.pipeline.cells.stored import open_cells
 from gpuhet.pipeline.source import describe_by_reason
+from gpuhet.store.findings import Findings
 from gpuhet.store.folder import Store
 
 STATE_COLUMNS = ("state", "state_name")
@@ -75,34 +76,50 @@ def read_cells(
     stored = open_cells(Store(folder), findings, contents)
     chosen = _chosen_samples(stored, wells, populations)
     stored = replace(stored, analysed=stored.analysed & chosen)
+    cells = read_labelled(
+        stored, findings, columns, raw=raw, excluded=excluded, subpopulations=subpopulations
+    )
+    if excluded and not chosen.all():
+        cells = cells[chosen[stored.read([SAMPLE], excluded=True)[SAMPLE]]].reset_index(drop=True)
+    clustered = findings.features.index[findings.features["clustered"]]
+    cells.attrs = {"features": [name for name in clustered if name in cells]}
+    return _with_plain_text(cells)
+
+
+def read_labelled(
+    stored: Cells,
+    findings: Findings,
+    columns: Sequence[str] | None = None,
+    *,
+    raw: bool,
+    excluded: bool,
+    subpopulations: bool = True,
+) -> pd.DataFrame:
+    """A run's cells, or a chunk of them, with their states and subpopulations."""
     model, states = findings.model if subpopulations else None, findings.states
     available = stored.columns(raw=raw)
     state_columns = [] if states is None else [_unused(name, available) for name in STATE_COLUMNS]
     extra = [*state_columns, *[EXCLUDED] * excluded]
     wanted = [*available, *extra]
     if columns is not None:
-        wanted = [match_column(name, wanted, where=str(folder)) for name in columns]
+        wanted = [match_column(name, wanted, where=str(stored.store.folder)) for name in columns]
+    if set(wanted).isdisjoint(state_columns):
+        states = None
 
-    labelled = states is not None and any(name in wanted for name in state_columns)
     needed = [str(c) for fit in (model.fits.values() if model else ()) for c in fit.columns]
-    needed += map(str, states.inputs) if states and labelled else ()
+    needed += map(str, states.inputs) if states else ()
     names = [name for name in wanted if name not in extra]
-    table = stored.read([SAMPLE, *names, *(() if raw else needed)], raw=raw, excluded=excluded)
+    table = stored.read([*names, *(() if raw else needed)], raw=raw, excluded=excluded)
     analysed = stored.read(needed, excluded=excluded) if raw and needed else table
     parts = dict(table.items())
-    if states is not None and labelled:
+    if states is not None:
         numbers = states.assign(analysed)
         named = pd.Categorical.from_codes(numbers.fillna(-1).astype(int), states.names)
         parts |= dict(zip(state_columns, (numbers, named), strict=True))
     parts = {name: parts[name] for name in wanted}
     if model is not None:
         parts |= dict(model.assign(analysed, check=False).add_suffix("_subpopulation").items())
-    cells = _with_plain_text(pd.DataFrame(parts, copy=False))
-    if excluded and not chosen.all():
-        cells = cells[chosen[table[SAMPLE]]].reset_index(drop=True)
-    clustered = findings.features.index[findings.features["clustered"]]
-    cells.attrs = {"features": [name for name in clustered if name in cells]}
-    return cells
+    return pd.DataFrame(parts, copy=False)
 
 
 def _chosen_samples(cells: Cells, wells: Sequence[str], populations: Sequence[str]) -> Mask:

@@ -1,10 +1,9 @@
 """Write tables for spreadsheets, pycytominer and scanpy."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
+from pyarrow.parquet import ParquetWriter
 
 from gpuhet.analysis.table import require_columns
 from gpuhet.core.annotated import as_frame, is_anndata
@@ -25,32 +23,19 @@ from gpuhet.core.names import FORMULA
 from gpuhet.io.anndata import write_h5ad
 from gpuhet.io.sources import PARQUET_SUFFIXES
 from gpuhet.io.tables.roles import EXPORTED_GROUP
-from gpuhet.io.tables.table import coded, distinct, is_text
+from gpuhet.io.tables.table import ArrowColumn, distinct, from_pandas, is_text, picked
 
-_FORMULA = re.compile(FORMULA)
 _HAS_COMPARTMENT = re.compile(r"(?:Cells|Nuclei|Cytoplasm)_")
 _COMPARTMENTS = {"Nuclei": r"(?:^|_)nucleus_", "Cytoplasm": r"(?:^|_)cytoplasm_", "Cells": ""}
 # pycytominer groups by these unless told otherwise.
 _METADATA = {"plate": "Metadata_Plate", "well": "Metadata_Well", "site": "Metadata_Site"}
+_TEXT_VALUES = 1 << 20  # turned into text at a time
 
 
-def _guarded(value: Any) -> Any:
-    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
-def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, index: bool = False) -> None:
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table of results as UTF-8 that Excel opens, with no text that it would run."""
-    safe = frame.rename(index=_guarded, columns=_guarded).rename_axis(
-        index=list(map(_guarded, frame.index.names)),
-        columns=list(map(_guarded, frame.columns.names)),
-    )
-    for place, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biufc":
-            values = [_guarded(value) for value in frame.iloc[:, place]]
-            safe.isetitem(place, np.array([*values, None], object)[:-1])
     with replacing(path) as draft:
-        safe.to_csv(draft, index=index, encoding="utf-8-sig", lineterminator="\n")
+        _write_text([_arrow(frame, map(str, frame.columns))], draft)
 
 
 def write_cells(
@@ -78,16 +63,25 @@ def write_cells(
     for name in chosen:
         if cells[name].dtype.kind not in "fiu":
             raise InputError(f"The feature {name!r} does not hold numbers.")
-    name = target.name.lower()
-    if not name.endswith((*PARQUET_SUFFIXES, ".csv", ".csv.gz", ".h5ad")):
-        raise InputError(f"{path} must end in .parquet, .csv, .csv.gz or .h5ad.")
+    if target.suffix.lower() != ".h5ad":
+        return write_chunks([cells], target, chosen)
     with _writing(target) as draft:
-        if name.endswith(".h5ad"):
-            _write_anndata(cells, chosen, draft)
-        elif name.endswith(PARQUET_SUFFIXES):
-            _write_parquet(_for_pycytominer(cells, chosen), draft)
-        else:
-            _write_text(_for_pycytominer(cells, chosen), draft)
+        _write_anndata(cells, chosen, draft)
+
+
+def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, features: list[str]) -> None:
+    """Write frames of the same columns end to end, as Parquet or CSV, holding one at a time."""
+
+    def for_pycytominer(cells: pd.DataFrame) -> Any:
+        names = pycytominer_names(cells.columns, features)
+        return _arrow(pd.DataFrame({c: cells[c] for c in names.values()}, copy=False), names)
+
+    name = path.name.lower()
+    if not name.endswith((*PARQUET_SUFFIXES, ".csv", ".csv.gz")):
+        raise InputError(f"{path} must end in .parquet, .csv, .csv.gz or .h5ad.")
+    write = _write_parquet if name.endswith(PARQUET_SUFFIXES) else _write_text
+    with _writing(path) as draft:
+        write(map(for_pycytominer, chunks), draft)
 
 
 @contextmanager
@@ -99,9 +93,8 @@ def _writing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path} cannot be written: {error.strerror or error}") from error
 
 
-def _arrow(values: pd.Series) -> Any:
-    # Text and numbers may be mixed in a column of objects.
-    return pa.array(values.astype("string") if values.dtype == object else values)
+def _arrow(frame: pd.DataFrame, names: Iterable[str]) -> Any:
+    return pa.table([from_pandas(values) for _, values in frame.items()], list(names))
 
 
 def pycytominer_names(columns: Iterable[str], features: Iterable[str]) -> dict[str, str]:
@@ -122,27 +115,47 @@ def pycytominer_names(columns: Iterable[str], features: Iterable[str]) -> dict[s
     return names
 
 
-def _for_pycytominer(cells: pd.DataFrame, features: list[str]) -> Any:
-    names = pycytominer_names(cells.columns, features)
-    return pa.table({name: _arrow(cells[column]) for name, column in names.items()})
-
-
-def _write_parquet(table: Any, path: Path) -> None:
+def _write_parquet(tables: Iterable[Any], path: Path) -> None:
     """Names are stored as plain text: grouping by categoricals gives every unused combination."""
-    repeated = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
-    pyarrow.parquet.write_table(table, path, use_dictionary=repeated, store_schema=False)
+    with ExitStack() as files:
+        writer = None
+        for table in tables:
+            if writer is None:
+                schema = pa.schema((name, _plain_type(table[name])) for name in table.column_names)
+                coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+                writer = files.enter_context(ParquetWriter(path, schema, use_dictionary=coded))
+            writer.write_table(table.cast(schema))
 
 
-def _write_text(table: Any, path: Path) -> None:
-    for place, column in enumerate(table.columns):
-        if is_text(column):
-            codes, texts = distinct(column)
-            guarded = pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1")
-            table = table.set_column(place, table.column_names[place], coded(codes, guarded))
+def _plain_type(column: ArrowColumn) -> Any:
+    """A column of names may be empty throughout its first chunk."""
+    kind = getattr(column.type, "value_type", column.type)
+    return pa.string() if is_text(column) or kind == pa.null() else kind
+
+
+def _write_text(tables: Iterable[Any], path: Path) -> None:
+    """pyarrow's own writer would put quotes round every name, and pandas' is far slower."""
     codec = "gzip" if path.suffix.lower() == ".gz" else None
     with pa.output_stream(str(path), compression=codec) as stream:
-        stream.write(codecs.BOM_UTF8)
-        pyarrow.csv.write_csv(table, stream)
+        for number, table in enumerate(tables):
+            if number == 0:
+                header = _as_text(pa.chunked_array([table.column_names], pa.string())).to_pylist()
+                stream.write(f"{','.join(header)}\n".encode("utf-8-sig"))
+            step = _TEXT_VALUES // max(table.num_columns, 1)
+            for start in range(0, len(table), step):
+                columns = map(_as_text, table.slice(start, step).columns)
+                lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
+                stream.write("\n".join([*lines.to_pylist(), ""]).encode())
+
+
+def _as_text(column: ArrowColumn) -> ArrowColumn:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    if not is_text(column) and column.type != pa.bool_():
+        return column.cast(pa.string())  # the shortest digits that give the number back
+    codes, texts = distinct(column)
+    texts = pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1")
+    texts = pc.replace_substring(texts, '"', '""')
+    return picked(pc.replace_substring_regex(texts, r'(?s)^(.*[",\r\n].*)$', r'"\1"'), codes)
 
 
 def _write_anndata(cells: pd.DataFrame, features: list[str], path: Path) -> None:
@@ -164,7 +177,7 @@ def as_obs(cells: pd.DataFrame) -> dict[str, Any]:
         if values.dtype.kind in "biuf":
             stored = values.array if hasattr(values.dtype, "na_value") else values.to_numpy()
         else:
-            codes, texts = distinct(pa.chunked_array(_arrow(values)))
+            codes, texts = distinct(from_pandas(values))
             stored = pd.Categorical.from_codes(codes, pd.Index(texts.to_pylist(), dtype=object))
         obs[str(column).replace("/", "\u2215")] = stored  # a slash would start an HDF5 group
     return obs

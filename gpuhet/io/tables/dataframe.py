@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 
 import pandas as pd
-import pyarrow as pa
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, column_key
+from gpuhet.core.names import column_key
 from gpuhet.io.tables.frames import finish_frame, to_frame
 from gpuhet.io.tables.roles import ROLES, names_before_export, settle_time, settle_wells, with_roles
-from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, header_name, places
+from gpuhet.io.tables.table import Columns, Reading, Table, from_pandas, header_name, places
 
 
 def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
@@ -28,7 +27,7 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
     source = {name: arrays[place] for name, place in places(names, names).items()}
 
     def read(wanted: list[str]) -> Columns:
-        return {name: _column(pd.Series(source[name], copy=False)) for name in wanted}
+        return {name: from_pandas(pd.Series(source[name], copy=False)) for name in wanted}
 
     source = {original: source[name] for original, name in names_before_export(names).items()}
     table = with_roles(Table(list(source), read), reading)
@@ -46,14 +45,3 @@ def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:
     settle_wells(cells, reading)
     settle_time(cells, reading)
     return finish_frame(cells, reading, [], {}, population_from_files=False)
-
-
-def _column(values: pd.Series) -> ArrowColumn:
-    try:
-        column = pa.array(values, from_pandas=True)
-        kind = getattr(column.type, "value_type", column.type)
-        if not pa.types.is_nested(column.type) and not isinstance(kind, pa.BaseExtensionType):
-            return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-        pass  # objects of several types, such as the names 231 and "MCF7"
-    return _column(values.astype(object).map(as_name, na_action="ignore"))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,6 +107,16 @@ def length(columns: Columns) -> int:
 def from_numpy(values: NDArray[Any]) -> ArrowColumn:
     """Wrap an array of numbers, without a copy if it is contiguous."""
     return pa.chunked_array([pa.array(values)])
+
+
+def from_pandas(values: pd.Series) -> ArrowColumn:
+    """Convert a column. Lists and objects of several types, such as 231 and "MCF7", become text."""
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        column = pa.array(values, from_pandas=True)
+        kind = getattr(column.type, "value_type", column.type)
+        if not pa.types.is_nested(column.type) and not isinstance(kind, pa.BaseExtensionType):
+            return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    return from_pandas(values.astype(object).map(as_name, na_action="ignore"))
 
 
 def from_values(values: Sequence[Any], *, text: bool) -> ArrowColumn:
