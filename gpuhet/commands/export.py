@@ -13,10 +13,10 @@ from gpuhet.commands.read_cells import read_labelled
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
 from gpuhet.core.files import file_stamp
+from gpuhet.core.names import header_name
 from gpuhet.io.anndata import from_h5ad_bytes
 from gpuhet.io.export import as_obs, write_cells, write_chunks
 from gpuhet.io.outputs import OUTPUTS
-from gpuhet.io.tables.table import header_name
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
 from gpuhet.pipeline.cells.stored import open_cells
 from gpuhet.store.findings import Findings

@@ -68,6 +68,17 @@ def as_typed(text: str) -> str:
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
 
 
+def header_name(text: object) -> str:
+    """Return a header without stray spaces or line breaks."""
+    return " ".join(as_typed(str(text)).split())
+
+
+def check_unique(names: Iterable[str]) -> None:
+    """Refuse a header in which a name stands twice."""
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+
+
 @lru_cache(maxsize=1 << 16)  # many files have the same thousands of columns
 def column_key(name: str) -> str:
     """Return a column's name without case, punctuation or a Metadata_ prefix."""

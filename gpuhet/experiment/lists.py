@@ -1,19 +1,23 @@
 """Designs that are lists: a row for each well, for each file, or for each plate."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product, zip_longest
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import column_key, find_roles, fold, holds_names, listed
-from gpuhet.core.numbers import is_number
+from gpuhet.core.names import (
+    column_key,
+    find_roles,
+    fold,
+    header_name,
+    holds_names,
+    listed,
+)
 from gpuhet.core.wells import are_wells, normalise_well, well_name
 from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
 from gpuhet.io.sources import FILE_SUFFIXES
-from gpuhet.io.tables.rows import SUMMARY
-from gpuhet.io.tables.table import check_unique, header_name
-from gpuhet.io.tables.text import misfit
+from gpuhet.io.tables.rows import records
 
 _FILE = re.compile(r"(?:fcs|csv|data|image)?file(?:name|path)?s?|fcs(?:name)?|path|fil")
 # These stand for the file only where nothing else says what a row is about.
@@ -52,7 +56,7 @@ def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
     if start is None or any(map(_well_columns, rows)):
         return []
     plates = []
-    for line, entry in _records(rows, start):
+    for line, entry in records(rows, start):
         plate, name = (
             entry.pop(plate_column([*entry]) or ""),
             entry.pop(_column(MAP_COLUMN, [*entry])),
@@ -101,32 +105,6 @@ def _header_row(rows: Rows, is_header: Callable[[list[str]], object]) -> int | N
     return None if start is None or any(find_grids("", rows[start : start + 2])) else start
 
 
-def _records(rows: Rows, start: int) -> Iterator[tuple[int, Entry]]:
-    """Yield the rows below a header, with their line numbers, and without remarks or totals."""
-    header = [header_name(cell) for cell in rows[start]]
-    names = list(filter(None, header))
-    check_unique(names)
-    for line, row in enumerate(rows[start + 1 :], start + 2):
-        texts = set(filter(None, row))
-        if not any(map(str.isalnum, "".join(texts))) or list(map(header_name, row)) == header:
-            continue
-        if any(row[len(header) :]):
-            raise misfit(line, row, len(header))
-        label, *figures = filter(None, row)
-        totals = SUMMARY.fullmatch(fold(label)) and figures and all(map(is_number, figures))
-        if totals and not any(map(any, rows[line:])):
-            return
-        if len(texts) == 1 < len(names) and _is_remark(label):
-            continue
-        cells = {name: cell for name, cell in zip(header, row, strict=False) if name}
-        yield line, dict.fromkeys(names, "") | cells
-
-
-def _is_remark(text: str) -> bool:
-    names_a_sample = normalise_well(text) or re.search(r"\.\w{3,7}$", text)
-    return text[0] == "#" or (" " in text and not names_a_sample)
-
-
 def _lists(
     sheets: dict[str, Rows], is_header: Callable[[list[str]], object]
 ) -> dict[str, list[Entry]]:
@@ -140,7 +118,7 @@ def _entries(rows: Rows, start: int) -> list[Entry]:
     well_columns, file_column = _well_columns(header), _column(_FILE, header)
     plate_column = find_roles(header).get("plate")
     entries = []
-    for line, entry in _records(rows, start):
+    for line, entry in records(rows, start):
         typed = ", ".join(filter(None, entry.values()))
         place = {"plate": entry.pop(plate_column)} if plate_column else {}
         if file_column or not well_columns:

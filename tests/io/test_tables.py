@@ -62,6 +62,14 @@ def test_excel(tmp_path, read):
     assert_expected(read(tmp_path / "t.xlsx"))
 
 
+def test_a_workbooks_counts_stay_whole_beside_an_empty_row(tmp_path):
+    cells = pd.DataFrame({"spots": [1, None, 3], "A": [1.5, None, 2.5]})
+    cells.to_excel(tmp_path / "t.xlsx", index=False)
+    pd.testing.assert_frame_equal(
+        read_cells(tmp_path / "t.xlsx"), pd.DataFrame({"spots": [1, 3], "A": [1.5, 2.5]})
+    )
+
+
 @pytest.mark.parametrize("read", [read_cells, read_platemap])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", ["µ", "±±±", "1\N{RIGHT SINGLE QUOTATION MARK}200 µM", "37°C"])
@@ -116,6 +124,9 @@ def test_what_is_exported_reads_back(tmp_path, name):
         ("population;A\nx;1.5\ny;2,5\n", "both a decimal point"),
         ("population,A\nx,1.5\ny,about 2\nz,3.5\nz,4.5\n", "'about 2'"),
         ("population,A\nx,1.5\ny,2,5\nz,3.5\n", "line 3"),
+        ("population,A\nx,1.5\ny,(2.5)\nz,3.5-\nz,(4.5)\n", r"'\(2.5\)'"),
+        ("A,B\n" + "1.5,2.5,\n" * 200 + "1.5,2.5,3.5\n", "line 202 has 3 values"),
+        ("population,A,B\n" + "x y,1.5,2\n" * 99 + '"x y,1.5,2\n' + "z,2.5,3\n", "101 has a quote"),
         ("population,A,A\nx,1.5,2\n", "several columns are named 'A'"),
     ],
 )

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import as_name, column_key, find_roles, fold, listed
+from gpuhet.core.names import as_name, check_unique, column_key, find_roles, fold, listed
 from gpuhet.core.numbers import decimal_mark
 from gpuhet.core.wells import normalise_well, well_name
 from gpuhet.io.images.fields import DEFAULT_PLATE, ByWell, Placed, Plane, Well, channel_id
@@ -18,7 +18,7 @@ from gpuhet.io.images.layouts import stem
 from gpuhet.io.sources import EXCEL_SUFFIXES, FILE_LIST_COLUMN, IMAGE_FORMATS, IMAGE_SUFFIXES
 from gpuhet.io.tables import text
 from gpuhet.io.tables.numbers import Style, design_numbers
-from gpuhet.io.tables.table import check_unique
+from gpuhet.io.tables.rows import records
 
 _MAX_BYTES = 1 << 28  # about 200,000 fields of eight channels
 _METADATA = re.compile(r"(?:image[_ ])?metadata[_ ]+(.+)", re.IGNORECASE)
@@ -40,7 +40,13 @@ def read_file_list(path: Path, headers: Headers) -> tuple[list[Placed], ByWell]:
         if path.suffix.lower() in EXCEL_SUFFIXES:
             raise InputError("a file list is a text file. Save it as CSV.")
         cells, delimiter = text.read_rows(path, _MAX_BYTES, headers.notes)
-        header, rows = _records(cells)
+        starts = (n for n, row in enumerate(cells) if any(map(FILE_LIST_COLUMN.fullmatch, row)))
+        if (start := next(starts, None)) is None:
+            raise InputError("a file list has a column such as FileName_DNA for each marker.")
+        if not (rows := list(records(cells, start))):
+            raise InputError("it lists no images.")
+        header = list(rows[0][1])
+        check_unique(map(fold, header))
         markers, roles = _image_columns(header), _roles(header, rows)
         root = path.parent.as_posix().rstrip("/") + "/"
         placed = []
@@ -74,26 +80,6 @@ def read_file_list(path: Path, headers: Headers) -> tuple[list[Placed], ByWell]:
         return placed, _well_metadata(wells, others, Style(mark, delimiter == ";"), headers.notes)
 
 
-def _records(cells: list[list[str]]) -> tuple[list[str], list[tuple[int, _Row]]]:
-    """Return the names of the columns, and each row with its line's number."""
-    numbered = enumerate(cells, 1)
-    header = next((r for _, r in numbered if any(map(FILE_LIST_COLUMN.fullmatch, r))), [])
-    names = list(filter(None, header))
-    check_unique(map(fold, names))
-    rows = []
-    for line, row in numbered:
-        filled = list(filter(None, row))
-        is_remark = len(filled) == 1 < len(names) and not filled[0].lower().endswith(IMAGE_SUFFIXES)
-        if not filled or filled == names or is_remark:
-            continue
-        if any(row[len(header) :]):
-            raise text.misfit(line, row, len(header))
-        rows.append((line, dict.fromkeys(names, "") | dict(zip(header, row, strict=False))))
-    if header and not rows:
-        raise InputError("it lists no images.")
-    return names, rows
-
-
 def _image_columns(header: list[str]) -> dict[str, dict[str, str]]:
     """Return each marker's columns by their kind: filename, pathname, url, series and so on."""
     columns: dict[str, dict[str, str]] = defaultdict(dict)
@@ -102,8 +88,6 @@ def _image_columns(header: list[str]) -> dict[str, dict[str, str]]:
         if not (kind := column_key(matched["kind"])).startswith("objects"):
             marker = spellings.setdefault(fold(matched["marker"]), channel_id(matched["marker"]))
             columns[marker][kind] = matched[0]
-    if not columns:
-        raise InputError("a file list has a column such as FileName_DNA for each marker.")
     for marker, kinds in columns.items():
         if kinds.keys().isdisjoint({"filename", "url"}):
             raise InputError(f"it has {listed(kinds.values())}, but no FileName_{marker}.")

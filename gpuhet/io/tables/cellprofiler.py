@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
-from gpuhet.io.tables.table import Columns, Reading, Table, joined, renamed
+from gpuhet.io.tables.table import Columns, Reading, Table
 
 _IMAGE_KEYS = ("TableNumber", "ImageNumber")
 _OF_IMAGE = re.compile(r"(?:Image_)?(?:Metadata|FileName)_")
@@ -74,7 +74,7 @@ def _with_objects(cells: Table, main: str, other: Table, name: str, reading: Rea
         return False
 
     keys = {key: key for key in _IMAGE_KEYS if key in cells.columns} | {left: right}
-    return joined(cells, _numbered(other, right), keys, one_to_one)
+    return cells.joined(_numbered(other, right), keys, one_to_one)
 
 
 def side_by_side(table: Table, objects: Sequence[str], reading: Reading) -> Table:
@@ -102,7 +102,7 @@ def with_images(cells: Table, images: Table) -> Table:
             raise InputError("its table of images has the same ImageNumber twice.")
         return True
 
-    table = joined(cells, Table(added, images.read), keys, once_each)
+    table = cells.joined(Table(added, images.read), keys, once_each)
     return table._replace(columns=[*added, *cells.columns])
 
 
@@ -118,7 +118,7 @@ def _prefixed(objects: str, table: Table) -> Table:
     # An object's own number comes first, as the row's ObjectNumber may be another object's.
     columns = sorted(table.columns, key=lambda column: not column.endswith("Number_Object_Number"))
     keys_first = sorted(columns, key=lambda column: column not in _IMAGE_KEYS)
-    return renamed(table, {name(column): column for column in keys_first})
+    return table.renamed({name(column): column for column in keys_first})
 
 
 def _numbered(table: Table, number: str) -> Table:

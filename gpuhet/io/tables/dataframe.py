@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import pandas as pd
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import column_key
+from gpuhet.core.names import column_key, header_name
 from gpuhet.io.tables.frames import finish_frame, to_frame
 from gpuhet.io.tables.roles import ROLES, names_before_export, settle_time, settle_wells, with_roles
-from gpuhet.io.tables.table import Columns, Reading, Table, from_pandas, header_name, places
+from gpuhet.io.tables.table import Columns, Reading, Table, from_pandas, places
 
 
 def tidy_table(frame: pd.DataFrame, text: Iterable[str] = ()) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuhet.core.errors import InputError
+from gpuhet.core.errors import EmptyFileError, InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import tidy
 from gpuhet.io import sources
 from gpuhet.io.outputs import OUTPUTS, own_outputs
-from gpuhet.io.tables.table import EmptyFileError, Reading, Table
+from gpuhet.io.tables.table import Reading, Table
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

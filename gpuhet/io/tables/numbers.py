@@ -46,7 +46,8 @@ def numbers_or_names(name: str, column: ArrowColumn, style: Style, reading: Read
 
     if (stray := present & ~numeric).any():
         levels, rows = int(numeric.sum()), int(counts[numeric].sum())
-        if is_measurement(name) and (levels > MAX_LEVELS or rows >= counts[stray].sum()):
+        words = counts[stray & matches(texts, r"\pL")].sum()  # (1.5) and 1.5- are no names
+        if is_measurement(name) and (levels > MAX_LEVELS or rows >= max(words, 1)):
             needed = reading.measured is None or column_key(name) in reading.measured
             if needed and levels > min(MAX_LEVELS, rows / 2):
                 on_top = codes[0] >= 0 and stray[codes[0]]

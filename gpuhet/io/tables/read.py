@@ -19,7 +19,7 @@ from gpuhet.io.tables.guess.repeats import COMPARED_COLUMNS, refuse_repeats, ref
 from gpuhet.io.tables.guess.same_cells import join_same_cells
 from gpuhet.io.tables.guess.side_tables import find_parts
 from gpuhet.io.tables.roles import ROLES, settle_time, settle_wells
-from gpuhet.io.tables.table import Columns, Reading, length, renamed
+from gpuhet.io.tables.table import Columns, Reading, length
 
 SPILLED_BYTES = 1 << 28
 Spill = Callable[[pd.DataFrame, list[str], Callable[[str], pd.Series]], dict[str, pd.Series]]
@@ -190,7 +190,7 @@ def _spelled_alike(parts: list[Part]) -> list[Part]:
             first.setdefault(key, stains.get(name, name)) if uses[key] == 1 else name: name
             for name, key in spellings.items()
         }
-        alike.append(part._replace(table=renamed(part.table, names)))
+        alike.append(part._replace(table=part.table.renamed(names)))
     return alike
 
 

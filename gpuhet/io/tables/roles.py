@@ -10,7 +10,7 @@ from gpuhet.core.columns import has_levels
 from gpuhet.core.names import as_typed, column_key, find_roles, fold, holds_names
 from gpuhet.core.wells import are_wells, normalise_well, well_name
 from gpuhet.io.images import layouts
-from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, coded, distinct, renamed
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, coded, distinct
 
 ROLES = ("plate", "well", "site", "time", "population")
 # In an export for pycytominer, gpuhet is the feature group: Nuclei_gpuhet_DNA_nucleus_mean.
@@ -23,7 +23,7 @@ _OF_CYTOMETER = re.compile(r"fsc|ssc|eventlength|celllength")
 
 def with_roles(table: Table, reading: Reading) -> Table:
     """Add the roles that a table's columns play. Those columns stay, unless only case differs."""
-    table = renamed(table, names_before_export(table.columns))
+    table = table.renamed(names_before_export(table.columns))
     roles = find_roles(table.columns)
     inputs = {role: [roles[role]] for role in ROLES if role in roles}
     image_file = next(filter(_IMAGE_FILE.match, table.columns), None)

@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,24 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuhet.core.errors import InputError
-from gpuhet.core.names import fold
+from gpuhet.core.errors import EmptyFileError, InputError
+from gpuhet.core.names import check_unique, fold, header_name
 from gpuhet.core.numbers import MISSING, is_number
+from gpuhet.core.wells import normalise_well
 from gpuhet.io.tables.numbers import Style, numbers_or_names
-from gpuhet.io.tables.table import (
-    ArrowColumn,
-    Columns,
-    EmptyFileError,
-    Reading,
-    distinct,
-    header_name,
-    is_text,
-    length,
-)
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, distinct, is_text, length
+from gpuhet.io.tables.text import misfit
 
 Row = Sequence[str]
 
-SUMMARY = re.compile(
+_SUMMARY = re.compile(
     r"(?:grand |sub)?totals?|sum|mean|average|median|s\.?d\.?|std ?dev|min(?:imum)?|max(?:imum)?"
 )
 _FOOTER_ROWS = 10  # how many of the last rows may be summaries or remarks
@@ -157,9 +150,35 @@ def _not_cells(columns: Columns, anchor: str, reading: Reading) -> NDArray[np.bo
         label = (columns[anchor][row].as_py() or "").strip()
         others = (column[row].as_py() for name, column in columns.items() if name != anchor)
         remark = " " in label and len(columns) > 1 and all(v in (None, "") for v in others)
-        summary = SUMMARY.fullmatch(fold(label).removesuffix(":"))
+        summary = _SUMMARY.fullmatch(fold(label).removesuffix(":"))
         if not (remark or summary) or (_holds(columns[anchor], label) & ~unwanted).sum() > 1:
             break
         unwanted[row] = True
         reading.note(f"The row {label!r} at the end of the table is not a cell, and was left out.")
     return unwanted
+
+
+def records(rows: Sequence[Row], start: int) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield a design's rows below its header, with their line numbers, and no remarks or totals."""
+    header = [header_name(cell) for cell in rows[start]]
+    names = list(filter(None, header))
+    check_unique(names)
+    for line, row in enumerate(rows[start + 1 :], start + 2):
+        texts = filled(row)
+        if not any(map(str.isalnum, "".join(texts))) or texts == filled(rows[start]):
+            continue
+        if any(row[len(header) :]):
+            raise misfit(line, row, len(header))
+        label, *figures = texts
+        totals = _SUMMARY.fullmatch(fold(label)) and figures and all(map(is_number, figures))
+        if totals and not any(map(any, rows[line:])):
+            return
+        if len(set(texts)) == 1 < len(names) and _is_remark(label):
+            continue
+        cells = {name: cell for name, cell in zip(header, row, strict=False) if name}
+        yield line, dict.fromkeys(names, "") | cells
+
+
+def _is_remark(text: str) -> bool:
+    names_a_sample = normalise_well(text) or re.search(r"\.\w{3,7}$", text)
+    return text[0] == "#" or (" " in text and not names_a_sample)

@@ -1,6 +1,7 @@
 """The one shape in which every table format is opened."""
 
-from collections import Counter
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,17 +13,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpuhet.core.errors import InputError
-from gpuhet.core.names import as_name, as_typed, column_key, holds_names
+from gpuhet.core.names import as_name, check_unique, column_key, holds_names
 from gpuhet.core.numbers import MISSING
 
 ArrowColumn = Any  # a pyarrow ChunkedArray
 Columns = dict[str, ArrowColumn]
 NAMES = pa.dictionary(pa.int32(), pa.string())
-
-
-class EmptyFileError(InputError):
-    """A file holds nothing. Among other files, it is skipped."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +53,52 @@ class Table(NamedTuple):
     numeric: frozenset[str] = frozenset()  # the columns that are known to hold numbers
     detectors: tuple[tuple[str, str], ...] = ()  # of a cytometer, each with its column
 
+    def renamed(self, names: Mapping[str, str]) -> Table:
+        """The table under other column names, given the old name for each new one."""
 
-def header_name(text: object) -> str:
-    """Return a header without stray spaces or line breaks."""
-    return " ".join(as_typed(str(text)).split())
+        def read(wanted: list[str]) -> Columns:
+            columns = self.read([names[name] for name in wanted])
+            return {name: columns[names[name]] for name in wanted if names[name] in columns}
 
+        numeric = frozenset(new for new, old in names.items() if old in self.numeric)
+        return Table(list(names), read, numeric)
 
-def check_unique(names: Iterable[str]) -> None:
-    """Refuse a header in which a name stands twice."""
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"several columns are named {twice[0]!r}. Rename or remove one.")
+    def with_constants(self, constants: Mapping[str, str]) -> Table:
+        """The table with further columns that hold one name each, unless that is blank."""
+        constants = {column: name for column, name in constants.items() if name}
+
+        def read(wanted: list[str]) -> Columns:
+            columns = self.read([c for c in wanted if c not in constants] or self.columns[:1])
+            return columns | {c: constant(name, length(columns)) for c, name in constants.items()}
+
+        return Table([*constants, *self.columns], read, self.numeric) if constants else self
+
+    def joined(
+        self, other: Table, keys: Mapping[str, str], fits: Callable[[Any, Any], bool]
+    ) -> Table:
+        """Add the columns of `other`, from the rows that have the same `keys`, or else blanks.
+
+        `keys` gives the other table's name for each. The columns are left out unless `fits` accepts
+        the two tables' `key_index`.
+        """
+        added = frozenset(other.columns).difference(self.columns)
+
+        def read(wanted: list[str]) -> Columns:
+            asked = [name for name in wanted if name in added]
+            if not asked:
+                return self.read(wanted)
+            columns = self.read([*(name for name in wanted if name not in added), *keys])
+            more = other.read([*asked, *keys.values()])
+            left, right = key_index(columns, [*keys]), key_index(more, [*keys.values()])
+            if not fits(left, right):
+                return columns
+            if left.equals(right):
+                return columns | {name: more[name] for name in asked}
+            rows = right.get_indexer(left)
+            return columns | {name: picked(more[name], rows) for name in asked}
+
+        columns = [*self.columns, *(name for name in other.columns if name in added)]
+        return Table(columns, read, self.numeric | (other.numeric & added))
 
 
 def places(names: list[str], wanted: Iterable[str]) -> dict[str, int]:
@@ -75,28 +107,6 @@ def places(names: list[str], wanted: Iterable[str]) -> dict[str, int]:
     chosen = {name: place_of[name] for name in wanted}
     check_unique(name for name in names if name in chosen)
     return chosen
-
-
-def renamed(table: Table, names: Mapping[str, str]) -> Table:
-    """Return a table under other column names, given the old name for each new one."""
-
-    def read(wanted: list[str]) -> Columns:
-        columns = table.read([names[name] for name in wanted])
-        return {name: columns[names[name]] for name in wanted if names[name] in columns}
-
-    numeric = frozenset(new for new, old in names.items() if old in table.numeric)
-    return Table(list(names), read, numeric)
-
-
-def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
-    """Return a table with further columns that hold one name each, unless that is blank."""
-    constants = {column: name for column, name in constants.items() if name}
-
-    def read(wanted: list[str]) -> Columns:
-        columns = table.read([c for c in wanted if c not in constants] or table.columns[:1])
-        return columns | {c: constant(name, length(columns)) for c, name in constants.items()}
-
-    return Table([*constants, *table.columns], read, table.numeric) if constants else table
 
 
 def length(columns: Columns) -> int:
@@ -138,9 +148,9 @@ def coded(codes: NDArray[Any], names: Any) -> ArrowColumn:
     return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, dictionary, safe=False)])
 
 
-def picked(values: Any, codes: NDArray[np.int32]) -> ArrowColumn:
+def picked(values: Any, codes: NDArray[Any]) -> ArrowColumn:
     """Return the plain column of the `values` that `codes` pick; -1 is for a missing one."""
-    return pa.chunked_array([values.take(pa.array(codes, mask=codes < 0))])
+    return pa.chunked_array(values.take(pa.array(codes, mask=codes < 0)))
 
 
 def constant(name: str, rows: int) -> ArrowColumn:
@@ -173,31 +183,3 @@ def key_index(columns: Columns, keys: list[str]) -> Any:
     return pd.MultiIndex.from_arrays(
         [columns[key].to_pandas() for key in keys], names=[None] * len(keys)
     )
-
-
-def joined(
-    main: Table, other: Table, keys: Mapping[str, str], fits: Callable[[Any, Any], bool]
-) -> Table:
-    """Add the columns of `other`, from the rows that have the same `keys`, or else blanks.
-
-    `keys` gives the other table's name for each. The columns are left out unless `fits` accepts
-    the two tables' `key_index`.
-    """
-    added = frozenset(other.columns).difference(main.columns)
-
-    def read(wanted: list[str]) -> Columns:
-        asked = [name for name in wanted if name in added]
-        if not asked:
-            return main.read(wanted)
-        columns = main.read([*(name for name in wanted if name not in added), *keys])
-        more = other.read([*asked, *keys.values()])
-        left, right = key_index(columns, [*keys]), key_index(more, [*keys.values()])
-        if not fits(left, right):
-            return columns
-        if left.equals(right):
-            return columns | {name: more[name] for name in asked}
-        rows = right.get_indexer(left)
-        return columns | {name: more[name].take(pa.array(rows, mask=rows < 0)) for name in asked}
-
-    columns = [*main.columns, *(name for name in other.columns if name in added)]
-    return Table(columns, read, main.numeric | (other.numeric & added))

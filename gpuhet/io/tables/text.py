@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
@@ -73,12 +73,24 @@ def read_rows(path: Path, max_bytes: int, notes: list[str]) -> tuple[list[list[s
         raise InputError(f"it is larger than the limit of {max_bytes >> 20} MB.")
     text, _ = decode(data, path, notes.append)
     delimiter, tidied = find_delimiter(text), cache(as_typed)
-    rows = [list(map(tidied, row)) for row in split_rows(text, delimiter)]
-    if text.count('"') % 2:
-        for line, row in enumerate(rows, 1):
-            if row and "\n" in row[-1]:
-                raise InputError(f"line {line} has a quote that is not closed.")
-    return rows, delimiter
+    return [list(map(tidied, row)) for _, row in numbered_rows(text, delimiter)], delimiter
+
+
+def numbered_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row with its first line's number. A quote must not swallow the rows below it."""
+    reader, line, unpaired = split_rows(text, delimiter), 1, text.count('"') % 2
+    with suppress(csv.Error):  # a value that has no end
+        for row in reader:
+            if reader.line_num > line:
+                inner = (part for cell in row for part in cell.splitlines()[1:])
+                is_row = (part.count(delimiter) >= max(len(row) - 1, 2) for part in inner)
+                if any(is_row) or (unpaired and "\n" in row[-1]):
+                    break
+            yield line, row
+            line = reader.line_num + 1
+        else:
+            return
+    raise InputError(f"line {line:,} has a quote that is not closed.")
 
 
 def decode(data: bytes, path: Path, note: Callable[[str], object]) -> tuple[str, str]:

@@ -1,36 +1,24 @@
 """CSV and TSV, which is also what Harmony, Columbus and CellProfiler write."""
 
-import re
+import csv
+from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
+from io import BytesIO, StringIO
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from gpuhet.core.columns import is_measurement
-from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_roles, tidy
 from gpuhet.core.numbers import MISSING, decimal_mark, is_number
 from gpuhet.io.tables import cellprofiler, text
 from gpuhet.io.tables.numbers import Style
-from gpuhet.io.tables.rows import Header, Row, filled, find_header, numeric_in, tidy_columns
-from gpuhet.io.tables.table import (
-    NAMES,
-    ArrowColumn,
-    Columns,
-    Reading,
-    Table,
-    coded,
-    distinct,
-    is_text,
-    places,
-    renamed,
-    with_constants,
-)
+from gpuhet.io.tables.rows import Row, filled, find_header, numeric_in, tidy_columns
+from gpuhet.io.tables.table import NAMES, ArrowColumn, Columns, Reading, Table, is_text, places
 
 _SAMPLED_CELLS = 600  # looked at to choose the columns' types, in at least ...
 _SAMPLED_ROWS = 4  # ... this many rows
@@ -47,91 +35,74 @@ class _File:
     encoding: str
     delimiter: str
     lines: int  # down to the end of the header
-    header: Header
-    width: int  # more than the header's, if the rows end in a delimiter
+    names: list[str]
+    width: int  # more than the names, if the rows end in a delimiter
     padded: bool  # with spaces, between its columns or before its quotes
-    wrapped: bool  # whether values have line breaks
     reading: Reading
 
-    def parse(self, types: dict[str, Any], mark: str, mended: dict[str, str]) -> Any:
-        """Read the columns at the places in `types`, with the `mended` text for some lines."""
-        misfits: list[str] = []
-
-        def put_aside(row: Any) -> str:
-            misfits.append(row.text)
-            return "skip"
-
-        edited = self.padded or bool(mended)
-        layout = csv.ReadOptions(
-            skip_rows=self.lines,
-            column_names=[str(place) for place in range(self.width)],
-            encoding="utf-8" if edited else self.encoding,
-            block_size=max(1 << 20, _BLOCK_BYTES_PER_COLUMN * self.width),
-        )
-        splitting = csv.ParseOptions(
-            delimiter=self.delimiter, newlines_in_values=self.wrapped, invalid_row_handler=put_aside
-        )
-        conversion = csv.ConvertOptions(
-            column_types={place: kind for place, kind in types.items() if kind is not None},
-            include_columns=list(types),
+    def parse(self, types: dict[int, Any], mark: str) -> list[ArrowColumn]:
+        """Read the columns at some places: as the file is, or else once it is made regular."""
+        types = types | dict.fromkeys(range(len(self.names), self.width), pa.null())
+        conversion = ConvertOptions(
+            column_types={str(place): kind for place, kind in types.items() if kind is not None},
+            include_columns=list(map(str, types)),
             null_values=list(MISSING),
             decimal_point=mark,
-            check_utf8=False,
         )
-        lines = (mended.get(line, line) for line in self.all_lines()) if edited else None
-        with BytesIO("\n".join(lines).encode()) if lines else text.open_bytes(self.path) as stream:
-            table = csv.read_csv(stream, layout, splitting, conversion)
-        if (evened := self.evened(misfits)) and mended:
-            raise InputError(f"a quote is not closed in the line {next(iter(evened))[:60]!r}.")
-        return self.parse(types, mark, evened) if evened else table
 
-    def all_lines(self) -> list[str]:
+        def read(stream: Any, splitting: Any, **layout: Any) -> list[ArrowColumn]:
+            layout["column_names"] = list(map(str, range(self.width)))
+            layout["block_size"] = max(1 << 20, _BLOCK_BYTES_PER_COLUMN * self.width)
+            return list(read_csv(stream, ReadOptions(**layout), splitting, conversion).columns)
+
+        if not self.padded:
+            splitting = ParseOptions(
+                delimiter=self.delimiter, invalid_row_handler=self._skip_remark
+            )
+            with suppress(pa.ArrowInvalid), text.open_bytes(self.path) as stream:
+                columns = read(stream, splitting, skip_rows=self.lines, encoding=self.encoding)
+                if all(map(_is_regular, columns)):
+                    return columns
+        return read(BytesIO(self._regular()), ParseOptions(newlines_in_values=True))
+
+    def _skip_remark(self, line: Any) -> str:
+        is_skipped = self._holds_no_values(next(text.split_rows(line.text, self.delimiter), []))
+        return "skip" if is_skipped else "error"
+
+    def _holds_no_values(self, row: Row) -> bool:
+        alone = len(row) == 1 < len(self.names) and len(row[0].splitlines()) == 1
+        if alone and (row[0].startswith("#") or " " in row[0].strip()):
+            self.reading.note(f"The line {row[0][:60]!r} is a remark, and was left out.")
+            return True
+        return not any(map(str.strip, row))
+
+    def _regular(self) -> bytes:
+        """The rows below the header as plain CSV in UTF-8, all of one width."""
         with text.open_bytes(self.path) as stream:
             whole = text.decode(stream.read(), self.path, self.reading.note)[0]
-        if self.padded:
-            whole = re.sub(rf'("[^"]*")|(?<={re.escape(self.delimiter)}) +', r"\1", whole)
-        return re.split(r" *(?:\r\n?|\n) *" if self.padded else r"\r\n?|\n", whole)
-
-    def evened(self, misfits: list[str]) -> dict[str, str]:
-        """Give lines the right number of delimiters, unless they are empty, remarks or damaged."""
-        needed = max(place for place, name in enumerate(self.header.names) if name) + 1
-        evened, short = {}, []
-        for line in misfits:
-            row: Row = next(text.split_rows(line, self.delimiter), [])
-            if filled(row[len(self.header.names) :]):
-                self.refuse(line, row, needed)
-            if len(row) == 1 < needed and (row[0].startswith("#") or " " in row[0].strip()):
-                self.reading.note(f"The line {line[:60]!r} is a remark, and was left out.")
-            elif filled(row):
-                short += [(line, row)] * (len(row) < needed)
-                gaps = self.width - len(row)
-                evened[line] = line + self.delimiter * gaps if gaps > 0 else line[:gaps]
-        if len(short) >= _MIN_SHORT_ROWS:
+        needed = max(place for place, name in enumerate(self.names) if name) + 1
+        writer, short = csv.writer(regular := StringIO()), list[Exception]()
+        for line, row in text.numbered_rows(whole, self.delimiter):
+            if line <= self.lines or self._holds_no_values(row):
+                continue
+            if filled(row[len(self.names) :]):
+                raise text.misfit(line, row, needed, self.delimiter)
+            if len(row) < needed and len(short) < _MIN_SHORT_ROWS:
+                short.append(text.misfit(line, row, needed, self.delimiter))
+            writer.writerow((row + [""] * self.width)[: self.width])
+        if len(short) == _MIN_SHORT_ROWS:
             self.reading.note("Rows of {} end early; the rest was taken as empty.", self.path.name)
         elif short:
-            self.refuse(*short[0], needed)
-        return evened
+            raise short[0]
+        return regular.getvalue().encode() or b"\n"
 
-    def refuse(self, line: str, row: Row, width: int) -> NoReturn:
-        number = self.all_lines().index(re.split(r"[\r\n]", line)[0], self.lines) + 1
-        raise text.misfit(number, row, width, self.delimiter)
 
-    def checked(self, name: str, column: ArrowColumn) -> ArrowColumn:
-        """Decode what the first lines gave no sign of, and refuse a quote that is not closed."""
-        if not is_text(column):
-            return column
-        texts = distinct(column)[1] if column.type == NAMES else column
-        if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-            codes, texts = distinct(column)
-            written = b"\x1e".join(texts.cast(pa.binary()).to_pylist())
-            texts = pa.array(text.decode(written, self.path, self.reading.note)[0].split("\x1e"))
-            column = coded(codes, texts)
-        inside = min(len(self.header.names) - 1, 2)
-        row = rf"[\r\n](?:[^\r\n]*{re.escape(self.delimiter)}){{{inside}}}"
-        if len(swallowed := texts.filter(pc.match_substring_regex(texts, row))):
-            start = swallowed[0].as_py().splitlines()[0][:60]
-            raise InputError(f"in column {name!r}, the quote before {start!r} is not closed.")
-        return column
+def _is_regular(column: ArrowColumn) -> bool:
+    """Bytes are text in another encoding, and a line break may be from a quote left open."""
+    if not is_text(column):
+        return bool(column.type != pa.binary())
+    texts = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
+    return not any(pc.match_substring_regex(chunk, r"[\r\n]").true_count for chunk in texts)
 
 
 def open_table(path: Path, reading: Reading) -> Table:
@@ -149,20 +120,18 @@ def open_table(path: Path, reading: Reading) -> Table:
     cells = islice((cell.strip() for row in sample for cell in row), _SAMPLED_CELLS)
     style = Style(decimal_mark(cells), delimiter == ";")
     padded = delimiter == " " or f'{delimiter} "' in head
-    top, wrapped = numbered[header.row][1], reader.line_num > len(rows)
-    file = _File(path, encoding, delimiter, top, header, width, padded, wrapped, reading)
+    top = numbered[header.row][1]
+    file = _File(path, encoding, delimiter, top, header.names, width, padded, reading)
 
     def read(wanted: list[str]) -> Columns:
         at = places(header.names, [*wanted, header.anchor])
         if not body and len(rows) < text.HEAD_LINES:
             return {name: pa.chunked_array([], pa.string()) for name in at}
         types = {
-            str(place): _column_type(name, [row[place] for row in sample], style, reading)
+            place: _column_type(name, [row[place] for row in sample], style, reading)
             for name, place in at.items()
         }
-        types |= {str(place): pa.null() for place in range(len(header.names), width)}
-        parsed = zip(at, file.parse(types, style.mark or ".", {}).columns, strict=False)
-        columns = {name: file.checked(name, column) for name, column in parsed}
+        columns = dict(zip(at, file.parse(types, style.mark or "."), strict=False))
         return tidy_columns(columns, header, style, reading)
 
     table = Table([*filter(None, header.names)], read, numeric_in(header, sample))
@@ -195,6 +164,6 @@ def _harmony(table: Table, titles: list[list[str]]) -> Table:
     """Harmony names the plate above the table, and calls a cell line its Cell Type."""
     roles = find_roles(table.columns)
     if "Cell Type" in table.columns and "population" not in roles:
-        table = renamed(table, {"population": "Cell Type"} | {name: name for name in table.columns})
+        table = table.renamed({"population": "Cell Type"} | {name: name for name in table.columns})
     plates = [tidy(cells[1]) for cells in titles if len(cells) == 2 and cells[0] == "Plate Name"]
-    return with_constants(table, {"plate": plates[0]} if plates and "plate" not in roles else {})
+    return table.with_constants({"plate": plates[0]} if plates and "plate" not in roles else {})

@@ -1,16 +1,17 @@
 """Excel and OpenDocument workbooks."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from gpuhet.core.errors import InputError
+from gpuhet.core.errors import EmptyFileError, InputError
 from gpuhet.core.names import as_name
 from gpuhet.io.tables.numbers import Style
 from gpuhet.io.tables.rows import find_header, numeric_in, tidy_columns
-from gpuhet.io.tables.table import Columns, EmptyFileError, Reading, Table, from_values, places
+from gpuhet.io.tables.table import Columns, Reading, Table, from_values, places
 from gpuhet.io.tables.text import HEAD_LINES
 
 _MAX_CELLS = 100_000_000  # a sheet is held as Python objects, at about 32 bytes each
@@ -68,17 +69,18 @@ def _open_sheet(rows: Sheet, reading: Reading) -> Table:
     def read(wanted: list[str]) -> Columns:
         at = places(header.names, [*wanted, header.anchor])
         columns = {
-            name: _column([row[place] for row in body], text=reading.keeps_text(name))
+            name: from_values([row[place] for row in body], text=reading.keeps_text(name))
             for name, place in at.items()
         }
-        return tidy_columns(columns, header, Style(), reading)
+        columns = tidy_columns(columns, header, Style(), reading)
+        return {name: _whole_if_possible(column) for name, column in columns.items()}
 
     return Table([*filter(None, header.names)], read, numeric_in(header, head[header.row + 1 :]))
 
 
-def _column(cells: list[Any], *, text: bool) -> Any:
+def _whole_if_possible(column: Any) -> Any:
     """A workbook stores every number as a float."""
-    column = from_values(cells, text=text)
-    values = column.to_numpy() if column.type == pa.float64() else None
-    whole = values is not None and ((abs(values) < 2**53) & (values.round() == values)).all()
-    return column.cast(pa.int64()) if whole else column
+    with suppress(pa.ArrowInvalid):
+        if column.type == pa.float64() and not column.null_count:
+            return column.cast(pa.int64())
+    return column

@@ -8,21 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.core.errors import InputError
-from gpuhet.core.names import fold, listed
+from gpuhet.core.errors import EmptyFileError, InputError
+from gpuhet.core.names import fold, header_name, listed
 from gpuhet.core.wells import normalise_well
 from gpuhet.io.tables.formats import fcs_segments as segments
 from gpuhet.io.tables.formats.fcs_segments import DataSet, Keywords, number
-from gpuhet.io.tables.table import (
-    Columns,
-    EmptyFileError,
-    Reading,
-    Table,
-    from_numpy,
-    header_name,
-    places,
-    with_constants,
-)
+from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, places
 
 _COMPENSATED = re.compile(r"(?:FJ)?Comp[-._]|<.*>$")  # how FlowJo renames what it exports
 _NO_MARKER = {"time": "a time", "index": "an identifier", "classification": "a flag"}  # by $PnTYPE
@@ -94,7 +85,7 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
         return {name: from_numpy(values[channel]) for name, channel in chosen.items()}
 
     place = {"plate": _first(keywords, segments.PLATE), "well": well} if well else {}
-    table = with_constants(Table(names, read, frozenset(names)), place)
+    table = Table(names, read, frozenset(names)).with_constants(place)
     return table._replace(detectors=tuple(zip(detectors, names, strict=True)))
 
 

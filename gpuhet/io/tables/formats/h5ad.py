@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gpuhet.core.annotated import check_dense_size, obs_name, only_layer
 from gpuhet.core.errors import InputError
 from gpuhet.core.extras import require
-from gpuhet.core.names import listed
-from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, header_name, places
+from gpuhet.core.names import header_name, listed
+from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, places
 
 _BLOCK_VALUES = 1 << 18  # of a dense X, transposed at a time within the processor's cache
 _BLOCK_STORED = 1 << 21  # of a sparse X's stored values, held at a time

@@ -6,7 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuhet.io.tables.table import Columns, Reading, Table, header_name, places
+from gpuhet.core.names import header_name
+from gpuhet.io.tables.table import Columns, Reading, Table, places
 
 _AT_ONCE = 1 << 22  # values; more are read a column at a time, so that they are in memory only once
 

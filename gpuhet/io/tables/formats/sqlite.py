@@ -11,17 +11,9 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.names import listed
+from gpuhet.core.names import header_name, listed
 from gpuhet.io.tables import cellprofiler
-from gpuhet.io.tables.table import (
-    ArrowColumn,
-    Columns,
-    Reading,
-    Table,
-    from_values,
-    header_name,
-    places,
-)
+from gpuhet.io.tables.table import ArrowColumn, Columns, Reading, Table, from_values, places
 
 _BATCH_VALUES = 1 << 18  # held as Python objects at a time
 

@@ -9,7 +9,7 @@ from gpuhet.core.names import find_column
 from gpuhet.core.wells import normalise_well
 from gpuhet.io.tables.files import Part, common_folder
 from gpuhet.io.tables.roles import with_roles
-from gpuhet.io.tables.table import Columns, Reading, constant, key_index, length, with_constants
+from gpuhet.io.tables.table import Columns, Reading, constant, key_index, length
 
 _WELL = re.compile(
     r"(?:(?<![^\W_])|(?<=[Ww]ell))(?:[A-P][1-9]|[A-Pa-p][0-2]\d|r\d\dc\d\d)(?![^\W_])"
@@ -35,7 +35,7 @@ def add_roles_and_labels(
     parts: list[Part], labels: list[str], reading: Reading
 ) -> tuple[list[Part], bool]:
     """Add the roles and what the paths say. Also return whether populations are only labels."""
-    tables = [with_roles(with_constants(part.table, _partitions(part)), reading) for part in parts]
+    tables = [with_roles(part.table.with_constants(_partitions(part)), reading) for part in parts]
     named = [p.name for p, t in zip(parts, tables, strict=True) if "population" in t.columns]
     unplaced = not named and not any("well" in table.columns for table in tables)
     by_sample = len(parts) > 1 or parts[0].format == "fcs"
@@ -56,7 +56,7 @@ def add_roles_and_labels(
         if len(parts) > 1 and find_column("file", table.columns) is None:
             constants["file"] = label
         constants = {role: name for role, name in constants.items() if role not in table.columns}
-        described.append(part._replace(table=with_constants(table, constants)))
+        described.append(part._replace(table=table.with_constants(constants)))
     return described, by_label
 
 

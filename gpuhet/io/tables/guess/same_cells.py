@@ -23,7 +23,7 @@ from gpuhet.io.tables.guess.side_tables import (
     sample_columns,
     size,
 )
-from gpuhet.io.tables.table import Reading, Table, joined, key_index, renamed
+from gpuhet.io.tables.table import Reading, Table, key_index
 
 _COMPARTMENT = re.compile(
     r"(?:--[^-]*_|^|[-_ .])"
@@ -122,9 +122,9 @@ def _side_by_side(parts: list[Part], keys: list[str], common: list[str]) -> Tabl
             f"{name}_{suffix}" if uses[name] > 1 and is_measurement(name) else name: name
             for name in part.table.columns
         }
-        tables.append(renamed(part.table, names))
+        tables.append(part.table.renamed(names))
     numeric = [name for table in tables for name in table.numeric if name not in common]
     if twice := [name for name, n in Counter(numeric).items() if n > 1 and is_measurement(name)]:
         raise _ambiguity(parts[0], parts[1], f"are of one sample, and repeat {listed(twice, 3)}")
     same = {key: key for key in keys}
-    return reduce(lambda cells, other: joined(cells, other, same, lambda *_: True), tables)
+    return reduce(lambda cells, other: cells.joined(other, same, lambda *_: True), tables)
