@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import gpuhet
 from gpuhet.core.errors import InputError, did_you_mean
-from gpuhet.settings import IMAGE_OPTIONS, OPTIONS, Settings
+from gpuhet.settings import IMAGE_OPTIONS, LIST_KINDS, OPTIONS, SINGULAR, Settings
 
 DONE, FAILED, BAD_INPUT, SOME_FIELDS_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -23,7 +23,7 @@ RESUMING = "What was finished is kept: the same command resumes from there."
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
-            flags = [_flag(option.singular or name) for name, option in OPTIONS.items()]
+            flags = [_flag(SINGULAR.get(name, name)) for name in OPTIONS]
             message += "." + did_you_mean(message.split()[2].partition("=")[0], flags)
         self.exit(BAD_INPUT, f"gpuhet: error: {message}\nSee '{self.prog} --help'.\n")
 
@@ -43,14 +43,14 @@ def _add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
             words += " (default: yes)" * default
         elif option.kind in ("int", "float"):
             how = {"type": int if option.kind == "int" else float, "metavar": "N"}
-        elif option.kind in ("texts", "pairs", "markers"):
+        elif option.kind in LIST_KINDS:
             how["action"] = "append"
             words += "; may be repeated"
         if option.choices:
             how["metavar"] = "{" + ",".join(option.choices) + "}"
         if option.kind in ("text", "int") and default is not None:
             words += f" (default: {default})"
-        flags = [_flag(spelling) for spelling in (option.singular, name) if spelling]
+        flags = dict.fromkeys(map(_flag, (SINGULAR.get(name, name), name)))
         parser.add_argument(*flags, dest=name, default=argparse.SUPPRESS, help=words, **how)
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 Kind = Literal["path", "text", "texts", "pairs", "markers", "int", "float", "flag", "function"]
+LIST_KINDS = ("texts", "pairs", "markers")
+FAMILIES = ("intensity", "shape", "radial", "spots", "cooccurrence", "granularity", "texture")
 ANALYSIS_NAMES = ("subpopulations", "s3", "panel", "subtypes", "states", "effects")
 
 
@@ -18,7 +20,6 @@ class Option:
     help: str
     choices: tuple[str, ...] = ()
     least: float = 0
-    singular: str = ""  # another name, for an option that is given once per item
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,9 @@ class Settings:
         (), "texts", "a column that names the populations; 'well' makes each well one"
     )
     controls: tuple[str, ...] = _option(
-        (),
-        "texts",
-        "a population to normalise to and compare with, or COLUMN=VALUE",
-        singular="control",
+        (), "texts", "a population to normalise to and compare with, or COLUMN=VALUE"
     )
-    positives: tuple[str, ...] = _option(
-        (), "texts", "a positive control, for the Z' factor", singular="positive"
-    )
+    positives: tuple[str, ...] = _option((), "texts", "a positive control, for the Z' factor")
     classes: str | None = _option(None, "text", "a column of known classes to compare groups with")
     within: tuple[str, ...] = _option(
         (), "texts", "a column whose levels each have their own controls, such as the cell line"
@@ -77,9 +73,7 @@ class Settings:
     series: str | None = _option(
         None, "text", "the column that names each series of doses (default: told from the names)"
     )
-    exclude_populations: tuple[str, ...] = _option(
-        (), "texts", "a population to leave out", singular="exclude_population"
-    )
+    exclude_populations: tuple[str, ...] = _option((), "texts", "a population to leave out")
     where: tuple[str, ...] = _option(
         (), "texts", "a gate that cells must pass, such as 'GFP_cell_mean > 200'"
     )
@@ -100,9 +94,7 @@ class Settings:
         "image paths, with * and {plate} {well} {row} {column} {site} {channel} {z} {time}; "
         "{well96} for numbered wells; #{z} at the end if a TIFF's pages are z",
     )
-    channels: dict[str, str] | None = _option(
-        None, "pairs", "the marker in a channel, as 1=DNA", singular="channel"
-    )
+    channels: dict[str, str] | None = _option(None, "pairs", "the marker in a channel, as 1=DNA")
     nuclei: str | None = _option(None, "text", "the marker that stains nuclei")
     diameter: float | None = _option(
         None, "float", "the typical nuclear diameter in pixels (default: estimated)", least=3
@@ -131,24 +123,20 @@ class Settings:
         None, "function", "your own function from a field's images to labels, as module:function"
     )
     features: tuple[str, ...] = _option(
-        ("intensity", "shape", "radial", "spots", "cooccurrence", "granularity"),
+        FAMILIES[:-1],
         "texts",
         "a family of features to measure (default: all but texture)",
-        choices=("intensity", "shape", "radial", "spots", "cooccurrence", "granularity", "texture"),
-        singular="feature",
+        choices=FAMILIES,
     )
     pixel_size: float | None = _option(
         None, "float", "micrometres per pixel (default: as the files say)", least=1e-6
     )
     quality: bool = _option(True, "flag", "exclude blurred, saturated, dirty and empty fields")
     keep_fields: tuple[str, ...] = _option(
-        (),
-        "texts",
-        "a field to keep whatever its quality: [PLATE/]WELL[/SITE]",
-        singular="keep_field",
+        (), "texts", "a field to keep whatever its quality: [PLATE/]WELL[/SITE]"
     )
     exclude_fields: tuple[str, ...] = _option(
-        (), "texts", "a field to leave out: [PLATE/]WELL[/SITE]", singular="exclude_field"
+        (), "texts", "a field to leave out: [PLATE/]WELL[/SITE]"
     )
     edge_cells: bool = _option(False, "flag", "analyse the cells that the image's edge cuts")
     save_labels: bool = _option(False, "flag", "save each field's nuclei and cells as label images")
@@ -159,13 +147,11 @@ class Settings:
         "texts",
         "an analysis to run (default: all that suit the experiment)",
         choices=ANALYSIS_NAMES,
-        singular="analysis",
     )
     markers: dict[str, tuple[str, ...]] | None = _option(
         None,
         "markers",
         "a marker to model, as NAME or NAME=COLUMN,COLUMN, where * is any text (default: all)",
-        singular="marker",
     )
     n_subpopulations: int | None = _option(
         None, "int", "subpopulations per marker (default: by BIC)", least=2
@@ -181,17 +167,17 @@ class Settings:
         choices=("auto", "gain", "none"),
     )
     state_markers: tuple[str, ...] | None = _option(
-        None, "texts", "a marker or column that cell states are found in", singular="state_marker"
+        None, "texts", "a marker or column that cell states are found in"
     )
     states: str | None = _option(
         None, "text", "a column of your own labels for the cells, to take as their states"
     )
     n_states: int | None = _option(None, "int", "cell states (default: from the data)", least=1)
     state_names: dict[str, str] | None = _option(
-        None, "pairs", "a state's name, as '3=B cells'; one name merges them", singular="state_name"
+        None, "pairs", "a state's name, as '3=B cells'; one name merges them"
     )
     keep_markers: tuple[str, ...] = _option(
-        (), "texts", "a marker that the suggested panel must keep", singular="keep_marker"
+        (), "texts", "a marker that the suggested panel must keep"
     )
     panel_size: int | None = _option(
         None,
@@ -200,7 +186,7 @@ class Settings:
         least=1,
     )
     subtype_features: tuple[str, ...] | None = _option(
-        None, "texts", "a column to find subtypes in", singular="subtype_feature"
+        None, "texts", "a column to find subtypes in"
     )
     n_groups: int | None = _option(
         None, "int", "groups of populations (default: from the data)", least=1
@@ -240,6 +226,12 @@ OPTIONS: dict[str, Option] = {
     name: entry.metadata["option"]
     for name, entry in Settings.__dataclass_fields__.items()
     if entry.metadata
+}
+# A list may also be named for one of its items, as in --marker A --marker B.
+SINGULAR = {
+    name: "analysis" if name == "analyses" else name.removesuffix("s")
+    for name, option in OPTIONS.items()
+    if option.kind in LIST_KINDS
 }
 _NAMES = list(OPTIONS)
 IMAGE_OPTIONS = _NAMES[_NAMES.index("pattern") : _NAMES.index("analyses")]

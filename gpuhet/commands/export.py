@@ -4,17 +4,16 @@ import os
 import warnings
 from fnmatch import fnmatch
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gpuhet.commands.read_cells import read_labelled
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import require
+from gpuhet.core.errors import InputError, require
 from gpuhet.core.files import file_stamp
 from gpuhet.core.names import header_name
-from gpuhet.io.anndata import from_h5ad_bytes
 from gpuhet.io.export import as_obs, write_cells, write_chunks
 from gpuhet.io.outputs import OUTPUTS
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
@@ -68,7 +67,7 @@ def _original_anndata(folder: Path, contents: Contents) -> Any:
     stamps = contents.table_stamps
     if contents.table_shards and not stamps:
         content = read_anndata_shard([*map(Store(folder).shard_path, contents.table_shards)])
-        return None if content is None else from_h5ad_bytes(content)
+        return None if content is None else require("anndata").read_h5ad(BytesIO(content))
     if not stamps or not all(name.lower().endswith(".h5ad") for name, _, _ in stamps):
         return None
     anndata, parts = require("anndata"), []

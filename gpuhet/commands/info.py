@@ -16,7 +16,7 @@ PACKAGES = (
     *("numpy", "pandas", "numba", "jax", "opencv-python-headless", "pyarrow", "h5py", "tifffile"),
     *("cupy-cuda12x", "cupy-cuda13x", "jax-cuda12-plugin", "jax-cuda13-plugin"),
     *("cucim-cu12", "cucim-cu13", "cuml-cu12", "cuml-cu13"),
-    *("distributed", "nd2", "zarr", "anndata"),
+    *("distributed", "nd2", "zarr", "liffile", "pylibczirw", "anndata"),
 )
 
 

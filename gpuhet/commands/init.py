@@ -3,7 +3,10 @@
 import csv
 import os
 from pathlib import Path
+from textwrap import indent
 from typing import Any
+
+import tomli_w
 
 from gpuhet.commands.resolve import SourceArgument, make_request
 from gpuhet.core.errors import InputError
@@ -11,7 +14,6 @@ from gpuhet.core.files import replacing
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
 from gpuhet.io.images.guess.suggestion import NoPatternError
-from gpuhet.io.toml import write_template
 from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.masks.segmenter import check_may_run
 from gpuhet.pipeline.images.source import ImageSource
@@ -102,6 +104,7 @@ def _describe(plan: Plan) -> list[str]:
 def _write(
     path: Path, settings: Settings, resolved: dict[str, Any], examples: dict[str, Any]
 ) -> None:
+    """Write the settings that are not defaults, and `examples` of others as comments."""
     given = saved_settings(settings) | {name: getattr(settings, name) for name in THIS_RUN}
     defaults = saved_settings(Settings()) | {name: getattr(Settings, name) for name in THIS_RUN}
     values = {"source": given["source"], "out": "results"}
@@ -111,7 +114,12 @@ def _write(
         if isinstance(values.get(name), str) and Path(values[name]).is_relative_to(path.parent):
             values[name] = Path(values[name]).relative_to(path.parent).as_posix()
     comments = {name: option.help[0].upper() + option.help[1:] for name, option in OPTIONS.items()}
-    comments["source"] = (
-        "Paths start from this file's folder. 'gpuhet run --help' lists all settings"
-    )
-    write_template(path, values, {k: v for k, v in examples.items() if k not in values}, comments)
+    comments["source"] = "Paths start from this file's folder. 'gpuhet run --help' has all settings"
+    entries = values | {name: value for name, value in examples.items() if name not in values}
+    blocks = []
+    # TOML puts a table's keys under its heading, so tables go last.
+    for name in sorted(entries, key=lambda name: isinstance(entries[name], dict)):
+        lines = tomli_w.dumps({name: entries[name]})
+        blocks.append(f"# {comments[name]}\n{lines if name in values else indent(lines, '# ')}")
+    with replacing(path) as draft:
+        draft.write_text("\n".join(blocks), "utf-8")

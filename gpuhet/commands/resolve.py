@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import re
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,15 +14,16 @@ import pandas as pd
 
 from gpuhet.core.annotated import is_anndata
 from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet.core.files import naming
 from gpuhet.io.outputs import RESULTS_FILE
-from gpuhet.io.toml import read_toml
-from gpuhet.settings import OPTIONS, SEGMENTER_KEY, Option, Segmenter, Settings
+from gpuhet.io.sources import existing
+from gpuhet.settings import OPTIONS, SEGMENTER_KEY, SINGULAR, Option, Segmenter, Settings
 from gpuhet.store.codec import UnreadableError
 from gpuhet.store.folder import Store
 
 SourceArgument: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
-_ALIASES = {option.singular: name for name, option in OPTIONS.items() if option.singular}
+_ALIASES = {singular: name for name, singular in SINGULAR.items()}
 
 
 def _text(name: str, value: Any) -> str:
@@ -125,7 +127,7 @@ def _checked(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
                 f"There is no setting {key!r}.{did_you_mean(key, ['source', *OPTIONS])}"
             )
         elif name in checked:
-            raise InputError(f"{name} is given twice, also as {OPTIONS[name].singular}.")
+            raise InputError(f"{name} is given twice, also as {SINGULAR[name]}.")
         else:
             checked[name] = None if value is None else _convert(name, OPTIONS[name], value, base)
     return checked
@@ -217,9 +219,10 @@ def _is_results_to_analyse(path: Path, given: Mapping[str, Any]) -> bool:
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
-    values = read_toml(path)
     is_saved = path.name.lower() == "settings.toml" and Store(path.parent).exists()
     try:
+        values = tomllib.loads(existing(path).read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not a TOML file in UTF-8: {error}.") from None
+    with naming(path):
         return (_checked_saved if is_saved else _checked)(values, path.parent)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

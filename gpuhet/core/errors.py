@@ -1,7 +1,9 @@
 """The errors that gpuhet raises on purpose."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +12,20 @@ class InputError(ValueError):
 
 class EmptyFileError(InputError):
     """A file holds nothing. Among other files, it is skipped."""
+
+
+class MissingExtraError(InputError):
+    """An optional library is not installed. Unlike a damaged file, this stops a listing."""
+
+
+def require(name: str, extra: str | None = None) -> Any:
+    """Import an optional library. `extra` installs it, and is the library's name by default."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs the {name} package: pip install 'gpuhet[{extra or name}]'"
+        ) from error
 
 
 def did_you_mean(name: object, choices: Iterable[object]) -> str:

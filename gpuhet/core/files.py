@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import MissingExtraError
+from gpuhet.core.errors import InputError, MissingExtraError
 
 DRAFT_PREFIX = ".gpuhet-draft-"
 

@@ -9,6 +9,7 @@ from gpuhet.core.names import column_key, holds_names
 from gpuhet.core.wells import ROWS, well_name
 
 Rows = list[list[str]]
+Sheets = dict[str, Rows]  # by name; "" if there is only one
 Entry = dict[str, str]
 
 _PLATE = re.compile(r"plate ?[:=] ?(.+)|((?:plate|p)[-_ #]*\d\w*)", re.IGNORECASE)

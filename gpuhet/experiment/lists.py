@@ -15,7 +15,7 @@ from gpuhet.core.names import (
     listed,
 )
 from gpuhet.core.wells import are_wells, normalise_well, well_name
-from gpuhet.experiment.grids import Entry, Rows, find_grids, grid_entries
+from gpuhet.experiment.grids import Entry, Rows, Sheets, find_grids, grid_entries
 from gpuhet.io.sources import FILE_SUFFIXES
 from gpuhet.io.tables.rows import records
 
@@ -26,7 +26,7 @@ _TOP_ROWS = 10  # below these, no header is sought by the values
 MAP_COLUMN = re.compile(r"(?:plate)?(?:map|layout)(?:name|id|file|filename)?")
 
 
-def sheet_entries(sheets: dict[str, Rows]) -> list[Entry]:
+def sheet_entries(sheets: Sheets) -> list[Entry]:
     """Return an entry for each well or file that the sheets list, or else draw as a plate."""
     lists = _lists(sheets, _well_columns)
     grids = [] if lists else [g for name, rows in sheets.items() for g in find_grids(name, rows)]
@@ -57,10 +57,8 @@ def barcode_entries(rows: Rows) -> list[tuple[str, Entry]]:
         return []
     plates = []
     for line, entry in records(rows, start):
-        plate, name = (
-            entry.pop(plate_column([*entry]) or ""),
-            entry.pop(_column(MAP_COLUMN, [*entry])),
-        )
+        plate = entry.pop(plate_column([*entry]) or "")
+        name = entry.pop(_column(MAP_COLUMN, [*entry]))
         if not (plate and name):
             raise InputError(f"line {line} needs both a plate and the name of its plate map.")
         plates.append((name, {"plate": plate} | entry))
@@ -105,9 +103,7 @@ def _header_row(rows: Rows, is_header: Callable[[list[str]], object]) -> int | N
     return None if start is None or any(find_grids("", rows[start : start + 2])) else start
 
 
-def _lists(
-    sheets: dict[str, Rows], is_header: Callable[[list[str]], object]
-) -> dict[str, list[Entry]]:
+def _lists(sheets: Sheets, is_header: Callable[[list[str]], object]) -> dict[str, list[Entry]]:
     starts = {name: _header_row(rows, is_header) for name, rows in sheets.items()}
     lists = {name: _entries(sheets[name], row) for name, row in starts.items() if row is not None}
     return {name: entries for name, entries in lists.items() if entries}
@@ -121,10 +117,10 @@ def _entries(rows: Rows, start: int) -> list[Entry]:
     for line, entry in records(rows, start):
         typed = ", ".join(filter(None, entry.values()))
         place = {"plate": entry.pop(plate_column)} if plate_column else {}
-        if file_column or not well_columns:
-            place["file"] = (
-                entry.pop(file_column) if file_column else entry[_column(_SAMPLE, header)]
-            )
+        if file_column:
+            place["file"] = entry.pop(file_column)
+        elif not well_columns:
+            place["file"] = entry[_column(_SAMPLE, header)]
         if given := [entry.pop(name) for name in well_columns]:
             place["well"] = _well(given) or ""
             if not place["well"] and (any(given) or not place.get("file")):

@@ -3,6 +3,8 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import as_name, as_typed, column_key, doubts_about, fold, listed
 from gpuhet.core.numbers import MISSING, decimal_mark
-from gpuhet.experiment.grids import Entry, Rows
+from gpuhet.experiment.grids import Entry, Sheets
 from gpuhet.experiment.lists import MAP_COLUMN, barcode_entries, sheet_entries
 from gpuhet.io import sources
 from gpuhet.io.images.fields import channel_id
@@ -40,10 +42,12 @@ def read_platemap(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     file = sources.existing(path)
     notes: list[str] = []
+    delimiters: set[str] = set()
+    read_sheets = partial(_sheets, delimiters=delimiters, notes=notes)
     with naming(path):
-        sheets, semicolons = _sheets(file, notes)
-        entries = _follow_barcodes(file, sheets, notes) or sheet_entries(sheets)
-        platemap = make_platemap(entries, semicolons=semicolons)
+        sheets = read_sheets(file)
+        entries = _follow_barcodes(file, sheets, read_sheets) or sheet_entries(sheets)
+        platemap = make_platemap(entries, semicolons=";" in delimiters)
     for name, values in platemap.items():
         if values.dtype == object and name != "well":
             notes += doubts_about(values.dropna(), f"the column {name!r} of {file.name}")
@@ -51,7 +55,7 @@ def read_platemap(path: str | os.PathLike[str]) -> pd.DataFrame:
     return platemap
 
 
-def _follow_barcodes(path: Path, sheets: dict[str, Rows], notes: list[str]) -> list[Entry]:
+def _follow_barcodes(path: Path, sheets: Sheets, read: Callable[[Path], Sheets]) -> list[Entry]:
     """Return the wells of every plate in a table of barcodes; none if there is no such table.
 
     A plate's map is the sheet of that name, or else the file in or below the table's folder.
@@ -76,7 +80,7 @@ def _follow_barcodes(path: Path, sheets: dict[str, Rows], notes: list[str]) -> l
                 "folder, or in a folder below it."
             )
         with naming(f"the plate map {name!r}"):
-            drawn = {"": sheets[name]} if name in sheets else _sheets(candidates[0], notes)[0]
+            drawn = {"": sheets[name]} if name in sheets else read(candidates[0])
             maps[name] = sheet_entries(drawn)
         if len({entry.get("plate") for entry in maps[name]}) > 1 or "well" not in maps[name][0]:
             raise InputError(f"the plate map {name!r} must describe the wells of one plate.")
@@ -91,19 +95,20 @@ def _follow_barcodes(path: Path, sheets: dict[str, Rows], notes: list[str]) -> l
     ]
 
 
-def _sheets(path: Path, notes: list[str]) -> tuple[dict[str, Rows], bool]:
-    """Return the cells of each sheet as tidy text, and whether semicolons part them."""
+def _sheets(path: Path, delimiters: set[str], notes: list[str]) -> Sheets:
+    """Return the cells of each sheet as tidy text. A text file adds to `delimiters`."""
     if path.is_dir() or path.stat().st_size > _MAX_BYTES:
         raise InputError(f"a plate map is a CSV or Excel file of at most {_MAX_BYTES >> 20} MB.")
     if path.suffix.lower() not in sources.EXCEL_SUFFIXES:
         rows, delimiter = text.read_rows(path, _MAX_BYTES, notes)
-        return {"": rows}, delimiter == ";"
+        delimiters.add(delimiter)
+        return {"": rows}
     from gpuhet.io.tables.formats import excel
 
     workbook = excel.read_sheets(path, merged_across=True)
     names = workbook if len(workbook) > 1 else [""]
     typed = ([[as_typed(as_name(c)) for c in row] for row in rows] for rows in workbook.values())
-    return dict(zip(names, typed, strict=True)), False
+    return dict(zip(names, typed, strict=True))
 
 
 def _column_name(name: str) -> str:

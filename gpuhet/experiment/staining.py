@@ -40,12 +40,6 @@ def resolve_channel(name: object, listing: Listing) -> str | None:
     return numbered.get(_CHANNEL_PREFIX.sub("", fold(given)))
 
 
-def describe_channels(listing: Listing) -> str:
-    """List the channels for a message."""
-    names = listing.channel_names
-    return ", ".join(f"{c} ({names[c]})" if c in names else c for c in listing.channel_ids)
-
-
 def well_stains(
     listing: Listing,
     mapped: Mapping[Well, Mapping[str, str]],
@@ -62,9 +56,9 @@ def well_stains(
     ids = {key: resolve_channel(key, listing) for key in keys}
     for key in sorted(key for key, channel in ids.items() if channel is None):
         if key in channels or all(fold(s[key]) not in _UNSTAINED for s in mapped.values()):
-            raise InputError(
-                f"The images have no channel {key!r}. They have {describe_channels(listing)}."
-            )
+            names = listing.channel_names
+            known = (f"{c} ({names[c]})" if c in names else c for c in listing.channel_ids)
+            raise InputError(f"The images have no channel {key!r}. They have {', '.join(known)}.")
     named: dict[Well, Stains] = {}
     for well, entry in mapped.items():
         stains = named[well] = {ids[key] or key: tidy(marker) for key, marker in entry.items()}

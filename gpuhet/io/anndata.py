@@ -1,7 +1,6 @@
 """An AnnData in memory goes through its file: so it is read as files are, and kept whole."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,13 +8,6 @@ from typing import Any
 import pandas as pd
 
 from gpuhet.core.errors import InputError
-from gpuhet.core.extras import require
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with TemporaryDirectory() as folder:
-        yield Path(folder) / "AnnData.h5ad"
 
 
 def write_h5ad(data: Any, path: Path) -> None:
@@ -31,22 +23,15 @@ def write_h5ad(data: Any, path: Path) -> None:
 
 def h5ad_bytes(data: Any) -> bytes:
     """The content of an AnnData's file."""
-    with _scratch_file() as path:
-        write_h5ad(data, path)
+    with TemporaryDirectory() as folder:
+        write_h5ad(data, path := Path(folder, "AnnData.h5ad"))
         return path.read_bytes()
-
-
-def from_h5ad_bytes(content: bytes) -> Any:
-    """The AnnData that `h5ad_bytes` was given."""
-    with _scratch_file() as path:
-        path.write_bytes(content)
-        return require("anndata").read_h5ad(path)
 
 
 def read_in_memory(content: bytes, read: Callable[[Path], pd.DataFrame]) -> pd.DataFrame:
     """Read the content of an AnnData's file as a cell table."""
-    with _scratch_file() as path:
-        path.write_bytes(content)
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "AnnData.h5ad")).write_bytes(content)
         table = read(path)
     table.attrs["files"] = {}
     return table

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import tomli_w
 from pyarrow.parquet import ParquetWriter
 
 from gpuhet.analysis.table import require_columns
 from gpuhet.core.annotated import as_frame, is_anndata
 from gpuhet.core.columns import measurement_columns
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import require
+from gpuhet.core.errors import InputError, require
 from gpuhet.core.files import replacing
 from gpuhet.core.names import FORMULA
 from gpuhet.io.anndata import write_h5ad
@@ -36,6 +36,10 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table of results as UTF-8 that Excel opens, with no text that it would run."""
     with replacing(path) as draft:
         _write_text([_arrow(frame, map(str, frame.columns))], draft)
+
+
+def write_toml(values: dict[str, Any], path: Path) -> None:
+    path.write_text(tomli_w.dumps(values), encoding="utf-8")
 
 
 def write_cells(

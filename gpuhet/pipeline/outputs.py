@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gpuhet.io.export import pycytominer_names, write_csv
-from gpuhet.io.toml import write_toml
+from gpuhet.io.export import pycytominer_names, write_csv, write_toml
 from gpuhet.store.findings import Findings
 
 if TYPE_CHECKING:

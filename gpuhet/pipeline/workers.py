@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from gpuhet.backend.card import on_this_card, release_memory
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import limit_threads, thread_count
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import require
+from gpuhet.core.errors import InputError, require
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -55,6 +55,12 @@ def test_barcodes_are_followed_to_their_plate_maps(tmp_path, kept):
     assert list(map(" ".join, platemap.to_numpy())) == expected
 
 
+def test_a_doubtful_number_is_refused_in_a_map_that_a_barcode_leads_to(tmp_path):
+    (tmp_path / "M1.csv").write_text("well;dose\nA01;1.250\nA02;2.500\n")
+    with pytest.raises(InputError, match="decimal mark or a thousands"):
+        read(tmp_path, "barcode,layout\n001,M1\n")
+
+
 @pytest.mark.parametrize(
     ("text", "maps", "cause"),
     [

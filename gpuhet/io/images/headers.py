@@ -7,10 +7,9 @@ from itertools import islice
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import MissingExtraError
+from gpuhet.core.errors import InputError, MissingExtraError
 from gpuhet.io.images.fields import Folders, Placed
-from gpuhet.io.images.formats.sidecars import Index, read_index
+from gpuhet.io.images.formats.sidecars import IndexEntry, read_index
 from gpuhet.io.images.formats.stack import Stack, widest
 from gpuhet.io.images.read import is_grey, open_image
 
@@ -20,7 +19,7 @@ _SAMPLED_FILES = 5
 _MAX_UNLABELLED_CHANNELS = 8
 
 
-def spread(items: list[str]) -> list[str]:
+def sampled_paths(items: list[str]) -> list[str]:
     """Return the first few of `items`, and a few from all along them."""
     return [*items[:_SAMPLED_FILES], *items[:: max(1, len(items) // _SAMPLED_FILES)]]
 
@@ -61,13 +60,13 @@ class Headers:
         headers = (self.read(image.path, image.pages) for image in images)
         return (stacks for stacks in headers if not isinstance(stacks, str))
 
-    def index(self, image: str, channel: str = "") -> Index:
+    def index(self, image: str, channel: str = "") -> IndexEntry:
         """Return what the instrument's index says about the plate that `image` is of."""
         try:
             return read_index(self.root, self.folders, image, channel)
         except (OSError, ParseError, ValueError) as error:
             self.notes.append(f"The instrument's index could not be read: {error}.")
-            return Index()
+            return IndexEntry()
 
     def is_colour(self, path: str) -> bool | None:
         """Whether a file's red, green and blue are different images. None if it is not RGB."""
@@ -79,7 +78,7 @@ class Headers:
 
     def learn_colour(self, paths: list[str]) -> None:
         """Decide from a few files whether RGB holds three channels here, or one grey image."""
-        for path in set(spread(paths)).difference(self.in_colour):
+        for path in set(sampled_paths(paths)).difference(self.in_colour):
             if (is_colour := self.is_colour(path)) is not None:
                 self.in_colour[path] = is_colour
 

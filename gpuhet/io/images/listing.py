@@ -83,7 +83,7 @@ def _listing(headers: Headers, layout: str, placed: list[Placed], metadata: ByWe
         notes=tuple(dict.fromkeys(notes)),
         plate_aliases=aliases,
         well_channel_names=by_well,
-        transmitted=tuple(c for c, said in assembly.transmitted.items() if all(said)),
+        transmitted=tuple(c for c, votes in assembly.transmitted.items() if all(votes)),
         well_metadata=metadata,
     )
 
@@ -109,16 +109,16 @@ class _Assembly:
             return self._add_plane(key, image.channel or "1", plane, image)
         stack = next(self._headers.readable([image]))[series]
         channels: dict[str, int | None] = {image.channel or "1": None}
-        chosen = {"T", "P", *stack.held}
+        chosen = {"T", "P", *stack.fixed}
         if image.channel is None:
-            if (count := self._headers.channels(stack)) > 1 or stack.held:
+            if (count := self._headers.channels(stack)) > 1 or stack.fixed:
                 channels = {str(number + 1): number for number in range(count)}
                 chosen.add(stack.channel_axis)
             problem = self._describe(key[:2], channels, stack)
             image = image._replace(problem=problem and f"{image.path}: {problem}")
         with naming(image.path):
             check_axes(stack, chosen)
-        times = 1 if image.channel and "T" in stack.held else stack.size("T")
+        times = 1 if image.channel and "T" in stack.fixed else stack.size("T")
         for time in range(times) if times > 1 else [None]:
             at = key if time is None else (*key[:3], time)
             if not stack.was_acquired(time, image.tile):
@@ -162,11 +162,11 @@ class _Assembly:
         stacks = [sample[widest(sample)] for sample in self._headers.sample(images)]
         name, is_transmitted = "", False
         if stacks and image.plane is None:
-            name, is_transmitted = stacks[0].channel(stacks[0].held.get("C", 0))
+            name, is_transmitted = stacks[0].channel(stacks[0].fixed.get("C", 0))
             # Stop now if these files are more than one image each: every field would fail.
             if image.series is None and len({stack.axes for stack in stacks}) == 1:
                 with naming(image.path):
-                    check_axes(min(stacks, key=lambda stack: stack.shape), stacks[0].held)
+                    check_axes(min(stacks, key=lambda stack: stack.shape), stacks[0].fixed)
         if name := index.name or name * channel.isdecimal() or image.stain:
             self.names[plate, ""][channel] = name
         self.transmitted[channel].add(index.transmitted or is_transmitted)

@@ -125,7 +125,7 @@ def _check_size(stack: Stack) -> None:
 
 def _chosen(stack: Stack, plane: Plane) -> dict[str, int]:
     """Return the index that `plane` takes on each axis that is not projected."""
-    chosen = dict(stack.held) if plane.channel is None else {}
+    chosen = dict(stack.fixed) if plane.channel is None else {}
     if plane.frame is not None:
         axes = [axis for axis in stack.axes.removesuffix("S") if axis not in "YX"]
         sizes = [stack.size(axis) for axis in axes]

@@ -47,8 +47,8 @@ def with_mosaics(fields: list[Field], stacks: dict[Key, Stack], headers: Headers
     @lru_cache(2 * _SAMPLED_PAIRS)
     def read(field: Field) -> Image:
         # A stain comes before transmitted light, whose shading is alike in all tiles.
-        lamps = [*stacks[field.key].transmitted, False]
-        _, stain = min(zip(lamps, field.channel_ids, strict=False))
+        transmitted = [*stacks[field.key].transmitted, False]
+        _, stain = min(zip(transmitted, field.channel_ids, strict=False))
         return read_field(headers.root, field, [stain])[stain]
 
     turned = [[pair for tiles in groups for pair in _overlaps(tiles, turn)] for turn in _TURNS]
@@ -57,9 +57,8 @@ def with_mosaics(fields: list[Field], stacks: dict[Key, Stack], headers: Headers
     turned = [pairs for pairs in turned if len({t.field.key for p in pairs for t in p}) >= fewest]
     scores = [_correlation(pairs, read) for pairs in turned]
     if max(scores, default=0) < _MIN_CORRELATION:
-        headers.notes += ["Some sites overlap on the stage, but their pixels differ."] * bool(
-            scores
-        )
+        if scores:
+            headers.notes.append("Some sites overlap on the stage, but their pixels differ.")
         return fields
     from scipy.cluster.hierarchy import DisjointSet
 

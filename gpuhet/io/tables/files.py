@@ -3,12 +3,14 @@
 import importlib
 import os
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import EmptyFileError, InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import tidy
+from gpuhet.core.names import find_roles, spelling, tidy
 from gpuhet.io import sources
 from gpuhet.io.outputs import OUTPUTS, own_outputs
 from gpuhet.io.tables.table import Reading, Table
@@ -29,6 +31,26 @@ class Part(NamedTuple):
     def name(self) -> str:
         """What to call it in an error."""
         return f"{self.files[0]}, {self.sheet!r}" if self.sheet else str(self.files[0])
+
+    @property
+    def size(self) -> int:
+        """The bytes of its file."""
+        return self.files[0].stat().st_size
+
+    @property
+    def measurements(self) -> frozenset[str]:
+        """The names of its measurements, however they are spelled."""
+        return _measured(self.table.numeric)
+
+    @property
+    def names_its_samples(self) -> bool:
+        """Whether it says which population or well each cell is from."""
+        return bool(find_roles(self.table.columns).keys() & {"population", "well", "row"})
+
+
+@lru_cache(maxsize=16)  # thousands of files have the same columns
+def _measured(numeric: frozenset[str]) -> frozenset[str]:
+    return frozenset(spelling(name) for name in numeric if is_measurement(name))
 
 
 def stem(path: Path) -> str:

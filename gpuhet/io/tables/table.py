@@ -114,11 +114,6 @@ def length(columns: Columns) -> int:
     return len(next(iter(columns.values()), ()))
 
 
-def from_numpy(values: NDArray[Any]) -> ArrowColumn:
-    """Wrap an array of numbers, without a copy if it is contiguous."""
-    return pa.chunked_array([pa.array(values)])
-
-
 def from_pandas(values: pd.Series) -> ArrowColumn:
     """Convert a column. Lists and objects of several types, such as 231 and "MCF7", become text."""
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):

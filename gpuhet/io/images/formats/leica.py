@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from gpuhet.core.extras import require
+from gpuhet.core.errors import require
 from gpuhet.io.images.formats.stack import TRANSMITTED, Stack, make_stack
 
 

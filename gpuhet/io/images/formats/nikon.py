@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhet.core.extras import require
+from gpuhet.core.errors import require
 from gpuhet.io.images.formats.stack import TRANSMITTED, Stack, make_stack
 
 
@@ -42,8 +42,8 @@ def _described(file: Any, stack: Stack, position: int) -> Stack:
             x, y, _ = np.divide(point.stagePositionUm, size or math.inf)
             stack = replace(stack, name=point.name or "", origins=[(y, x)])
     names = tuple(channel.channel.name for channel in channels)
-    lamps = tuple(map(_is_transmitted, channels))
-    return replace(stack, channel_names=names, transmitted=lamps, pixel_size=size)
+    transmitted = tuple(map(_is_transmitted, channels))
+    return replace(stack, channel_names=names, transmitted=transmitted, pixel_size=size)
 
 
 def _is_transmitted(channel: Any) -> bool:

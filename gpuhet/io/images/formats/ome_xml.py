@@ -71,10 +71,10 @@ class OmeHeader:
         names = (channel.get("Name", "") for channel in channels)
         size = micrometres(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm"))
         stage = next((label.attrib for label in image.iterfind("{*}StageLabel")), {})
-        said = stage | next((plane.attrib for plane in pixels.iterfind("{*}Plane")), {})
+        tags = stage | next((plane.attrib for plane in pixels.iterfind("{*}Plane")), {})
         y, x = (
-            micrometres(said.get(key), said.get(f"{key}Unit", "µm")) or 0
-            for key in (("PositionY", "PositionX") if "PositionX" in said else "YX")
+            micrometres(tags.get(key), tags.get(f"{key}Unit", "µm")) or 0
+            for key in (("PositionY", "PositionX") if "PositionX" in tags else "YX")
         )
         name, position = image.get("Name", ""), stage.get("Name")
         return replace(

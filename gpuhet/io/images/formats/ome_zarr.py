@@ -8,8 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import require
+from gpuhet.core.errors import InputError, require
 from gpuhet.core.wells import well_name
 from gpuhet.io.images.formats.stack import Stack, is_transmitted, make_stack, micrometres
 
@@ -80,13 +79,15 @@ def _stack(path: Path) -> Stack:
     shifts = [step["translation"][-2:] for step in steps[:2] if "translation" in step and scales]
     names = tuple(c.get("label") or "" for c in attributes.get("omero", {}).get("channels", []))
     headers = (folder / "OME/METADATA.ome.xml" for folder in path.parents[:3])
-    lamps = [_transmitted_names(file, file.stat().st_mtime_ns) for file in headers if file.exists()]
+    unstained = [
+        _transmitted_names(file, file.stat().st_mtime_ns) for file in headers if file.exists()
+    ]
     return make_stack(
         list(zip(letters, array.shape, strict=True)),
         array.ndim - 2,
         lambda index: np.asarray(array[index]),
         channel_names=names,
-        transmitted=tuple(name in lamps[0] for name in names if lamps),
+        transmitted=tuple(name in unstained[0] for name in names if unstained),
         pixel_size=size,
         origins=[(y / scales[0], x / scales[0]) for y, x in shifts],
         name=pyramid.get("name") or "",

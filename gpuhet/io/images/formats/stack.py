@@ -53,7 +53,7 @@ class Stack:
     # An OME set is spread over several files.
     has_siblings: bool = False  # other files hold other series
     continued: bool = False  # this series begins in another file
-    held: Mapping[str, int] = field(default_factory=dict)  # axes of which this file has one index
+    fixed: Mapping[str, int] = field(default_factory=dict)  # its one index, on split axes
 
     def size(self, axis: str) -> int:
         """The length of an axis; 1 if there is none."""

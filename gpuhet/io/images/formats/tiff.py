@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tifffile
@@ -41,10 +41,8 @@ def _check_last_page(tiff: Any) -> None:
     if len(tiff.pages):
         tiff.filehandle.seek(tiff.pages.next_page_offset)
         link = tiff.filehandle.read(tiff.tiff.offsetsize)
-        if (
-            int.from_bytes(link, "big" if tiff.byteorder == ">" else "little")
-            < tiff.filehandle.size
-        ):
+        order: Literal["big", "little"] = "big" if tiff.byteorder == ">" else "little"
+        if int.from_bytes(link, order) < tiff.filehandle.size:
             return
     raise InputError(_TRUNCATED)
 
@@ -106,9 +104,9 @@ def _ome_stack(tiff: Any, series: Any) -> Stack:
         return stack
     outer = stack.shape[: stack.outer]
     places = zip(stack.axes, np.unravel_index(here, outer), strict=False)
-    held = {axis: int(at[0]) for axis, at in places if np.ptp(at) == 0}
+    fixed = {axis: int(at[0]) for axis, at in places if np.ptp(at) == 0}
     missing = np.reshape([page is None for page in series], outer)
-    return replace(stack, held=held, continued=any(series[: here[0]]), missing=missing)
+    return replace(stack, fixed=fixed, continued=any(series[: here[0]]), missing=missing)
 
 
 def _plain_stacks(tiff: Any, path: Path, describe: bool) -> list[Stack]:
@@ -191,12 +189,12 @@ def _series_stack(tiff: Any, series: Any) -> Stack:
 def _described(tiff: Any, stack: Stack) -> Stack:
     """Add the channel and pixel size that MetaMorph or Micro-Manager wrote on a single plane."""
     if tiff.is_metaseries:
-        said = tiff.metaseries_metadata.get("PlaneInfo", {})
-        unit = said.get("spatial-calibration-state") and said["spatial-calibration-units"]
-        size = micrometres(said.get("spatial-calibration-x"), unit)
-        return replace(stack, channel_names=(str(said.get("_IllumSetting_", "")),), pixel_size=size)
-    if len(tiff.pages) == 1 and (said := tiff.pages.first.tags.valueof(_MICRO_MANAGER)):
-        names, size = (said.get("Channel", ""),), said.get("PixelSizeUm") or stack.pixel_size
-        lamps = _transmitted_by_shutter(tiff.pages, stack)
-        return replace(stack, channel_names=names, transmitted=lamps, pixel_size=size)
+        tags = tiff.metaseries_metadata.get("PlaneInfo", {})
+        unit = tags.get("spatial-calibration-state") and tags["spatial-calibration-units"]
+        size = micrometres(tags.get("spatial-calibration-x"), unit)
+        return replace(stack, channel_names=(str(tags.get("_IllumSetting_", "")),), pixel_size=size)
+    if len(tiff.pages) == 1 and (tags := tiff.pages.first.tags.valueof(_MICRO_MANAGER)):
+        names, size = (tags.get("Channel", ""),), tags.get("PixelSizeUm") or stack.pixel_size
+        transmitted = _transmitted_by_shutter(tiff.pages, stack)
+        return replace(stack, channel_names=names, transmitted=transmitted, pixel_size=size)
     return stack

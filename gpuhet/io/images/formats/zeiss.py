@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from gpuhet.core.extras import require
+from gpuhet.core.errors import require
 from gpuhet.core.wells import normalise_well
 from gpuhet.io.images.formats.stack import Stack, is_transmitted, make_stack, micrometres
 
@@ -74,7 +74,7 @@ def _stack(file: Any, scene: int | None, blocks: _Blocks, xml: ElementTree.Eleme
         missing=np.reshape([key not in blocks for key in keys.values()], shape),
         origins=[(box[1], box[0]) for box in tiles.values()],
         channel_names=tuple(channel.get("Name", "") for channel in channels),
-        transmitted=tuple(is_transmitted({said.tag: said.text for said in c}) for c in channels),
+        transmitted=tuple(is_transmitted({child.tag: child.text for child in c}) for c in channels),
         pixel_size=micrometres(xml.findtext(".//Scaling/Items/Distance[@Id='X']/Value"), "m"),
     )
     # The library reads an area, and so would give the uppermost of such tiles for each of them.

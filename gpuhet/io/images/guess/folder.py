@@ -11,7 +11,7 @@ from gpuhet.io.images.guess import derived, placing
 from gpuhet.io.images.guess.patterns import Pattern
 from gpuhet.io.images.guess.positions import wells_of
 from gpuhet.io.images.guess.suggestion import layout_error
-from gpuhet.io.images.headers import Headers, spread
+from gpuhet.io.images.headers import Headers, sampled_paths
 from gpuhet.io.sources import IMAGE_FORMATS, IMAGE_SUFFIXES
 
 
@@ -74,7 +74,7 @@ def _whole_fields(images: list[str], headers: Headers) -> list[Placed]:
             return "channel"
         return "picture" if largest.is_picture else "field"
 
-    sampled = set(map(kind, spread(images)))
+    sampled = set(map(kind, sampled_paths(images)))
     if sampled == {"damaged"}:
         raise InputError(f"The images cannot be read. {headers.read(images[0])}.")
     if sampled <= {"channel", "damaged"} and len(images) > 1:

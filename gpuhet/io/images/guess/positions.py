@@ -51,7 +51,7 @@ def _are_single_images(images: list[Placed], headers: Headers, budget: int) -> b
         if _side_series(stacks) != side or stacks.keys() - side.keys() != {0}:
             return False
         says_more = stacks[0].has_siblings or (stacks[0].well and not images[0].on_plate)
-        if says_more or any(stacks[0].size(axis) > 1 for axis in {*"TP"} - stacks[0].held.keys()):
+        if says_more or any(stacks[0].size(axis) > 1 for axis in {*"TP"} - stacks[0].fixed.keys()):
             return False
     headers.skipped |= {f"{i.path}, series {n + 1}": side[n] for n in side for i in images}
     return True
@@ -106,7 +106,7 @@ def _positions(image: Placed, headers: Headers) -> list[Placed]:
     for series, stack in stacks.items():
         if series in side:
             extra -= 1
-        elif stack.continued and not (image.channel and stack.held):
+        elif stack.continued and not (image.channel and stack.fixed):
             headers.skipped[image.path] = "read through the first file of its OME set"
         else:
             tiles = stack.size("P")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhet.core.errors import EmptyFileError, InputError
@@ -13,7 +14,7 @@ from gpuhet.core.names import fold, header_name, listed
 from gpuhet.core.wells import normalise_well
 from gpuhet.io.tables.formats import fcs_segments as segments
 from gpuhet.io.tables.formats.fcs_segments import DataSet, Keywords, number
-from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, places
+from gpuhet.io.tables.table import Columns, Reading, Table, places
 
 _COMPENSATED = re.compile(r"(?:FJ)?Comp[-._]|<.*>$")  # how FlowJo renames what it exports
 _NO_MARKER = {"time": "a time", "index": "an identifier", "classification": "a flag"}  # by $PnTYPE
@@ -82,7 +83,7 @@ def _open(path: Path, data_set: DataSet, reading: Reading) -> Table:
                 block = inverse.T @ [values[channel][rows] for channel in mixed]
                 for channel, compensated in zip(mixed, block, strict=True):
                     values[channel][rows] = compensated
-        return {name: from_numpy(values[channel]) for name, channel in chosen.items()}
+        return {name: pa.chunked_array([values[channel]]) for name, channel in chosen.items()}
 
     place = {"plate": _first(keywords, segments.PLATE), "well": well} if well else {}
     table = Table(names, read, frozenset(names)).with_constants(place)

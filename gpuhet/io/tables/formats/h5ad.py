@@ -11,10 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhet.core.annotated import check_dense_size, obs_name, only_layer
-from gpuhet.core.errors import InputError
-from gpuhet.core.extras import require
+from gpuhet.core.errors import InputError, require
 from gpuhet.core.names import header_name, listed
-from gpuhet.io.tables.table import Columns, Reading, Table, from_numpy, places
+from gpuhet.io.tables.table import Columns, Reading, Table, places
 
 _BLOCK_VALUES = 1 << 18  # of a dense X, transposed at a time within the processor's cache
 _BLOCK_STORED = 1 << 21  # of a sparse X's stored values, held at a time
@@ -55,7 +54,7 @@ def open_table(path: Path, reading: Reading) -> Table:
                     dense = _from_sparse(anndata.io.sparse_dataset(matrix), list(in_x.values()))
                 else:
                     dense = _from_dense(matrix, list(in_x.values()))
-                columns |= dict(zip(in_x, map(from_numpy, dense), strict=True))
+                columns |= {name: pa.chunked_array([dense[n]]) for n, name in enumerate(in_x)}
         return columns
 
     return Table(names, read, frozenset(measured))

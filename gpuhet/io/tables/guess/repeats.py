@@ -11,7 +11,7 @@ from gpuhet.core.columns import POSITION, has_levels, is_measurement, reason_by_
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_roles
 from gpuhet.io.tables.files import Part
-from gpuhet.io.tables.guess.side_tables import cell_number, channel_column, measurements
+from gpuhet.io.tables.guess.side_tables import cell_number, channel_column
 
 COMPARED_COLUMNS = 4
 COMPARED_ROWS = 50_000  # beyond this, rows are sampled by their value, alike in every table
@@ -110,7 +110,7 @@ def _same_fields(cells: pd.DataFrame, parts: list[Part], table: Any) -> Repeats:
     others = (c for c in cells if cells[c].dtype.kind not in "fiu" or not is_measurement(c))
     field += [name for name in others if name not in ("file", *field) and has_levels(cells[name])]
     for (first, second), _ in _shared(_distinct_rows(cells[field], table)):
-        if measurements(parts[first]).isdisjoint(measurements(parts[second])):
+        if parts[first].measurements.isdisjoint(parts[second].measurements):
             yield first, second, "Cells of the same wells"
     if "site" in cells and (number := cell_number(list(cells))):
         for (first, second), count in _shared(_distinct_rows(cells[[*field, number]], table)):

@@ -15,14 +15,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import find_roles, listed
 from gpuhet.io.tables.files import Part, common_folder
-from gpuhet.io.tables.guess.side_tables import (
-    cell_number,
-    channel_column,
-    measurements,
-    names_its_samples,
-    sample_columns,
-    size,
-)
+from gpuhet.io.tables.guess.side_tables import cell_number, channel_column, sample_columns
 from gpuhet.io.tables.table import Reading, Table, key_index
 
 _COMPARTMENT = re.compile(
@@ -39,10 +32,10 @@ def join_same_cells(parts: list[Part], reading: Reading) -> list[Part]:
         numbered = cell_number(part.table.columns) and len(part.files) == 1
         samples.setdefault(words if numbered else (part.name,), []).append(part)
     parts = [part for words in samples for part in _joined(samples[words], words, reading)]
-    largest = max(parts, key=size)
+    largest = max(parts, key=lambda part: part.size)
     for part in parts:
-        apart = part is not largest and measurements(part).isdisjoint(measurements(largest))
-        if apart and part.table.numeric and not names_its_samples(part):
+        apart = part is not largest and part.measurements.isdisjoint(largest.measurements)
+        if apart and part.table.numeric and not part.names_its_samples:
             raise _ambiguity(largest, part, "share no measurement, nor the numbers of their cells")
     return parts
 
@@ -67,10 +60,10 @@ def _sample_words(parts: list[Part]) -> list[tuple[str, ...]]:
         folder = part.files[0].absolute().parent.relative_to(root)
         name = _COMPARTMENT.sub("", f"{part.title} {part.sheet}".strip())
         paths.append(Counter(re.findall(r"[^\W_]+", f"{folder} {name}")))
-        kinds.setdefault(measurements(part), []).append(paths[-1])
+        kinds.setdefault(part.measurements, []).append(paths[-1])
     of_kind = {kind: reduce(and_, members) for kind, members in kinds.items()}
     return [
-        tuple((words - of_kind[measurements(part)]).elements())
+        tuple((words - of_kind[part.measurements]).elements())
         for part, words in zip(parts, paths, strict=True)
     ]
 
@@ -79,7 +72,7 @@ def _joined(parts: list[Part], words: tuple[str, ...], reading: Reading) -> list
     """Return the tables of one sample as one part, or as they are if they hold different cells."""
     endings = (_COMPARTMENT.search(part.sheet or part.title) for part in parts)
     compartments = len({ending[0] for ending in endings if ending}) > 1
-    if len(parts) == 1 or not (compartments or len(set(map(measurements, parts))) > 1):
+    if len(parts) == 1 or not (compartments or len({p.measurements for p in parts}) > 1):
         return parts
     first = parts[0].table
     shared = [name for name in first.columns if all(name in p.table.columns for p in parts)]
@@ -97,7 +90,7 @@ def _joined(parts: list[Part], words: tuple[str, ...], reading: Reading) -> list
         within = fewer.is_unique and more.is_unique and fewer.isin(more).all()
         if within and len(fewer) == len(more):
             continue
-        if (within and on_plate) or (compartments and not names_its_samples(part)):
+        if (within and on_plate) or (compartments and not part.names_its_samples):
             raise _ambiguity(parts[0], part, f"number {len(indexes[0]):,} and {len(index):,} cells")
         return parts
     by_population = "population" in find_roles(keys) and not (on_plate or common or compartments)

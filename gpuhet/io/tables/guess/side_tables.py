@@ -2,13 +2,11 @@
 
 import re
 from collections import Counter
-from functools import lru_cache
 from pathlib import Path
 
-from gpuhet.core.columns import is_measurement
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import column_key, find_roles, spelling
+from gpuhet.core.names import column_key, find_roles
 from gpuhet.io.tables.files import Part, Paths, list_files, open_parts, stem
 from gpuhet.io.tables.guess.exports import join_exports, of_export
 from gpuhet.io.tables.table import Reading, distinct, key_index, length
@@ -49,12 +47,12 @@ def find_parts(source: Paths, reading: Reading) -> list[Part]:
     for part in parts:
         kinds.setdefault(tuple(part.table.columns), []).append(part)
     judged = list(kinds.values()) if len(kinds) > 1 else []
-    uses = Counter(name for members in judged for part in members for name in measurements(part))
+    uses = Counter(name for members in judged for part in members for name in part.measurements)
     for members in judged:
         # A well with a single cell looks like a plate map, so the largest file speaks for its kind.
-        largest = max(members, key=size)
-        alone = all(uses[name] == 1 for name in measurements(largest))
-        stray = alone and 2 * size(largest) < max(map(size, parts))
+        largest = max(members, key=lambda part: part.size)
+        alone = all(uses[name] == 1 for name in largest.measurements)
+        stray = alone and 2 * largest.size < max(part.size for part in parts)
         if reason := _reason_by_content(largest, stray=stray):
             reading.skipped.update({(part.files[0], part.sheet): reason for part in members})
     parts = [part for part in parts if (part.files[0], part.sheet) not in reading.skipped]
@@ -62,21 +60,6 @@ def find_parts(source: Paths, reading: Reading) -> list[Part]:
         causes = [f"{file}: {reason}." for (file, _), reason in reading.skipped.items()]
         raise InputError(" ".join(["No table holds cells."] * (len(causes) > 1) + causes[:4]))
     return parts
-
-
-def measurements(part: Part) -> frozenset[str]:
-    """Return the names of a table's measurements, however they are spelled."""
-    return _measured(part.table.numeric)
-
-
-@lru_cache(maxsize=16)  # thousands of files have the same columns
-def _measured(numeric: frozenset[str]) -> frozenset[str]:
-    return frozenset(spelling(name) for name in numeric if is_measurement(name))
-
-
-def size(part: Part) -> int:
-    """Return the bytes of a table's file."""
-    return part.files[0].stat().st_size
 
 
 def cell_number(columns: list[str]) -> str | None:
@@ -95,11 +78,6 @@ def sample_columns(columns: list[str]) -> list[str]:
     return [*find_roles(columns).values(), *others]
 
 
-def names_its_samples(part: Part) -> bool:
-    """Whether a table says which population or well each cell is from."""
-    return bool(find_roles(part.table.columns).keys() & {"population", "well", "row"})
-
-
 def _reason_by_name(file: Path, kind: str, beside_binary: bool) -> str | None:
     if kind == "fcs":
         is_control = _CONTROL_TUBE.match(file.name) or _CONTROL_TUBE.fullmatch(file.parent.name)
@@ -116,9 +94,9 @@ def _reason_by_content(part: Part, *, stray: bool) -> str | None:
     columns = part.table.columns
     if any(pair <= set(map(column_key, columns)) for pair in _PAIRS):
         return "it has a row for each pair of cells"
-    if not measurements(part):
+    if not part.measurements:
         return "it has no measurements"
-    if part.format == "fcs" or len(part.files) > 1 or size(part) > _MAX_SIDE_BYTES:
+    if part.format == "fcs" or len(part.files) > 1 or part.size > _MAX_SIDE_BYTES:
         return None
     if keys := sample_columns(columns):
         # A summary may also be by dose, by feature or by any other word that recurs in it.
@@ -132,6 +110,6 @@ def _reason_by_content(part: Part, *, stray: bool) -> str | None:
         on_plate = find_roles(keys).keys() & {"well", "row"}
         if index.is_unique and (len(index) > 1 or on_plate or stray):
             return f"it has a row for each {'well' if on_plate else keys[0]}, not for each cell"
-    if stray and not names_its_samples(part) and not cell_number(columns):
+    if stray and not part.names_its_samples and not cell_number(columns):
         return "it shares no measurement with the tables of cells"
     return None
