@@ -36,9 +36,9 @@ def _elements(path: Path, *tags: str) -> Iterator[dict[str, str]]:
     with path.open("rb") as file:
         for _, element in ElementTree.iterparse(file):
             if element.tag.rpartition("}")[2] in tags:
-                tags = [*element.items(), *((child.tag, child.text or "") for child in element)]
-                tags += [(child.tag + "Unit", child.get("Unit", "")) for child in element]
-                yield {key.rpartition("}")[2]: value for key, value in tags}
+                pairs = [*element.items(), *((child.tag, child.text or "") for child in element)]
+                pairs += [(child.tag + "Unit", child.get("Unit", "")) for child in element]
+                yield {key.rpartition("}")[2]: value for key, value in pairs}
                 element.clear()
 
 

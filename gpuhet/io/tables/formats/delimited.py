@@ -2,7 +2,7 @@
 
 import csv
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO, StringIO
 from itertools import islice
 from pathlib import Path
@@ -63,7 +63,11 @@ class _File:
                 columns = read(stream, splitting, skip_rows=self.lines, encoding=self.encoding)
                 if all(map(_is_regular, columns)):
                     return columns
-        return read(BytesIO(self._regular()), ParseOptions(newlines_in_values=True))
+        with text.open_bytes(self.path) as stream:
+            whole, encoding = text.decode(stream.read(), self.path, self.reading.note)
+        if encoding != self.encoding:  # the first lines had no accents
+            return replace(self, encoding=encoding).parse(types, mark)
+        return read(BytesIO(self._regular(whole)), ParseOptions(newlines_in_values=True))
 
     def _skip_remark(self, line: Any) -> str:
         is_skipped = self._holds_no_values(next(text.split_rows(line.text, self.delimiter), []))
@@ -76,10 +80,8 @@ class _File:
             return True
         return not any(map(str.strip, row))
 
-    def _regular(self) -> bytes:
+    def _regular(self, whole: str) -> bytes:
         """The rows below the header as plain CSV in UTF-8, all of one width."""
-        with text.open_bytes(self.path) as stream:
-            whole = text.decode(stream.read(), self.path, self.reading.note)[0]
         needed = max(place for place, name in enumerate(self.names) if name) + 1
         writer, short = csv.writer(regular := StringIO()), list[Exception]()
         for line, row in text.numbered_rows(whole, self.delimiter):
