@@ -59,7 +59,7 @@ class Backend(ABC):
         return nullcontext()
 
     @abstractmethod
-    def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
+    def launch(self, kernel: Kernel, n_items: int, *arguments: Any) -> None:
         """Run `kernel` on items 0 to `n_items - 1`."""
 
     @abstractmethod

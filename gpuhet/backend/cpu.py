@@ -12,7 +12,7 @@ import numpy.typing as npt
 from gpuhet.backend.base import GAUSSIAN_REACH, Array, Backend, R, T
 from gpuhet.backend.kernels import machine_code
 from gpuhet.backend.threads import parallel_map, thread_count
-from gpuhet_kernels.compiler.dialect import Kernel
+from gpuhet_kernels.compiler.dialect import Kernel, without_records
 
 BATCH_PIXELS = 1 << 22  # spreads Python's share of a batch, during which other threads may wait
 CHUNKS_PER_THREAD = 3  # evens out items of unequal cost
@@ -30,7 +30,8 @@ class CpuBackend(Backend):
     def to_host(self, array: Array) -> npt.NDArray[Any]:
         return np.asarray(array)
 
-    def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
+    def launch(self, kernel: Kernel, n_items: int, *arguments: Any) -> None:
+        args = without_records(arguments)
         run, n_items, threads = machine_code(kernel, args), int(n_items), thread_count()
         if threads == 1:
             return run(0, n_items, args)

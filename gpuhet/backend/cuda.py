@@ -16,7 +16,7 @@ from cucim.skimage import filters
 
 from gpuhet.backend.base import GAUSSIAN_REACH, Array, Backend, R, T
 from gpuhet_kernels.compiler.cuda import WARP, compile_kernel
-from gpuhet_kernels.compiler.dialect import Kernel, Scratch
+from gpuhet_kernels.compiler.dialect import Kernel, Scratch, without_records
 
 BLOCK = 128  # threads
 RESIDENT_THREADS = 1 << 18  # what a large GPU runs at once; more workers need only more scratch
@@ -47,6 +47,10 @@ def _as_single(argument: Any) -> Any:
     if isinstance(argument, Scratch):
         return replace(argument, dtype=np.float32)
     return argument.astype(np.float32)
+
+
+def _allocate(scratch: Scratch, workers: int) -> Array:
+    return (cupy.zeros if scratch.zeroed else cupy.empty)((workers, *scratch.shape), scratch.dtype)
 
 
 class CudaBackend(Backend):
@@ -106,11 +110,10 @@ class CudaBackend(Backend):
             finally:
                 own.wait_event(shared.record())
 
-    def launch(self, kernel: Kernel, n_items: int, *args: Any) -> None:
+    def launch(self, kernel: Kernel, n_items: int, *arguments: Any) -> None:
         if n_items == 0:
             return
-        if kernel.single:
-            args = tuple(map(_as_single, args))
+        args = [_as_single(a) if kernel.single else a for a in without_records(arguments)]
         lanes = WARP if kernel.team else 1
         is_scratch = tuple(isinstance(a, Scratch) for a in args)
         workers = min(int(n_items), (1 << 30) // lanes)
@@ -118,7 +121,7 @@ class CudaBackend(Backend):
             room = min(int(SCRATCH_SHARE * _free_bytes()), SCRATCH_BYTES)
             fitting = room // max(sum(a.nbytes for a in args if isinstance(a, Scratch)), 1)
             workers = max(min(workers, RESIDENT_THREADS // lanes, fitting), 1)
-        arrays = (a.allocate(cupy, workers) if isinstance(a, Scratch) else a for a in args)
+        arrays = (_allocate(a, workers) if isinstance(a, Scratch) else a for a in args)
         blocks = math.ceil(workers * lanes / BLOCK)
         arguments = int(n_items), workers, *arrays
         with _LAUNCHING:

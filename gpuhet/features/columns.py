@@ -6,10 +6,10 @@ LENGTH, AREA = "pixels", "square pixels"
 SIGNAL = "pixel value"
 # The labels that a table was measured from, innermost first: either of these, or both.
 LabelKinds = tuple[Literal["nucleus", "cell"], ...]
-Part = Literal["nucleus", "cytoplasm", "cell"]
+PartName = Literal["nucleus", "cytoplasm", "cell"]
 
 
-def parts_of(kinds: LabelKinds) -> tuple[Part, ...]:
+def parts_of(kinds: LabelKinds) -> tuple[PartName, ...]:
     """The parts of a cell that these labels give, which do not overlap."""
     return ("nucleus", "cytoplasm") if len(kinds) == 2 else kinds
 
@@ -26,3 +26,4 @@ class Column(NamedTuple):
     clustered: bool = True  # whether it belongs in the morphometric index
     partner: str | None = None  # the second marker, in a column about a pair
     cellprofiler: str = ""  # the nearest of CellProfiler's measurements, if it has one
+    label: str = ""  # a short phrase for it, as in "raises the ..."; by default its name in words

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import Column, Part
+from gpuhet.features.columns import Column, PartName
 from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.features.cooccurrence import COUNTS, measure_cooccurrence
@@ -18,7 +18,7 @@ STATISTICS = {
 }
 
 
-def columns(marker: str, part: Part) -> list[Column]:
+def columns(marker: str, part: PartName) -> list[Column]:
     return [
         Column(
             f"{marker}_{part}_haralick_{statistic}",
@@ -27,26 +27,15 @@ def columns(marker: str, part: Part) -> list[Column]:
             "cooccurrence",
             marker,
             cellprofiler=f"Texture_{counterpart}",
+            label=f"{marker} texture {statistic} in the {part}",
         )
         for statistic, (unit, counterpart) in STATISTICS.items()
     ]
 
 
-def fill(
-    cells: LocatedCells, part: Part, image: Array, table: Array, start: int, diameter: float
-) -> None:
-    """Write one marker's `columns` for a part into `table`, from column `start` on."""
-    distance = max(round(DISTANCE * diameter), 1)
+def measure(cells: LocatedCells, marker: str, part: PartName) -> Array:
+    distance = max(round(DISTANCE * cells.diameter), 1)
     window = cells.windows(part, distance, 1)
-    cells.backend.launch(
-        measure_cooccurrence,
-        len(cells),
-        image.reshape(-1),
-        *cells.outlines(part),
-        distance,
-        window,
-        Scratch(window.shape, np.uint8),
-        Scratch((COUNTS,), np.int32),
-        table,
-        start,
-    )
+    work = window, Scratch(window.shape, np.uint8), Scratch((COUNTS,), np.int32)
+    subject = cells.images[marker], cells.parts[part]
+    return cells.table(len(STATISTICS), measure_cooccurrence, *subject, distance, *work)

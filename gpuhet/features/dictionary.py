@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import product
+from itertools import combinations, product
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -37,19 +37,16 @@ _IDENTIFIERS = tuple(
     )
 )
 _MICROMETRES = {LENGTH: ("_um", "micrometres", 1), AREA: ("_um2", "square micrometres", 2)}
+# A module, and the arguments that its functions `columns` and `measure` both take.
 Block = tuple[ModuleType, *tuple[Any, ...]]
 
 
 class Layout(NamedTuple):
-    """The measured columns, and where each block of them starts.
-
-    A block is named by the module that measures it, then by its marker if it has just one, and then
-    by the part of the cell if the module measures one at a time.
-    """
+    """The measured columns, and the blocks that give all but the first three."""
 
     columns: tuple[Column, ...]
     names: tuple[str, ...]
-    starts: dict[Block, int]
+    blocks: tuple[Block, ...]
 
 
 def label_kinds(*, nuclei: bool, bodies: bool) -> LabelKinds:
@@ -76,32 +73,28 @@ def layout(
     nuclear_stain: str | None = None,
 ) -> Layout:
     """Lay out the matrix of measurements: area and centre first, and texture last."""
-    core, whole = kinds[0], kinds[-1]
-    blocks: dict[Block, list[Column]] = {(shape,): shape.columns(kinds)}
-    if whole == "cell":
-        blocks[(crowding,)] = list(crowding.COLUMNS)
+    core = kinds[0]
+    blocks: list[Block] = [(shape, kinds)]
+    if "cell" in kinds:
+        blocks.append((crowding, core))
     for marker in markers:
-        blocks[intensity, marker] = intensity.columns(marker, kinds)
-        blocks[radial, marker] = radial.columns(marker, core)
-        if len(kinds) == 2 and marker != nuclear_stain:
-            blocks[periphery, marker] = periphery.columns(marker)
-        for module, part in product((spots, cooccurrence, granularity), parts_of(kinds)):
-            if (marker, part) != (nuclear_stain, "cytoplasm"):
-                blocks[module, marker, part] = module.columns(marker, part)
-    blocks[(correlation,)] = correlation.columns(markers, whole)
-    for marker in markers:
-        blocks[texture, marker] = texture.columns(marker, core)
+        blocks += [(intensity, marker, kinds), (radial, marker, core)]
+        parts = [p for p in parts_of(kinds) if (marker, p) != (nuclear_stain, "cytoplasm")]
+        if "cytoplasm" in parts:
+            blocks.append((periphery, marker))
+        blocks += product((spots, cooccurrence, granularity), [marker], parts)
+    # Sorted, so that a pair has one name whichever channels hold it.
+    blocks += [(correlation, *pair, kinds) for pair in combinations(sorted(markers), 2)]
+    blocks += [(texture, marker, core) for marker in markers]
     columns = [  # whatever the families, in the order of the first three moments
         shape.area_column(core),
         Column("centroid_y", f"Row of the {core}'s centre", LENGTH, "position", clustered=False),
         Column("centroid_x", f"Column of the {core}'s centre", LENGTH, "position", clustered=False),
     ]
-    starts = {}
-    for key, block in blocks.items():
-        if block and block[0].family in families:
-            starts[key] = len(columns)
-            columns += block
-    return Layout(tuple(columns), tuple(column.name for column in columns), starts)
+    described = {block: block[0].columns(*block[1:]) for block in blocks}
+    chosen = tuple(block for block in blocks if described[block][0].family in families)
+    columns += [column for block in chosen for column in described[block]]
+    return Layout(tuple(columns), tuple(column.name for column in columns), chosen)
 
 
 def _in_micrometres(column: Column) -> Column:
@@ -124,7 +117,8 @@ def feature_dictionary(
     where it has none). A column about two markers names the second in `partner`. Multiplying the
     marker's pixels by g multiplies the column by g ** `gain_power`. `clustered` says whether it
     belongs in the morphometric index; texture enters that through its principal components.
-    `cellprofiler` names the nearest of CellProfiler's measurements, where it has one.
+    `cellprofiler` names the nearest of CellProfiler's measurements, where it has one, and `label`
+    is what the report calls the column.
     """
     names = (markers,) if isinstance(markers, str) else tuple(dict.fromkeys(markers))
     kinds = label_kinds(nuclei=nuclei, bodies=bodies)
@@ -135,6 +129,8 @@ def feature_dictionary(
     if pixel_size is not None:
         columns += [_in_micrometres(column) for column in columns if column.unit in _MICROMETRES]
     frame = pd.DataFrame(columns)
+    in_words = frame["name"].str.replace("nucleus_", "nuclear ").str.replace("_", " ")
+    frame["label"] = frame["label"].mask(frame["label"] == "", in_words)
     for field in ("marker", "partner"):
         frame[field] = pd.Series([getattr(column, field) for column in columns], dtype=object)
     return frame.set_index("name").rename_axis("column")

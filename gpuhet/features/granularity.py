@@ -1,7 +1,7 @@
 """How much of a marker's signal lies in fine, medium and coarse grains."""
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import Column, Part
+from gpuhet.features.columns import Column, PartName
 from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.features.granularity import PLANES, measure_granularity
 
@@ -9,7 +9,7 @@ STEP = 1 / 24  # nuclear diameters; the coarsest grains are then a third of a nu
 SIZES = {"fine": "1", "medium": "2", "coarse": "3 + Granularity_4"}  # and CellProfiler's numbers
 
 
-def columns(marker: str, part: Part) -> list[Column]:
+def columns(marker: str, part: PartName) -> list[Column]:
     return [
         Column(
             f"{marker}_{part}_granularity_{size}",
@@ -18,23 +18,13 @@ def columns(marker: str, part: Part) -> list[Column]:
             "granularity",
             marker,
             cellprofiler=f"Granularity_{number}",
+            label=f"{size} granularity of {marker} in the {part}",
         )
         for size, number in SIZES.items()
     ]
 
 
-def fill(
-    cells: LocatedCells, part: Part, image: Array, table: Array, start: int, diameter: float
-) -> None:
-    """Write one marker's `columns` for a part into `table`, from column `start` on."""
-    step = max(round(STEP * diameter), 1)
-    cells.backend.launch(
-        measure_granularity,
-        len(cells),
-        image.reshape(-1),
-        *cells.outlines(part),
-        step,
-        cells.windows(part, step, PLANES),
-        table,
-        start,
-    )
+def measure(cells: LocatedCells, marker: str, part: PartName) -> Array:
+    step = max(round(STEP * cells.diameter), 1)
+    subject, work = (cells.images[marker], cells.parts[part]), cells.windows(part, step, PLANES)
+    return cells.table(len(SIZES), measure_granularity, *subject, step, work)

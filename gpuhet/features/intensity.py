@@ -7,14 +7,13 @@ from gpuhet.features.columns import SIGNAL, Column, LabelKinds
 from gpuhet.features.located import LocatedCells
 from gpuhet_kernels.features.intensity import measure_intensity
 
-STATISTICS = {
-    "mean": "Mean",
-    "sd": "Standard deviation",
-    "total": "Sum",
-    "min": "Minimum",
-    "max": "Maximum",
+STATISTICS = {  # each one's meaning, label, and name in CellProfiler
+    "mean": ("Mean", "mean", "Mean"),
+    "sd": ("Standard deviation", "spread of", "Std"),
+    "total": ("Sum", "total", "Integrated"),
+    "min": ("Minimum", "min", "Min"),
+    "max": ("Maximum", "max", "Max"),
 }
-CELLPROFILER = {"mean": "Mean", "sd": "Std", "total": "Integrated", "min": "Min", "max": "Max"}
 # A cytoplasm this much darker than its nucleus is within the error of the background.
 MAX_RATIO = 100
 
@@ -55,36 +54,24 @@ def columns(marker: str, kinds: LabelKinds) -> list[Column]:
             marker,
             gain_power=1,
             clustered=not (both and compartment == "cell") and statistic not in ("min", "max"),
-            cellprofiler=f"Intensity_{CELLPROFILER[statistic]}Intensity",
+            cellprofiler=f"Intensity_{counterpart}Intensity",
+            label=f"{label} {marker} in the {compartment}",
         )
         for compartment in (("nucleus", "cytoplasm", "cell") if both else kinds)
-        for statistic, meaning in STATISTICS.items()
+        for statistic, (meaning, label, counterpart) in STATISTICS.items()
     ]
     if not both:
         return statistics
     meaning = f"Mean of {marker} in the nucleus over that in the cytoplasm; at most {MAX_RATIO}"
     ratio = Column(ratio_column(marker), meaning, "ratio", "intensity", marker, clustered=False)
-    return [*statistics, ratio]
+    return [*statistics, ratio._replace(label=f"{marker} nucleus/cytoplasm ratio")]
 
 
-def fill(cells: LocatedCells, image: Array, table: Array, start: int) -> None:
-    """Write one marker's `columns` into `table`, from column `start` on."""
-    core, whole = cells.core, cells.whole
-    cells.backend.launch(
-        measure_intensity,
-        len(cells),
-        image.reshape(-1),
-        core.labels,
-        whole.labels,
-        cells.width,
-        core.regions,
-        core.moments,
-        whole.regions,
-        whole.moments,
-        whole is not core,
-        table,
-        start,
-    )
-    if whole is not core:
-        step = len(STATISTICS)
-        table[:, start + 3 * step] = nucleus_over_cytoplasm(table[:, start], table[:, start + step])
+def measure(cells: LocatedCells, marker: str, kinds: LabelKinds) -> Array:
+    core, step = cells.parts[kinds[0]], len(STATISTICS)
+    rest = cells.parts.get("cytoplasm", core)
+    subject = cells.images[marker], core, rest, cells.moments[kinds[0]], cells.moments[kinds[-1]]
+    table = cells.table(3 * step + 1 if rest.hollow else step, measure_intensity, *subject)
+    if rest.hollow:
+        table[:, -1] = nucleus_over_cytoplasm(table[:, 0], table[:, step])
+    return table

@@ -1,120 +1,98 @@
 """The cells of a batch, located once for all the feature families."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
-from gpuhet.features.columns import Part
+from gpuhet.features.columns import PartName
 from gpuhet.image.labels import relabel
-from gpuhet.image.objects import Objects, find_objects, largest_labels
-from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.features.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, find_moments
+from gpuhet.image.objects import find_objects, largest_labels
+from gpuhet_kernels.compiler.dialect import Kernel, Scratch
+from gpuhet_kernels.features.geometry import Moments, Part, find_moments
 from gpuhet_kernels.features.windows import window_size
+from gpuhet_kernels.image.objects import Objects
 
 # Work goes box by box. The boxes of real cells cover a field a few times at most.
 MAX_COVER = 200
 
 
-@dataclass(frozen=True)
-class Compartment:
-    """A batch of labels in the form that the feature kernels take."""
-
-    name: Literal["nucleus", "cell"]
-    labels: Array  # the batch, flattened
-    regions: Array  # (cells, 6) int64: the field's start in `labels`, the label and its box
-    moments: Array  # (cells, 6) float64: area, centre and covariance
-    extents: npt.NDArray[np.int64]  # (cells, 2), on the host: the rows and columns of each box
-
-
-@dataclass(frozen=True)
 class LocatedCells:
-    """The cells of a batch, by field and then by label."""
+    """The images and the cells of a batch, by field and then by label.
 
-    backend: Backend
-    height: int
-    width: int
-    compartments: tuple[Compartment, ...]  # nuclei, whole cells, or both in that order
-    field: npt.NDArray[np.int32]
-    label: npt.NDArray[np.int32]
-    on_edge: npt.NDArray[np.bool_]
+    `labels` has the batches of the "nucleus", of the "cell", or of both in that order. `counts`, on
+    the host, is each field's largest label.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        images: Mapping[str, Array],
+        labels: Mapping[PartName, Array],
+        diameter: float,
+        counts: Array | None = None,
+    ) -> None:
+        self.backend, self.diameter = backend, diameter
+        self.images = {marker: image.reshape(-1) for marker, image in images.items()}
+        self.parts: dict[PartName, Part] = {}
+        self.extents: dict[PartName, Array] = {}  # on the host: the rows and columns of each box
+        self.moments: dict[PartName, Array] = {}  # (cells, `Moments`) float64
+        self._results: dict[Any, Array] = {}
+
+        (name, core), *around = labels.items()
+        counts = largest_labels(backend, core) if counts is None else counts
+        cores = find_objects(backend, core, counts)
+        areas, field, label = backend.download(cores.areas, cores.fields, cores.labels)
+        self._present = areas > 0
+        self.field, self.label = field[self._present], label[self._present]
+        self.on_edge = np.zeros(len(self), bool)
+        self._add(name, core, cores)
+        for name, bodies in around:
+            objects = find_objects(backend, bodies, counts)
+            if not areas.all() and backend.to_host(objects.areas)[areas == 0].any():
+                # A body without a nucleus would count as a neighbour.
+                bodies = relabel(
+                    backend, bodies, objects.offsets, objects.labels * (cores.areas > 0)
+                )
+            self._add(name, bodies, objects)
+            self.parts["cytoplasm"] = self.parts[name]._replace(holes=core.ravel(), hollow=True)
+            self.extents["cytoplasm"] = self.extents[name]
 
     def __len__(self) -> int:
         return len(self.label)
 
-    @property
-    def core(self) -> Compartment:
-        """The nuclei, or the whole cells if there are no nuclei."""
-        return self.compartments[0]
+    def _add(self, name: PartName, labels: Array, objects: Objects) -> None:
+        backend, (_, height, width) = self.backend, labels.shape
+        sides = backend.to_host(objects.boxes)[self._present].astype(np.int64)
+        self.extents[name] = sides[:, 1::2] - sides[:, ::2]
+        cover = np.bincount(self.field, self.extents[name].prod(axis=1), 1).max() / (height * width)
+        if cover > MAX_COVER:
+            raise InputError(
+                f"The labels of the {'nuclei' if name == 'nucleus' else 'bodies'} are scattered: "
+                f"their boxes cover a field {cover:,.0f} times; the limit is {MAX_COVER}. Is it an "
+                "image, not labels?"
+            )
+        self.on_edge |= (sides == (0, height, 0, width)).any(axis=1)
+        boxes = np.column_stack([self.field * np.int64(height * width), self.label, sides])
+        part = Part(labels.ravel(), labels.ravel(), False, height, width, backend.to_device(boxes))
+        self.parts[name] = part
+        self.moments[name] = backend.xp.empty((len(self), len(Moments._fields)), np.float64)
+        backend.launch(find_moments, len(self), part, self.moments[name])
 
-    @property
-    def whole(self) -> Compartment:
-        """The whole cells, or the nuclei if there is nothing else."""
-        return self.compartments[-1]
+    def table(self, n_columns: int, kernel: Kernel, *arguments: Any) -> Array:
+        """The table that a kernel takes as its last argument and fills; NaN where it does not."""
+        table = self.backend.xp.full((len(self), n_columns), np.nan, np.float32)
+        self.backend.launch(kernel, len(self), *arguments, table)
+        return table
 
-    def _around(self, part: Part) -> Compartment:
-        return self.core if part == "nucleus" else self.whole
+    def once(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        """`function(self, *arguments)`, which is worked out only when it is first asked for."""
+        if (key := (function, *arguments)) not in self._results:
+            self._results[key] = function(self, *arguments)
+        return self._results[key]
 
-    def outlines(self, part: Part) -> tuple[Any, ...]:
-        """A kernel's `labels, holes, hollow, pitch, regions` for one part of each cell."""
-        around = self._around(part)
-        return around.labels, self.core.labels, part == "cytoplasm", self.width, around.regions
-
-    def windows(self, part: Part, margin: int, planes: int) -> Scratch:
+    def windows(self, part: PartName, margin: int, planes: int) -> Scratch:
         """Work space for `planes` copies of a part's box, with `margin` pixels around each."""
-        return Scratch((planes * window_size(self._around(part).extents, margin),), np.float32)
-
-
-def _extents(regions: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
-    return regions[:, (BOTTOM, RIGHT)] - regions[:, (TOP, LEFT)]
-
-
-def _refuse_scattered(regions: npt.NDArray[np.int64], name: str, pixels: int) -> None:
-    cover = np.bincount(regions[:, ORIGIN] // pixels, _extents(regions).prod(axis=1), 1).max()
-    if cover > MAX_COVER * pixels:
-        raise InputError(
-            f"The labels of the {name} are scattered: their boxes cover a field "
-            f"{cover / pixels:,.0f} times; the limit is {MAX_COVER}. Is it an image, not labels?"
-        )
-
-
-def locate_cells(
-    backend: Backend, nuclei: Array | None, bodies: Array | None, counts: Array | None = None
-) -> LocatedCells:
-    """Locate the nuclei and their bodies, or one of the two.
-
-    `counts`, on the host, is each field's largest label.
-    """
-    core = bodies if nuclei is None else nuclei
-    assert core is not None
-    counts = largest_labels(backend, core) if counts is None else counts
-    _, height, width = core.shape
-    cores = find_objects(backend, core, counts)
-    present = backend.to_host(cores.areas) > 0
-    field, label = backend.to_host(cores.fields)[present], backend.to_host(cores.labels)[present]
-    on_edge = np.zeros(len(label), bool)
-
-    def compartment(
-        name: Literal["nucleus", "cell"], labels: Array, objects: Objects
-    ) -> Compartment:
-        boxes = np.empty((len(label), 6), np.int64)
-        boxes[:, ORIGIN], boxes[:, LABEL] = field * np.int64(height * width), label
-        boxes[:, TOP:] = backend.to_host(objects.boxes)[present]
-        _refuse_scattered(boxes, "nuclei" if name == "nucleus" else "bodies", height * width)
-        on_edge[(boxes[:, TOP:] == (0, height, 0, width)).any(axis=1)] = True
-        flat, regions = labels.reshape(-1), backend.to_device(boxes)
-        moments = backend.xp.empty(boxes.shape, np.float64)
-        backend.launch(find_moments, len(label), flat, width, regions, moments)
-        return Compartment(name, flat, regions, moments, _extents(boxes))
-
-    compartments = [compartment("cell" if nuclei is None else "nucleus", core, cores)]
-    if nuclei is not None and bodies is not None:
-        objects = find_objects(backend, bodies, counts)
-        if not present.all() and backend.to_host(objects.areas)[~present].any():
-            # A body without a nucleus would count as a neighbour.
-            bodies = relabel(backend, bodies, objects, objects.labels * (cores.areas > 0))
-        compartments.append(compartment("cell", bodies, objects))
-    return LocatedCells(backend, height, width, tuple(compartments), field, label, on_edge)
+        return Scratch((planes * window_size(self.extents[part], margin),), np.float32)

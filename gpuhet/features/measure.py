@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.features import correlation, crowding, intensity, periphery, radial, shape, texture
+from gpuhet.features import texture
+from gpuhet.features.columns import PartName
 from gpuhet.features.dictionary import (
     DEFAULT_FAMILIES,
     check_families,
@@ -18,7 +20,7 @@ from gpuhet.features.dictionary import (
     layout,
     with_micrometres,
 )
-from gpuhet.features.located import locate_cells
+from gpuhet.features.located import LocatedCells
 from gpuhet.image.arrays import as_pixels, check_image, check_length, map_batches
 from gpuhet.image.labels import check_labels, match_cells, renumber
 from gpuhet.image.objects import largest_labels
@@ -29,13 +31,13 @@ PIXELS_PER_LABEL = 64  # with fewer for each number up to the largest, gaps cost
 
 @dataclass(frozen=True)
 class Measurements:
-    """The cells of a batch, by field and then by label, in device arrays."""
+    """The cells of a batch, by field and then by label."""
 
     columns: tuple[str, ...]
-    values: Array  # (cells, columns) float32
-    field: Array  # (cells,) int32
-    label: Array  # (cells,) int32
-    on_edge: Array  # (cells,) bool
+    values: Array  # (cells, columns) float32, on the device
+    field: npt.NDArray[np.int32]
+    label: npt.NDArray[np.int32]
+    on_edge: npt.NDArray[np.bool_]
 
 
 def measure_batch(
@@ -55,25 +57,17 @@ def measure_batch(
     if it is known. Each body has its nucleus's label, and contains it. Either may be None.
     """
     kinds = label_kinds(nuclei=nuclei is not None, bodies=bodies is not None)
-    cells = locate_cells(backend, nuclei, bodies, counts)
     plan = layout(tuple(images), check_families(features), kinds, nuclear_stain)
-    table = backend.xp.empty((len(cells), len(plan.names)), np.float32)
-    table[:, :3] = cells.core.moments[:, :3]  # area and centre
-    diameter = diameter or texture.BASE_DIAMETER
-    for (block, *subject), start in plan.starts.items() if len(cells) else ():
-        if block in (shape, crowding):
-            block.fill(cells, table, start)
-        elif block is correlation:
-            correlation.fill(cells, images, table, start, plan.names)
-        elif block in (intensity, periphery, radial):
-            block.fill(cells, images[subject[0]], table, start)
-        elif block is texture:
-            texture.fill(cells, images[subject[0]], table, start, diameter)
-        else:
-            marker, part = subject
-            block.fill(cells, part, images[marker], table, start, diameter)
-    identifiers = map(backend.to_device, (cells.field, cells.label, cells.on_edge))
-    return Measurements(plan.names, table, *identifiers)
+    labels: dict[PartName, Array] = {
+        kind: nuclei if kind == "nucleus" else bodies for kind in kinds
+    }
+    cells = LocatedCells(backend, images, labels, diameter or texture.BASE_DIAMETER, counts)
+    if len(cells):
+        blocks = [cells.once(module.measure, *subject) for module, *subject in plan.blocks]
+        table = backend.xp.hstack([cells.moments[kinds[0]][:, :3].astype(np.float32), *blocks])
+    else:
+        table = backend.xp.empty((0, len(plan.names)), np.float32)
+    return Measurements(plan.names, table, cells.field, cells.label, cells.on_edge)
 
 
 def _ready(backend: Backend, nuclei: Array, bodies: Array | None, largest: Array) -> bool:
@@ -103,11 +97,9 @@ def _measure_labels(
     core, around = (a if a is None else a.astype(np.int32, copy=False) for a in (core, around))
     nuclei, bodies = (None, core) if nuclei is None else (core, around)
     cells = measure_batch(backend, images, nuclei, bodies, counts=counts, **options)
-    field, label, on_edge, values = map(
-        backend.to_host, (cells.field, cells.label, cells.on_edge, cells.values)
-    )
-    label = label.astype(np.int64) if original is None else original
-    return np.bincount(field, minlength=len(counts)), label, on_edge, values
+    label = cells.label.astype(np.int64) if original is None else original
+    per_field = np.bincount(cells.field, minlength=len(counts))
+    return per_field, label, cells.on_edge, backend.to_host(cells.values)
 
 
 def _check_images(images: Any, labels: Any) -> list[Any]:

@@ -1,11 +1,13 @@
 """Where a marker lies in the cytoplasm: near the nucleus, or near the outline."""
 
+import numpy as np
+
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.located import LocatedCells
-from gpuhet_kernels.features.periphery import measure_periphery
+from gpuhet_kernels.features.periphery import PLANES, measure_periphery, place_pixels
 
-RINGS = {"perinuclear": "near the nucleus", "peripheral": "near the cell's outline"}
+RINGS = {"perinuclear": "around the nucleus", "peripheral": "at the cell's periphery"}
 
 
 def columns(marker: str) -> list[Column]:
@@ -17,20 +19,19 @@ def columns(marker: str) -> list[Column]:
             "radial",
             marker,
             cellprofiler="RadialDistribution_MeanFrac",
+            label=f"{marker} {place}",
         )
         for ring, place in RINGS.items()
     ]
 
 
-def fill(cells: LocatedCells, image: Array, table: Array, start: int) -> None:
-    """Write one marker's `columns` into `table`, from column `start` on."""
-    cells.backend.launch(
-        measure_periphery,
-        len(cells),
-        image.reshape(-1),
-        *cells.outlines("cytoplasm"),
-        cells.core.moments,
-        cells.windows("cytoplasm", 1, 1),
-        table,
-        start,
-    )
+def _positions(cells: LocatedCells) -> Array:
+    whole, work = cells.parts["cell"], cells.windows("cell", 1, PLANES)
+    positions = cells.backend.xp.zeros(whole.labels.shape, np.float32)
+    cells.backend.launch(place_pixels, len(cells), whole, cells.moments["nucleus"], work, positions)
+    return positions
+
+
+def measure(cells: LocatedCells, marker: str) -> Array:
+    subject = cells.images[marker], cells.parts["cytoplasm"]
+    return cells.table(len(RINGS), measure_periphery, *subject, cells.once(_positions))

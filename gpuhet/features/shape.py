@@ -3,11 +3,9 @@
 import numpy as np
 
 from gpuhet.backend.base import Array
-from gpuhet.features.columns import AREA, LENGTH, Column, LabelKinds
-from gpuhet.features.located import Compartment, LocatedCells
-from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.features import geometry
-from gpuhet_kernels.features.shape import HARMONICS, mask_size, measure_shape
+from gpuhet.features.columns import AREA, LENGTH, Column, LabelKinds, PartName
+from gpuhet.features.located import LocatedCells
+from gpuhet_kernels.features.shape import HARMONICS, measure_shape, shape_work
 
 # The sigmas that smooth the curvature, as fractions of the outline's length. At the finest, the
 # pixels' staircase adds about 2% to a circle 30 pixels across.
@@ -76,35 +74,17 @@ def columns(kinds: LabelKinds) -> list[Column]:
     return [*core, area_column("cell"), cytoplasm, *cell]
 
 
-def fill(cells: LocatedCells, table: Array, start: int) -> None:
-    """Write the `columns` into `table`, from column `start` on."""
-    _fill_form(cells, cells.core, table, start)
-    if cells.whole is not cells.core:
-        start += len(_FORM)
-        table[:, start] = areas = cells.whole.moments[:, geometry.AREA]
-        table[:, start + 1] = areas - cells.core.moments[:, geometry.AREA]
-        _fill_form(cells, cells.whole, table, start + 2)
+def measure(cells: LocatedCells, kinds: LabelKinds) -> Array:
+    if len(kinds) == 1:
+        return _form(cells, kinds[0])
+    nucleus, cell = (cells.moments[part][:, :1] for part in kinds)
+    tables = _form(cells, "nucleus"), cell, cell - nucleus, _form(cells, "cell")
+    return cells.backend.xp.hstack(tables, dtype=np.float32)
 
 
-def _fill_form(cells: LocatedCells, compartment: Compartment, table: Array, start: int) -> None:
-    backend = cells.backend
+def _form(cells: LocatedCells, part: PartName) -> Array:
     # The power of harmonic k that is left after smoothing, shaped (scale, k).
     frequencies = 2 * np.pi * np.arange(1, HARMONICS + 1)
     weights = np.exp(-((frequencies / np.array([*BENDING_SCALES.values()])[:, None]) ** 2))
-    size = int(mask_size(*compartment.extents.T).max())
-    backend.launch(
-        measure_shape,
-        len(cells),
-        compartment.labels,
-        cells.width,
-        compartment.regions,
-        compartment.moments,
-        backend.to_device(weights),
-        Scratch((size,), np.float32),
-        Scratch((size,), np.float32),
-        Scratch((2 * size,), np.int8),  # a place of the mask has two sides to itself
-        Scratch((2, int(compartment.extents[:, 0].max())), np.int64),
-        Scratch((2, HARMONICS), np.float64),
-        table,
-        start,
-    )
+    subject = cells.parts[part], cells.moments[part], cells.backend.to_device(weights)
+    return cells.table(len(_FORM), measure_shape, *subject, shape_work(cells.extents[part]))

@@ -6,27 +6,35 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.image.blocks import average_rows, resize_rows, sample_rows
-
-
-def _empty_blocks(backend: Backend, batch: Array, block: int, dtype: type) -> Array:
-    n_fields, height, width = batch.shape
-    return backend.xp.empty((n_fields, math.ceil(height / block), math.ceil(width / block)), dtype)
+from gpuhet_kernels.image.blocks import average_rows, resize_rows
 
 
 def block_means(backend: Backend, batch: Array, block: int) -> Array:
     """The float32 mean of each square of `block` pixels a side."""
-    means = _empty_blocks(backend, batch, block, np.float32)
-    sums = Scratch((means.shape[2] * block,), np.float32)
-    backend.launch(average_rows, len(means) * means.shape[1], batch, block, means, sums)
+    rows, columns = (math.ceil(length / block) for length in batch.shape[1:])
+    means = backend.xp.empty((len(batch), rows, columns), np.float32)
+    sums = Scratch((columns * block,), np.float32)
+    backend.launch(average_rows, len(batch) * rows, batch, block, means, sums)
     return means
 
 
 def block_labels(backend: Backend, labels: Array, block: int) -> Array:
     """The label at the centre of each such square."""
-    samples = _empty_blocks(backend, labels, block, np.int32)
-    backend.launch(sample_rows, len(samples) * samples.shape[1], labels, block, samples)
-    return samples
+    for axis in (1, 2):
+        centres = backend.xp.arange(block // 2, labels.shape[axis] + block // 2, block)
+        labels = labels.take(centres.clip(0, labels.shape[axis] - 1), axis=axis)
+    return labels
+
+
+def sample_tiles(backend: Backend, batch: Array, per_side: int, size: int) -> Array:
+    """Square tiles that spread evenly over each field, as float32 shaped (field, y, x, tile)."""
+    rows, columns = (
+        np.arange(min(size, n))[:, None] + max(n - size, 0) * np.arange(per_side) // (per_side - 1)
+        for n in batch.shape[1:]
+    )
+    places = rows[:, None, :, None] * batch.shape[2] + columns[:, None]
+    places = backend.to_device(places.reshape(len(rows), len(columns), -1))
+    return batch.reshape(len(batch), -1).take(places, axis=1).astype(np.float32, copy=False)
 
 
 def shrink(backend: Backend, batch: Array, factor: float) -> Array:

@@ -10,9 +10,9 @@ import numpy.typing as npt
 from gpuhet.backend.base import Array, Backend
 from gpuhet.core.errors import InputError
 from gpuhet.image.arrays import check_image
-from gpuhet.image.objects import Objects, largest_labels, object_labels, object_starts
+from gpuhet.image.objects import object_labels, object_starts
 from gpuhet_kernels.compiler.dialect import Scratch
-from gpuhet_kernels.image.labels import MAX_REACH, expand_rows, map_labels, mark_labels
+from gpuhet_kernels.image.labels import MAX_REACH, expand_rows, map_labels
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,24 @@ def check_labels(labels: Any, name: str, *, like: Any = None) -> Any:
 
 
 def renumber(backend: Backend, labels: Array) -> Numbered:
-    """Number each field's labels 1..n, in their order. Dense int32 labels are not copied."""
-    n_fields, height, width = labels.shape
-    largest = largest_labels(backend, labels)
-    if largest.max() > height * width:  # a table of all numbers would outgrow the image
-        return _renumber_by_sorting(backend, labels)
-    labels = labels.astype(np.int32, copy=False)
-    starts = np.concatenate([[0], np.cumsum(largest + 1)])
-    flags = backend.xp.zeros(starts[-1], np.uint8)
-    backend.launch(mark_labels, n_fields * height, labels, backend.to_device(starts), flags)
-    present = backend.to_host(flags).astype(bool)
-    present[starts[:-1]] = False
-    counts = np.add.reduceat(present, starts[:-1], dtype=np.int64)
-    original = np.flatnonzero(present) - np.repeat(starts[:-1], counts)
-    if (counts < largest).any():
-        table = np.zeros(len(present), np.int32)
-        table[present] = object_labels(counts)
-        labels = _look_up(backend, labels, starts, table)
-    return Numbered(labels, counts, original)
+    """Number each field's labels 1..n, in their order. Dense int32 labels are not copied.
+
+    Labels may be of any size, so they are sorted: but only the first of each run along a row.
+    """
+    xp = backend.xp
+    begins = xp.ones(labels.shape, bool)
+    begins[:, :, 1:] = labels[:, :, 1:] != labels[:, :, :-1]
+    places = xp.flatnonzero(begins)
+    values, fields = backend.download(labels.ravel()[places], places // labels[0].size)
+    runs = np.split(values, np.searchsorted(fields, range(1, len(labels))))
+    distinct = [np.unique(of_field[of_field > 0]).astype(np.int64) for of_field in runs]
+    counts, original = np.array([len(numbers) for numbers in distinct]), np.concatenate(distinct)
+    if np.array_equal(original, object_labels(counts)):
+        return Numbered(labels.astype(np.int32, copy=False), counts, original)
+    ranks = [np.searchsorted(*pair, side="right") for pair in zip(distinct, runs, strict=True)]
+    steps = xp.zeros(labels.size, np.int32)
+    steps[places] = backend.to_device(np.diff(np.concatenate(ranks), prepend=0))
+    return Numbered(xp.cumsum(steps, dtype=np.int32).reshape(labels.shape), counts, original)
 
 
 def restore_numbers(backend: Backend, labels: Array, numbered: Numbered) -> Array:
@@ -70,15 +70,16 @@ def restore_numbers(backend: Backend, labels: Array, numbered: Numbered) -> Arra
         return labels
     fits = numbered.original.max() <= np.iinfo(np.int32).max
     table = numbered.original.astype(np.int32 if fits else np.int64)
-    return _map_objects(backend, labels, numbered.counts, table)
+    return relabel(backend, labels, object_starts(numbered.counts), table)
 
 
-def relabel(backend: Backend, labels: Array, objects: Objects, numbers: Array) -> Array:
-    """Give each object of an int32 batch its entry in `numbers`, without leaving the device."""
-    xp = backend.xp
-    table = xp.zeros(len(objects) + len(labels), np.int32)  # each field's part starts with a 0
-    table[xp.arange(1, len(objects) + 1) + objects.fields] = numbers
-    return _look_up(backend, labels, objects.offsets[:-1] + xp.arange(len(labels)), table)
+def relabel(backend: Backend, labels: Array, offsets: Array, numbers: Array) -> Array:
+    """Give an int32 batch's objects their `numbers`, in which the fields start at `offsets`."""
+    xp, offsets, numbers = backend.xp, backend.to_device(offsets), backend.to_device(numbers)
+    table = xp.concatenate([xp.zeros(1, numbers.dtype), numbers])
+    out = xp.empty(labels.shape, table.dtype)
+    backend.launch(map_labels, len(labels) * labels.shape[1], labels, offsets, table, out)
+    return out
 
 
 def match_cells(backend: Backend, nuclei: Numbered, cells: Array) -> Array:
@@ -107,7 +108,7 @@ def match_cells(backend: Backend, nuclei: Numbered, cells: Array) -> Array:
         picks = np.sort(np.unique(nucleus, return_index=True)[1])
         kept = picks[np.unique(cell[picks], return_index=True)[1]]
         owners[cell[kept]] = object_labels(nuclei.counts)[nucleus[kept]]
-    matched = _map_objects(backend, bodies.labels, bodies.counts, owners)
+    matched = relabel(backend, bodies.labels, object_starts(bodies.counts), owners)
     return xp.where(nuclei.labels > 0, nuclei.labels, matched)
 
 
@@ -122,39 +123,3 @@ def expand_labels(backend: Backend, labels: Array, distance: float) -> Array:
         backend.launch(expand_rows, n_fields * height, labels, reach, limit, grown, *work)
         labels = grown
     return labels
-
-
-def _look_up(backend: Backend, labels: Array, starts: Array, table: Array) -> Array:
-    """Replace label l of field f by `table[starts[f] + l]`."""
-    out = backend.xp.empty(labels.shape, table.dtype)
-    tables = backend.to_device(starts), backend.to_device(table)
-    backend.launch(map_labels, len(labels) * labels.shape[1], labels, *tables, out)
-    return out
-
-
-def _map_objects(
-    backend: Backend, labels: Array, counts: npt.NDArray[np.int64], values: npt.NDArray[Any]
-) -> Array:
-    """Paint each object of a dense batch with its value, and the background with 0."""
-    table = np.insert(values, object_starts(counts), 0)
-    return _look_up(backend, labels, object_starts(counts + 1), table)
-
-
-def _renumber_by_sorting(backend: Backend, labels: Array) -> Numbered:
-    """Renumber labels of any size. Only the first pixel of each run along a row is sorted."""
-    xp = backend.xp
-    begins = xp.ones(labels.shape, bool)
-    begins[:, :, 1:] = labels[:, :, 1:] != labels[:, :, :-1]
-    places = xp.flatnonzero(begins)
-    values = backend.to_host(labels.ravel()[places]).astype(np.int64)
-    fields = backend.to_host(places // labels[0].size)
-    filled = values > 0
-    distinct, ranks = np.unique(values[filled], return_inverse=True)
-    objects, of_run = np.unique(fields[filled] * len(distinct) + ranks, return_inverse=True)
-    counts = np.bincount(objects // len(distinct), minlength=len(labels))
-    runs = np.zeros(len(values), np.int32)
-    runs[filled] = object_labels(counts)[of_run]
-    steps = xp.zeros(labels.size, np.int32)
-    steps[places] = backend.to_device(np.diff(runs, prepend=0))
-    dense = xp.cumsum(steps, dtype=np.int32).reshape(labels.shape)
-    return Numbered(dense, counts, distinct[objects % len(distinct)])

@@ -1,29 +1,10 @@
 """Where each label of a batch lies, so that kernels can work object by object."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet_kernels.image.objects import bound_rows
-
-
-@dataclass(frozen=True)
-class Objects:
-    """Device arrays about the objects of a batch. Label l of field f is `offsets[f] + l - 1`.
-
-    A label below a field's largest that has no pixel has area 0 and an empty box (y1 <= y0).
-    """
-
-    offsets: Array  # (fields + 1,) int64
-    fields: Array  # (objects,) int32
-    labels: Array  # (objects,) int32
-    boxes: Array  # (objects, 4) int32: y0, y1, x0, x1, ends excluded
-    areas: Array  # (objects,) int32
-
-    def __len__(self) -> int:
-        return len(self.areas)
+from gpuhet_kernels.image.objects import Objects, bound_rows
 
 
 def largest_labels(backend: Backend, labels: Array) -> npt.NDArray[np.int64]:

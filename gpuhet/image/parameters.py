@@ -5,9 +5,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuhet.backend.base import Array, Backend
 from gpuhet_kernels.image.parameters import Bodies, Cuts, Edges, Joins, Links, Seeds, Traits
 
 FITTED = Path(__file__).with_name("fitted.json")
@@ -31,8 +28,3 @@ def load_parameters(path: Path = FITTED) -> Parameters:
     """Read a set of parameters: by default, the one that gpuhet comes with."""
     values, groups = json.loads(path.read_bytes()), Parameters.__annotations__
     return Parameters(*(group(**values[name]) for name, group in groups.items()))
-
-
-def upload(backend: Backend, group: tuple[float, ...]) -> Array:
-    """A group of constants as kernels take it."""
-    return backend.to_device(np.array(group, np.float64))

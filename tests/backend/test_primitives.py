@@ -1,3 +1,5 @@
+from typing import Any, NamedTuple
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -5,6 +7,8 @@ from scipy import ndimage
 from gpuhet.image.objects import find_objects
 from gpuhet_kernels.compiler.dialect import (
     Scratch,
+    helper,
+    kernel,
     lane,
     lanes,
     max_lanes,
@@ -50,6 +54,33 @@ def test_team_kernels_share_scratch_and_reduce(backend):
     expected = np.stack([np.abs(steps).sum(1), steps.min(1), steps.max(1)], axis=1)
     np.testing.assert_allclose(backend.to_host(out), expected, rtol=1e-5)
     np.testing.assert_array_equal(backend.to_host(counts)[:, 1], (steps > 0).sum(1))
+
+
+class Lines(NamedTuple):
+    slopes: Any
+    offset: float
+
+
+class Line(NamedTuple):
+    slope: float
+    offset: float
+
+
+@helper
+def line_of(lines: Lines, i: int) -> Line:
+    return Line(lines.slopes[i], lines.offset)
+
+
+@kernel
+def evaluate(i, x, lines: Lines, out):
+    line = line_of(lines, i)
+    out[i] = line.slope * x + line.offset
+
+
+def test_records_are_passed_to_kernels_and_helpers_and_come_back(backend):
+    out = backend.xp.zeros(3)
+    backend.launch(evaluate, 3, 10, Lines(backend.to_device(np.array([1.0, 2, 3])), 0.5), out)
+    assert backend.to_host(out).tolist() == [10.5, 20.5, 30.5]
 
 
 @pytest.mark.parametrize("sigma", [0.1, 0.7, 2.5, 30.0])

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from gpuhet.features.dictionary import FAMILIES
+from gpuhet.features.dictionary import FAMILIES, feature_dictionary
 from gpuhet.features.measure import measure_batch
 
 
@@ -61,7 +61,13 @@ def measure_on(backend, images, nuclei, bodies=None, **options):
         None if bodies is None else backend.to_device(bodies[None]),
         **options,
     )
-    return pd.DataFrame(backend.to_host(found.values), backend.to_host(found.label), found.columns)
+    return pd.DataFrame(backend.to_host(found.values), found.label, found.columns)
+
+
+def texture_columns(marker):
+    return list(
+        feature_dictionary([marker], features=["texture"]).filter(like="texture", axis=0).index
+    )
 
 
 def assert_close(found, expected, rtol=1e-5, atol=0.0):

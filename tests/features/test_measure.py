@@ -9,9 +9,8 @@ from skimage.segmentation import expand_labels
 from gpuhet.core.errors import InputError
 from gpuhet.features.dictionary import FAMILIES, feature_dictionary
 from gpuhet.features.measure import measure
-from gpuhet.features.texture import texture_columns
 from gpuhet.simulation.fields import simulate_field
-from tests.features.scenes import assert_close, awkward_labels, ellipse, speckle
+from tests.features.scenes import assert_close, awkward_labels, ellipse, speckle, texture_columns
 
 NUCLEI = awkward_labels()
 BODIES = np.where(NUCLEI, NUCLEI, expand_labels(NUCLEI, 4))
@@ -75,6 +74,14 @@ def test_the_dictionary_describes_every_column(features, bodies):
     assert (dictionary["unit"] != "")[dictionary["family"] != "identifier"].all()
     np.testing.assert_array_equal(cells["nucleus_area_um2"], cells["nucleus_area"] / 4)
     np.testing.assert_array_equal(cells["centroid_x_um"], cells["centroid_x"] / 2)
+
+
+def test_each_column_has_a_label_of_its_own_that_keeps_the_markers_name():
+    labels = feature_dictionary(["pS6_{x}", "b"], features=FAMILIES)["label"]
+    assert labels.is_unique
+    assert labels[labels.index.str.contains("pS6")].str.contains("pS6_{x}", regex=False).all()
+    assert labels["nucleus_area"] == "nuclear area"
+    assert labels["b_cytoplasm_spots"] == "number of b spots in the cytoplasm"
 
 
 def test_columns_are_in_the_promised_order_and_placement_is_never_clustered():

@@ -7,8 +7,14 @@ from scipy import ndimage
 
 from benchmarks.reference.features import Pixels, texture_table
 from gpuhet.features.measure import measure
-from gpuhet.features.texture import texture_columns
-from tests.features.scenes import assert_close, awkward_labels, ellipse, measure_on, speckle
+from tests.features.scenes import (
+    assert_close,
+    awkward_labels,
+    ellipse,
+    measure_on,
+    speckle,
+    texture_columns,
+)
 
 SIGMAS = (1, 2**0.5, 2, 2**1.5)
 

@@ -9,7 +9,8 @@ from gpuhet.image.corrections.flatten import (
     estimate_illumination,
     flatten_background,
 )
-from gpuhet.image.fields import segment_fields
+from gpuhet.pipeline.images.recipe import Recipe
+from gpuhet.pipeline.images.stages import segment
 
 MARKERS = ("DNA", "A", "B", "wall")
 DIAMETER = 15.37
@@ -33,15 +34,9 @@ def test_the_public_stages_give_exactly_what_a_run_does(raw, device):
     cells = segment_cells(nuclei, {m: lit[m] for m in "AB"}, membrane=lit["wall"], **sized)
 
     backend = get_backend(device)
-    run = segment_fields(
-        backend,
-        {marker: backend.to_device(raw[marker][:3]) for marker in MARKERS},
-        diameter=DIAMETER,
-        radius=round(5 * DIAMETER, 2),
-        flat_fields=lights,
-        cytoplasm=MARKERS[1:],
-        membrane="wall",
-    )
+    stains, radius = dict(zip(MARKERS, MARKERS, strict=True)), round(5 * DIAMETER, 2)
+    recipe = Recipe(stains, (), DIAMETER, radius, 0, lights, MARKERS[1:], None, (), membrane="wall")
+    run = segment(backend, recipe, {m: backend.to_device(raw[m][:3]) for m in MARKERS})
     np.testing.assert_array_equal(backend.to_host(run.bodies), cells)
     np.testing.assert_array_equal(backend.to_host(run.nuclei), match_nuclei(nuclei, cells))
     flat = flatten_background(lit["A"], **sized)

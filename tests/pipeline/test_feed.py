@@ -63,12 +63,7 @@ def test_batches_hold_alike_fields_in_any_mixture(backend, monkeypatch):
 
 @pytest.mark.parametrize(
     ("device", "pixels", "at_once", "cores"),
-    [
-        ("cpu", 1 << 20, 6, 1),
-        ("cpu", 1 << 25, 2, 6),
-        ("cpu", 1 << 30, 1, 6),
-        ("cuda", 1, 3, 6),
-    ],
+    [("cpu", 1 << 20, 6, 1), ("cpu", 1 << 25, 2, 6), ("cpu", 1 << 30, 1, 6), ("cuda", 1, 3, 6)],
 )
 def test_batches_run_side_by_side_as_far_as_memory_allows(device, pixels, at_once, cores):
     together, inside, seen = threading.Barrier(at_once, timeout=30), set(), []
@@ -141,6 +136,34 @@ def test_a_field_that_cannot_fit_is_told_its_need_and_what_would_help(machine, m
     with pytest.raises(InputError, match=r"2,000 x 1,000 .* needs 0.056 to 0.15 GB.* tiles"):
         batches.Feed(Path(), "cpu").run([0], lambda _: images, work)
     assert bool(attempts) == (machine > 1e6)
+
+
+@pytest.mark.parametrize(
+    ("group", "limits"),
+    [
+        (
+            "0::/slurm/job/step",
+            {"slurm/job/memory.max": "5000", "slurm/job/step/memory.max": "max"},
+        ),
+        ("4:cpu:/job\n3:memory:/job", {"memory/job/memory.limit_in_bytes": "5000\n"}),
+        ("0::/", {"memory.max": "5000"}),
+    ],
+)
+def test_a_jobs_memory_is_what_its_scheduler_or_container_allows(tmp_path, group, limits):
+    assert budget.memory_limit(tmp_path) == budget.psutil.virtual_memory().total
+    files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
+    for name, text in (files | {"proc/self/cgroup": group}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert budget.memory_limit(tmp_path) == 5000
+
+
+def test_a_kept_image_gives_back_all_the_room_that_it_took(monkeypatch):
+    monkeypatch.setattr(budget, "DECODED_BYTES", 300)
+    cache, channel = budget.ImageCache(threads=1), np.zeros((3, 10, 10), np.uint8)[0]
+    for field in "ab":
+        cache.keep(field, {"1": channel})
+        assert cache.take(field, "12").keys() == {"1"}
 
 
 @pytest.mark.gpu

@@ -11,7 +11,8 @@ import tifffile
 import gpuhet
 from gpuhet.cli import main
 from gpuhet.features.dictionary import FAMILIES
-from gpuhet.pipeline.images import measuring, stages
+from gpuhet.features.measure import measure_batch
+from gpuhet.pipeline.images import measuring, snapshots, stages
 from tests.support.panels import assert_same_results
 
 
@@ -202,6 +203,28 @@ def test_users_own_labels_keep_their_numbers(experiment, panel):
     assert cells["label"].tolist() == np.unique(nuclei)[1:].tolist()
     assert cells["nucleus_area"].tolist() == np.bincount(truth.nuclei.ravel())[1:].tolist()
     assert cells["cell_area"].tolist() == np.bincount(truth.bodies.ravel())[1:].tolist()
+
+
+def test_a_label_file_that_is_only_a_mask_is_refused(tmp_path):
+    field = gpuhet.simulate_field(9, shape=(200, 200), touching=0)
+    tifffile.imwrite(tmp_path / "A01_DNA.tif", field.images["DNA"])
+    tifffile.imwrite(tmp_path / "A01_mask.tiff", np.uint8(255) * (field.nuclei > 0))
+    patterns = {"pattern": "{well}_{channel}.tif", "nuclei_labels": "{well}_mask.tiff"}
+    with pytest.raises(gpuhet.InputError, match="mask of 0 and 255, so its 9 objects"):
+        gpuhet.run(tmp_path, out=tmp_path / "results", progress=False, **patterns)
+
+
+def test_a_crop_has_the_outlines_of_its_own_cell_alone(backend):
+    bodies = np.zeros((1, 60, 60), np.int32)
+    bodies[0, 20:40, 20:40], bodies[0, 20:40, 40:] = 1, 2
+    nuclei = bodies * np.pad(np.ones((10, 30), np.int32), ((25, 25), (25, 5)))
+    nuclei[0, :, 35:45] = 0
+    flat = {"a": backend.to_device(np.float32(bodies))}
+    fields = stages.Segmented(flat, flat, *map(backend.to_device, (nuclei, bodies)), None)
+    cells = measure_batch(backend, flat, fields.nuclei, fields.bodies, features=())
+    (crop,), (scale,) = snapshots.crops(backend, fields, cells, np.array([0]), 39 / 2.5)
+    np.testing.assert_allclose(crop[0] * scale, bodies[0, 10:50, 10:50], atol=0.01)
+    assert np.bincount(crop[1].ravel()).tolist()[1:] == [4 * 9, 4 * 19]
 
 
 def test_running_out_of_memory_halves_the_batch(experiment, finished, monkeypatch):

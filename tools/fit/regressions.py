@@ -1,14 +1,12 @@
 """Fit the weights of traits. Each fit starts from zero, with a penalty on large weights."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import optimize, special
 
 from gpuhet.image.bodies.grow import spread
 from gpuhet.image.bodies.joins import describe_pairs
 from gpuhet.image.nuclei.debris import describe, plausible, weigh
-from gpuhet.image.nuclei.outlines import find_outlines, paint, refine
+from gpuhet.image.nuclei.outlines import find_outlines, paint, refine, select
 from gpuhet.image.nuclei.working import prepare
 from gpuhet.image.objects import find_objects
 from gpuhet_kernels.image.parameters import Joins, Traits
@@ -57,11 +55,11 @@ def _candidates(example, parameters):
     chosen = np.flatnonzero(plausible(BACKEND, image, outlines, traits))
 
     def shared_pixels(offset=None):
-        moved = replace(outlines, polygons=outlines.polygons.copy(), traits=outlines.traits.copy())
-        offsets = weigh(BACKEND, parameters.offsets, traits)
+        moved = select(outlines, chosen)
+        offsets = weigh(BACKEND, parameters.offsets, traits)[chosen]
         offsets = offsets if offset is None else np.full_like(offsets, offset)
         refine(BACKEND, image, moved, parameters.edges, offsets)
-        labels, _ = paint(BACKEND, image, moved, chosen, example.image.shape)
+        labels, _ = paint(BACKEND, image, moved, example.image.shape)
         shared = overlaps(labels[0], example.truth)
         return np.pad(shared, [(0, len(chosen) + 1 - len(shared)), (0, 0)])
 
@@ -125,8 +123,8 @@ def _join_table(examples, parameters):
     for example in [*examples, *map(cut_in_two, examples)]:
         nuclei, diameter = example.nuclei, example.diameter
         objects = find_objects(BACKEND, nuclei)
-        arguments = nuclei, len(objects), [example.image], None, diameter, parameters.bodies
-        pairs = describe_pairs(BACKEND, objects, spread(BACKEND, *arguments)[1], diameter)
+        arguments = nuclei, len(objects.areas), [example.image], None, diameter, parameters.bodies
+        pairs = describe_pairs(BACKEND, objects, spread(BACKEND, *arguments)[1])
         cells = overlaps(nuclei[0], example.truth)[1:].argmax(axis=1)
         first, slot = np.nonzero(pairs.partners >= 0)
         same = (cells[first] == cells[pairs.partners[first, slot]]) & (cells[first] > 0)

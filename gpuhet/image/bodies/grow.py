@@ -7,14 +7,16 @@ import numpy as np
 
 from gpuhet.backend.base import Array, Backend
 from gpuhet.image.blocks import block_labels
-from gpuhet.image.bodies.joins import Territories, describe_pairs, revise_labels
+from gpuhet.image.bodies.joins import describe_pairs, revise_labels
 from gpuhet.image.bodies.membrane import WALL_LEVELS, enclosed, find_walls
 from gpuhet.image.bodies.stains import find_margins, log_levels, sum_stains
 from gpuhet.image.bodies.watershed import flood
 from gpuhet.image.labels import expand_labels, relabel
-from gpuhet.image.objects import Objects, find_objects
+from gpuhet.image.objects import find_objects
 from gpuhet.image.parameters import Parameters, load_parameters
 from gpuhet_kernels.bodies import watershed as kernels
+from gpuhet_kernels.bodies.joins import Territories
+from gpuhet_kernels.image.objects import Objects
 from gpuhet_kernels.image.parameters import Bodies
 
 # Lengths in nuclear diameters, outwards from the nucleus's edge.
@@ -45,12 +47,13 @@ def grow_cells(
         return expand_labels(backend, nuclei, distance or max(UNSTAINED_REACH * diameter, MIN_RING))
     fitted = parameters or load_parameters()
     objects = find_objects(backend, nuclei) if objects is None else objects
-    cells, grown = spread(backend, nuclei, len(objects), stains, membrane, diameter, fitted.bodies)
-    if keep_nuclei or not stains or not len(objects):
+    count = len(objects.areas)
+    cells, grown = spread(backend, nuclei, count, stains, membrane, diameter, fitted.bodies)
+    if keep_nuclei or not stains or not count:
         return cells
-    pairs = describe_pairs(backend, objects, grown, diameter)
+    pairs = describe_pairs(backend, objects, grown)
     labels = revise_labels(backend, objects, pairs, diameter, fitted.joins)
-    return relabel(backend, cells, objects, labels)
+    return relabel(backend, cells, objects.offsets, labels)
 
 
 def spread(
@@ -83,4 +86,4 @@ def spread(
     owners, paths = flood(backend, relief, margins, seeds, reach, fitted.downhill_discount)
     n_bands = len(owners) * (owners.shape[1] + 1)
     backend.launch(kernels.paint_rows, n_bands, owners, paths, relief, margins, block, cells)
-    return cells, Territories(block, cores, owners, paths, stain, levels)
+    return cells, Territories(block, diameter / block, cores, owners, paths, stain, levels)

@@ -13,7 +13,8 @@ from gpuhet.image.bodies.grow import grow_cells
 from gpuhet.image.corrections.background import MAX_DIAMETER, MAX_RADIUS, RADIUS_IN_DIAMETERS
 from gpuhet.image.corrections.flatten import remove_flat_background
 from gpuhet.image.labels import Numbered, check_labels, renumber, restore_numbers
-from gpuhet.image.objects import Objects, find_objects
+from gpuhet.image.objects import find_objects
+from gpuhet_kernels.image.objects import Objects
 
 MAX_DISTANCE = 1000.0  # pixels
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.blocks import block_means
+from gpuhet.image.blocks import block_means, sample_tiles
 from gpuhet_kernels.bodies import stains as kernels
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.image.parameters import Bodies
 
 TILES_PER_SIDE = 16  # samples of the background
+TILE = 8  # pixels a side: small enough to fit between cells
 EMPTY_SHARE = 0.1  # of the tiles: the darkest and smoothest stand for the background
 MAX_BACKGROUND = 3.0  # noise levels that a rolling ball leaves; more is a confluent layer of cells
 PIXEL_SMOOTHING = 0.6  # pixels: averages as much noise as a block of 2 x 2
@@ -21,10 +22,12 @@ MAX_STAIN = 1e6  # floors: keeps the watershed's heights within their bits
 
 def background_and_noise(backend: Backend, stain: Array) -> tuple[Array, Array]:
     """What is left of each field's background after the rolling ball, and its pixel noise."""
-    tiles = backend.xp.empty((2, len(stain), TILES_PER_SIDE**2), np.float32)
-    backend.launch(kernels.measure_tiles, tiles.size // 2, stain, TILES_PER_SIDE, tiles)
-    quiet = backend.xp.sort(tiles, axis=2)[:, :, int(EMPTY_SHARE * TILES_PER_SIDE**2)]
-    return backend.xp.minimum(quiet[0], MAX_BACKGROUND * quiet[1]), quiet[1]
+    xp, tiles = backend.xp, sample_tiles(backend, stain, TILES_PER_SIDE, TILE)
+    level, noise = (
+        xp.sort(figures, axis=1)[:, int(EMPTY_SHARE * TILES_PER_SIDE**2)]
+        for figures in (tiles.mean(axis=(1, 2)), tiles.std(axis=(1, 2)))
+    )
+    return xp.minimum(level, MAX_BACKGROUND * noise), noise
 
 
 def sum_stains(

@@ -7,14 +7,7 @@ import numpy as np
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import Device, get_backend
 from gpuhet.core.errors import InputError
-from gpuhet.image.arrays import (
-    Floats,
-    as_pixels,
-    check_image,
-    check_length,
-    map_batches,
-    map_images,
-)
+from gpuhet.image.arrays import Floats, check_image, check_length, map_batches, map_images
 from gpuhet.image.corrections.background import MAX_DIAMETER, RADIUS_IN_DIAMETERS, remove_background
 from gpuhet.image.corrections.illumination import (
     GRID,
@@ -36,7 +29,7 @@ def estimate_illumination(
     images, backend = check_image(images, "images"), get_backend(device)
     diameter = check_length(diameter, "diameter", most=MAX_DIAMETER)
     summaries = map_batches(
-        backend, lambda batch: summarise_lighting(backend, as_pixels(batch), diameter), images
+        backend, lambda batch: summarise_lighting(backend, batch, diameter), images
     )
     return estimate_flat_field(np.concatenate(summaries))
 
@@ -56,7 +49,7 @@ def correct_illumination(
             size = tuple(int(side) for side in illumination[:2])
             raise InputError(f"image is shaped {image.shape}, but the illumination is for {size}.")
     return map_images(
-        backend, lambda batch: evenly_lit(backend, batch, illumination), image, dtype=np.float32
+        backend, lambda batch: divide_light(backend, batch, illumination), image, dtype=np.float32
     )
 
 
@@ -74,11 +67,6 @@ def flatten_background(image: Any, *, diameter: float, device: Device = "auto") 
         image,
         dtype=np.float32,
     )
-
-
-def evenly_lit(backend: Backend, raw: Array, flat_field: Floats | None) -> Array:
-    """`correct_illumination` of a device batch. With one pixel type, kernels compile only once."""
-    return divide_light(backend, as_pixels(raw), flat_field).astype(np.float32, copy=False)
 
 
 def remove_flat_background(backend: Backend, batch: Array, radius: float) -> Array:

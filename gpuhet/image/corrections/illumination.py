@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.arrays import Floats
+from gpuhet.image.arrays import Floats, as_pixels
 from gpuhet.image.blocks import block_means
 from gpuhet.image.corrections.background import RADIUS_IN_DIAMETERS
 from gpuhet.image.corrections.interpolation import GridPlaces, grid_places, widen
@@ -38,7 +38,7 @@ def summarise_lighting(backend: Backend, raw: Array, diameter: float) -> Floats:
     block = max(round(BLOCK_DIAMETERS * diameter), 2)
     window = np.ones((int(RADIUS_IN_DIAMETERS * diameter / block) | 1,) * 2, np.uint8)
     summaries = []
-    for means in backend.to_host(block_means(backend, raw, block)):
+    for means in backend.to_host(block_means(backend, raw.astype(np.float32, copy=False), block)):
         background = cv2.morphologyEx(means, cv2.MORPH_OPEN, window)
         tiles = cv2.resize(background, (GRID, GRID), interpolation=cv2.INTER_AREA)
         summaries.append(np.r_[raw.shape[1:], tiles.ravel(), _peaks(means - background)])
@@ -145,10 +145,13 @@ def applies_to(flat_field: Floats, shape: Sequence[int]) -> bool:
 
 
 def divide_light(backend: Backend, raw: Array, flat_field: Floats | None) -> Array:
-    """Divide the light out of a batch, as float32. With no flat field for its size, return it."""
+    """Divide the light out of a batch, if there is a flat field for its size.
+
+    The result is float32 either way, so that the kernels after this compile only once.
+    """
     if flat_field is None or not applies_to(flat_field, raw.shape):
-        return raw
-    xp = backend.xp
+        return raw.astype(np.float32, copy=False)
+    xp, raw = backend.xp, as_pixels(raw)
     n_fields, height, width = raw.shape
     gains = backend.to_device(1 / relative_light(flat_field).astype(np.float32)[None])
     gains = widen(backend, gains, _among_tiles(width))[0]

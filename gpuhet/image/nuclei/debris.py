@@ -3,11 +3,10 @@
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.nuclei.outlines import Outlines
-from gpuhet.image.nuclei.working import WorkingImage
-from gpuhet.image.parameters import upload
 from gpuhet_kernels.image.parameters import Traits
 from gpuhet_kernels.nuclei import outlines as columns
+from gpuhet_kernels.nuclei.polygons import Outlines
+from gpuhet_kernels.nuclei.seeds import WorkingImage
 
 # Limits that no evidence overrules. Sizes are shares of a typical nucleus's.
 MIN_SIZE = 0.04
@@ -86,7 +85,7 @@ def describe(backend: Backend, image: WorkingImage, candidates: Outlines) -> Arr
 
 def weigh(backend: Backend, weights: Traits, traits: Array) -> Array:
     """The sum of each outline's traits times their weights."""
-    return (upload(backend, weights)[:, None] * traits).sum(axis=0)
+    return (backend.to_device(weights)[:, None] * traits).sum(axis=0)
 
 
 def plausible(backend: Backend, image: WorkingImage, candidates: Outlines, traits: Array) -> Array:

@@ -1,7 +1,6 @@
 """Find the nuclei in raw images of a DNA stain."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,12 @@ from gpuhet.backend.device import Device, get_backend
 from gpuhet.image.arrays import as_pixels, check_image, check_length, map_images
 from gpuhet.image.nuclei.debris import describe, select_nuclei, weigh
 from gpuhet.image.nuclei.diameter import guess_diameters
-from gpuhet.image.nuclei.outlines import Outlines, find_outlines, paint, refine
-from gpuhet.image.nuclei.working import WorkingImage, prepare
+from gpuhet.image.nuclei.outlines import find_outlines, paint, refine, select
+from gpuhet.image.nuclei.working import prepare
 from gpuhet.image.parameters import Parameters, load_parameters
 from gpuhet_kernels.nuclei.outlines import AREA, BORDER
+from gpuhet_kernels.nuclei.polygons import Outlines
+from gpuhet_kernels.nuclei.seeds import WorkingImage
 
 MIN_DIAMETER = 3  # pixels
 # Nuclei are sought again unless the assumed size was within these multiples of theirs. Too large a
@@ -23,13 +24,6 @@ SETTLED = 0.9, 1.22
 MAX_OFFSET = 1.2  # steps
 SIZING_ROUNDS = 3
 MAX_BORDER = 0.2  # of its outline: a nucleus with more on the image's edge says little of sizes
-
-
-@dataclass(frozen=True)
-class _Search:
-    image: WorkingImage
-    outlines: Outlines
-    chosen: Array  # the outlines that are nuclei, field by field
 
 
 def segment_nuclei(image: Any, *, diameter: float | None = None, device: Device = "auto") -> Any:
@@ -69,75 +63,70 @@ def find_nuclei(
     backend: Backend, batch: Array, diameter: float, parameters: Parameters | None = None
 ) -> Array:
     """`segment_nuclei` of a device batch, with a known diameter."""
-    search = _find(backend, batch, diameter, parameters or load_parameters())
-    return _paint(backend, search, batch.shape)
+    image, nuclei = _find(backend, batch, diameter, parameters or load_parameters())
+    return _paint(backend, image, nuclei, batch.shape)
 
 
 def find_unsized(backend: Backend, batch: Array, fitted: Parameters) -> Array:
     """`segment_nuclei` of a device batch, with a diameter estimated for each field."""
-    fields = []
+    labels = backend.xp.zeros(batch.shape, np.int32)
     for index, guesses in enumerate(guess_diameters(backend, batch)):
         field = batch[index : index + 1]
-        if search := _size(backend, field, guesses, fitted)[0]:
-            fields.append(_paint(backend, search, field.shape))
-        else:
-            fields.append(backend.xp.zeros(field.shape, np.int32))
-    return fields[0] if len(fields) == 1 else backend.xp.concatenate(fields)
+        if sized := _find_size(backend, field, guesses, fitted):
+            _, image, nuclei = sized
+            labels[index] = _paint(backend, image, nuclei, field.shape)[0]
+    return labels
 
 
 def estimate_diameter(backend: Backend, field: Array) -> float | None:
     """The diameter of the median nucleus in a batch of one field, or None if it has no nuclei."""
-    return _size(backend, field, guess_diameters(backend, field)[0], load_parameters())[1]
+    sized = _find_size(backend, field, guess_diameters(backend, field)[0], load_parameters())
+    return sized[0] if sized else None
 
 
-def _find(backend: Backend, batch: Array, diameter: float, fitted: Parameters) -> _Search:
+def _find(
+    backend: Backend, batch: Array, diameter: float, fitted: Parameters
+) -> tuple[WorkingImage, Outlines]:
+    """The nuclei, field by field, and the image that their outlines lie on."""
     xp, image = backend.xp, prepare(backend, batch, float(diameter), fitted.seeds)
     candidates = find_outlines(backend, image, fitted)
     if not (count := len(candidates.fields)):
-        return _Search(image, candidates, xp.arange(0))
+        return image, candidates
     traits = describe(backend, image, candidates)
     offsets = xp.clip(weigh(backend, fitted.offsets, traits), -MAX_OFFSET, MAX_OFFSET)
     refine(backend, image, candidates, fitted.edges, offsets)
     chosen = xp.flatnonzero(select_nuclei(backend, image, candidates, traits, fitted.evidence))
-    return _Search(
-        image,
-        candidates,
-        chosen[xp.argsort(candidates.fields[chosen].astype(np.int64) * count + chosen)],
-    )
+    order = xp.argsort(candidates.fields[chosen].astype(np.int64) * count + chosen)
+    return image, select(candidates, chosen[order])
 
 
-def _size(
+def _find_size(
     backend: Backend, field: Array, guesses: list[float], fitted: Parameters
-) -> tuple[_Search | None, float | None]:
-    """The nuclei and their diameter, from the first guess at it that leads to any."""
-    outcomes = (_settle(backend, field, guess, fitted) for guess in guesses)
-    return next(filter(None, outcomes), (None, None))
+) -> tuple[float, WorkingImage, Outlines] | None:
+    """The nuclei's diameter and `_find`'s answer, from the first guess that leads to any nuclei.
+
+    They are sought at the guessed size, and then at the size of those found, until the two agree.
+    """
+    for assumed in guesses:
+        for attempt in range(1, SIZING_ROUNDS + 1):
+            image, nuclei = _find(backend, field, assumed, fitted)
+            traits = backend.to_host(nuclei.traits)
+            if not len(traits):  # what was found at another size was an artefact of that size
+                break
+            whole = traits[:, BORDER] <= MAX_BORDER
+            area = np.median(traits[whole | ~whole.any(), AREA]) * field.size / image.fine.size
+            diameter = max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
+            if SETTLED[0] < assumed / diameter < SETTLED[1] or attempt == SIZING_ROUNDS:
+                return diameter, image, nuclei
+            assumed = diameter
+    return None
 
 
-def _settle(
-    backend: Backend, field: Array, assumed: float, fitted: Parameters
-) -> tuple[_Search, float] | None:
-    """Seek nuclei of an assumed size, then of the size of those found, until the two agree."""
-    outcome = None
-    for _ in range(SIZING_ROUNDS):
-        attempt = _find(backend, field, assumed, fitted)
-        traits = backend.to_host(attempt.outlines.traits[attempt.chosen])
-        if not len(traits):  # what was found at another size was an artefact of that size
-            return None
-        whole = traits[:, BORDER] <= MAX_BORDER
-        area = np.median(traits[whole | ~whole.any(), AREA]) * field.size / attempt.image.fine.size
-        diameter = max(2 * math.sqrt(area / math.pi), MIN_DIAMETER)
-        outcome = attempt, diameter
-        if SETTLED[0] < assumed / diameter < SETTLED[1]:
-            break
-        assumed = diameter
-    return outcome
-
-
-def _paint(backend: Backend, search: _Search, shape: tuple[int, ...]) -> Array:
-    chosen = search.chosen
+def _paint(
+    backend: Backend, image: WorkingImage, nuclei: Outlines, shape: tuple[int, ...]
+) -> Array:
     while True:
-        labels, areas = paint(backend, search.image, search.outlines, chosen, shape)
+        labels, areas = paint(backend, image, nuclei, shape)
         if areas.all():
             return labels
-        chosen = chosen[areas > 0]  # painted over, which would leave a gap in the numbers
+        nuclei = select(nuclei, areas > 0)  # painted over, which would leave a gap in the numbers

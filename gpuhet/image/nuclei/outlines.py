@@ -1,15 +1,14 @@
 """Candidate nuclei of a known size, as polygons on a reduced image."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
-from gpuhet.image.nuclei.working import WorkingImage
-from gpuhet.image.parameters import Parameters, upload
+from gpuhet.image.parameters import Parameters
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.image.parameters import Edges, Links, Seeds
 from gpuhet_kernels.nuclei import basins, clumps, outlines, polygons, seeds
+from gpuhet_kernels.nuclei.polygons import Outlines
+from gpuhet_kernels.nuclei.seeds import WorkingImage
 
 SMOOTHED_NOISE = 0.346  # the share of the noise that smoothing by one step leaves
 MAX_BASIN = 2048  # working pixels
@@ -19,14 +18,9 @@ MAX_VERTICES = 192
 MAX_CUT_ROUNDS = 6
 
 
-@dataclass(frozen=True)
-class Outlines:
-    """Polygons on the device, as `gpuhet_kernels.nuclei.polygons` describes them."""
-
-    fields: Array  # (n,) int32
-    polygons: Array  # (n, MAX_VERTICES, 3) float32
-    counts: Array  # (n,) int32: vertices in use
-    traits: Array  # (n, TRAITS) float32, by the columns of `gpuhet_kernels.nuclei.outlines`
+def select(candidates: Outlines, rows: Array) -> Outlines:
+    """A copy of some of the outlines."""
+    return Outlines(*(part[rows] for part in candidates))
 
 
 def find_outlines(backend: Backend, image: WorkingImage, fitted: Parameters) -> Outlines:
@@ -54,62 +48,35 @@ def _find_seeds(backend: Backend, image: WorkingImage, fitted: Seeds) -> tuple[A
     backend.launch(seeds.point_uphill, n_fields * height, *slopes)
     places = xp.flatnonzero(uphill == seeds.SEED)
     levels = xp.empty((len(places), 3), np.float32)
-    arguments = places, image.smooth, noise, image.step, upload(backend, fitted), levels
-    backend.launch(seeds.rate_seeds, len(places), *arguments)
+    backend.launch(
+        seeds.rate_seeds, len(places), places, image.smooth, noise, image.step, fitted, levels
+    )
     kept = xp.flatnonzero(xp.isfinite(levels[:, seeds.THRESHOLD]))
     return uphill, places[kept], levels[kept]
 
 
 def _trace(
-    backend: Backend,
-    image: WorkingImage,
-    uphill: Array,
-    places: Array,
-    levels: Array,
-    fitted: Links,
+    backend: Backend, image: WorkingImage, uphill: Array, places: Array, levels: Array, links: Links
 ) -> Outlines:
     """Grow the seeds into basins, join those with no valley between, and outline each clump."""
-    xp, n, fine, links = backend.xp, len(places), image.fine, upload(backend, fitted)
-    owners = xp.zeros(uphill.shape, np.int32)
-    extents = xp.empty((n, basins.EXTENT_COLUMNS), np.int32)
-    queue = Scratch((MAX_BASIN, 2), np.int32)
-    backend.launch(basins.flood_basins, n, places, levels, uphill, fine, queue, owners, extents)
-    neighbours = xp.full((n, basins.LINKS), -1, np.int32)
-    strengths = xp.empty(neighbours.shape, np.float32)
-    sums = Scratch((basins.LINKS, 2), np.float64)
-    flooded = places, levels, extents, fine, owners
-    backend.launch(basins.link_basins, n, *flooded, links, sums, neighbours, strengths)
-    clump_of = xp.full(n + 1, -1, np.int32)  # by owner, so the background comes first
-    members = Scratch((MAX_MEMBERS,), np.int32)
-    backend.launch(
-        basins.group_basins,
-        n,
-        neighbours,
-        strengths,
-        extents,
-        image.typical_area,
-        links,
-        members,
-        clump_of,
-    )
-    roots = xp.flatnonzero(clump_of[1:] == xp.arange(n))
-    candidates = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
-    trail = Scratch((MAX_TRAIL, 3), np.float32)
-    backend.launch(
-        polygons.trace_clumps,
-        len(roots),
-        roots,
-        candidates.fields,
-        extents,
+    xp, n = backend.xp, len(places)
+    grown = basins.Basins(
+        places,
         levels,
-        clump_of,
-        owners,
-        fine,
-        image.step,
-        trail,
-        candidates.polygons,
-        candidates.counts,
+        owners=xp.zeros(uphill.shape, np.int32),
+        extents=xp.empty((n, basins.EXTENT_COLUMNS), np.int32),
+        neighbours=xp.full((n, basins.LINKS), -1, np.int32),
+        strengths=xp.empty((n, basins.LINKS), np.float32),
+        clumps=xp.full(n + 1, -1, np.int32),
     )
+    queue, sums = Scratch((MAX_BASIN, 2), np.int32), Scratch((basins.LINKS, 2), np.float64)
+    members, trail = Scratch((MAX_MEMBERS,), np.int32), Scratch((MAX_TRAIL, 3), np.float32)
+    backend.launch(basins.flood_basins, n, uphill, image.fine, queue, grown)
+    backend.launch(basins.link_basins, n, image.fine, links, sums, grown)
+    backend.launch(basins.group_basins, n, image.typical_area, links, members, grown)
+    roots = xp.flatnonzero(grown.clumps[1:] == xp.arange(n))
+    candidates = _allocate(backend, (places[roots] // uphill[0].size).astype(np.int32))
+    backend.launch(polygons.trace_clumps, len(roots), roots, grown, image, trail, candidates)
     return candidates
 
 
@@ -131,87 +98,41 @@ def refine(
     """Move each outline onto its edge: a first time, or finally and `offsets` steps beyond it."""
     first, n = offsets is None, len(candidates.fields)
     offsets = backend.xp.zeros(n) if offsets is None else offsets * image.step
+    offsets += fitted.pixel_offset * image.pixel
     work = Scratch((MAX_VERTICES, outlines.WORK_COLUMNS), np.float64)
-    backend.launch(
-        outlines.refine_outlines,
-        n,
-        first,
-        offsets + fitted.pixel_offset * image.pixel,
-        candidates.fields,
-        image.fine,
-        image.step,
-        upload(backend, fitted),
-        work,
-        candidates.polygons,
-        candidates.counts,
-        candidates.traits,
-    )
+    backend.launch(outlines.refine_outlines, n, candidates, first, offsets, image, fitted, work)
 
 
 def _cut(
     backend: Backend, image: WorkingImage, candidates: Outlines, fitted: Parameters
 ) -> Outlines:
-    xp, weights = backend.xp, upload(backend, fitted.cuts)
+    """Cut clumps in two, and then their pieces, until no chord is worth its cost."""
+    xp, done = backend.xp, []
     work = Scratch((MAX_VERTICES + 1, clumps.WORK_COLUMNS), np.float64)
     trail = Scratch((MAX_VERTICES, 3), np.float32)
-    done = []
     for attempt in range(MAX_CUT_ROUNDS + 1):
-        n = len(candidates.fields)
         refine(backend, image, candidates, fitted.edges)
-        cuts = xp.zeros((n, 2), np.int32)
+        cuts = xp.zeros((len(candidates.fields), 2), np.int32)
         if attempt < MAX_CUT_ROUNDS:
             backend.launch(
-                clumps.choose_cuts,
-                n,
-                candidates.fields,
-                candidates.polygons,
-                candidates.counts,
-                candidates.traits,
-                image.fine,
-                image.step,
-                image.typical_area,
-                weights,
-                work,
-                cuts,
+                clumps.choose_cuts, len(cuts), candidates, image, fitted.cuts, work, cuts
             )
-        done.append((candidates, xp.flatnonzero(cuts[:, 1] == 0)))
-        chosen = xp.flatnonzero(cuts[:, 1])
-        if not len(chosen):
+        done.append(select(candidates, xp.flatnonzero(cuts[:, 1] == 0)))
+        if not len(chosen := xp.flatnonzero(cuts[:, 1])):
             break
-        pieces = _allocate(backend, xp.repeat(candidates.fields[chosen], 2))
-        backend.launch(
-            clumps.apply_cuts,
-            2 * len(chosen),
-            chosen,
-            cuts[chosen],
-            candidates.polygons,
-            candidates.counts,
-            image.step,
-            trail,
-            pieces.polygons,
-            pieces.counts,
-        )
-        candidates = pieces
-    return Outlines(
-        *(
-            xp.concatenate([getattr(o, name)[whole] for o, whole in done])
-            for name in ("fields", "polygons", "counts", "traits")
-        )
-    )
+        whole, cuts = select(candidates, chosen), cuts[chosen]
+        candidates = _allocate(backend, xp.repeat(whole.fields, 2))
+        backend.launch(clumps.apply_cuts, cuts.size, whole, cuts, image.step, trail, candidates)
+    return Outlines(*map(xp.concatenate, zip(*done, strict=True)))
 
 
 def paint(
-    backend: Backend,
-    image: WorkingImage,
-    candidates: Outlines,
-    chosen: Array,
-    shape: tuple[int, ...],
+    backend: Backend, image: WorkingImage, nuclei: Outlines, shape: tuple[int, ...]
 ) -> tuple[Array, Array]:
-    """Label the chosen outlines, which are in order of field, at full size. Also give the areas."""
-    xp, fields = backend.xp, candidates.fields[chosen]
-    numbers = (xp.arange(len(chosen)) - xp.searchsorted(fields, fields) + 1).astype(np.int32)
-    labels, areas = xp.zeros(shape, np.int32), xp.zeros(len(chosen), np.int32)
+    """Label outlines, which are in order of field, at full size. Also give their areas."""
+    xp, n = backend.xp, len(nuclei.fields)
+    firsts = xp.searchsorted(nuclei.fields, xp.arange(shape[0], dtype=np.int32))
+    labels, areas = xp.zeros(shape, np.int32), xp.zeros(n, np.int32)
     tall, wide = (shape[axis] / image.fine.shape[axis] for axis in (1, 2))
-    shapes = chosen, numbers, candidates.fields, candidates.polygons, candidates.counts
-    backend.launch(polygons.paint_polygons, len(chosen), *shapes, tall, wide, labels, areas)
+    backend.launch(polygons.paint_polygons, n, nuclei, firsts, tall, wide, labels, areas)
     return labels, areas

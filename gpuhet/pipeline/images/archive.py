@@ -20,7 +20,7 @@ from gpuhet.store.shards import Stamps, StoredField
 KEY_BLOCKS = 4  # of an image, whose noise differs everywhere from any other's
 
 
-class Files:
+class FileCache:
     """The size, time and content key of the files below a folder, each looked up once."""
 
     def __init__(self, root: Path) -> None:
@@ -53,11 +53,11 @@ class Files:
 
 
 @dataclass(frozen=True)
-class Recalled:
+class KnownFields:
     """The fields that are there now, together with those that only the store still has."""
 
     listing: Listing
-    files: Files
+    files: FileCache
     archived: dict[Key, Place]
     record: SourceRecord  # with the estimates of earlier runs
     store: Inspection
@@ -68,7 +68,7 @@ class Recalled:
         return {entry.field.key: place for place, entry in self.store.fields.items()}
 
 
-def recall(settings: Settings, earlier: Earlier) -> Recalled:
+def recall(settings: Settings, earlier: Earlier) -> KnownFields:
     """List the source, and add the stored fields that have lost their images."""
     inspection = (
         earlier.store.inspect(earlier.contents) if earlier.store else Inspection({}, (), ())
@@ -90,8 +90,8 @@ def recall(settings: Settings, earlier: Earlier) -> Recalled:
             raise
         listing = before
 
-    files = Files(listing.root)
-    recalled = Recalled(listing, files, {}, SourceRecord(source, {}), inspection)
+    files = FileCache(listing.root)
+    recalled = KnownFields(listing, files, {}, SourceRecord(source, {}), inspection)
     related = remembered or any(files.stamps(e.field)[0] in e.stamps for e in stored.values())
     if stored and not related and not settings.drop_missing:
         raise InputError(
@@ -116,10 +116,10 @@ def recall(settings: Settings, earlier: Earlier) -> Recalled:
     if record is None or not related or settings.reestimate:
         record = recalled.record
     record = replace(record, source=source, listing=described)
-    return Recalled(listing, files, archived, record, inspection)
+    return KnownFields(listing, files, archived, record, inspection)
 
 
-def _archived(recalled: Recalled) -> dict[Key, Place]:
+def _archived(recalled: KnownFields) -> dict[Key, Place]:
     """The stored fields that have lost a file, and that nothing now in the source replaces."""
     files, stored, latest = recalled.files, recalled.store.fields, recalled.latest
     present = {field.key: field for field in recalled.listing.fields}

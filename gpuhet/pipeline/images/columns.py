@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from gpuhet.features.columns import Column
 from gpuhet.pipeline.analyses.questions import Offer
 from gpuhet.pipeline.cells.images import COMPONENT, LENGTH_POWERS, RATIO
 from gpuhet.pipeline.images.survey import Staining
@@ -36,23 +37,20 @@ def image_dictionary(
         in_pixels = names.mask(features["unit"].isin(LENGTH_POWERS), names.str.rpartition("_")[0])
         derived = texture | names.str.endswith(RATIO) | (features["family"] == "identifier")
         features = features[in_pixels.isin(stored) | derived]
-    components = {
-        f"{marker}_texture_pc{number:02}": {
-            "meaning": f"Principal component {number} of the texture of {marker} in the nucleus",
-            "unit": "",
-            "family": COMPONENT,
-            "marker": marker,
-            "partner": None,
-            "cellprofiler": "",
-            "gain_power": 0,
-            "clustered": True,
-        }
-        for marker, count in features.query("family == 'texture'")["marker"]
-        .value_counts(sort=False)
-        .items()
+    counts = features.query("family == 'texture'")["marker"].value_counts(sort=False)
+    components = [
+        Column(
+            f"{marker}_texture_pc{number:02}",
+            f"Principal component {number} of the texture of {marker} in the nucleus",
+            "",
+            COMPONENT,
+            marker,
+            label=f"{marker} texture, component {number}",
+        )
+        for marker, count in counts.items()
         for number in range(1, count + 1)
-    }
-    added = [pd.DataFrame.from_dict(components, orient="index")] if components else []
+    ]
+    added = [pd.DataFrame(components).set_index("name")] if components else []
     return pd.concat([features, *added]).rename_axis("column")
 
 

@@ -6,13 +6,14 @@ lapses when what it is of changes, or when half of the images that it was made f
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuhet.core.errors import InputError
 from gpuhet.io.images.fields import Field
-from gpuhet.pipeline.images.archive import Recalled
+from gpuhet.pipeline.images.archive import KnownFields
 from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.survey import NUCLEI_LABELS, Staining, field_name, only_channels
 from gpuhet.pipeline.progress import Progress
@@ -43,7 +44,7 @@ class Estimator:
     def __init__(
         self,
         settings: Settings,
-        recalled: Recalled,
+        recalled: KnownFields,
         staining: Staining,
         crew: Crew,
         progress: Progress,
@@ -111,11 +112,8 @@ class Estimator:
         present = [field for field in channels if field.key not in self.recalled.archived]
         return pick_all_over(present, SEARCHED_FIELDS)
 
-    def _look(
-        self, key: str, what: str, look: Any, channels: dict[Field, str], diameter: float = 0
-    ) -> list[Any]:
+    def _look(self, key: str, what: str, look: Any, channels: dict[Field, str]) -> list[Any]:
         """Have the workers `look` at each field's channel, and record what they were shown."""
-        from gpuhet.pipeline.images.feed.probes import Probe
         from gpuhet.pipeline.images.feed.tasks import tasks_at_once
 
         workers, files, fields = self.crew.workers, self.recalled.files, list(channels)
@@ -125,12 +123,11 @@ class Estimator:
         self.bases[key] = {field_name(f): self._content(f, channels[f]) for f in fields}
         count = tasks_at_once(workers) * (PROBES_PER_CORE if workers.device == "cpu" else 1)
         probes = (
-            Probe(self.crew.feed, {f: channels[f] for f in fields[first::count]}, diameter)
-            for first in range(min(count, len(fields)))
+            {f: channels[f] for f in fields[i::count]} for i in range(min(count, len(fields)))
         )
         seen: dict[Field, Any] = {}
         with self.progress.stage(f"Looking at {what} in {len(fields)} fields") as report:
-            for _, answers in workers.unordered(look, probes):
+            for _, answers in workers.unordered(partial(look, self.crew.feed), probes):
                 seen |= answers
                 report(len(seen) / len(fields))
         return [seen[field] for field in fields]
@@ -164,5 +161,5 @@ class Estimator:
 
         what = f"the light of channel {next(iter(channels.values()))}"
         sample = {field: channels[field] for field in self._sample(channels)}
-        answers = self._look(key, what, probe_lighting, sample, diameter)
+        answers = self._look(key, what, partial(probe_lighting, diameter=diameter), sample)
         return estimate_flat_field([a for a in answers if not isinstance(a, InputError)])

@@ -13,7 +13,7 @@ from gpuhet.experiment.design import ON_REQUEST, Design
 from gpuhet.experiment.joining import list_samples
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.faults import PIXEL_TYPE, judge_fields
-from gpuhet.pipeline.images.resume import Ledger
+from gpuhet.pipeline.images.resume import Catalogue
 from gpuhet.pipeline.images.survey import Staining
 from gpuhet.settings import Settings
 
@@ -44,18 +44,22 @@ def named_fields(
 
 
 def describe_fields(
-    settings: Settings, fields: Sequence[Field], design: Design, staining: Staining, ledger: Ledger
+    settings: Settings,
+    fields: Sequence[Field],
+    design: Design,
+    staining: Staining,
+    catalogue: Catalogue,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return `Findings.fields` and `Contents.placement`."""
     rows, placement = [], []
     for field, unmapped in zip(fields, design.unmapped, strict=True):
         stains = staining.wells.get((field.plate, field.well))
-        place = ledger.places.get(field.key)
-        entry = ledger.stored[place] if place else None
+        place = catalogue.places.get(field.key)
+        entry = catalogue.stored[place] if place else None
         if stains is None:
             status, reason = "excluded", unmapped or f"not stained for {staining.nuclei}"
         else:
-            status, reason = ("ok", "") if entry else ("failed", ledger.failures[field.key])
+            status, reason = ("ok", "") if entry else ("failed", catalogue.failures[field.key])
         rows.append(
             dict(zip(("plate", "well", "site", "time"), field.key, strict=True))
             | {"population": "", "status": status, "reason": reason}

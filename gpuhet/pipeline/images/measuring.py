@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,19 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError
 from gpuhet.features.measure import measure_batch
-from gpuhet.features.texture import texture_columns
-from gpuhet.image.fields import Segmented
 from gpuhet.image.summaries.histograms import cell_histograms
 from gpuhet.image.summaries.quality import measure_quality
 from gpuhet.pipeline.images import snapshots
-from gpuhet.pipeline.images.archive import Files
+from gpuhet.pipeline.images.archive import FileCache
 from gpuhet.pipeline.images.feed.batches import Feed
 from gpuhet.pipeline.images.feed.budget import Images
 from gpuhet.pipeline.images.masks.saved import PackedLabels, pack_labels
 from gpuhet.pipeline.images.recipe import Recipe
-from gpuhet.pipeline.images.stages import segment, with_users_labels
+from gpuhet.pipeline.images.stages import Segmented, segment, with_users_labels
 from gpuhet.pipeline.images.survey import Key, Pending
 from gpuhet.settings import Segmenter
 from gpuhet.store.shards import Shard, StoredField
+from gpuhet_kernels.features.texture import FEATURES as TEXTURE_COLUMNS
 
 FieldLabels = tuple[PackedLabels, ...]  # a field's nuclei and cells
 
@@ -41,16 +39,16 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     shard: bytes  # empty if no field could be read
     fields: tuple[StoredField, ...]
     failures: dict[Key, str]
     labels: tuple[FieldLabels, ...] = ()  # for each of `fields`, if they were asked for
 
 
-def measure_task(task: Task) -> Outcome:
+def measure_task(task: Task) -> TaskResult:
     """Measure the fields that can be read, and give the reason for each of the others."""
-    files, failures = Files(task.feed.root), {}
+    files, failures = FileCache(task.feed.root), {}
     labels: list[FieldLabels] = []
 
     def load(entry: Pending) -> Images | None:
@@ -70,9 +68,9 @@ def measure_task(task: Task) -> Outcome:
 
     parts = task.feed.run(task.fields, load, work)
     if not parts:
-        return Outcome(b"", (), failures)
+        return TaskResult(b"", (), failures)
     shard = _join(parts)
-    return Outcome(shard.to_bytes(), shard.fields, failures, tuple(labels))
+    return TaskResult(shard.to_bytes(), shard.fields, failures, tuple(labels))
 
 
 def _measure(
@@ -80,7 +78,7 @@ def _measure(
     task: Task,
     entries: Sequence[Pending],
     batches: dict[str, Array],
-    files: Files,
+    files: FileCache,
 ) -> tuple[Shard, list[FieldLabels]]:
     recipe, diameter = task.recipe, task.recipe.diameter
     with backend.turn():
@@ -99,12 +97,11 @@ def _measure(
         counted = backend.xp.stack([cell_histograms(backend, image, bodies) for image in flat], 1)
 
     # What follows is mostly the host's work, during which the next batch has the device.
-    per_marker = _texture_width() if "texture" in recipe.features else 0
+    per_marker = TEXTURE_COLUMNS if "texture" in recipe.features else 0
     plain = len(cells.columns) - per_marker * len(markers)
     tables = cells.values[:, :plain].T, cells.values[:, plain:]
-    values, texture, field, label, on_edge, histograms = backend.download(
-        *tables, cells.field, cells.label, cells.on_edge, counted
-    )
+    values, texture, histograms = backend.download(*tables, counted)
+    field, label, on_edge = cells.field, cells.label, cells.on_edge
     quality = {
         f"{marker}_{figure}": numbers
         for marker, raw in segmented.raw.items()
@@ -128,7 +125,7 @@ def _measure(
     )
 
     chosen = snapshots.choose_crops(field, on_edge)
-    crops, scales = snapshots.crops(backend, flat, field[chosen], values[1:3, chosen], diameter)
+    crops, scales = snapshots.crops(backend, segmented, cells, chosen, diameter)
     crop = np.full(len(field), -1, np.int32)
     crop[chosen] = np.arange(len(chosen))
     shown = _field_to_view(stored)
@@ -152,11 +149,6 @@ def _measure(
         outlines=outlines,
     )
     return shard, _pack(backend, segmented, starts) if task.save_labels else []
-
-
-@cache
-def _texture_width() -> int:
-    return len(texture_columns("marker"))
 
 
 def _pack(backend: Backend, segmented: Segmented, starts: npt.NDArray[Any]) -> list[FieldLabels]:

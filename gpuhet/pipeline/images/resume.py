@@ -8,7 +8,7 @@ from typing import NoReturn
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
 from gpuhet.pipeline.earlier import Earlier
-from gpuhet.pipeline.images.archive import Recalled
+from gpuhet.pipeline.images.archive import KnownFields
 from gpuhet.pipeline.images.estimates import Estimates, Estimator
 from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.masks.saved import SavedLabels
@@ -25,7 +25,7 @@ FORGET = "or forget those cells with --drop-missing."
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Catalogue:
     """Where each field's cells are, or why it has none."""
 
     places: dict[Key, Place]
@@ -39,43 +39,55 @@ def measure_missing(
     settings: Settings,
     store: Store,
     earlier: Earlier,
-    recalled: Recalled,
+    recalled: KnownFields,
     staining: Staining,
     labels: SavedLabels,
     crew: Crew,
     progress: Progress,
-) -> Ledger:
+) -> Catalogue:
     """Make the estimates, shards and labels that the store lacks."""
     if not recalled.store.fields:
         check_may_run(settings.segmenter, "Measuring these images")
     estimates = Estimator(settings, recalled, staining, crew, progress).estimates()
     method, recipes = _choose_method(settings, recalled, staining, estimates)
-    ledger = Ledger({}, dict(recalled.store.fields), {}, estimates, method)
+    catalogue = Catalogue({}, dict(recalled.store.fields), {}, estimates, method)
     # Labels come only with the cells that they show, so a field without them is measured again.
     needs_labels = settings.save_labels and method == METHOD
-    pending = _find_pending(recalled, recipes, ledger, labels if needs_labels else None)
+    pending = _find_pending(recalled, recipes, catalogue, labels if needs_labels else None)
     if method != METHOD or (settings.segmenter and not settings.segmenter.may_run):
-        if new := _set_failures_aside(pending, ledger, earlier):
+        if new := _set_failures_aside(pending, catalogue, earlier):
             _refuse_to_measure(new, settings, method)
         pending = {}
     store.save_source(estimates.record)
     if pending:
-        _measure(pending, ledger, settings, store, labels, crew, progress)
-    if not ledger.places:
-        reason = ledger.failures[min(ledger.failures)]
+        from gpuhet.pipeline.images.feed.tasks import measure_fields
+
+        wanted = labels if settings.save_labels else None
+        with progress.stage(f"Measuring {sum(map(len, pending.values())):,} fields") as report:
+            for name, done in measure_fields(
+                pending, crew, store, settings.segmenter, wanted, report
+            ):
+                for index, entry in enumerate(done.fields):
+                    catalogue.places[entry.field.key], catalogue.stored[name, index] = (
+                        (name, index),
+                        entry,
+                    )
+                catalogue.failures.update(done.failures)
+    if not catalogue.places:
+        reason = catalogue.failures[min(catalogue.failures)]
         raise InputError(
-            f"None of the {len(ledger.failures):,} fields can be read. The first: {reason}"
+            f"None of the {len(catalogue.failures):,} fields can be read. The first: {reason}"
         )
-    return ledger
+    return catalogue
 
 
 def _find_pending(
-    recalled: Recalled,
+    recalled: KnownFields,
     recipes: Mapping[tuple[str, str], Recipe],
-    ledger: Ledger,
+    catalogue: Catalogue,
     labels: SavedLabels | None,
 ) -> dict[Recipe, list[Pending]]:
-    """Enter the fields that the store has in `ledger`, and return the others."""
+    """Enter the fields that the store has in `catalogue`, and return the others."""
     stored, files = recalled.store.fields, recalled.files
     files.look_up(path for entry in stored.values() for path, _, _ in entry.stamps)
     done = defaultdict(list)
@@ -98,14 +110,14 @@ def _find_pending(
             places = [p for p in places if files.have_content_of(stored[p])]
         labelled = [p for p in places if labels is None or labels.has(field.key, p)]
         if places:
-            ledger.places[field.key] = (labelled or places)[0]
+            catalogue.places[field.key] = (labelled or places)[0]
         if not labelled and not is_archived:
             pending[recipe].append(Pending(field, stamps))
     return pending
 
 
 def _choose_method(
-    settings: Settings, recalled: Recalled, staining: Staining, estimates: Estimates
+    settings: Settings, recalled: KnownFields, staining: Staining, estimates: Estimates
 ) -> tuple[int, dict[tuple[str, str], Recipe]]:
     """The newest method that the cells whose images have gone were all measured by."""
     stored = recalled.store.fields
@@ -135,7 +147,7 @@ def _choose_method(
 
 
 def _set_failures_aside(
-    pending: Mapping[Recipe, list[Pending]], ledger: Ledger, earlier: Earlier
+    pending: Mapping[Recipe, list[Pending]], catalogue: Catalogue, earlier: Earlier
 ) -> list[str]:
     """Let the fields that failed in the last run fail again untried, and name the others."""
     failed = {}
@@ -143,7 +155,7 @@ def _set_failures_aside(
         rows = earlier.findings.fields.query("status == 'failed'")
         failed = rows.set_index(["plate", "well", "site", "time"])["reason"].to_dict()
     fields = [entry.field for entries in pending.values() for entry in entries]
-    ledger.failures.update(
+    catalogue.failures.update(
         {field.key: failed[field.key] for field in fields if field.key in failed}
     )
     return [field_name(field) for field in fields if field.key not in failed]
@@ -157,32 +169,3 @@ def _refuse_to_measure(names: list[str], settings: Settings, method: int) -> NoR
         f"{listed(names, 3)} cannot be measured alike. Restore those images, name another folder "
         f"for the new ones' results, {FORGET}"
     )
-
-
-def _measure(
-    pending: Mapping[Recipe, list[Pending]],
-    ledger: Ledger,
-    settings: Settings,
-    store: Store,
-    labels: SavedLabels,
-    crew: Crew,
-    progress: Progress,
-) -> None:
-    """Measure the fields, and enter them in `ledger`."""
-    from gpuhet.pipeline.images.feed.tasks import measure_fields
-
-    crew.import_later_modules()
-    with progress.stage(f"Measuring {sum(map(len, pending.values())):,} fields") as report:
-        for name, outcome in measure_fields(
-            pending,
-            crew.feed,
-            crew.workers,
-            store,
-            segmenter=settings.segmenter,
-            labels=labels if settings.save_labels else None,
-            report=report,
-        ):
-            for index, entry in enumerate(outcome.fields):
-                ledger.places[entry.field.key] = (name, index)
-                ledger.stored[name, index] = entry
-            ledger.failures.update(outcome.failures)

@@ -1,12 +1,16 @@
 """Small pictures taken while a batch is on the device, so that a report needs no images."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 
 from gpuhet.backend.base import Array, Backend
+
+if TYPE_CHECKING:
+    from gpuhet.features.measure import Measurements
+    from gpuhet.pipeline.images.stages import Segmented
 
 CROPS_PER_FIELD = 6
 CROP_PIXELS = 40
@@ -36,12 +40,19 @@ def thumbnails(backend: Backend, images: Sequence[Array]) -> Bytes:
     return for_display(np.stack(backend.download(*small), axis=1))
 
 
-def outline(labels: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
-    """The pixels of labelled objects that touch another label or the background."""
-    around = np.pad(labels, 1, mode="edge")
-    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
-    edge: npt.NDArray[np.bool_] = np.any([side != labels for side in neighbours], axis=0)
-    return edge & (labels > 0)
+def outlines(nuclei: npt.NDArray[Any], bodies: npt.NDArray[Any]) -> Bytes:
+    """1 on the edges of nuclei and 2 on those of cells, from (..., y, x) labels or masks."""
+    marks = np.zeros(nuclei.shape, np.uint8)
+    for mark, labels in ((2, bodies), (1, nuclei)):
+        wide = np.pad(labels, [(0, 0)] * (labels.ndim - 2) + [(1, 1)] * 2, mode="edge")
+        around = (
+            wide[..., :-2, 1:-1],
+            wide[..., 2:, 1:-1],
+            wide[..., 1:-1, :-2],
+            wide[..., 1:-1, 2:],
+        )
+        marks[np.any([side != labels for side in around], axis=0) & (labels > 0)] = mark
+    return marks
 
 
 def view(
@@ -52,14 +63,12 @@ def view(
     diameter: float,
     size: int = VIEW_PIXELS,
 ) -> tuple[Bytes, Bytes]:
-    """The middle of one field's (y, x) device images, and its outlines: 1 nuclei, 2 cells."""
+    """The middle of one field's (y, x) device images, and its `outlines`."""
     step = max(int(diameter / VIEW_DIAMETER), 1)
     starts = [max((n - size * step) // 2, 0) for n in nuclei.shape]
     window = tuple(slice(start, start + size * step, step) for start in starts)
     *pixels, inner, outer = backend.download(*(a[window] for a in (*images, nuclei, bodies)))
-    outlines = outline(outer).astype(np.uint8) * np.uint8(2)
-    outlines[outline(inner)] = 1
-    return for_display(np.stack(pixels)), outlines
+    return for_display(np.stack(pixels)), outlines(inner, outer)
 
 
 def choose_crops(field: npt.NDArray[Any], on_edge: npt.NDArray[np.bool_]) -> npt.NDArray[np.intp]:
@@ -73,21 +82,23 @@ def choose_crops(field: npt.NDArray[Any], on_edge: npt.NDArray[np.bool_]) -> npt
 
 
 def crops(
-    backend: Backend,
-    images: Sequence[Array],
-    field: npt.NDArray[Any],
-    centres: npt.NDArray[Any],
-    diameter: float,
+    backend: Backend, fields: "Segmented", cells: "Measurements", chosen: Array, diameter: float
 ) -> tuple[Bytes, npt.NDArray[np.float32]]:
-    """(cells, markers, y, x) bytes around (2, cells) centres, and the scale of each crop."""
-    _, height, width = images[0].shape
+    """(cells, markers + 1, y, x) bytes around the chosen cells, and the scale of each marker's.
+
+    The last plane has the cell's own `outlines`.
+    """
+    xp, (_, height, width), field = backend.xp, fields.nuclei.shape, cells.field[chosen]
+    centres = backend.to_host(cells.values[:, 1:3])[chosen].T
     offsets = np.linspace(-0.5, 0.5, CROP_PIXELS) * CROP_DIAMETERS * diameter
     rows, columns = np.rint(centres[..., None] + offsets).astype(np.int64)
     rows = field[:, None].astype(np.int64) * height + rows.clip(0, height - 1)
     places = backend.to_device(rows[:, :, None] * width + columns.clip(0, width - 1)[:, None])
-    xp = backend.xp
-    pixels = xp.stack([image.take(places).astype(np.float32) for image in images], axis=1)
+    pixels = xp.stack([image.take(places) for image in fields.flat.values()], axis=1)
     scales = xp.maximum(pixels.max(axis=(2, 3)) / np.float32(255), np.float32(1e-30))
     steps = (xp.maximum(pixels, 0) / scales[:, :, None, None] + np.float32(0.5)).astype(np.uint8)
-    steps, scales = backend.download(steps, scales)
-    return steps, scales
+    steps, scales, *labels = backend.download(
+        steps, scales, fields.nuclei.take(places), fields.bodies.take(places)
+    )
+    edges = outlines(*(part == cells.label[chosen, None, None] for part in labels))
+    return np.concatenate([steps, edges[:, None]], axis=1), scales

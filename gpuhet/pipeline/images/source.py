@@ -23,7 +23,7 @@ from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.fields import describe_fields, field_notes, named_fields
 from gpuhet.pipeline.images.masks.saved import SavedLabels
 from gpuhet.pipeline.images.recipe import METHOD, background_radius, measured_families
-from gpuhet.pipeline.images.resume import FORGET, Ledger, measure_missing
+from gpuhet.pipeline.images.resume import FORGET, Catalogue, measure_missing
 from gpuhet.pipeline.images.survey import Key, Staining, find_staining
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.source import Measured, Source, counted
@@ -127,22 +127,24 @@ class ImageSource(Source):
         if settings.save_labels:
             labels.check_free()
         with Crew(workers, self.listing.root) as crew:
-            ledger = measure_missing(
+            catalogue = measure_missing(
                 settings, store, self.earlier, recalled, staining, labels, crew, progress
             )
-        self._refuse_to_lose(ledger.places)
-        inventory = self._inventory(ledger)
+        self._refuse_to_lose(catalogue.places)
+        inventory = self._inventory(catalogue)
         labels.keep_only({(name, index) for name, kept in inventory.items() for index in kept})
         if settings.save_labels:
-            self._note_missing_labels(labels, ledger)
-        diameter = ledger.estimates.diameter
+            self._note_missing_labels(labels, catalogue)
+        diameter = catalogue.estimates.diameter
         settings = replace(
             settings,
             diameter=diameter,
             background_radius=background_radius(settings, diameter),
-            features=measured_families(settings, ledger.method),
+            features=measured_families(settings, catalogue.method),
         )
-        fields, placement = describe_fields(settings, self.listing.fields, design, staining, ledger)
+        fields, placement = describe_fields(
+            settings, self.listing.fields, design, staining, catalogue
+        )
         self.notes.add(*field_notes(fields, placement))
         contents = Contents(
             inventory=inventory,
@@ -151,7 +153,7 @@ class ImageSource(Source):
             placement=placement,
             metadata=design.samples.drop(columns=[*KEY_COLUMNS, "population", "control"]),
         )
-        features = image_dictionary(settings, staining, self._stored_columns(store, ledger))
+        features = image_dictionary(settings, staining, self._stored_columns(store, catalogue))
         cells = ImageCells(
             store=store,
             samples=field_samples(fields, contents, features),
@@ -161,8 +163,10 @@ class ImageSource(Source):
             edge_cells=settings.edge_cells,
             pixel_size=settings.pixel_size,
         )
-        files = {stamp for place in ledger.places.values() for stamp in ledger.stored[place].stamps}
-        lit = (c for c, flat in ledger.estimates.flat_fields.items() if flat is not None)
+        files = {
+            stamp for place in catalogue.places.values() for stamp in catalogue.stored[place].stamps
+        }
+        lit = (c for c, flat in catalogue.estimates.flat_fields.items() if flat is not None)
         inputs = {
             "source": settings.source[0].name,
             "layout": self.listing.layout,
@@ -175,32 +179,32 @@ class ImageSource(Source):
         left_out = fields["reason"].where(~cells.analysed, "")
         return Measured(cells, key, contents, settings, fields, left_out, inputs)
 
-    def _note_missing_labels(self, labels: SavedLabels, ledger: Ledger) -> None:
-        missing = [key for key, place in ledger.places.items() if not labels.has(key, place)]
+    def _note_missing_labels(self, labels: SavedLabels, catalogue: Catalogue) -> None:
+        missing = [key for key, place in catalogue.places.items() if not labels.has(key, place)]
         if missing:
             why = "their images have gone, or cannot be read"
             self.notes.add(
                 f"No labels were saved for {len(missing):,} fields, in "
                 f"{list_samples(pd.DataFrame(sorted(missing), columns=KEY_COLUMNS))}: "
-                f"{why if ledger.method == METHOD else 'an earlier gpuhet measured them'}."
+                f"{why if catalogue.method == METHOD else 'an earlier gpuhet measured them'}."
             )
 
-    def _inventory(self, ledger: Ledger) -> dict[str, tuple[int, ...]]:
+    def _inventory(self, catalogue: Catalogue) -> dict[str, tuple[int, ...]]:
         """A field that is out of the plate map for now, or unreadable for now, keeps its cells."""
         latest, before = self.recalled.latest, self.earlier
         places = {f.key: latest[f.key] for f in self.listing.fields if f.key in latest}
         known = [*self.recalled.store.readable]
         known += before.source.shards if isinstance(before.source, TableRecord) else ()
-        return make_inventory(known, (places | ledger.places).values())
+        return make_inventory(known, (places | catalogue.places).values())
 
-    def _stored_columns(self, store: Store, ledger: Ledger) -> set[str] | None:
+    def _stored_columns(self, store: Store, catalogue: Catalogue) -> set[str] | None:
         """What an earlier method measured; None for today's."""
-        if ledger.method == METHOD:
+        if catalogue.method == METHOD:
             return None
         self.notes.add(
             "The cells were measured by an earlier gpuhet, and some of their images have gone. "
             "They are analysed as they are, without the features that have been added since."
         )
-        shards = {ledger.stored[place].recipe: place[0] for place in ledger.places.values()}
+        shards = {catalogue.stored[place].recipe: place[0] for place in catalogue.places.values()}
         columns = (read_shard(store.shard_path(name), "columns")[0] for name in shards.values())
         return {column for of_shard in columns for column in of_shard}

@@ -1,19 +1,43 @@
 """Weigh whether two neighbouring cells are parts of one, on the watershed's grid of blocks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhet_kernels.bodies.watershed import seed_offset
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel
-from gpuhet_kernels.image.parameters import Joins, positions
+from gpuhet_kernels.image.objects import Objects
+from gpuhet_kernels.image.parameters import Joins
 from gpuhet_kernels.image.pixels import clamped, side_step
 
-JOIN = positions(Joins)
+JOIN = Joins(*range(len(Joins._fields)))  # the place of each trait
 PARTNERS = 3  # neighbours weighed for each cell
 MAX_GAP = 0.25  # nuclear diameters between the rings of one cell's nuclei
 FLANK = 0.25  # nuclear diameters from a border to the stain that it is compared with
-# Columns of a part's sums. The moments are the nucleus's, and the level is the cytoplasm's.
-AREA, CORE, CORE_Y, CORE_X, LEVEL, OUTLINE, TOUCHED = range(7)
-PART_SUMS = 7
+
+
+class Territories(NamedTuple):
+    """The cells as first grown, one for each nucleus: (field, y, x) batches of blocks."""
+
+    block: int  # pixels a side
+    diameter: float  # of the nuclei, in blocks
+    cores: Array  # the nuclei's labels
+    owners: Array  # the cells' labels
+    paths: Array  # to the seeds, with a border of one block
+    stain: Array  # in floors
+    levels: Array  # its log, less the membrane's walls
+
+
+class Half(NamedTuple):
+    """One of two neighbours that may be a single cell, in blocks."""
+
+    area: float
+    core: float  # the area of the nucleus
+    y: float  # and its centre
+    x: float
+    level: float  # the cytoplasm's mean
+    outline: float  # its length, except along the other half
+    touched: float  # of that, along other cells
 
 
 @helper
@@ -49,27 +73,16 @@ def _mean_in_box(image: Array, box: Array, block: int) -> float:
 
 @kernel
 def find_partners(
-    cell: int,
-    fields: Array,
-    labels: Array,
-    boxes: Array,
-    areas: Array,
-    owners: Array,
-    cores: Array,
-    paths: Array,
-    stain: Array,
-    block: int,
-    diameter: float,
-    partners: Array,
-    brightness: Array,
+    cell: int, nuclei: Objects, grown: Territories, partners: Array, brightness: Array
 ) -> None:
     """List the cells with a larger nucleus close by, and find the stain in this one's box.
 
-    `diameter` is in blocks. `partners` starts at -1, and gets places in the batch's list of cells.
+    `partners` starts at -1, and gets places in the batch's list of cells.
     """
-    field, label = fields[cell], int(labels[cell])
-    owner, core, path, image = owners[field], cores[field], paths[field], stain[field]
-    top, bottom, left, right = _window(boxes[cell], block, int(MAX_GAP * diameter) + 2, owner)
+    field, label, box = nuclei.fields[cell], int(nuclei.labels[cell]), nuclei.boxes[cell]
+    owner, core, path = grown.owners[field], grown.cores[field], grown.paths[field]
+    areas, max_gap = nuclei.areas, MAX_GAP * grown.diameter
+    top, bottom, left, right = _window(box, grown.block, int(max_gap) + 2, owner)
     count = 0
     for y in range(top, bottom):
         for x in range(left, right):
@@ -81,79 +94,48 @@ def find_partners(
                         other = cell + neighbour - label
                         gap = _gap(path, y, x, dy, dx)
                         excess = 2 * int(areas[other] - areas[cell]) + int(other < cell)
-                        new = excess > 0 and gap <= MAX_GAP * diameter
+                        new = excess > 0 and gap <= max_gap
                         for k in range(count):
                             new = new and partners[cell, k] != other
                         if new:
                             partners[cell, count] = other
                             count += 1
-    brightness[cell] = _mean_in_box(image, boxes[cell], block)
+    brightness[cell] = _mean_in_box(grown.stain[field], box, grown.block)
 
 
 @helper
-def _sum_part(
-    label: int,
-    partner: int,
-    box: Array,
-    owner: Array,
-    core: Array,
-    level: Array,
-    sums: Array,
-) -> None:
+def _half(label: int, partner: int, box: Array, owner: Array, core: Array, level: Array) -> Half:
     top, bottom, left, right = _window(box, 1, 0, owner)
-    for column in range(PART_SUMS):
-        sums[column] = 0.0
+    nuclear, sum_y, sum_x, area, levels, outline, touched = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for y in range(top, bottom):
         for x in range(left, right):
             if core[y, x] == label:
-                sums[CORE] += 1.0
-                sums[CORE_Y] += float(y)
-                sums[CORE_X] += float(x)
+                nuclear, sum_y, sum_x = nuclear + 1.0, sum_y + y, sum_x + x
             elif owner[y, x] == label:
-                sums[AREA] += 1.0
-                sums[LEVEL] += float(level[y, x])
+                area, levels = area + 1.0, levels + float(level[y, x])
                 for side in range(4):
                     dy, dx = side_step(side)
                     neighbour = int(owner[y + dy, x + dx])
                     if neighbour != label and neighbour != partner:
-                        sums[OUTLINE] += 1.0
-                        sums[TOUCHED] += int(neighbour != 0)
-    sums[LEVEL] /= max(sums[AREA], 1.0)
-    sums[CORE_Y] /= max(sums[CORE], 1.0)
-    sums[CORE_X] /= max(sums[CORE], 1.0)
-    sums[AREA] += max(sums[CORE], 1.0)
+                        outline, touched = outline + 1.0, touched + int(neighbour != 0)
+    n = max(nuclear, 1.0)
+    return Half(area + n, nuclear, sum_y / n, sum_x / n, levels / max(area, 1.0), outline, touched)
 
 
 @kernel
 def describe_pairs(
-    item: int,
-    partners: Array,
-    fields: Array,
-    labels: Array,
-    boxes: Array,
-    areas: Array,
-    owners: Array,
-    cores: Array,
-    paths: Array,
-    levels: Array,
-    block: int,
-    diameter: float,
-    sums: Array,
-    traits: Array,
+    item: int, partners: Array, nuclei: Objects, boxes: Array, grown: Territories, traits: Array
 ) -> None:
-    """Write the traits of a cell and one of its partners, in the order of `Joins`.
-
-    `boxes` are the whole cells', in blocks, and `areas` the nuclei's, in pixels.
-    """
-    cell = item // PARTNERS
+    """Write the traits of a cell and one of its partners. `boxes` are the cells', in blocks."""
+    cell, diameter = item // PARTNERS, grown.diameter
     other = int(partners[cell, item % PARTNERS])
     if other >= 0:
-        field, label, partner = fields[cell], int(labels[cell]), int(labels[other])
-        owner, core, path, level = owners[field], cores[field], paths[field], levels[field]
-        a, b = sums[0], sums[1]
-        _sum_part(label, partner, boxes[cell], owner, core, level, a)
-        _sum_part(partner, label, boxes[other], owner, core, level, b)
-        along_y, along_x = b[CORE_Y] - a[CORE_Y], b[CORE_X] - a[CORE_X]
+        label, partner = int(nuclei.labels[cell]), int(nuclei.labels[other])
+        field = nuclei.fields[cell]
+        owner, core, level = grown.owners[field], grown.cores[field], grown.levels[field]
+        a = _half(label, partner, boxes[cell], owner, core, level)
+        b = _half(partner, label, boxes[other], owner, core, level)
+        along_y, along_x = b.y - a.y, b.x - a.x
         spacing = max(np.sqrt(along_y * along_y + along_x * along_x), 1.0)
         v = int(np.floor(FLANK * diameter * along_y / spacing + 0.5))
         u = int(np.floor(FLANK * diameter * along_x / spacing + 0.5))
@@ -168,7 +150,7 @@ def describe_pairs(
                     for side in range(4):
                         dy, dx = side_step(side)
                         if owner[y + dy, x + dx] == partner:
-                            gap = min(gap, _gap(path, y, x, dy, dx))
+                            gap = min(gap, _gap(grown.paths[field], y, x, dy, dx))
                             if core[y, x] != 0 and core[y + dy, x + dx] != 0:
                                 contact += 1.0
                             else:
@@ -180,8 +162,8 @@ def describe_pairs(
                                 valley += (near + far) / 2 - here
                                 step += np.abs(far - near)
 
-        area, outline = a[AREA] + b[AREA], max(a[OUTLINE] + b[OUTLINE], 1.0)
-        typical, samples = np.pi / 4 * (diameter * block) ** 2, max(border, 1.0)
+        area, outline = a.area + b.area, max(a.outline + b.outline, 1.0)
+        typical, samples = np.pi / 4 * (diameter * grown.block) ** 2, max(border, 1.0)
         out = traits[item]
         out[JOIN.base] = 1.0
         out[JOIN.per_gap] = gap / diameter
@@ -190,20 +172,11 @@ def describe_pairs(
         out[JOIN.per_spacing] = np.log(spacing / np.sqrt(area))
         out[JOIN.per_valley] = max(valley / samples, -0.1)
         out[JOIN.per_step] = step / samples
-        out[JOIN.per_border_level] = min(height / samples - (a[LEVEL] + b[LEVEL]) / 2, 0.5)
-        out[JOIN.per_imbalance] = np.abs(a[LEVEL] - b[LEVEL])
-        out[JOIN.per_small_size] = np.log(areas[cell] / typical)
-        out[JOIN.per_large_size] = np.log(areas[other] / typical)
-        out[JOIN.per_cytoplasm] = np.log(area / max(a[CORE] + b[CORE], 1.0))
-        out[JOIN.per_share] = np.log(min(a[AREA], b[AREA]) / area)
-        out[JOIN.per_crowding] = (a[TOUCHED] + b[TOUCHED]) / outline
+        out[JOIN.per_border_level] = min(height / samples - (a.level + b.level) / 2, 0.5)
+        out[JOIN.per_imbalance] = np.abs(a.level - b.level)
+        out[JOIN.per_small_size] = np.log(nuclei.areas[cell] / typical)
+        out[JOIN.per_large_size] = np.log(nuclei.areas[other] / typical)
+        out[JOIN.per_cytoplasm] = np.log(area / max(a.core + b.core, 1.0))
+        out[JOIN.per_share] = np.log(min(a.area, b.area) / area)
+        out[JOIN.per_crowding] = (a.touched + b.touched) / outline
         out[JOIN.per_outline] = np.log(outline / np.sqrt(area))
-
-
-@kernel
-def follow_joins(cell: int, parents: Array, roots: Array) -> None:
-    """Find the part whose label a cell takes. A parent's nucleus is larger, so chains end."""
-    root = cell
-    while parents[root] != root:
-        root = int(parents[root])
-    roots[cell] = root

@@ -17,7 +17,6 @@ from gpuhet_kernels.compiler.dialect import (
     tail,
     team_kernel,
 )
-from gpuhet_kernels.compiler.packs import keep_rolled
 from gpuhet_kernels.image.interpolation import between
 
 MAX_ROUNDS = 31
@@ -175,10 +174,8 @@ def paint_rows(
         start, stop = max(left, 0), min(left + block, int(cells.shape[2]))
         if min(min(a, b), min(c, d)) == highest:
             for y in range(first, last):
-                keep_rolled()
                 pixels = tail(cells[field, y], start)
                 for x in range(stop - start):
-                    keep_rolled()
                     pixels[x] = pixels[x] if pixels[x] != 0 else highest
             continue
         ma, mb = _margin(margin[y0, x0], a), _margin(margin[y0, x1], b)
@@ -192,7 +189,6 @@ def paint_rows(
         for y in range(first, last):
             pixels, v = tail(cells[field, y], start), (y + 0.5) * pitch + 0.5 - row
             for x in range(stop - start):
-                keep_rolled()
                 u = (start + x + 0.5) * pitch + 0.5 - column
                 label = highest
                 if contested:

@@ -11,6 +11,8 @@ from gpuhet_kernels.compiler.cpu import target_machine
 def _optimise(module: Any, machine: Any) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    # Loops over packs are a few rounds long, so unrolling them only makes them slower to compile.
+    tuning.loop_unrolling = "x float>" not in str(module)
     # Small branches become choices first. Otherwise loads sink into them, and end up masked.
     tidy = llvm.create_new_module_pass_manager()
     tidy.add_global_dead_code_eliminate_pass()

@@ -22,6 +22,7 @@ COMPILER_DIGEST = source_digest(str(Path(__file__).with_name("lowering.py")))
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 _LOADING = threading.Lock()
 _HEADER = object.__basicsize__  # bytes of a Python object before its type's fields
+_CACHE_LINE = 64  # bytes
 _SCALAR_FORMATS = {"f": "d", "i": "q", "u": "q", "b": "?7x"}  # by the dtype's kind
 
 # An argument's dtype, its number of axes (None for a scalar), and whether it is C-contiguous.
@@ -69,6 +70,12 @@ def argument_type(value: Any) -> ArgumentType:
     return np.dtype(type(value)), None, True
 
 
+def _allocate(scratch: Scratch) -> Any:
+    """Start it on a cache line, so that its packs do not straddle two."""
+    room = (np.zeros if scratch.zeroed else np.empty)(scratch.nbytes + _CACHE_LINE, np.uint8)
+    return np.ndarray(scratch.shape, scratch.dtype, room, -room.ctypes.data % _CACHE_LINE)
+
+
 class MachineCode:
     """A kernel that is ready to run on arguments of the given types."""
 
@@ -84,7 +91,7 @@ class MachineCode:
 
     def __call__(self, start: int, stop: int, args: Sequence[Any]) -> None:
         """Run items `start` to `stop - 1` with private scratch space, releasing the GIL."""
-        args = [a.allocate(np) if isinstance(a, Scratch) else a for a in args]
+        args = [_allocate(a) if isinstance(a, Scratch) else a for a in args]
         words = [id(a) + _HEADER if isinstance(a, np.ndarray) else a for a in args]
         if self._function(start, stop, self._words.pack(*words)):
             raise RuntimeError(f"The kernel {self._symbol} raised an exception.")

@@ -13,7 +13,7 @@ import numpy as np
 from cupyx import jit
 
 from gpuhet_kernels.compiler import dialect
-from gpuhet_kernels.compiler.dialect import Array, Kernel
+from gpuhet_kernels.compiler.dialect import Array, Kernel, record_fields
 
 WARP = 32
 SINGLE_TYPES = {"float": np.float32, "int": np.int32}
@@ -84,17 +84,40 @@ def _translate(value: Any, single: bool) -> Any:
 
 
 class _ForCpp(ast.NodeTransformer):
-    """Steps around two things that cupyx.jit passes on to C++ as they are."""
+    """Rewrites what cupyx.jit lacks, or would pass on to C++ as it is.
 
-    def __init__(self, local: set[str]) -> None:
-        self.local = local
+    It has no records, so each field becomes a variable, and a record's name the list of those.
+    Other variables get a suffix, since a Python name such as `new` may be a keyword in C++.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.scope, self.local = function.__globals__, set(function.__code__.co_varnames)
+        self.fields = {name: record_fields(kind) for name, kind in function.__annotations__.items()}
+
+    def variables(self, name: str) -> str:
+        return ", ".join(f"{field}_of_{name}" for field in self.fields.get(name, ())) or f"{name}_"
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        # A Python name, such as `new`, may be a keyword there.
-        return ast.Name(f"{node.id}_", node.ctx) if node.id in self.local else node
+        return ast.Name(self.variables(node.id)) if node.id in self.local else node
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
-        return ast.arg(f"{node.arg}_")
+        return ast.arg(self.variables(node.arg))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if isinstance(node.value, ast.Name) and self.fields.get(node.value.id):
+            return ast.Name(f"{node.attr}_of_{node.value.id}")
+        return self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Name(callee))):
+                annotations = getattr(self.scope.get(callee), "__annotations__", {})
+                self.fields[name] = record_fields(annotations.get("return"))
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        makes_record = record_fields(self.scope.get(ast.unparse(node.func)))
+        return self.generic_visit(ast.Tuple(node.args) if makes_record else node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         # A size is a ptrdiff_t, for which `min` is ambiguous. A sum with an integer is an int64.
@@ -108,11 +131,10 @@ def _device_function(function: Callable[..., Any], single: bool) -> Any:
     (tree,) = ast.parse(inspect.getsource(function)).body
     assert isinstance(tree, ast.FunctionDef)
     tree.decorator_list, tree.returns = [], None
-    local = set(function.__code__.co_varnames)
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - local
+    used = set(function.__code__.co_names)
     scope = function.__globals__ | (SINGLE_TYPES if single else {})
     names = {name: _translate(scope[name], single) for name in used & scope.keys()}
-    source = ast.unparse(_ForCpp(local).visit(tree))
+    source = ast.unparse(_ForCpp(function).visit(tree))
     return _define(tree.name, source, names, device=True, single=single)
 
 

@@ -22,7 +22,9 @@ place. Every lane must reach each `sync()` and `*_lanes()`. Items run at once an
 
 Rules, mostly those of cupyx.jit:
 
-- Arguments are C-contiguous arrays, scalars and `Scratch`; nothing is allocated inside.
+- Arguments are C-contiguous arrays, scalars, `Scratch`, and records; nothing is allocated inside.
+- A record is a `NamedTuple` of arrays and scalars. A parameter that takes one, and a helper that
+  returns one, must be annotated with its class. Assign a returned record to a name before its use.
 - Index with integers only: `a[y, x]`, `a[y]` (a row) or `tail(row, start)`. There are no slices,
   negative indices, bounds checks, default or keyword arguments, chained comparisons or `in`.
 - A variable keeps the type of its first assignment. `0.0` is a float64, as is float32 with int64;
@@ -33,7 +35,7 @@ Rules, mostly those of cupyx.jit:
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -74,9 +76,15 @@ class Scratch:
     def nbytes(self) -> int:
         return math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
 
-    def allocate(self, xp: Any, *teams: int) -> Array:
-        """The array of one team, or those of several along a first axis."""
-        return (xp.zeros if self.zeroed else xp.empty)((*teams, *self.shape), self.dtype)
+
+def record_fields(annotation: Any) -> tuple[str, ...]:
+    """The fields of a record's class; none for any other annotation."""
+    return getattr(annotation, "_fields", ())
+
+
+def without_records(arguments: Iterable[Any]) -> list[Any]:
+    """A launch's arguments as compiled code takes them, with each record's fields in its place."""
+    return [part for one in arguments for part in (one if isinstance(one, tuple) else (one,))]
 
 
 def helper(function: F) -> F:

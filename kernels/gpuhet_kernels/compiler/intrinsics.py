@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -110,22 +111,9 @@ class _Emitter:
     def pick(self, comparison: str, a: Any, b: Any) -> Any:
         return self.ir.select(self.ir.fcmp_ordered(comparison, a, b), a, b)
 
-    def each(self, name: str, pack: Any) -> Any:
-        return self.call(f"{name}.v{CPU_WIDTH}f32", _FLOATS, pack)
-
     def reduce(self, name: str, *args: Any) -> Any:
         function = f"vector.reduce.{name}.v{CPU_WIDTH}f32"
         return self.call(function, ir.FloatType(), *args, flags=("reassoc", "nnan", "nsz"))
-
-    def first_aligned(self, row: Any) -> Any:
-        address = self.ir.ptrtoint(self.address(row, _INT64(0)), _INT64)
-        return self.ir.and_(self.ir.neg(self.ir.lshr(address, _INT64(2))), _INT64(CPU_WIDTH - 1))
-
-    def keep_rolled(self) -> Any:
-        # LLVM does not unroll a loop with a call in it. This one is to no instructions at all.
-        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
-        self.ir.call(nothing, [], attrs=("convergent", "nounwind", "readnone"))
-        return self.context.get_dummy_value()
 
     def first(self, mask: Any) -> Any:
         word = self.ir.bitcast(self.bits(mask), ir.IntType(CPU_WIDTH))
@@ -150,6 +138,14 @@ def _arithmetic(instruction: str, *operators: Any) -> None:
             lower_builtin(function, *pair)(_lowering(emit))
 
 
+def _ufunc(function: Any, instruction: str) -> None:
+    name = f"{instruction}.v{CPU_WIDTH}f32"
+    type_callable(function)(lambda _: lambda a: PACK if a == PACK else None)
+    lower_builtin(function, PACK)(_lowering(lambda e, pack: e.call(name, _FLOATS, pack)))
+
+
+_ufunc(np.abs, "fabs")
+_ufunc(np.sqrt, "sqrt")
 _arithmetic("fadd", operator.add, operator.iadd)
 _arithmetic("fsub", operator.sub, operator.isub)
 _arithmetic("fmul", operator.mul, operator.imul)
@@ -167,8 +163,6 @@ def _pack_function(function: Callable[..., Any], result: Any, emit: Callable[...
 
 
 _pack_function(packs.width, types.int64, lambda e: _INT64(CPU_WIDTH))
-_pack_function(packs.first_aligned, types.int64, _Emitter.first_aligned)
-_pack_function(packs.keep_rolled, types.none, _Emitter.keep_rolled)
 _pack_function(packs.splat, PACK, _Emitter.splat)
 _pack_function(packs.places, PACK, lambda e: e.ir.uitofp(_PLACES, _FLOATS))
 _pack_function(packs.load, PACK, _Emitter.load)
@@ -181,10 +175,8 @@ _pack_function(packs.below, PACK, lambda e, count: e.mask(e.below(count)))
 _pack_function(packs.both, PACK, lambda e, a, b: e.mask(e.ir.and_(e.bits(a), e.bits(b))))
 _pack_function(packs.others, PACK, lambda e, mask: e.mask(e.ir.not_(e.bits(mask))))
 _pack_function(packs.where, PACK, lambda e, mask, a, b: e.ir.select(e.bits(mask), a, b))
-_pack_function(packs.larger, PACK, lambda e, a, b: e.pick(">", a, b))
-_pack_function(packs.smaller, PACK, lambda e, a, b: e.pick("<", a, b))
-_pack_function(packs.magnitude, PACK, lambda e, pack: e.each("fabs", pack))
-_pack_function(packs.root, PACK, lambda e, pack: e.each("sqrt", pack))
+_define(packs.larger, lambda a, b: a(a, a), _lowering(lambda e, a, b: e.pick(">", a, b)))
+_define(packs.smaller, lambda a, b: a(a, a), _lowering(lambda e, a, b: e.pick("<", a, b)))
 _pack_function(packs.total, types.float32, lambda e, p: e.reduce("fadd", ir.FloatType()(0), p))
 _pack_function(packs.highest, types.float32, lambda e, pack: e.reduce("fmax", pack))
 _pack_function(packs.lowest, types.float32, lambda e, pack: e.reduce("fmin", pack))

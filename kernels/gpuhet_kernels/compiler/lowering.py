@@ -7,9 +7,11 @@ optimised once.
 
 import copy
 import gc
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import count, islice
 from typing import Any
 
 import numba
@@ -28,7 +30,7 @@ from numba.np.arrayobj import populate_array
 import gpuhet_kernels.compiler.intrinsics  # noqa: F401  (registers them)
 from gpuhet_kernels.compiler.assembly import assemble
 from gpuhet_kernels.compiler.cpu import ArgumentType
-from gpuhet_kernels.compiler.dialect import HELPERS, Kernel
+from gpuhet_kernels.compiler.dialect import HELPERS, Kernel, record_fields
 
 # No reference counts, as nothing is allocated. Sums may be reordered; NaN and infinity still work.
 OPTIONS = {
@@ -137,13 +139,26 @@ def _numba_type(argument: ArgumentType) -> Any:
     return element if axes is None else types.Array(element, axes, "C" if contiguous else "A")
 
 
-def _load_words(builder: Any, address: Any, count: int) -> list[Any]:
+def _parameter_types(kernel: Kernel, arguments: Sequence[ArgumentType]) -> Iterator[Any]:
+    """Numba's types of the item and the arguments, with the fields of records together again."""
+    kinds = iter([types.int64, *map(_numba_type, arguments)])
+    for parameter in inspect.signature(kernel.body).parameters.values():
+        fields = tuple(islice(kinds, len(record_fields(parameter.annotation))))
+        yield types.BaseTuple.from_types(fields, parameter.annotation) if fields else next(kinds)
+
+
+def _words(builder: Any, address: Any) -> Iterator[Any]:
+    """Load one 64-bit word after another."""
     pointer = builder.inttoptr(address, _WORD.as_pointer())
-    return [builder.load(builder.gep(pointer, [_WORD(i)])) for i in range(count)]
+    return (builder.load(builder.gep(pointer, [_WORD(i)])) for i in count())
 
 
-def _unpack(context: Any, builder: Any, kind: Any, word: Any) -> Any:
-    """Make an argument of type `kind` from its word."""
+def _unpack(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
+    """Make an argument of type `kind` from the next word, or a record from the next few."""
+    if isinstance(kind, types.BaseTuple):
+        fields = [_unpack(context, builder, field, words) for field in kind]
+        return context.make_tuple(builder, kind, fields)
+    word = next(words)
     if isinstance(kind, types.Float):
         return context.cast(builder, builder.bitcast(word, ir.DoubleType()), types.float64, kind)
     if isinstance(kind, types.Boolean):
@@ -152,12 +167,12 @@ def _unpack(context: Any, builder: Any, kind: Any, word: Any) -> Any:
         return context.cast(builder, word, types.int64, kind)
     array = context.make_array(kind)(context, builder)
     # How PyArrayObject begins, which is part of NumPy's binary interface.
-    data, _ndim, shape, strides = _load_words(builder, word, 4)
+    data, _ndim, shape, strides = islice(_words(builder, word), 4)
     populate_array(
         array,
         builder.inttoptr(data, array.data.type),
-        _load_words(builder, shape, kind.ndim),
-        _load_words(builder, strides, kind.ndim),
+        list(islice(_words(builder, shape), kind.ndim)),
+        list(islice(_words(builder, strides), kind.ndim)),
         context.get_abi_sizeof(context.get_data_type(kind.dtype)),
         meminfo=None,
     )
@@ -172,8 +187,8 @@ def _loop_over_items(body: Any, symbol: str) -> Any:
     function = ir.Function(module, prototype, symbol)
     builder = ir.IRBuilder(function.append_basic_block())
     start, stop, address = function.args
-    words = _load_words(builder, address, len(kinds) - 1)
-    values = [_unpack(context, builder, *pair) for pair in zip(kinds[1:], words, strict=True)]
+    words = _words(builder, address)
+    values = [_unpack(context, builder, kind, words) for kind in kinds[1:]]
     with cgutils.for_range(builder, stop, start) as loop:
         status, _ = context.call_internal_no_propagate(
             builder, body.fndesc, body.signature, [loop.index, *values]
@@ -214,7 +229,7 @@ def compile_kernel(kernel: Kernel, symbol: str, arguments: Sequence[ArgumentType
     with global_compiler_lock, _without_garbage_collection():
         for function in tuple(HELPERS):
             _register(function)
-        body = _lower(kernel.body, (types.int64, *map(_numba_type, arguments)))
+        body = _lower(kernel.body, tuple(_parameter_types(kernel, arguments)))
         module = _loop_over_items(body, symbol)
         _link(module, body.library)
         return assemble(module, symbol)

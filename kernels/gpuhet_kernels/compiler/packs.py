@@ -10,8 +10,9 @@ each lane of the warp, and the Python bodies below are what runs::
         running += where(below(n - x), read(pixels, x), splat(0))
     out[item] = total(running)
 
-Packs take `+`, `-`, `*` and `/`, with each other or with a float32. A mask is a pack of zeros and
-ones. Every lane must reach each `total`, `highest`, `lowest` and `first`.
+Packs take `+`, `-`, `*` and `/`, with each other or with a float32, and `np.abs` and `np.sqrt`.
+A mask is a pack of zeros and ones. Every lane must reach each `total`, `highest`, `lowest` and
+`first`.
 """
 
 from typing import Any
@@ -27,15 +28,6 @@ WIDEST = 32  # on any device: what `load` and `store` may overrun a row by
 def width() -> int:
     """The number of places in a pack."""
     return lanes()
-
-
-def first_aligned(row: Array) -> int:
-    """The first place of a float32 `Scratch` from which packs do not straddle cache lines."""
-    return 0
-
-
-def keep_rolled() -> None:
-    """Stop LLVM from unrolling the enclosing loop: a short one would compile and run slower."""
 
 
 def splat(value: Any) -> Pack:
@@ -101,23 +93,13 @@ def where(mask: Pack, a: Pack, b: Pack) -> Pack:
 
 
 def larger(a: Pack, b: Pack) -> Pack:
-    """The maximum, place by place."""
+    """The maximum of two packs or two floats. Unlike `max` it takes no care of NaN, so is quick."""
     return a if a > b else b
 
 
 def smaller(a: Pack, b: Pack) -> Pack:
-    """The minimum, place by place."""
+    """The minimum, likewise."""
     return a if a < b else b
-
-
-def magnitude(pack: Pack) -> Pack:
-    """The absolute value, place by place."""
-    return np.abs(pack)
-
-
-def root(pack: Pack) -> Pack:
-    """The square root, place by place."""
-    return np.sqrt(pack)
 
 
 def total(pack: Pack) -> Any:

@@ -14,9 +14,18 @@ from gpuhet_kernels.compiler.dialect import (
     team_add,
     team_kernel,
 )
-from gpuhet_kernels.compiler.packs import first_aligned, keep_rolled
-from gpuhet_kernels.features.intensity import mean_and_range
-from gpuhet_kernels.features.windows import OUTSIDE, clear, cut_out, window_shape
+from gpuhet_kernels.compiler.packs import (
+    highest,
+    larger,
+    load,
+    lowest,
+    smaller,
+    splat,
+    where,
+    width,
+)
+from gpuhet_kernels.features.geometry import Part, region_of
+from gpuhet_kernels.features.windows import OUTSIDE, cut_out, inside, window_of
 
 LEVELS = 8  # a small nucleus has only a few hundred pairs to fill the matrix with
 SIDE = LEVELS + 1  # the last row and column count the pairs that leave the compartment
@@ -26,11 +35,10 @@ NUDGE = 1e-4  # levels; a whole number on the border of two stays in the upper o
 
 
 @helper
-def _report(counts: Array, out: Array, column: int) -> None:
+def _report(counts: Array, out: Array) -> None:
     """Write the statistics of the symmetric matrix of all directions together."""
     pairs, sums, squares, contrast, similar, logs = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for k in range(lane(), LEVELS * LEVELS, lanes()):
-        keep_rolled()
         a, b, n = k // LEVELS, k % LEVELS, 0.0
         for matrix in range(0, COUNTS, SIDE * SIDE):
             n += counts[matrix + a * SIDE + b] + counts[matrix + b * SIDE + a]
@@ -44,10 +52,10 @@ def _report(counts: Array, out: Array, column: int) -> None:
     pairs = sum_lanes(pairs)
     mean, contrast = sum_lanes(sums) / pairs, sum_lanes(contrast) / pairs
     variance = sum_lanes(squares) / pairs - mean * mean
-    out[column] = contrast
-    out[column + 1] = 1.0 if variance == 0 else 1 - contrast / (2 * variance)
-    out[column + 2] = sum_lanes(similar) / pairs
-    out[column + 3] = np.log2(pairs) - sum_lanes(logs) / pairs
+    out[0] = contrast
+    out[1] = 1.0 if variance == 0 else 1 - contrast / (2 * variance)
+    out[2] = sum_lanes(similar) / pairs
+    out[3] = np.log2(pairs) - sum_lanes(logs) / pairs
 
 
 @single_on_gpu
@@ -55,38 +63,34 @@ def _report(counts: Array, out: Array, column: int) -> None:
 def measure_cooccurrence(
     item: int,
     pixels: Array,
-    labels: Array,
-    holes: Array,
-    hollow: bool,
-    pitch: int,
-    regions: Array,
-    distance: int,
+    part: Part,
+    step: int,
     work: Array,
     levels: Array,
     counts: Array,
     table: Array,
-    column: int,
 ) -> None:
     """Write the contrast, correlation, homogeneity and entropy; NaN if there is no pair."""
-    region = regions[item]
-    stride, start, stop, size = window_shape(region, distance)
-    origin = first_aligned(work)
-    cut_out(pixels, labels, holes, hollow, pitch, region, work, origin + start, stride)
-    clear(work, origin + stop, origin + size)
-    _mean, low, high = mean_and_range(pixels, labels, holes, hollow, pitch, region, 1.0)
+    region = region_of(part, item)
+    window = window_of(region, step)
+    cut_out(pixels, region, window, work)
+    lows, highs = splat(np.inf), splat(-np.inf)
+    for at in range(window.start, window.start + window.length, width()):
+        lows = smaller(lows, load(work, at))
+        highs = where(inside(work, at), larger(highs, load(work, at)), highs)
+    low, high, values = lowest(lows), highest(highs), tail(work, window.start)
     scale = np.float32(LEVELS) / (high - low) if high > low else np.float32(0)
-    values = tail(work, origin + start)
-    for i in range(lane(), size - start, lanes()):
-        level = min((values[i] - low) * scale + np.float32(NUDGE), np.float32(LEVELS - 1))
+    for i in range(lane(), window.size - window.start, lanes()):
+        level = smaller((values[i] - low) * scale + np.float32(NUDGE), np.float32(LEVELS - 1))
         levels[i] = np.uint8(level if values[i] < OUTSIDE else np.float32(LEVELS))
     for k in range(lane(), COUNTS, lanes()):
         counts[k] = 0
     sync()
 
-    down, one = distance * stride, np.int32(1)
-    right, below_left = tail(levels, distance), tail(levels, down - distance)
-    below, below_right = tail(levels, down), tail(levels, down + distance)
-    for i in range(lane(), stop - start, lanes()):
+    down, one = step * window.stride, np.int32(1)
+    right, below_left = tail(levels, step), tail(levels, down - step)
+    below, below_right = tail(levels, down), tail(levels, down + step)
+    for i in range(lane(), window.length, lanes()):
         if levels[i] < LEVELS:
             row = np.int64(levels[i]) * SIDE
             team_add(counts, row + right[i], one)
@@ -94,4 +98,4 @@ def measure_cooccurrence(
             team_add(counts, row + below[i] + 2 * SIDE * SIDE, one)
             team_add(counts, row + below_right[i] + 3 * SIDE * SIDE, one)
     sync()
-    _report(counts, table[item], column)
+    _report(counts, table[item])

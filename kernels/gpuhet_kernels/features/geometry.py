@@ -1,32 +1,85 @@
-"""An object's runs of pixels and its moments, which every feature family starts from.
+"""An object's pixels, runs and moments, which every feature family starts from.
 
-The feature kernels take batches flattened to 1-D. A row of `regions` locates one object in them.
+The feature kernels take batches flattened to 1-D, and write one row of `table` for each object.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, team_kernel
-from gpuhet_kernels.compiler.packs import Pack, below, both, first, holds, others, width
+from gpuhet_kernels.compiler.packs import Pack, below, both, first, holds, others, read, width
 
-# The columns of `regions` (int64): where the field starts in a flat batch, the label, the box.
-ORIGIN, LABEL, TOP, BOTTOM, LEFT, RIGHT = range(6)
-# The columns of `moments` (float64): pixel count, centre, and central second moments per pixel.
-AREA, CENTRE_Y, CENTRE_X, VAR_Y, VAR_X, COVARIANCE = range(6)
+PIXEL_VARIANCE = 1 / 12  # of a unit square; it gives a line of pixels an ellipse with a width
+
+
+class Part(NamedTuple):
+    """The nuclei, the cytoplasms or the whole cells of a batch."""
+
+    labels: Array
+    holes: Array  # labels that are taken out of those, if the part is `hollow`
+    hollow: bool
+    height: int
+    pitch: int  # the fields' width
+    boxes: Array  # (cells, 6) int64: the field's start, the label, top, bottom, left and right
+
+
+class Region(NamedTuple):
+    """One cell's part. A pixel's y and x count from the corner of its box."""
+
+    labels: Array
+    holes: Array
+    hollow: bool
+    label: int
+    pitch: int
+    corner: int  # in the flat batch
+    top: int  # in the field
+    left: int
+    rows: int
+    columns: int
+
+
+class Moments(NamedTuple):
+    """A row of `find_moments`' table: the central second moments are per pixel."""
+
+    area: float
+    y: float  # the centre, in the field
+    x: float
+    var_y: float
+    var_x: float
+    covariance: float
 
 
 @helper
-def label_mask(labels: Array, label: int, start: int, end: int) -> Pack:
-    """A mask of where the pack from `start` on holds `label`, short of `end`."""
-    return both(holds(labels, start, label), below(end - start))
+def region_of(part: Part, item: int) -> Region:
+    box = part.boxes[item]
+    label, top, left, rows, columns = box[1], box[2], box[4], box[3] - box[2], box[5] - box[4]
+    corner = box[0] + top * part.pitch + left
+    return Region(
+        part.labels, part.holes, part.hollow, label, part.pitch, corner, top, left, rows, columns
+    )
 
 
 @helper
-def part_mask(labels: Array, holes: Array, hollow: bool, label: int, start: int, end: int) -> Pack:
-    """`label_mask`, less the label's pixels in `holes` if the object is `hollow`."""
-    mask = label_mask(labels, label, start, end)
-    if hollow:
-        mask = both(mask, others(holds(holes, start, label)))
+def moments_of(moments: Array, item: int) -> Moments:
+    row = moments[item]
+    return Moments(row[0], row[1], row[2], row[3], row[4], row[5])
+
+
+@helper
+def mask_at(region: Region, y: int, x: int) -> Pack:
+    """A mask of the region's pixels, in the pack that starts at (y, x)."""
+    at = region.corner + y * region.pitch + x
+    mask = both(holds(region.labels, at, region.label), below(region.columns - x))
+    if region.hollow:
+        mask = both(mask, others(holds(region.holes, at, region.label)))
     return mask
+
+
+@helper
+def pixels_at(pixels: Array, region: Region, y: int, x: int) -> Pack:
+    """That pack of an image."""
+    return read(pixels, region.corner + y * region.pitch + x)
 
 
 @helper
@@ -52,15 +105,14 @@ def next_run(labels: Array, label: int, start: int, end: int) -> tuple[int, int]
 
 
 @team_kernel
-def find_moments(item: int, labels: Array, pitch: int, regions: Array, moments: Array) -> None:
+def find_moments(item: int, part: Part, table: Array) -> None:
     """Sum an object's moments run by run, in integers, so that symmetries hold exactly."""
-    region = regions[item]
+    region = region_of(part, item)
     area, sum_y, sum_x = 0, 0, 0
     sum_yy, sum_xx, sum_xy = 0, 0, 0
-    for y in range(region[BOTTOM] - region[TOP]):
-        row = region[ORIGIN] + (region[TOP] + y) * pitch + region[LEFT]
-        end = row + region[RIGHT] - region[LEFT]
-        start, stop = next_run(labels, region[LABEL], row, end)
+    for y in range(region.rows):
+        row = region.corner + y * part.pitch
+        start, stop = next_run(part.labels, region.label, row, row + region.columns)
         while start < stop:
             n, x = stop - start, start - row
             run_x = n * (2 * x + n - 1) >> 1
@@ -70,12 +122,10 @@ def find_moments(item: int, labels: Array, pitch: int, regions: Array, moments: 
             sum_yy += n * y * y
             sum_xx += 6 * n * x * (x + n - 1) + (n - 1) * n * (2 * n - 1)  # six times the sum
             sum_xy += run_x * y
-            start, stop = next_run(labels, region[LABEL], stop, end)
+            start, stop = next_run(part.labels, region.label, stop, row + region.columns)
     count, along_y, along_x = np.float64(area), np.float64(sum_y), np.float64(sum_x)
-    out = moments[item]
-    out[AREA] = count
-    out[CENTRE_Y] = region[TOP] + along_y / count
-    out[CENTRE_X] = region[LEFT] + along_x / count
-    out[VAR_Y] = (count * sum_yy - along_y * along_y) / (count * count)
-    out[VAR_X] = (count * (sum_xx // 6) - along_x * along_x) / (count * count)
-    out[COVARIANCE] = (count * sum_xy - along_y * along_x) / (count * count)
+    out = table[item]
+    out[0], out[1], out[2] = count, region.top + along_y / count, region.left + along_x / count
+    out[3] = (count * sum_yy - along_y * along_y) / (count * count)
+    out[4] = (count * (sum_xx // 6) - along_x * along_x) / (count * count)
+    out[5] = (count * sum_xy - along_y * along_x) / (count * count)

@@ -4,33 +4,14 @@ All but the ellipse are measured on a copy of the object's mask. That has an emp
 below it and an empty place after each row, so no step to a neighbour needs a check.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, lane, sync, tail, team_kernel
-from gpuhet_kernels.compiler.packs import (
-    WIDEST,
-    both,
-    equals,
-    keep_rolled,
-    load,
-    splat,
-    store,
-    total,
-    width,
-)
-from gpuhet_kernels.features.geometry import (
-    AREA,
-    BOTTOM,
-    COVARIANCE,
-    LABEL,
-    LEFT,
-    ORIGIN,
-    RIGHT,
-    TOP,
-    VAR_X,
-    VAR_Y,
-    label_mask,
-)
+from gpuhet_kernels.compiler.dialect import Array, Scratch, helper, lane, sync, tail, team_kernel
+from gpuhet_kernels.compiler.packs import WIDEST, equals, load, splat, store, total, width
+from gpuhet_kernels.features.geometry import Part, mask_at, moments_of, region_of
+from gpuhet_kernels.features.windows import fill
 
 HARMONICS = 12  # of the curvature; at the finest scale the next has a weight of 0.1%
 ROUNDING = 1e-9  # pixels: a pixel centre on the hull's edge is inside it
@@ -39,9 +20,23 @@ CORNER = 0.5**0.5  # pixels between the midpoints of two pixel sides that meet a
 WALKED = 2  # in the mask, for a pixel whose left side is on an outline that has been measured
 
 
-def mask_size(rows: Array, columns: Array) -> Array:
-    """The room that the mask of a box takes, on any device."""
-    return (rows + 2) * (columns + 1) + 1 + 2 * WIDEST
+class ShapeWork(NamedTuple):
+    """A team's work space."""
+
+    mask: Array
+    rim: Array  # the mask's pixels that have a side outside it
+    turns: Array  # along one outline
+    hull: Array  # its vertices' y and x
+    spectrum: Array  # of the curvature: the real and imaginary parts
+
+
+def shape_work(extents: Array) -> ShapeWork:
+    """Room for any of the boxes with these (rows, columns), on any device."""
+    rows, columns = extents.T
+    mask = Scratch((int(((rows + 2) * (columns + 1)).max()) + 1 + 2 * WIDEST,), np.float32)
+    turns = Scratch((2 * mask.shape[0],), np.int8)  # a place of the mask has two sides to itself
+    hull, spectrum = Scratch((2, int(rows.max())), np.int64), Scratch((2, HARMONICS), np.float64)
+    return ShapeWork(mask, mask, turns, hull, spectrum)
 
 
 @helper
@@ -53,7 +48,6 @@ def _perimeter(mask: Array, rim: Array, stride: int, end: int) -> tuple[float, i
     """
     one, runs = splat(1), splat(0)
     for at in range(stride + 1, end, width()):
-        keep_rolled()
         here, before = load(mask, at), load(mask, at - 1)
         inner = before * load(mask, at + 1) * load(mask, at - stride) * load(mask, at + stride)
         store(rim, at, here * (one - inner))
@@ -61,14 +55,13 @@ def _perimeter(mask: Array, rim: Array, stride: int, end: int) -> tuple[float, i
     sync()
     straight, diagonal, mixed = splat(0), splat(0), splat(0)
     for at in range(stride + 1, end, width()):
-        keep_rolled()
         here, up, down = load(rim, at), at - stride, at + stride
         sides = load(rim, at - 1) + load(rim, at + 1) + load(rim, up) + load(rim, down)
         corners = load(rim, up - 1) + load(rim, up + 1) + load(rim, down - 1) + load(rim, down + 1)
         two, three = equals(corners, 2), equals(corners, 3)
         few_corners = one - three - equals(corners, 4)
         straight += here * (equals(sides, 2) + equals(sides, 3)) * few_corners
-        diagonal += here * (both(equals(sides, 0), two) + both(equals(sides, 1), three))
+        diagonal += here * (equals(sides, 0) * two + equals(sides, 1) * three)
         mixed += here * equals(sides, 1) * (equals(corners, 1) + two)
     length = total(straight) + DIAGONAL * total(diagonal) + 0.5 * (1 + DIAGONAL) * total(mixed)
     return length, int(total(runs))
@@ -101,7 +94,6 @@ def _outside_hull(mask: Array, rows: int, stride: int, side: int, ys: Array, xs:
         count += int(np.ceil(xs[k] - 0.5 * max(1.0, max(before, -slope)) - ROUNDING))
         margin, before = 0.5 * max(1.0, np.abs(slope)) + ROUNDING, slope
         for step in range(1, rise):
-            keep_rolled()
             count += int(np.ceil(xs[k] + slope * step - margin))
     return count
 
@@ -156,32 +148,21 @@ def _curvature_spectrum(turns: Array, n: int, length: float, real: Array, imagin
 
 
 @helper
-def _bending(
-    mask: Array,
-    stride: int,
-    runs: int,
-    weights: Array,
-    turns: Array,
-    spectrum: Array,
-    row: Array,
-    column: int,
-) -> None:
-    """Write the energies of the pieces' outer outlines, averaged by length, for each scale."""
-    out = tail(row, column)
+def _bending(work: ShapeWork, stride: int, runs: int, weights: Array, row: Array) -> None:
+    """End the row with each scale's energy of the pieces' outer outlines, averaged by length."""
+    mask, real, imaginary = work.mask, work.spectrum[0], work.spectrum[1]
+    out, at, lengths = tail(row, row.shape[0] - weights.shape[0]), stride, 0.0
     for scale in range(weights.shape[0]):
-        keep_rolled()
         out[scale] = 0
-    at, lengths = stride, 0.0
     while runs > 0:  # every run starts on one outline
         at += 1
         if mask[at] == 1 and mask[at - 1] == 0:
-            n, corners, net, walked = _walk(mask, stride, at, turns)
+            n, corners, net, walked = _walk(mask, stride, at, work.turns)
             runs -= walked
             if net > 0:
                 length = n - (1 - CORNER) * corners
                 lengths += length
-                real, imaginary = spectrum[0], spectrum[1]
-                _curvature_spectrum(turns, n, length, real, imaginary)
+                _curvature_spectrum(work.turns, n, length, real, imaginary)
                 for scale in range(weights.shape[0]):
                     energy = 1.0
                     for k in range(HARMONICS):  # four turns make a circle; harmonic -k is like k
@@ -192,49 +173,31 @@ def _bending(
 
 @team_kernel
 def measure_shape(
-    item: int,
-    labels: Array,
-    pitch: int,
-    regions: Array,
-    moments: Array,
-    weights: Array,
-    mask: Array,
-    rim: Array,
-    turns: Array,
-    hull: Array,
-    spectrum: Array,
-    table: Array,
-    column: int,
+    item: int, part: Part, moments: Array, weights: Array, work: ShapeWork, table: Array
 ) -> None:
     """Write perimeter, axes, aspect ratio, eccentricity, orientation, solidity and bending."""
-    region, fit, out = regions[item], moments[item], tail(table[item], column)
-    rows, columns = region[BOTTOM] - region[TOP], region[RIGHT] - region[LEFT]
-    stride = columns + 1
-    end = (rows + 1) * stride
-    for at in range(0, end + stride + 1 + width(), width()):
-        keep_rolled()
-        store(mask, at, splat(0))
-        store(rim, at, splat(0))
+    region = region_of(part, item)
+    fit = moments_of(moments, item)
+    rows, columns, mask, out = region.rows, region.columns, work.mask, table[item]
+    stride, end = columns + 1, (rows + 1) * (columns + 1)
+    fill(mask, 0, end + stride + 1 + width(), 0.0)
+    fill(work.rim, 0, end + stride + 1 + width(), 0.0)
     for y in range(rows):
-        row = region[ORIGIN] + (region[TOP] + y) * pitch + region[LEFT]
         sync()  # a row's last pack runs over into the next row
         for x in range(0, columns, width()):
-            keep_rolled()
-            here = label_mask(labels, region[LABEL], row + x, row + columns)
-            store(mask, (y + 1) * stride + 1 + x, here)
+            store(mask, (y + 1) * stride + 1 + x, mask_at(region, y, x))
     sync()
-    perimeter, runs = _perimeter(mask, rim, stride, end)
+    perimeter, runs = _perimeter(mask, work.rim, stride, end)
     if lane() == 0:  # hulls and outlines are serial
         convex_area = rows * columns
         for side in range(-1, 2, 2):
-            keep_rolled()
-            convex_area -= _outside_hull(mask, rows, stride, side, hull[0], hull[1])
-        middle, half_gap = 0.5 * (fit[VAR_Y] + fit[VAR_X]), 0.5 * (fit[VAR_Y] - fit[VAR_X])
-        split = np.sqrt(half_gap * half_gap + fit[COVARIANCE] * fit[COVARIANCE])
+            convex_area -= _outside_hull(mask, rows, stride, side, work.hull[0], work.hull[1])
+        middle, half_gap = 0.5 * (fit.var_y + fit.var_x), 0.5 * (fit.var_y - fit.var_x)
+        split = np.sqrt(half_gap * half_gap + fit.covariance * fit.covariance)
         major, minor = 4 * np.sqrt(middle + split), 4 * np.sqrt(max(middle - split, 0.0))
         out[0], out[1], out[2] = perimeter, major, minor
         out[3] = max(major, 1.0) / max(minor, 1.0)
         out[4] = np.sqrt(min(2 * split / (middle + split), 1.0)) if split > 0 else 0.0
-        out[5] = 0.5 * np.arctan2(fit[COVARIANCE], half_gap)
-        out[6] = fit[AREA] / convex_area
-        _bending(mask, stride, runs, weights, turns, spectrum, table[item], column + 7)
+        out[5] = 0.5 * np.arctan2(fit.covariance, half_gap)
+        out[6] = fit.area / convex_area
+        _bending(work, stride, runs, weights, out)

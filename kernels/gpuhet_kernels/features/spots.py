@@ -3,7 +3,7 @@
 A curvature is positive where the image bends down. On a spot both are large; on a fibre, one is.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,17 @@ from gpuhet_kernels.compiler.packs import (
     both,
     exceeds,
     first,
-    first_aligned,
-    keep_rolled,
     larger,
     load,
-    magnitude,
     others,
-    root,
     splat,
     store,
     total,
     where,
     width,
 )
-from gpuhet_kernels.features.geometry import LEFT, ORIGIN, TOP
-from gpuhet_kernels.features.windows import copy_row, cut_out, inside, mirror, window_shape
+from gpuhet_kernels.features.geometry import Part, region_of
+from gpuhet_kernels.features.windows import Window, copy_row, cut_out, inside, window_of
 
 PLANES = 3  # the compartment; the pixels, and then their smoothed image; and one to work in
 SPOT_NOISE = 5.0  # noise levels that a spot's weaker curvature exceeds
@@ -43,20 +39,29 @@ DIAGONAL = 2**0.5
 FWHM = 2.3548  # sigmas of a Gaussian
 
 
+class SpotScale(NamedTuple):
+    """The size of what is sought, in pixels."""
+
+    sigma: float  # of the smoothing
+    taps: Array  # half of that Gaussian
+    noise_gain: float  # the curvature's noise after it, for pixel noise of 1
+    widest: float  # the largest diameter of a spot
+    reach: int  # and the radius at which that one stops bending down
+    margin: int  # that a window needs for all this
+
+
 @helper
 def _bend(work: Array, at: int, step: int) -> Pack:
     return load(work, at) * np.float32(2) - load(work, at - step) - load(work, at + step)
 
 
 @helper
-def _smooth(work: Array, source: int, target: int, count: int, taps: Array, step: int) -> None:
+def _smooth(work: Array, source: int, shift: int, count: int, taps: Array, step: int) -> None:
     for at in range(source, source + count, width()):
-        keep_rolled()
         sums = load(work, at) * taps[0]
         for t in range(1, taps.shape[0]):
-            keep_rolled()
             sums += (load(work, at - t * step) + load(work, at + t * step)) * taps[t]
-        store(work, at + target - source, sums)
+        store(work, at + shift, sums)
     sync()
 
 
@@ -74,7 +79,6 @@ def _inflection(work: Array, at: int, stride: int, step: int, reach: int) -> tup
     """
     last, steps, level = _mean_curvature(work, at, stride), 0.0, float(work[at])
     for i in range(1, reach + 1):
-        keep_rolled()
         curvature = _mean_curvature(work, at + i * step, stride)
         share = 1.0 if curvature > 0 else last / (last - curvature)
         last, steps, level = curvature, steps + share, level + share * (work[at + i * step] - level)
@@ -91,7 +95,6 @@ def _profile(work: Array, at: int, stride: int, reach: int) -> tuple[float, floa
     """
     radius, drop, least, axis = 0.0, 0.0, np.inf, 0.0
     for k in range(8):
-        keep_rolled()
         step = 1 if k < 2 else stride + k // 2 - 2
         steps, fall = _inflection(work, at, stride, step * (1 - 2 * (k % 2)), reach)
         radius += steps * (1.0 if step == 1 or step == stride else DIAGONAL) / 8
@@ -111,105 +114,92 @@ def _peaks(work: Array, at: int, stride: int, least: Any) -> Pack:
     return both(exceeds(value, earlier), others(exceeds(larger(later, load(work, at + 1)), value)))
 
 
+@helper
+def _spot(
+    work: Array, at: int, window: Window, scale: SpotScale, pixel: float
+) -> tuple[float, float]:
+    """The diameter and the light of the spot at a peak. The first is infinite if it is no spot."""
+    weak, blur = work[at + window.size], scale.sigma * scale.sigma
+    diameter, light = float(np.inf), 0.0
+    if weak >= ROUNDNESS * (2 * _mean_curvature(work, at, window.stride) - weak):
+        radius, drop, least = _profile(work, at, window.stride, scale.reach)
+        # A Gaussian of variance v stops bending down at sqrt(2 v), at 1/e of its peak.
+        variance = max(radius * radius / 2 - SAMPLING, blur)
+        light = 2 * np.pi * variance * drop / (1 - 1 / np.e)
+        if least >= CONTRAST * np.abs(work[at]) and pixel - work[at] <= HOT_PIXEL * light:
+            diameter = FWHM * np.sqrt(variance - blur)
+    return diameter, light
+
+
 @single_on_gpu
 @team_kernel
 def measure_spots(
-    item: int,
-    pixels: Array,
-    labels: Array,
-    holes: Array,
-    hollow: bool,
-    pitch: int,
-    regions: Array,
-    margin: int,
-    height: int,
-    sigma: float,
-    widest: float,
-    taps: Array,
-    noise_gain: float,
-    work: Array,
-    table: Array,
-    column: int,
+    item: int, pixels: Array, part: Part, scale: SpotScale, work: Array, table: Array
 ) -> None:
-    """Write the number of spots, their mean diameter and brightness, and the fibres' strength.
-
-    `taps` is half of the Gaussian, which turns pixel noise of 1 into `noise_gain` of curvature.
-    `widest` is the largest diameter of a spot.
-    """
-    region, out, zero, half = regions[item], table[item], splat(0), np.float32(0.5)
-    stride, start, stop, size = window_shape(region, margin)
-    part, count = first_aligned(work) + start, stop - start
-    image, spare = part + size, part + 2 * size
-    cut_out(pixels, labels, holes, hollow, pitch, region, work, part, stride)
-    for y in range(-margin, count // stride + margin + 1):
-        row, at = region[ORIGIN] + mirror(region[TOP] + y, height) * pitch, image + y * stride
-        copy_row(
-            pixels, row, pitch, region[LEFT] - margin, stride, np.float32(0), work, at - margin
-        )
+    """Write the number of spots, their mean diameter and brightness, and the fibres' strength."""
+    region = region_of(part, item)
+    window = window_of(region, scale.margin)
+    stride, size, margin, sigma = window.stride, window.size, scale.margin, scale.sigma
+    image, zero, half = window.start + size, splat(0), np.float32(0.5)
+    cut_out(pixels, region, window, work)
+    for y in range(-margin, region.rows + margin + 1):
+        top, left, at = region.top + y, region.left - margin, image + y * stride - margin
+        copy_row(pixels, part, item, top, left, stride, np.float32(0), work, at)
     sync()
 
     # Shot noise grows with the signal, so each compartment has its own. It is taken between pixels
     # that are a spot's radius apart, since resampling and compression make neighbours alike.
     apart = int(1.5 * sigma + 0.5)
     areas, levels, bends = zero, zero, zero
-    for at in range(image, image + count, width()):
-        keep_rolled()
-        mask, bend = inside(work, at - size), _bend(work, at, apart) * np.float32(2)
-        bend -= _bend(work, at - apart * stride, apart) + _bend(work, at + apart * stride, apart)
-        areas += mask
-        levels += mask * magnitude(load(work, at))
-        bends += mask * magnitude(bend)
+    for row in range(image, image + window.length, stride):
+        for at in range(row, row + region.columns, width()):
+            mask, bend, down = inside(work, at - size), _bend(work, at, apart), apart * stride
+            bend += bend - _bend(work, at - down, apart) - _bend(work, at + down, apart)
+            areas += mask
+            levels += mask * np.abs(load(work, at))
+            bends += mask * np.abs(bend)
     area, signal = total(areas), total(levels)
-    noise = noise_gain * max(NOISE_PER_BEND * total(bends), ROUNDING * signal) / area
+    noise = scale.noise_gain * max(NOISE_PER_BEND * total(bends), ROUNDING * signal) / area
 
     # Smooth as far around the box as a spot's profile may reach.
-    reach = margin - taps.shape[0] - 1
-    rim, length = (reach + 1) * stride + margin, count + 2 * (reach + 1) * stride
-    _smooth(work, image - rim, spare - rim, length + stride, taps, stride)
-    rim -= taps.shape[0] - 1
-    _smooth(work, spare - rim, image - rim, length, taps, 1)
+    rim, taps = (scale.reach + 1) * stride + margin, scale.taps
+    length = window.length + 2 * (scale.reach + 1) * stride
+    _smooth(work, image - rim, size, length + stride, taps, stride)
+    _smooth(work, image + size - rim + taps.shape[0] - 1, -size, length, taps, 1)
 
     # The flank of a spot and the shoulder of an edge also bend one way, but they slope.
     ridges, per_slope, floor = zero, splat(0.5 / sigma), splat(FIBRE_NOISE * noise)
-    for at in range(image - stride, image + count + stride, width()):
-        keep_rolled()
-        xx, yy = _bend(work, at, 1) * half, _bend(work, at, stride) * half
-        xy = load(work, at - stride - 1) + load(work, at + stride + 1)
-        xy = (xy - load(work, at - stride + 1) - load(work, at + stride - 1)) * np.float32(0.25)
-        gap = root((xx - yy) * (xx - yy) + xy * xy)
-        weak, strong = xx + yy - gap, xx + yy + gap
-        store(work, at + size, weak)
-        if at >= image and at < image + count:
+    for row in range(image - stride, image + window.length + stride, stride):
+        for at in range(row - 1, row + region.columns + 1, width()):
+            xx, yy = _bend(work, at, 1) * half, _bend(work, at, stride) * half
+            xy = load(work, at - stride - 1) + load(work, at + stride + 1)
+            xy = (xy - load(work, at - stride + 1) - load(work, at + stride - 1)) * np.float32(0.25)
+            gap = np.sqrt((xx - yy) * (xx - yy) + xy * xy)
+            weak, strong = xx + yy - gap, xx + yy + gap
+            store(work, at + size, weak)
             dx = load(work, at + 1) - load(work, at - 1)
             dy = load(work, at + stride) - load(work, at - stride)
-            ridge = strong - magnitude(weak) - root(dx * dx + dy * dy) * per_slope - floor
+            ridge = strong - np.abs(weak) - np.sqrt(dx * dx + dy * dy) * per_slope - floor
             ridges += where(inside(work, at - size), larger(ridge, zero), zero)
     sync()
 
     spots, diameters, brightness = 0.0, 0.0, 0.0
-    for i in range(0, count, width()):
-        keep_rolled()
-        mask = both(inside(work, part + i), _peaks(work, spare + i, stride, SPOT_NOISE * noise))
-        place = first(mask)
-        while place < width():
-            at, lesser = image + i + place, work[spare + i + place]
-            curvature = _mean_curvature(work, at, stride)
-            y, x = region[TOP] + i // stride, region[LEFT] + i % stride + place
-            whole = min(y, x) > 0 and y < height - 1 and x < pitch - 1  # or it may be a reflection
-            if whole and lesser >= ROUNDNESS * (2 * curvature - lesser):
-                radius, drop, least = _profile(work, at, stride, reach)
-                # A Gaussian of variance v stops bending down at sqrt(2 v), at 1/e of its peak.
-                variance = max(radius * radius / 2 - SAMPLING, sigma * sigma)
-                diameter = FWHM * np.sqrt(variance - sigma * sigma)
-                light = 2 * np.pi * variance * drop / (1 - 1 / np.e)
-                hot = pixels[region[ORIGIN] + y * pitch + x] - work[at] > HOT_PIXEL * light
-                if least >= CONTRAST * np.abs(work[at]) and diameter <= widest and not hot:
-                    spots += 1
-                    diameters += diameter
-                    brightness += light
-            place = first(both(mask, others(below(place + 1))))
-    fibres = sigma * sigma * total(ridges) / signal if signal > 0 else 0.0
-    out[column] = spots if area > 0 else np.nan
-    out[column + 1] = diameters / spots
-    out[column + 2] = brightness / spots
-    out[column + 3] = fibres if area > 0 else np.nan
+    for y in range(region.rows):
+        for start in range(0, region.columns, width()):
+            pack = image + y * stride + start
+            mask = both(
+                inside(work, pack - size), _peaks(work, pack + size, stride, SPOT_NOISE * noise)
+            )
+            place = first(mask)
+            while place < width():
+                v, u = region.top + y, region.left + start + place
+                if min(v, u) > 0 and v < part.height - 1 and u < part.pitch - 1:  # no reflection
+                    pixel = pixels[region.corner + y * part.pitch + start + place]
+                    diameter, light = _spot(work, pack + place, window, scale, float(pixel))
+                    if diameter <= scale.widest:
+                        spots += 1
+                        diameters, brightness = diameters + diameter, brightness + light
+                place = first(both(mask, others(below(place + 1))))
+    out, fibres = table[item], sigma * sigma * total(ridges) / signal if signal > 0 else 0.0
+    if area > 0:
+        out[0], out[1], out[2], out[3] = spots, diameters / spots, brightness / spots, fibres

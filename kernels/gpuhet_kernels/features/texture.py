@@ -12,7 +12,7 @@ All the work space is one float32 array, in four parts that stay in cache:
 - `lines`: derivatives 0 to 3 along x, of each of the window's rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,35 +29,18 @@ from gpuhet_kernels.compiler.dialect import (
 from gpuhet_kernels.compiler.packs import (
     WIDEST,
     first,
-    first_aligned,
     highest,
-    keep_rolled,
     larger,
     load,
-    magnitude,
     splat,
     store,
     total,
     where,
     width,
 )
-from gpuhet_kernels.features.geometry import (
-    AREA,
-    BOTTOM,
-    CENTRE_X,
-    CENTRE_Y,
-    COVARIANCE,
-    LABEL,
-    LEFT,
-    ORIGIN,
-    RIGHT,
-    TOP,
-    VAR_X,
-    VAR_Y,
-    label_mask,
-)
+from gpuhet_kernels.features.geometry import Moments, Part, mask_at, moments_of, region_of
 from gpuhet_kernels.features.intensity import mean_and_range
-from gpuhet_kernels.features.windows import copy_row, mirror
+from gpuhet_kernels.features.windows import copy_row, fill
 
 N_SCALES = 4
 ORIENTATIONS = 9
@@ -71,22 +54,22 @@ ROUND = 0.04  # (major^2 - minor^2) / (major^2 + minor^2) below which a few pixe
 ISOTROPIC = 1e-6  # the same figure for a marker's pattern, below which rounding sets the axis
 
 
+class FilterBank(NamedTuple):
+    """The filters, by ascending scale."""
+
+    taps: Array  # a row is half of one scale's four filters, interleaved
+    radii: Array
+
+
 def work_size(rows: int, reach: int) -> int:
     """The work space for strips of `rows` rows and filters of radius `reach`, on any device."""
     per_row = LINES + 2 + 2 * reach // WIDEST  # packs of the lines and of the window
-    return WIDEST * (1 + FEATURES + BASIS * BASIS_ROWS + per_row * (rows + 2 * reach))
+    return WIDEST * (FEATURES + BASIS * BASIS_ROWS + per_row * (rows + 2 * reach))
 
 
 @helper
 def _pattern_axis(
-    pixels: Array,
-    nuclei: Array,
-    height: int,
-    pitch: int,
-    region: Array,
-    fit: Array,
-    mean: Any,
-    margin: int,
+    pixels: Array, part: Part, item: int, fit: Moments, mean: Any, margin: int
 ) -> tuple[float, float]:
     """Twice the angle of a marker's pattern, as a vector: of its edges, and of where they lie.
 
@@ -94,20 +77,21 @@ def _pattern_axis(
     """
     edge_c, edge_s, edges = 0.0, 0.0, 0.0
     mass_c, mass_s, mass = 0.0, 0.0, 0.0
-    left, right = max(region[LEFT] - margin, 0), min(region[RIGHT] + margin, pitch)
-    for y in range(max(region[TOP] - margin, 0), min(region[BOTTOM] + margin, height)):
-        row, dy = region[ORIGIN] + y * pitch, y - fit[CENTRE_Y]
+    region = region_of(part, item)
+    height, pitch, bottom = part.height, part.pitch, region.top + region.rows
+    left, right = max(region.left - margin, 0), min(region.left + region.columns + margin, pitch)
+    for y in range(max(region.top - margin, 0), min(bottom + margin, height)):
+        row, dy = part.boxes[item, 0] + y * pitch, y - fit.y
         up, down = row - pitch * int(y > 0), row + pitch * int(y < height - 1)
         for x in range(left + lane(), right, lanes()):
-            keep_rolled()
-            if margin > 0 or nuclei[row + x] == region[LABEL]:
+            if margin > 0 or part.labels[row + x] == region.label:
                 ahead, behind = row + min(x + 1, pitch - 1), row + max(x - 1, 0)
                 gx = np.float64(pixels[ahead]) - np.float64(pixels[behind])
                 gy = np.float64(pixels[down + x]) - np.float64(pixels[up + x])
                 edge_c += gy * gy - gx * gx
                 edge_s -= 2 * gx * gy
                 edges += gx * gx + gy * gy
-                dx, contrast = x - fit[CENTRE_X], np.abs(np.float64(pixels[row + x]) - mean)
+                dx, contrast = x - fit.x, np.abs(np.float64(pixels[row + x]) - mean)
                 mass_c += contrast * (dx * dx - dy * dy)
                 mass_s += contrast * 2 * dx * dy
                 mass += contrast * (dx * dx + dy * dy)
@@ -122,7 +106,6 @@ def _pattern_axis(
 def _aim(axis: float, weights: Array) -> None:
     """Write, for each orientation, the weights of the basis in its three derivatives."""
     for k in range(lane(), weights.shape[0], lanes()):
-        keep_rolled()
         angle, row = axis + k * (np.pi / ORIENTATIONS), weights[k]
         c, s = np.cos(angle), np.sin(angle)
         row[0], row[1] = c, s
@@ -136,7 +119,6 @@ def _filter_row(work: Array, pixels: int, taps: Array, radius: int, line: int) -
     centre = load(work, pixels)
     d0, d1, d2, d3 = centre * taps[0], splat(0), centre * taps[2], splat(0)
     for t in range(1, radius + 1):
-        keep_rolled()
         after, before, g = load(work, pixels + t), load(work, pixels - t), tail(taps, LINES * t)
         d0 += (after + before) * g[0]
         d1 += (after - before) * g[1]
@@ -157,7 +139,6 @@ def _filter_down(work: Array, line: int, taps: Array, radius: int, mask: Any, ba
     dxx, dxy, dyy = load(work, line + 2 * w) * g0, zero, plain * g2
     dxxx, dxxy, dxyy, dyyy = load(work, line + 3 * w) * g0, zero, along_x * g2, zero
     for t in range(1, radius + 1):
-        keep_rolled()
         g, down, up = tail(taps, LINES * t), line + LINES * w * t, line - LINES * w * t
         g0, g1, g2, g3 = g[0], g[1], g[2], g[3]
         after, before = load(work, down), load(work, up)
@@ -200,14 +181,13 @@ def _steer(work: Array, basis: int, end: int, weights: Array, tallies: int) -> N
     sums2, squares2, peaks2 = zero, zero, zero
     sums3, squares3, peaks3 = zero, zero, zero
     while basis < end:
-        keep_rolled()
-        size = magnitude(load(work, basis) * x + load(work, basis + w) * y)
+        size = np.abs(load(work, basis) * x + load(work, basis + w) * y)
         sums1, squares1, peaks1 = sums1 + size, squares1 + size * size, larger(peaks1, size)
         size = load(work, basis + 2 * w) * xx + load(work, basis + 3 * w) * xy
-        size = magnitude(size + load(work, basis + 4 * w) * yy)
+        size = np.abs(size + load(work, basis + 4 * w) * yy)
         sums2, squares2, peaks2 = sums2 + size, squares2 + size * size, larger(peaks2, size)
         size = load(work, basis + 5 * w) * xxx + load(work, basis + 6 * w) * xxy
-        size = magnitude(size + load(work, basis + 7 * w) * xyy + load(work, basis + 8 * w) * yyy)
+        size = np.abs(size + load(work, basis + 7 * w) * xyy + load(work, basis + 8 * w) * yyy)
         sums3, squares3, peaks3 = sums3 + size, squares3 + size * size, larger(peaks3, size)
         basis += BASIS * w
     _tally(work, tallies, sums1, squares1, peaks1)
@@ -219,78 +199,65 @@ def _steer(work: Array, basis: int, end: int, weights: Array, tallies: int) -> N
 def measure_texture(
     item: int,
     pixels: Array,
-    nuclei: Array,
-    height: int,
-    pitch: int,
-    regions: Array,
+    part: Part,
     moments: Array,
-    taps: Array,
-    radii: Array,
+    bank: FilterBank,
     weights: Array,
     work: Array,
     table: Array,
-    column: int,
 ) -> None:
-    """Write the statistics by scale, orientation and order.
-
-    A row of `taps` is half of one scale's four filters, interleaved. The `radii` ascend.
-    """
-    region, fit, out = regions[item], moments[item], tail(table[item], column)
-    label, reach, w = region[LABEL], radii[N_SCALES - 1], width()
-    mean, _low, _high = mean_and_range(pixels, nuclei, nuclei, False, pitch, region, fit[AREA])
+    """Write the statistics by scale, orientation and order."""
+    region = region_of(part, item)
+    fit = moments_of(moments, item)
+    out, reach, w = table[item], bank.radii[N_SCALES - 1], width()
+    mean, _low, _high = mean_and_range(pixels, region, fit.area)
 
     # The axis is the outline's; if that is round, the pattern's; if that is even, what is near.
-    c, s = fit[VAR_X] - fit[VAR_Y], 2 * fit[COVARIANCE]
-    least, margin = ROUND * (fit[VAR_X] + fit[VAR_Y]), 0
+    c, s = fit.var_x - fit.var_y, 2 * fit.covariance
+    least, margin = ROUND * (fit.var_x + fit.var_y), 0
     while c * c + s * s <= least * least and margin <= reach:
-        c, s = _pattern_axis(pixels, nuclei, height, pitch, region, fit, mean, margin)
+        c, s = _pattern_axis(pixels, part, item, fit, mean, margin)
         least, margin = ISOTROPIC, margin + reach
     _aim(0.5 * np.arctan2(s, c) if c * c + s * s > least * least else 0.0, weights)
 
     span = w + 2 * reach
     stride, line = (span + w - 1) // w * w, LINES * w
-    tallies = first_aligned(work)
-    basis = tallies + FEATURES * w
+    basis = FEATURES * w
     window = basis + BASIS_ROWS * BASIS * w
-    for k in range(FEATURES):
-        keep_rolled()
-        store(work, tallies + k * w, splat(0))
+    fill(work, 0, basis, 0.0)
 
-    for left in range(region[LEFT], region[RIGHT], w):
-        for part in range(region[TOP], region[BOTTOM], STRIP_ROWS):
-            top, bottom = region[BOTTOM], part
-            for y in range(part, min(part + STRIP_ROWS, region[BOTTOM])):
-                row = region[ORIGIN] + y * pitch
-                if first(label_mask(nuclei, label, row + left, row + pitch)) < w:
+    for x in range(0, region.columns, w):
+        for section in range(0, region.rows, STRIP_ROWS):
+            top, bottom = region.rows, section
+            for y in range(section, min(section + STRIP_ROWS, region.rows)):
+                if first(mask_at(region, y, x)) < w:
                     top, bottom = min(top, y), y + 1
             if bottom <= top:
                 continue
             rows = bottom - top
             sync()
             for y in range(rows + 2 * reach):
-                row = region[ORIGIN] + mirror(top - reach + y, height) * pitch
-                copy_row(pixels, row, pitch, left - reach, span, mean, work, window + y * stride)
+                v, u = region.top + top - reach + y, region.left + x - reach
+                copy_row(pixels, part, item, v, u, span, mean, work, window + y * stride)
             sync()  # from here on, each lane reads only the window and what it wrote itself
             lines = window + (rows + 2 * reach) * stride
             for scale in range(N_SCALES):
-                filters, radius = taps[scale], radii[scale]
+                filters, radius = bank.taps[scale], bank.radii[scale]
                 corner = window + (reach - radius) * stride + reach
                 for y in range(rows + 2 * radius):
                     _filter_row(work, corner + y * stride, filters, radius, lines + y * line)
                 for start in range(0, rows, BASIS_ROWS):
                     end = basis
                     for y in range(start, min(start + BASIS_ROWS, rows)):
-                        row = region[ORIGIN] + (top + y) * pitch
-                        mask = label_mask(nuclei, label, row + left, row + pitch)
+                        mask = mask_at(region, top + y, x)
                         _filter_down(work, lines + (y + radius) * line, filters, radius, mask, end)
                         end += BASIS * w
                     for k in range(weights.shape[0]):
-                        at = tallies + (scale * ORIENTATIONS + k) * PER_ORIENTATION * w
+                        at = (scale * ORIENTATIONS + k) * PER_ORIENTATION * w
                         _steer(work, basis, end, weights[k], at)
 
-    per_pixel = np.float32(1 / fit[AREA])
+    per_pixel = np.float32(1 / fit.area)
     for k in range(0, FEATURES, 3):
-        keep_rolled()
-        out[k] = total(load(work, tallies + k * w)) * per_pixel
-        out[k + 1] = np.sqrt(total(load(work, tallies + (k + 1) * w)) * per_pixel)
-        out[k + 2] = highest(load(work, tallies + (k + 2) * w))
+        out[k] = total(load(work, k * w)) * per_pixel
+        out[k + 1] = np.sqrt(total(load(work, (k + 1) * w)) * per_pixel)
+        out[k + 2] = highest(load(work, (k + 2) * w))

@@ -5,7 +5,7 @@ rows, and has `margin + 1` rows above and below it. The end of each row is the r
 row and the left margin of the next, so a filter is one flat loop over the box's rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from gpuhet_kernels.compiler.packs import (
     WIDEST,
     Pack,
     exceeds,
-    keep_rolled,
     load,
     read,
     splat,
@@ -22,9 +21,18 @@ from gpuhet_kernels.compiler.packs import (
     where,
     width,
 )
-from gpuhet_kernels.features.geometry import BOTTOM, LABEL, LEFT, ORIGIN, RIGHT, TOP, part_mask
+from gpuhet_kernels.features.geometry import Part, Region, mask_at, pixels_at
 
 OUTSIDE = np.inf  # what a window holds where there is no pixel of the compartment
+
+
+class Window(NamedTuple):
+    """Places in a window, from its start."""
+
+    stride: int  # the length of a row
+    start: int  # of the box's rows
+    length: int  # of those together
+    size: int  # of the plane
 
 
 def window_size(extents: Array, margin: int) -> int:
@@ -34,41 +42,26 @@ def window_size(extents: Array, margin: int) -> int:
 
 
 @helper
-def window_shape(region: Array, margin: int) -> tuple[int, int, int, int]:
-    """The length of a row, where the box's rows start and stop, and the size of the plane."""
-    stride = (region[RIGHT] - region[LEFT] + 2 * margin + width() - 1) // width() * width()
-    start = (margin + 1) * stride
-    stop = start + (region[BOTTOM] - region[TOP]) * stride
-    return stride, start, stop, stop + start
+def window_of(region: Region, margin: int) -> Window:
+    stride = (region.columns + 2 * margin + width() - 1) // width() * width()
+    start, length = (margin + 1) * stride, region.rows * stride
+    return Window(stride, start, length, length + 2 * start)
 
 
 @helper
-def clear(work: Array, start: int, stop: int) -> None:
-    for at in range(start, stop, width()):
-        keep_rolled()
-        store(work, at, splat(OUTSIDE))
+def fill(work: Array, start: int, length: int, value: float) -> None:
+    for at in range(start, start + length, width()):
+        store(work, at, splat(value))
 
 
 @helper
-def cut_out(
-    pixels: Array,
-    labels: Array,
-    holes: Array,
-    hollow: bool,
-    pitch: int,
-    region: Array,
-    work: Array,
-    at: int,
-    stride: int,
-) -> None:
-    """Write the box's rows from `at` on: the compartment's pixels, and `OUTSIDE` elsewhere."""
-    for y in range(region[TOP], region[BOTTOM]):
-        row = region[ORIGIN] + y * pitch
-        for x in range(row + region[LEFT], row + region[LEFT] + stride, width()):
-            keep_rolled()
-            mask = part_mask(labels, holes, hollow, region[LABEL], x, row + region[RIGHT])
-            store(work, at, where(mask, read(pixels, x), splat(OUTSIDE)))
-            at += width()
+def cut_out(pixels: Array, region: Region, window: Window, work: Array) -> None:
+    """Fill the first plane with the region's pixels, and with `OUTSIDE` elsewhere."""
+    fill(work, 0, window.size, OUTSIDE)
+    for y in range(region.rows):
+        for x in range(0, region.columns, width()):
+            pack = where(mask_at(region, y, x), pixels_at(pixels, region, y, x), splat(OUTSIDE))
+            store(work, window.start + y * window.stride + x, pack)
 
 
 @helper
@@ -78,7 +71,7 @@ def inside(work: Array, at: int) -> Pack:
 
 
 @helper
-def mirror(i: int, n: int) -> int:
+def _mirror(i: int, n: int) -> int:
     """Where index `i` falls in an axis of length `n` that is mirrored at its ends (cba|abc)."""
     while i < 0 or i >= n:
         i = -1 - i if i < 0 else 2 * n - 1 - i
@@ -87,14 +80,13 @@ def mirror(i: int, n: int) -> int:
 
 @helper
 def copy_row(
-    pixels: Array, row: int, pitch: int, left: int, n: int, mean: Any, work: Array, at: int
+    pixels: Array, part: Part, item: int, y: int, x: int, n: int, less: Any, work: Array, at: int
 ) -> None:
-    """Copy `n` pixels, less `mean`, from column `left` on, which may be outside the field."""
-    if left >= 0 and left + n <= pitch:
-        for x in range(0, n, width()):
-            keep_rolled()
-            store(work, at + x, read(pixels, row + left + x) - mean)
+    """Copy `n` pixels from (y, x) of an item's field on, less a level. The field is mirrored."""
+    row = part.boxes[item, 0] + _mirror(y, part.height) * part.pitch
+    if x >= 0 and x + n <= part.pitch:
+        for i in range(0, n, width()):
+            store(work, at + i, read(pixels, row + x + i) - less)
     else:
-        for x in range(lane(), n, lanes()):
-            keep_rolled()
-            work[at + x] = np.float32(pixels[row + mirror(left + x, pitch)]) - mean
+        for i in range(lane(), n, lanes()):
+            work[at + i] = np.float32(pixels[row + _mirror(x + i, part.pitch)]) - less

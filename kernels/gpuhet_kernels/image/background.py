@@ -3,20 +3,8 @@
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, lane, lanes, sync, tail, team_kernel
-from gpuhet_kernels.compiler.packs import (
-    WIDEST,
-    Pack,
-    first_aligned,
-    keep_rolled,
-    larger,
-    load,
-    smaller,
-    splat,
-    store,
-    width,
-)
+from gpuhet_kernels.compiler.packs import WIDEST, Pack, larger, load, smaller, splat, store, width
 from gpuhet_kernels.image.interpolation import between
-from gpuhet_kernels.image.pixels import greater, lesser
 
 ROWS_AT_ONCE = 8  # that share each look at one of the ball's heights
 
@@ -46,12 +34,12 @@ def shrink_rows(
         sums[columns + 1] = sums[columns]
         sync()
         for x in range(lane(), columns, lanes()):
-            lows[x] = lesser(lows[x], sums[x] + centre[x] + right[x])
+            lows[x] = smaller(lows[x], sums[x] + centre[x] + right[x])
     while block > 1:  # halving vectorises, which a loop over each block's pixels does not
         block //= 2
         sync()
         for x in range(lane(), n_blocks * block, lanes()):
-            sums[x] = lesser(lows[2 * x], lows[2 * x + 1])
+            sums[x] = smaller(lows[2 * x], lows[2 * x + 1])
         sync()
         for x in range(lane(), n_blocks * block, lanes()):
             lows[x] = sums[x]
@@ -66,7 +54,6 @@ def _fold(image: Array, y: int, x: int, reach: int, work: Array, at: int) -> Non
     pixels, pitch = image[min(y, image.shape[0] - 1)], ROWS_AT_ONCE * width()
     missing = splat(-np.inf if y < image.shape[0] else np.inf)
     for dx in range(reach + 1):
-        keep_rolled()
         fold = smaller(load(pixels, x + reach - dx), load(pixels, x + reach + dx))
         store(work, at + dx * pitch, larger(fold, missing))
 
@@ -79,13 +66,12 @@ def _raise_to(work: Array, at: int, distance: int, depth: Pack) -> None:
 
 
 @helper
-def _roll(work: Array, folds: int, heights: Array, results: int, dy: int) -> None:
+def _roll(work: Array, heights: Array, results: int, dy: int) -> None:
     """Lay row `dy` of the ball on the folded rows, whose running maxima stay in registers."""
     w, lowest = width(), splat(-np.inf)
     r0, r1, r2, r3, r4, r5, r6, r7 = lowest, lowest, lowest, lowest, lowest, lowest, lowest, lowest
     for dx in range(heights.shape[0]):
-        keep_rolled()
-        height, at = heights[dx], folds + dx * ROWS_AT_ONCE * w
+        height, at = heights[dx], dx * ROWS_AT_ONCE * w
         r0 = larger(r0, height - load(work, at))
         r1 = larger(r1, height - load(work, at + w))
         r2 = larger(r2, height - load(work, at + 2 * w))
@@ -106,7 +92,7 @@ def _roll(work: Array, folds: int, heights: Array, results: int, dy: int) -> Non
 
 def erosion_work_size(rows: int, reach: int) -> int:
     """The work space of `erode_tiles`, on any device."""
-    return WIDEST * (1 + ROWS_AT_ONCE * (reach + 2) + rows + 4 * reach)
+    return WIDEST * (ROWS_AT_ONCE * (reach + 2) + rows + 4 * reach)
 
 
 @team_kernel
@@ -123,9 +109,9 @@ def erode_tiles(item: int, image: Array, ball: Array, rows: int, out: Array, wor
     reach, shift, w = ball.shape[0] - 1, (image.shape[1] - out.shape[1]) // 2, width()
     across, down = (out.shape[2] + WIDEST - 1) // WIDEST, (out.shape[1] + rows - 1) // rows
     field, top, left = item // (across * down), item // across % down * rows, item % across * WIDEST
-    bottom, folds = min(top + rows, out.shape[1]), first_aligned(work)
-    # Where the result of row 0 would be. Rows around the tile's are written too, but not used.
-    results = folds + (ROWS_AT_ONCE * (reach + 1) + 2 * reach - top) * w
+    bottom = min(top + rows, out.shape[1])
+    # After the folds, where the result of row 0 would be. Rows around the tile's are written too.
+    results = (ROWS_AT_ONCE * (reach + 1) + 2 * reach - top) * w
     first, stop = max(top - reach, -shift), min(bottom + reach, image.shape[1] - shift)
     for strip in range(left, min(left + WIDEST, out.shape[2]), w):
         x = min(strip, out.shape[2] - w)  # the last strip overlaps the one before
@@ -133,13 +119,11 @@ def erode_tiles(item: int, image: Array, ball: Array, rows: int, out: Array, wor
             store(work, results + y * w, splat(-np.inf))
         for start in range(first, stop, ROWS_AT_ONCE):
             for y in range(ROWS_AT_ONCE):
-                keep_rolled()
-                _fold(image[field], start + y + shift, x, reach, work, folds + y * w)
+                _fold(image[field], start + y + shift, x, reach, work, y * w)
             gap = max(max(top - start - ROWS_AT_ONCE, start - bottom) + 1, 0)  # to the tile
             for dy in range(gap, reach + 1):
-                _roll(work, folds, ball[dy], results + start * w, dy)
+                _roll(work, ball[dy], results + start * w, dy)
         for y in range(top, bottom):
-            keep_rolled()
             store(out[field, y], x, load(work, results + y * w))
 
 
@@ -156,14 +140,14 @@ def erode_flat_rows(item: int, image: Array, out: Array, lows: Array) -> None:
     for row in range(max(top, 0) + 1, last + 1, 2):
         upper, lower = image[field, row], image[field, min(row + 1, last)]
         for x in range(lane(), image.shape[2], lanes()):
-            lows[x] = lesser(lows[x], lesser(upper[x], lower[x]))
+            lows[x] = smaller(lows[x], smaller(upper[x], lower[x]))
     sync()
     for x in range(lane(), out.shape[2], lanes()):
         eroded[x] = -lows[x]
     for dx in range(1, span, 2):
         shifted = tail(lows, dx)
         for x in range(lane(), out.shape[2], lanes()):
-            eroded[x] = greater(eroded[x], -lesser(shifted[x], shifted[x + 1]))
+            eroded[x] = larger(eroded[x], -smaller(shifted[x], shifted[x + 1]))
 
 
 @team_kernel

@@ -33,16 +33,6 @@ def average_rows(item: int, image: Array, block: int, out: Array, sums: Array) -
 
 
 @team_kernel
-def sample_rows(item: int, labels: Array, block: int, out: Array) -> None:
-    """Write one row of the labels at the blocks' centres."""
-    field, row = item // out.shape[1], item % out.shape[1]
-    pixels = labels[field, min(row * block + block // 2, labels.shape[1] - 1)]
-    samples, last = out[field, row], labels.shape[2] - 1
-    for x in range(lane(), out.shape[2], lanes()):
-        samples[x] = pixels[np.uint32(min(x * block + block // 2, last))]
-
-
-@team_kernel
 def resize_rows(
     item: int, batch: Array, firsts: Array, shares: Array, line: Array, out: Array
 ) -> None:

@@ -11,21 +11,12 @@ NO_PATH = 1 << 30
 
 
 @team_kernel
-def mark_labels(item: int, labels: Array, offsets: Array, present: Array) -> None:
-    """Flag the labels of one row in their field's part of `present`."""
-    field, y = item // labels.shape[1], item % labels.shape[1]
-    row, flags = labels[field, y], tail(present, offsets[field])
-    for x in range(lane(), labels.shape[2], lanes()):
-        flags[np.uint32(row[x])] = np.uint8(1)
-
-
-@team_kernel
 def map_labels(item: int, labels: Array, offsets: Array, table: Array, out: Array) -> None:
-    """Replace the labels of one row by their entries in their field's part of `table`."""
+    """Replace label l of field f by `table[offsets[f] + l]`, and the background by `table[0]`."""
     field, y = item // labels.shape[1], item % labels.shape[1]
-    row, mapped, entries = labels[field, y], out[field, y], tail(table, offsets[field])
+    row, mapped, start = labels[field, y], out[field, y], np.int32(offsets[field])
     for x in range(lane(), labels.shape[2], lanes()):
-        mapped[x] = entries[np.uint32(row[x])]
+        mapped[x] = table[np.uint32((start + row[x]) * min(row[x], np.int32(1)))]
 
 
 @team_kernel

@@ -1,5 +1,7 @@
 """Boxes and areas of labelled objects."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import (
@@ -12,6 +14,19 @@ from gpuhet_kernels.compiler.dialect import (
     lanes,
     team_kernel,
 )
+
+
+class Objects(NamedTuple):
+    """Device arrays about the objects of a batch. Label l of field f is `offsets[f] + l - 1`.
+
+    A label below a field's largest that has no pixel has area 0 and an empty box (y1 <= y0).
+    """
+
+    offsets: Array  # (fields + 1,) int64
+    fields: Array  # (objects,) int32
+    labels: Array  # (objects,) int32
+    boxes: Array  # (objects, 4) int32: y0, y1, x0, x1, ends excluded
+    areas: Array  # (objects,) int32
 
 
 @helper

@@ -1,15 +1,9 @@
 """The kinds of fitted constant in segmentation. Their values are in gpuhet/image/fitted.json.
 
-A kernel takes a group as a float64 array, so new values compile nothing. It finds each constant by
-name, as in `weights[JOIN.per_valley]`, where `JOIN = positions(Joins)`.
+A kernel takes a group as an argument, so new values compile nothing.
 """
 
-from typing import Any, NamedTuple
-
-
-def positions(group: Any) -> Any:
-    """A group that holds each constant's place in the array, instead of its value."""
-    return group(*range(len(group._fields)))
+from typing import NamedTuple
 
 
 class Seeds(NamedTuple):

@@ -1,9 +1,11 @@
 """The basins around the seeds of nuclei, and the clumps that basins form."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel
-from gpuhet_kernels.image.parameters import Links, positions
+from gpuhet_kernels.image.parameters import Links
 from gpuhet_kernels.image.pixels import side_step
 from gpuhet_kernels.nuclei.seeds import GROUND, LEVEL, THRESHOLD, locate
 
@@ -12,24 +14,26 @@ TOP, BOTTOM, LEFT, RIGHT, BASIN_AREA, FIRST_COLUMN = range(6)
 EXTENT_COLUMNS = 6
 LINKS = 10  # neighbours kept per basin
 LINK_RISE = 0.02  # of the bar for a link, each time that a clump proves too large
-LINK = positions(Links)
+
+
+class Basins(NamedTuple):
+    """The seeds, and what the kernels here add in turn."""
+
+    places: Array  # (seeds,) in `owners`, flattened
+    levels: Array  # (seeds, 3)
+    owners: Array  # the batch with a margin of one pixel: a basin's number from 1, or 0
+    extents: Array  # (seeds, EXTENT_COLUMNS)
+    neighbours: Array  # (seeds, LINKS): the basins that each one touches, then -1
+    strengths: Array  # (seeds, LINKS): of the link to each of those
+    clumps: Array  # (1 + seeds,) by owner: the basin that names its clump; -1 for the background
 
 
 @kernel
-def flood_basins(
-    i: int,
-    places: Array,
-    levels: Array,
-    uphill: Array,
-    fine: Array,
-    queue: Array,
-    owners: Array,
-    extents: Array,
-) -> None:
+def flood_basins(i: int, uphill: Array, fine: Array, queue: Array, basins: Basins) -> None:
     """Claim the pixels that climb to a seed without passing below its threshold."""
-    field, y, x = locate(places[i], fine)
-    image, directions, owner = fine[field], uphill[field], owners[field]
-    threshold = levels[i, THRESHOLD]
+    field, y, x = locate(basins.places[i], fine)
+    image, directions, owner = fine[field], uphill[field], basins.owners[field]
+    threshold = basins.levels[i, THRESHOLD]
     top, bottom, left, right, start = y, y, x, x, x
     queue[0, 0], queue[0, 1] = y, x
     done, count, area = 0, 1, 0
@@ -48,27 +52,17 @@ def flood_basins(
                         queue[count, 0], queue[count, 1] = y + dy - 1, x + dx - 1
                         if dy != 1 or dx != 1:
                             count += int(directions[y + dy, x + dx] == 8 - 3 * dy - dx)
-    box = extents[i]
+    box = basins.extents[i]
     box[TOP], box[BOTTOM], box[LEFT], box[RIGHT] = top, bottom + 1, left, right + 1
     box[BASIN_AREA], box[FIRST_COLUMN] = area, start
 
 
 @kernel
-def link_basins(
-    i: int,
-    places: Array,
-    levels: Array,
-    extents: Array,
-    fine: Array,
-    owners: Array,
-    fitted: Array,
-    sums: Array,
-    neighbours: Array,
-    strengths: Array,
-) -> None:
+def link_basins(i: int, fine: Array, fitted: Links, sums: Array, basins: Basins) -> None:
     """List the basins that touch this one, each with the height of the pass that leads to it."""
-    field = locate(places[i], fine)[0]
-    image, owner, box = fine[field], owners[field], extents[i]
+    levels, extents, neighbours = basins.levels, basins.extents, basins.neighbours
+    field = locate(basins.places[i], fine)[0]
+    image, owner, box = fine[field], basins.owners[field], extents[i]
     count = 0
     for y in range(int(box[TOP]), int(box[BOTTOM])):
         for x in range(int(box[LEFT]), int(box[RIGHT])):
@@ -96,8 +90,8 @@ def link_basins(
         high = float(max(levels[i, LEVEL], levels[other, LEVEL])) - ground
         height = sums[k, 1] / sums[k, 0] - ground
         neck = sums[k, 0] / np.sqrt(float(min(box[BASIN_AREA], extents[other, BASIN_AREA])))
-        strength = height / low * (low / high) ** fitted[LINK.imbalance]
-        strengths[i, k] = strength + fitted[LINK.neck] * (min(neck, 1.5) - 1.5)
+        strength = height / low * (low / high) ** fitted.imbalance
+        basins.strengths[i, k] = strength + fitted.neck * (min(neck, 1.5) - 1.5)
 
 
 @helper
@@ -110,22 +104,14 @@ def _is_linked(a: int, b: int, neighbours: Array, strengths: Array, least: float
 
 
 @kernel
-def group_basins(
-    i: int,
-    neighbours: Array,
-    strengths: Array,
-    extents: Array,
-    typical_area: float,
-    fitted: Array,
-    members: Array,
-    clumps: Array,
-) -> None:
+def group_basins(i: int, typical: float, fitted: Links, members: Array, basins: Basins) -> None:
     """Name a basin's clump, after the member that holds its first pixel.
 
     A clump is joined by high passes. The bar rises until the clump is small enough to be cut up by
     its outline, and as all members search the same graph, they agree.
     """
-    least, count, settled = fitted[LINK.min_strength], 1, False
+    extents, neighbours, strengths = basins.extents, basins.neighbours, basins.strengths
+    least, count, settled = fitted.min_strength, 1, False
     while not settled:
         members[0] = i
         done, count, area = 0, 1, 0.0
@@ -145,7 +131,7 @@ def group_basins(
                     elif new:
                         members[count] = b
                         count += 1
-            if count > 1 and area > fitted[LINK.max_clump] * typical_area:
+            if count > 1 and area > fitted.max_clump * typical:
                 settled = False
         least += LINK_RISE * (1.0 if least < 1.0 else 10.0 * least)
     first = i
@@ -154,4 +140,4 @@ def group_basins(
         rise = extents[first, TOP] - extents[a, TOP]
         if rise > 0 or (rise == 0 and extents[a, FIRST_COLUMN] < extents[first, FIRST_COLUMN]):
             first = a
-    clumps[i + 1] = first
+    basins.clumps[i + 1] = first

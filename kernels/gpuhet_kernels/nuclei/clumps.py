@@ -3,10 +3,11 @@
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, kernel, single_on_gpu
-from gpuhet_kernels.image.parameters import Cuts, positions
+from gpuhet_kernels.image.parameters import Cuts
 from gpuhet_kernels.nuclei.outlines import AREA, BORDER, CONTRAST, SLOPE, TEXTURE
 from gpuhet_kernels.nuclei.polygons import (
     CONTACT,
+    Outlines,
     X,
     Y,
     direction,
@@ -16,6 +17,7 @@ from gpuhet_kernels.nuclei.polygons import (
     sample,
     wrap,
 )
+from gpuhet_kernels.nuclei.seeds import WorkingImage
 
 NOTCH, INWARD_Y, INWARD_X = 6, 7, 8  # columns of `work`, after the six running moments
 WORK_COLUMNS = 9
@@ -23,7 +25,6 @@ CHORD_SAMPLES = 7
 MAX_NOTCH = 1.2  # radians
 USUAL_SHARPNESS = 0.28
 FAR = 2.5  # flanks from a chord to the sides of a trough
-CUT = positions(Cuts)
 
 
 @helper
@@ -47,7 +48,7 @@ def _describe(polygon: Array, n: int, work: Array) -> None:
 
 @helper
 def _shape_score(
-    polygon: Array, n: int, work: Array, i: int, j: int, typical: float, fitted: Array
+    polygon: Array, n: int, work: Array, i: int, j: int, typical: float, fitted: Cuts
 ) -> float:
     """How well the chord from vertex i to a later vertex j suits the outline."""
     a, b, whole = work[i], work[j], work[n]
@@ -58,28 +59,28 @@ def _shape_score(
     m3, m4, m5 = m3 + b[3] - a[3], m4 + b[4] - a[4], m5 + b[5] - a[5]
     smaller = min(m0, whole[0] - m0)
     score = -1e30
-    if min(aim_a, aim_b) > 0.2 and smaller > fitted[CUT.min_piece] * typical:
+    if min(aim_a, aim_b) > 0.2 and smaller > fitted.min_piece * typical:
         one, stretch_one = fit_ellipse(m0, m1, m2, m3, m4, m5)
         two, stretch_two = fit_ellipse(
             whole[0] - m0, whole[1] - m1, whole[2] - m2, whole[3] - m3, whole[4] - m4, whole[5] - m5
         )
         share = m0 / whole[0]
         notch_a, notch_b = a[NOTCH] * aim_a, b[NOTCH] * aim_b
-        score = fitted[CUT.per_notch] * (notch_a + notch_b)
-        score += fitted[CUT.per_lesser_notch] * min(notch_a, notch_b)
-        score += fitted[CUT.per_aim] * (aim_a + aim_b - 2)
-        score -= fitted[CUT.cost_per_length] * (length / np.sqrt(smaller) - 1)
-        score -= fitted[CUT.cost_per_misfit] * (share * one + (1 - share) * two)
-        score -= fitted[CUT.cost_per_stretch] * (share * stretch_one + (1 - share) * stretch_two)
-        score -= fitted[CUT.cost_of_small_piece] * max(1 - 2 * smaller / typical, 0.0)
+        score = fitted.per_notch * (notch_a + notch_b)
+        score += fitted.per_lesser_notch * min(notch_a, notch_b)
+        score += fitted.per_aim * (aim_a + aim_b - 2)
+        score -= fitted.cost_per_length * (length / np.sqrt(smaller) - 1)
+        score -= fitted.cost_per_misfit * (share * one + (1 - share) * two)
+        score -= fitted.cost_per_stretch * (share * stretch_one + (1 - share) * stretch_two)
+        score -= fitted.cost_of_small_piece * max(1 - 2 * smaller / typical, 0.0)
     return score
 
 
 @helper
-def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, fitted: Array) -> float:
+def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, fitted: Cuts) -> float:
     """The depth of the valley along a chord and the step across it, weighted, in grey levels."""
     dy, dx, length = direction(polygon, i, j)
-    vy, vx = fitted[CUT.flank] * step * dx, -fitted[CUT.flank] * step * dy
+    vy, vx = fitted.flank * step * dx, -fitted.flank * step * dy
     valley, rise, far_left, far_right = 0.0, 0.0, 0.0, 0.0
     for k in range(CHORD_SAMPLES):
         along = length * (k + 1) / (CHORD_SAMPLES + 1)
@@ -92,8 +93,8 @@ def _pixel_score(polygon: Array, i: int, j: int, image: Array, step: float, fitt
             far_right += sample(image, y - FAR * vy, x - FAR * vx) - middle
         rise += left - right
     trough = max(min(far_left, far_right), 0.0) * CHORD_SAMPLES / (CHORD_SAMPLES // 2)
-    score = fitted[CUT.per_valley] * valley + fitted[CUT.per_trough] * trough
-    return (score + fitted[CUT.per_step] * np.abs(rise)) / CHORD_SAMPLES
+    score = fitted.per_valley * valley + fitted.per_trough * trough
+    return (score + fitted.per_step * np.abs(rise)) / CHORD_SAMPLES
 
 
 @helper
@@ -117,43 +118,33 @@ def _stays_inside(polygon: Array, n: int, i: int, j: int) -> bool:
 @single_on_gpu
 @kernel
 def choose_cuts(
-    index: int,
-    fields: Array,
-    polygons: Array,
-    counts: Array,
-    traits: Array,
-    fine: Array,
-    step: float,
-    typical: float,
-    fitted: Array,
-    work: Array,
-    cuts: Array,
+    index: int, clumps: Outlines, batch: WorkingImage, fitted: Cuts, work: Array, cuts: Array
 ) -> None:
-    """Find the best chord that starts in a notch: its two vertices, or (0, 0) if none will do."""
-    polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
-    cuts[index, 0], cuts[index, 1] = 0, 0
-    contrast = float(traits[index, CONTRAST])
-    if traits[index, AREA] > 2 * fitted[CUT.min_piece] * typical and contrast > 0:
+    """Find the best chord that starts in a notch: its two vertices go in `cuts`, if it will do."""
+    polygon, n, traits = clumps.polygons[index], int(clumps.counts[index]), clumps.traits[index]
+    image, step, typical = batch.fine[clumps.fields[index]], batch.step, batch.typical_area
+    contrast = float(traits[CONTRAST])
+    if traits[AREA] > 2 * fitted.min_piece * typical and contrast > 0:
         _describe(polygon, n, work)
         whole = work[n]
         misfit, stretch = fit_ellipse(whole[0], whole[1], whole[2], whole[3], whole[4], whole[5])
-        best = fitted[CUT.cost] - fitted[CUT.cost_per_misfit] * misfit
-        best -= fitted[CUT.cost_per_stretch] * stretch
-        best -= fitted[CUT.per_log_size] * np.log(whole[0] / typical)
-        best -= fitted[CUT.per_border] * traits[index, BORDER]
-        best += fitted[CUT.cost_per_texture] * traits[index, TEXTURE] / contrast
-        best += fitted[CUT.cost_per_sharpness] * (traits[index, SLOPE] / contrast - USUAL_SHARPNESS)
+        best = fitted.cost - fitted.cost_per_misfit * misfit
+        best -= fitted.cost_per_stretch * stretch
+        best -= fitted.per_log_size * np.log(whole[0] / typical)
+        best -= fitted.per_border * traits[BORDER]
+        best += fitted.cost_per_texture * traits[TEXTURE] / contrast
+        best += fitted.cost_per_sharpness * (traits[SLOPE] / contrast - USUAL_SHARPNESS)
         for start in range(n):
             notch = work[start, NOTCH]
             deepest = notch >= max(work[wrap(start - 1, n), NOTCH], work[wrap(start + 1, n), NOTCH])
-            if notch > fitted[CUT.min_notch] and deepest:
+            if notch > fitted.min_notch and deepest:
                 for apart in range(3, n - 2):
                     end = wrap(start + apart, n)
                     i, j = min(start, end), max(start, end)
                     score = _shape_score(polygon, n, work, i, j, typical, fitted)
-                    if score + fitted[CUT.max_pixel_evidence] > best:
+                    if score + fitted.max_pixel_evidence > best:
                         evidence = _pixel_score(polygon, i, j, image, step, fitted) / contrast
-                        score += min(evidence, fitted[CUT.max_pixel_evidence])
+                        score += min(evidence, fitted.max_pixel_evidence)
                         if score > best and _stays_inside(polygon, n, i, j):
                             best = score
                             cuts[index, 0], cuts[index, 1] = i, j
@@ -162,23 +153,14 @@ def choose_cuts(
 @single_on_gpu
 @kernel
 def apply_cuts(
-    item: int,
-    chosen: Array,
-    cuts: Array,
-    polygons: Array,
-    counts: Array,
-    step: float,
-    trail: Array,
-    pieces: Array,
-    piece_counts: Array,
+    item: int, clumps: Outlines, cuts: Array, step: float, trail: Array, pieces: Outlines
 ) -> None:
     """Make one of the two pieces of a cut polygon."""
-    index, side = chosen[item // 2], item % 2
-    polygon, n = polygons[index], int(counts[index])
-    start = int(cuts[item // 2, side])
-    count = wrap(int(cuts[item // 2, 1 - side]) - start, n) + 1
+    index, side = item // 2, item % 2
+    polygon, n, start = clumps.polygons[index], int(clumps.counts[index]), int(cuts[index, side])
+    count = wrap(int(cuts[index, 1 - side]) - start, n) + 1
     for k in range(count):
         for column in range(3):
             trail[k, column] = polygon[wrap(start + k, n), column]
     trail[0, CONTACT], trail[count - 1, CONTACT] = 1, 1
-    piece_counts[item] = resample(trail, count, step, pieces[item])
+    pieces.counts[item] = resample(trail, count, step, pieces.polygons[item])

@@ -12,9 +12,10 @@ from gpuhet_kernels.compiler.dialect import (
     sync,
     team_kernel,
 )
-from gpuhet_kernels.image.parameters import Edges, positions
+from gpuhet_kernels.image.parameters import Edges
 from gpuhet_kernels.nuclei.polygons import (
     CONTACT,
+    Outlines,
     X,
     Y,
     direction,
@@ -23,6 +24,7 @@ from gpuhet_kernels.nuclei.polygons import (
     sample,
     wrap,
 )
+from gpuhet_kernels.nuclei.seeds import WorkingImage
 
 DEPTH = 3  # samples on each side of a vertex
 SAMPLES = 2 * DEPTH + 1
@@ -37,7 +39,6 @@ TRAITS = 12
 MAX_SHIFT = 2.0  # samples
 MIDDLE = 0.35  # of the root of the area: how far inside an outline its middle is sampled
 WEAK_EDGE = 0.4  # of the outline's mean slope
-EDGE = positions(Edges)
 
 
 @helper
@@ -130,40 +131,36 @@ def _measure_light(
 @single_on_gpu
 @team_kernel
 def refine_outlines(
-    index: int,
+    item: int,
+    outlines: Outlines,
     first: bool,
     offsets: Array,
-    fields: Array,
-    fine: Array,
-    step: float,
-    fitted: Array,
+    batch: WorkingImage,
+    fitted: Edges,
     work: Array,
-    polygons: Array,
-    counts: Array,
-    traits: Array,
 ) -> None:
     """Slide each free vertex along its normal to a level between the inside and the outside.
 
     It then goes on outward by the outline's entry in `offsets`, in working pixels. Only the `first`
     pass measures all the traits.
     """
-    polygon, n, image = polygons[index], int(counts[index]), fine[fields[index]]
-    stride, out = fitted[EDGE.stride] * step, traits[index]
+    polygon, n, out = outlines.polygons[item], int(outlines.counts[item]), outlines.traits[item]
+    image, stride = batch.fine[outlines.fields[item]], fitted.stride * batch.step
     inner = _sample_edge(polygon, n, image, stride, work, out)
     outer = inner - out[CONTRAST]
-    level = fitted[EDGE.first_level] if first else fitted[EDGE.level]
+    level = fitted.first_level if first else fitted.level
     for i in range(lane(), n, lanes()):
         row = work[i]
-        high = inner + fitted[EDGE.local_inner] * (_around(work, i, n, INNER) - inner)
-        low = outer + fitted[EDGE.local_outer] * (_around(work, i, n, OUTER) - outer)
+        high = inner + fitted.local_inner * (_around(work, i, n, INNER) - inner)
+        low = outer + fitted.local_outer * (_around(work, i, n, OUTER) - outer)
         shift = _crossing(row, low + level * (high - low))
-        shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + offsets[index]
+        shift = min(max(shift, -MAX_SHIFT), MAX_SHIFT) * stride + offsets[item]
         row[SHIFT] = shift * (1 - polygon[i, CONTACT])
     sync()
     for i in range(lane(), n, lanes()):
         row, free = work[i], 1.0 - polygon[i, CONTACT]
         nearby = _around(work, i, n, SHIFT)
-        shift = row[SHIFT] + fitted[EDGE.smoothing] * free * (nearby - row[SHIFT])
+        shift = row[SHIFT] + fitted.smoothing * free * (nearby - row[SHIFT])
         polygon[i, Y] += shift * row[NORMAL_Y]
         polygon[i, X] += shift * row[NORMAL_X]
     sync()

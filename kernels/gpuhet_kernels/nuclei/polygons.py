@@ -4,6 +4,8 @@ A polygon is rows of (y, x, contact), in working pixels whose centres are whole 
 clockwise on the screen. `contact` is 1 where it lies along a neighbour or the edge of the image.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import (
@@ -17,12 +19,21 @@ from gpuhet_kernels.compiler.dialect import (
     single_on_gpu,
     team_kernel,
 )
-from gpuhet_kernels.nuclei.basins import FIRST_COLUMN, TOP
-from gpuhet_kernels.nuclei.seeds import THRESHOLD
+from gpuhet_kernels.nuclei.basins import FIRST_COLUMN, TOP, Basins
+from gpuhet_kernels.nuclei.seeds import THRESHOLD, WorkingImage
 
 Y, X, CONTACT = 0, 1, 2
 MIN_VERTICES = 12
 SPACING = 1.1  # steps between vertices
+
+
+class Outlines(NamedTuple):
+    """Polygons on the device."""
+
+    fields: Array  # (n,) int32
+    polygons: Array  # (n, most vertices, 3) float32
+    counts: Array  # (n,) int32: vertices in use
+    traits: Array  # (n, TRAITS) float32, by the columns in `outlines.py`
 
 
 @helper
@@ -103,31 +114,20 @@ def fit_ellipse(
 @single_on_gpu
 @kernel
 def trace_clumps(
-    item: int,
-    roots: Array,
-    fields: Array,
-    extents: Array,
-    levels: Array,
-    clumps: Array,
-    owners: Array,
-    fine: Array,
-    step: float,
-    trail: Array,
-    polygons: Array,
-    counts: Array,
+    item: int, roots: Array, basins: Basins, batch: WorkingImage, trail: Array, out: Outlines
 ) -> None:
     """Walk around a clump's outside, along the sides of its pixels, so that holes are filled."""
-    root = int(roots[item])
-    image, owner = fine[fields[item]], owners[fields[item]]
+    root, clumps = int(roots[item]), basins.clumps
+    image, owner = batch.fine[out.fields[item]], basins.owners[out.fields[item]]
     height, width = int(image.shape[0]), int(image.shape[1])
-    top, start = int(extents[root, TOP]), int(extents[root, FIRST_COLUMN])
+    top, start = int(basins.extents[root, TOP]), int(basins.extents[root, FIRST_COLUMN])
     y, x, dy, dx = top, start, -1, 0  # a pixel inside, and the step out of it
     n, closed = 0, False
     while not closed and n < int(trail.shape[0]):
         reach, contact = 0.5, 1.0
         if y + dy >= 0 and y + dy < height and x + dx >= 0 and x + dx < width:
             inside, outside = float(image[y, x]), float(image[y + dy, x + dx])
-            threshold = float(levels[owner[y + 1, x + 1] - 1, THRESHOLD])
+            threshold = float(basins.levels[owner[y + 1, x + 1] - 1, THRESHOLD])
             if owner[y + dy + 1, x + dx + 1] == 0:
                 contact = 0.0
                 if inside > threshold and threshold >= outside:
@@ -142,7 +142,7 @@ def trace_clumps(
         else:
             dy, dx = ay, ax
         closed = y == top and x == start and dy == -1
-    counts[item] = resample(trail, n, step, polygons[item])
+    out.counts[item] = resample(trail, n, batch.step, out.polygons[item])
 
 
 @helper
@@ -162,20 +162,14 @@ def _next_span(polygon: Array, n: int, y: float, after: float) -> tuple[float, f
 
 @team_kernel
 def paint_polygons(
-    item: int,
-    chosen: Array,
-    numbers: Array,
-    fields: Array,
-    polygons: Array,
-    counts: Array,
-    tall: float,
-    wide: float,
-    labels: Array,
-    areas: Array,
+    item: int, nuclei: Outlines, firsts: Array, tall: float, wide: float, out: Array, areas: Array
 ) -> None:
-    """Fill a polygon at full resolution. Where two overlap, the higher number wins."""
-    index, number = chosen[item], numbers[item]
-    polygon, n, image = polygons[index], int(counts[index]), labels[fields[index]]
+    """Fill a polygon at full resolution, numbering from the one that `firsts` gives its field.
+
+    Where two overlap, the higher number wins.
+    """
+    polygon, n, field = nuclei.polygons[item], int(nuclei.counts[item]), nuclei.fields[item]
+    image, number = out[field], np.int32(item - firsts[field] + 1)
     low, high = polygon[0, Y], polygon[0, Y]
     for i in range(n):
         low, high = min(low, polygon[i, Y]), max(high, polygon[i, Y])

@@ -3,20 +3,12 @@
 Lengths are in steps: a step is a fixed fraction of the nuclear diameter, about a working pixel.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import (
-    Array,
-    helper,
-    kernel,
-    lane,
-    lanes,
-    tail,
-    team_kernel,
-)
-from gpuhet_kernels.image.parameters import Seeds, positions
+from gpuhet_kernels.compiler.dialect import Array, helper, kernel, lane, lanes, tail, team_kernel
+from gpuhet_kernels.image.parameters import Seeds
 from gpuhet_kernels.image.pixels import clamped
 from gpuhet_kernels.nuclei.blobs import curvatures
 
@@ -25,7 +17,17 @@ SEED = 9  # a peak that is curved enough to be a seed
 LEVEL, GROUND, THRESHOLD = 0, 1, 2  # columns of `levels`
 
 RAY_STEPS = 7  # samples along each ray
-SEEDS = positions(Seeds)
+
+
+class WorkingImage(NamedTuple):
+    """A batch at the resolution where nuclei are sought."""
+
+    fine: Array  # smoothed just enough to trace
+    smooth: Array  # smoothed to the scale of seeds
+    noise: Array  # (fields,) before smoothing
+    step: float  # working pixels
+    pixel: float  # a raw pixel, in working pixels
+    typical_area: float  # of a nucleus, in working pixels
 
 
 @team_kernel
@@ -89,11 +91,11 @@ def locate(place: int, image: Array) -> tuple[int, int, int]:
 
 @kernel
 def rate_seeds(
-    i: int, places: Array, smooth: Array, noise: Array, step: float, fitted: Array, levels: Array
+    i: int, places: Array, smooth: Array, noise: Array, step: float, fitted: Seeds, levels: Array
 ) -> None:
     """Find a seed's level, the ground around it, and a threshold between them (inf: no nucleus)."""
     field, y, x = locate(places[i], smooth)
-    image, sigma = smooth[field], fitted[SEEDS.sigma] * step
+    image, sigma = smooth[field], fitted.sigma * step
     level = clamped(image, y, x)
     yy = clamped(image, y - 1, x) + clamped(image, y + 1, x) - 2 * level
     xx = clamped(image, y, x - 1) + clamped(image, y, x + 1) - 2 * level
@@ -103,7 +105,7 @@ def rate_seeds(
     first, second, third, fourth = level, level, level, level  # the lowest of the rays' lows
     for ray in range(9):
         dy, dx = ray // 3 - 1, ray % 3 - 1
-        stride = fitted[SEEDS.ray_stride] * step * (0.70710678 if dy * dx != 0 else 1.0)
+        stride = fitted.ray_stride * step * (0.70710678 if dy * dx != 0 else 1.0)
         low = level
         if ray != PEAK:
             for k in range(1, RAY_STEPS + 1):
@@ -113,12 +115,12 @@ def rate_seeds(
         third = min(third, max(second, low))
         second = min(second, max(first, low))
         first = min(first, low)
-    ground = second + fitted[SEEDS.ground_mix] * (fourth - second)
+    ground = second + fitted.ground_mix * (fourth - second)
     contrast = level - ground
     levels[i, LEVEL], levels[i, GROUND], levels[i, THRESHOLD] = level, ground, np.inf
     curved = (
-        stronger * sigma * sigma > fitted[SEEDS.min_curvature] * contrast
-        and -weaker < fitted[SEEDS.saddle] * stronger
+        stronger * sigma * sigma > fitted.min_curvature * contrast
+        and -weaker < fitted.saddle * stronger
     )
-    if curved and contrast > fitted[SEEDS.min_contrast] * noise[field]:
-        levels[i, THRESHOLD] = ground + fitted[SEEDS.basin_level] * contrast
+    if curved and contrast > fitted.min_contrast * noise[field]:
+        levels[i, THRESHOLD] = ground + fitted.basin_level * contrast

@@ -10,7 +10,7 @@ from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
 from gpuhet.io.images.fields import Field
-from gpuhet.pipeline.images.feed.budget import Decoded, Images, check_fits, room_for, too_large
+from gpuhet.pipeline.images.feed.budget import ImageCache, Images, check_fits, room_for, too_large
 from gpuhet.pipeline.images.stages import load_field
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Feed:
     root: Path
     device: str
     threads: int = 1  # of the worker's process
-    decoded: Decoded | None = None  # for workers in the calling process
+    decoded: ImageCache | None = None  # for workers in the calling process
 
     def load(self, field: Field, channels: Sequence[str], *, keep: bool = False) -> Images:
         """Decode the channels that have not been yet. `keep` them if they will be needed again."""

@@ -3,8 +3,9 @@
 import math
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import numpy.typing as npt
@@ -49,21 +50,32 @@ def too_large(backend: Backend, images: Images) -> FieldTooLargeError:
     )
 
 
+def memory_limit(root: Path = Path("/")) -> int:
+    """The machine's bytes of memory, or the fewer that a scheduler or a container allows."""
+    limits, groups = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # versions 1 and 2
+        for folder in (Path(f".{group}"), *Path(f".{group}").parents):
+            with suppress(OSError, ValueError):  # no limit is no file, or the word "max"
+                limits.append(
+                    int((root / "sys/fs/cgroup" / controller / folder / name).read_text())
+                )
+    return int(min(limits))
+
+
 def check_fits(backend: Backend, images: Images) -> None:
     """Refuse a field for which the system would kill the process, without a word."""
-    if backend.name == "cpu" and _need(images, LEAST_BYTES) > psutil.virtual_memory().total:
+    if backend.name == "cpu" and _need(images, LEAST_BYTES) > memory_limit():
         raise too_large(backend, images)
 
 
-class _Shares:
+class _MemoryBudget:
     """Hands out parts of a whole, in the order in which they are asked for."""
 
     def __init__(self) -> None:
-        self._free, self._queue, self._returned = (
-            Fraction(1),
-            threading.Lock(),
-            threading.Condition(),
-        )
+        self._free = Fraction(1)
+        self._queue, self._returned = threading.Lock(), threading.Condition()
 
     @contextmanager
     def take(self, share: Fraction) -> Iterator[None]:
@@ -78,7 +90,7 @@ class _Shares:
                 self._returned.notify()
 
 
-_MEMORY = _Shares()
+_MEMORY = _MemoryBudget()
 
 
 @contextmanager
@@ -97,7 +109,7 @@ def room_for(backend: Backend, pixels: int, threads: int, *, alone: bool = False
         yield
 
 
-class Decoded:
+class ImageCache:
     """Images that an estimate has read, kept until they are measured, as far as memory allows."""
 
     def __init__(self, threads: int) -> None:
@@ -107,17 +119,19 @@ class Decoded:
     def keep(self, field: Key, images: Images) -> None:
         with self._lock:
             for channel, image in images.items():
-                # A view would keep all the channels of its file alive.
-                size = max(image.nbytes, getattr(image.base, "nbytes", 0))
-                if size <= self._room:
+                if _held_bytes(image) <= self._room:
                     self._images[field, channel] = image
-                    self._room -= size
+                    self._room -= _held_bytes(image)
 
     def take(self, field: Key, channels: Iterable[str]) -> Images:
         """Give up those of a field's channels that are here."""
         with self._lock:
-            images = {
-                c: self._images.pop((field, c)) for c in channels if (field, c) in self._images
-            }
-            self._room += sum(image.nbytes for image in images.values())
+            held = [channel for channel in channels if (field, channel) in self._images]
+            images = {channel: self._images.pop((field, channel)) for channel in held}
+            self._room += sum(map(_held_bytes, images.values()))
         return images
+
+
+def _held_bytes(image: npt.NDArray[Any]) -> int:
+    """A view keeps all the channels of its file alive."""
+    return max(image.nbytes, getattr(image.base, "nbytes", 0))

@@ -52,10 +52,10 @@ class Crew(ExitStack):
     @cached_property
     def feed(self) -> "Feed":
         from gpuhet.pipeline.images.feed.batches import Feed
-        from gpuhet.pipeline.images.feed.budget import Decoded
+        from gpuhet.pipeline.images.feed.budget import ImageCache
 
         workers = self.workers
-        decoded = Decoded(workers.threads) if workers.local else None
+        decoded = ImageCache(workers.threads) if workers.local else None
         return Feed(self._root, workers.device, workers.threads, decoded)
 
     def import_later_modules(self) -> None:

@@ -1,7 +1,7 @@
 """A worker's task for an estimate: look at one channel of some fields."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,20 +18,15 @@ from gpuhet.pipeline.images.survey import NUCLEI_LABELS
 Answers = dict[Field, Any]  # for a field that cannot be read, the InputError
 
 
-@dataclass(frozen=True, eq=False)
-class Probe:
-    feed: Feed
-    channels: dict[Field, str]
-    diameter: float = 0
-
-
-def _look(probe: Probe, look: Callable[[Backend, Array], Any], most: int | None = None) -> Answers:
-    """`look` gives an answer for each field of a device batch."""
+def _look(
+    feed: Feed, channels: dict[Field, str], look: Callable[[Backend, Array], Any], most: int | None
+) -> Answers:
+    """`look` gives an answer for each field of a device batch, of at `most` so many."""
     answers: Answers = {}
 
     def load(field: Field) -> Images | None:
         try:
-            (image,) = probe.feed.load(field, [probe.channels[field]], keep=True).values()
+            (image,) = feed.load(field, [channels[field]], keep=True).values()
         except InputError as error:
             answers[field] = error
             return None
@@ -40,11 +35,11 @@ def _look(probe: Probe, look: Callable[[Backend, Array], Any], most: int | None 
     def work(backend: Backend, fields: Sequence[Field], batches: dict[str, Array]) -> None:
         answers.update(zip(fields, look(backend, batches[""]), strict=True))
 
-    probe.feed.run(probe.channels, load, work, most=most)
+    feed.run(channels, load, work, most=most)
     return answers
 
 
-def probe_diameters(probe: Probe) -> Answers:
+def probe_diameters(feed: Feed, channels: dict[Field, str]) -> Answers:
     """Each field's nuclear diameter, or None if it has no nuclei."""
 
     def from_labels(backend: Backend, batch: Array) -> list[float | None]:
@@ -56,9 +51,10 @@ def probe_diameters(probe: Probe) -> Answers:
         with backend.turn():
             return [estimate_diameter(backend, batch.astype(np.float32))]
 
-    return _look(probe, from_labels if NUCLEI_LABELS in probe.channels.values() else from_stain, 1)
+    look = from_labels if NUCLEI_LABELS in channels.values() else from_stain
+    return _look(feed, channels, look, most=1)
 
 
-def probe_lighting(probe: Probe) -> Answers:
+def probe_lighting(feed: Feed, channels: dict[Field, str], diameter: float) -> Answers:
     """A summary of each field's lighting."""
-    return _look(probe, lambda backend, batch: summarise_lighting(backend, batch, probe.diameter))
+    return _look(feed, channels, partial(summarise_lighting, diameter=diameter), most=None)

@@ -12,10 +12,10 @@ from gpuhet.backend.threads import thread_count
 from gpuhet.core.errors import InputError
 from gpuhet.io.images.fields import Field
 from gpuhet.io.images.read import open_image
-from gpuhet.pipeline.images.feed.batches import Feed
 from gpuhet.pipeline.images.feed.budget import BATCHES_PER_GPU
+from gpuhet.pipeline.images.feed.crew import Crew
 from gpuhet.pipeline.images.masks.saved import SavedLabels
-from gpuhet.pipeline.images.measuring import Outcome, Task, measure_task
+from gpuhet.pipeline.images.measuring import Task, TaskResult, measure_task
 from gpuhet.pipeline.images.recipe import Recipe
 from gpuhet.pipeline.images.survey import Pending
 from gpuhet.pipeline.progress import OnProgress
@@ -38,29 +38,29 @@ def tasks_at_once(workers: Workers) -> int:
 
 def measure_fields(
     pending: Mapping[Recipe, Sequence[Pending]],
-    feed: Feed,
-    workers: Workers,
+    crew: Crew,
     store: Store,
-    *,
     segmenter: Segmenter | None,
     labels: SavedLabels | None,
     report: OnProgress,
-) -> Iterator[tuple[str, Outcome]]:
+) -> Iterator[tuple[str, TaskResult]]:
     """Yield each task's outcome with the name of its shard, once that and its labels are saved."""
 
-    def save(outcome: Outcome) -> tuple[str, Outcome]:
+    def save(outcome: TaskResult) -> tuple[str, TaskResult]:
         name = store.add_shard(outcome.shard) if outcome.fields else ""
         if labels:
             for index, entry in enumerate(outcome.fields):
                 labels.add(entry.field.key, outcome.labels[index], (name, index))
-        return name, Outcome(b"", outcome.fields, outcome.failures)
+        return name, TaskResult(b"", outcome.fields, outcome.failures)
 
+    feed, workers = crew.feed, crew.workers
+    crew.import_later_modules()
     tasks = (
         Task(feed, fields, recipe, segmenter, save_labels=labels is not None)
         for recipe, fields in split(pending, feed.root, workers, slow=segmenter is not None)
     )
     total, done, writers = sum(map(len, pending.values())), 0, min(WRITERS, thread_count())
-    saving: deque[Future[tuple[str, Outcome]]] = deque()
+    saving: deque[Future[tuple[str, TaskResult]]] = deque()
     with ThreadPoolExecutor(writers, "gpuhet-writing") as pool:
         for task, outcome in workers.unordered(measure_task, tasks):
             saving.append(pool.submit(save, outcome))

@@ -57,9 +57,6 @@ def run_segmenter(
     segmenter: Segmenter, images: Mapping[str, npt.NDArray[Any]], field: str
 ) -> dict[str, npt.NDArray[Any]]:
     """The labels of one field, by label channel. `images` are by marker; `field` is its name."""
-    from gpuhet.image.arrays import on_gpu
-    from gpuhet.image.labels import check_labels
-
     with _ONE_CALL:
         function = _function(segmenter)
         try:
@@ -84,9 +81,7 @@ def run_segmenter(
                     raise InputError(f"{name} is a {type(given).__name__}, not an array.")
                 if tuple(given_shape) != shape:
                     raise InputError(f"{name} is shaped {tuple(given_shape)}, not {shape}.")
-                checked = check_labels(given, name)
-                checked = checked.get() if on_gpu(checked) else checked
-                _refuse_unnumbered(checked, name)
+                checked = check_numbered(given, name)
                 # A copy, since the function may fill the same array again.
                 labels[channel] = checked.astype(np.int32 if checked.max() < 2**31 else np.int64)
         except InputError as error:
@@ -97,14 +92,17 @@ def run_segmenter(
     return labels
 
 
-def _refuse_unnumbered(labels: npt.NDArray[Any], name: str) -> None:
-    """Refuse whole numbers that are a thresholded mask, or grey levels."""
+def check_numbered(given: Any, name: str) -> npt.NDArray[Any]:
+    """One field's labels, on the host. A thresholded mask or an image's grey levels is refused."""
     import cv2
 
+    from gpuhet.image.arrays import on_gpu
+    from gpuhet.image.labels import check_labels
+
+    labels: Any = check_labels(given, name)
+    labels = labels.get() if on_gpu(labels) else labels
     objects = labels > 0
-    if not objects.any():
-        return
-    if (value := labels.max()) == labels[objects].min():
+    if (value := labels.max()) and value == labels[objects].min():
         pieces = cv2.connectedComponents(objects.astype(np.uint8, order="C"))[0] - 1
         if pieces > MAX_PIECES:
             raise InputError(
@@ -113,10 +111,8 @@ def _refuse_unnumbered(labels: npt.NDArray[Any], name: str) -> None:
             )
     pairs = objects[:, 1:] & objects[:, :-1]
     if (pairs & (labels[:, 1:] != labels[:, :-1])).sum() > MAX_BORDERS * pairs.sum():
-        raise InputError(
-            f"{name} changes from pixel to pixel, so it is an image and not labels. Did the "
-            "function return its input?"
-        )
+        raise InputError(f"{name} changes from pixel to pixel, so it is an image and not labels.")
+    return np.asarray(labels)
 
 
 def _function(segmenter: Segmenter) -> Callable[..., Any]:
