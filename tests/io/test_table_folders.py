@@ -381,3 +381,10 @@ def test_a_marker_has_one_spelling_in_all_tables(tmp_path, cells):
     save(cells[MARKERS][:50].set_axis(["HLA-DR", "CD4+"], axis=1), tmp_path / "a.csv")
     save(cells[MARKERS][50:].set_axis(["HLA.DR", "CD4-"], axis=1), tmp_path / "b.csv")
     assert list(read_table(tmp_path))[-3:] == ["HLA-DR", "CD4+", "CD4-"]
+
+
+def test_dates_may_be_saved_in_several_units(tmp_path, cells):
+    for unit, half in (("ms", cells[:50]), ("ns", cells[50:])):
+        date = pd.Timestamp("2024-03-01").as_unit(unit)
+        half[MARKERS].assign(date=date).to_parquet(tmp_path / f"{unit}.parquet")
+    assert read_table(tmp_path)["date"].tolist() == ["2024-03-01 00:00:00"] * len(cells)
