@@ -78,11 +78,9 @@ def _stacked(
         raise InputError(f"Column {name!r} holds numbers in {numbers}, but text in {texts[0]}.")
     types = {k.value_type if pa.types.is_dictionary(k) else k for k in kinds.values()}
     kind = types.pop() if len(types) == 1 else pa.float64()
-    if (
-        reading.keeps_text(name)
-        or (texts and {*kinds.values()} != {pa.large_string()})
-        or (len(types) > 1 and any(map(pa.types.is_temporal, types)))
-    ):
+    unlike_dates = len(types) > 1 and any(map(pa.types.is_temporal, types))  # in several units
+    is_plain_text = {*kinds.values()} == {pa.large_string()}
+    if reading.keeps_text(name) or unlike_dates or (texts and not is_plain_text):
         kind = NAMES
     elif pa.types.is_decimal(kind) or kind == pa.float16():
         kind = pa.float64()
