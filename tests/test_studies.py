@@ -110,6 +110,15 @@ def test_each_cell_line_is_answered_apart(study):
     }
 
 
+def test_cdk4s_loss_of_s_phase_is_among_the_first_findings(study):
+    options = {"controls": "NT", "analyses": ["states", "effects"], "report": False}
+    findings = study("studies/rpe1_three_plates.parquet", **options).effects.findings
+    first = findings.query("population == 'CDK4' and rank <= 3 and feature.str.contains('EdU')")
+    assert first[["control_share", "share"]].iloc[0].tolist() == pytest.approx(
+        [0.21, 0.08], abs=0.06
+    )
+
+
 def test_overexpressed_kinases_raise_their_substrates_at_each_time(study):
     options = {"controls": "FLAG", "analyses": "effects", "report": False}
     effects = study("studies/lun2017_cytof.parquet", **options).effects
@@ -136,6 +145,7 @@ def test_stimulation_raises_ps6_in_b_cells_most_of_all(study):
     assert "CD20+" in results.states.names[int(largest["state"])]
     first = results.effects.findings.iloc[0]
     assert (first["feature"], first["state"], largest["agreeing"]) == ("pS6", largest["state"], 8)
+    assert "CD20" not in set(results.effects.findings["feature"][:3])  # only its background falls
     for kind in [
         "CD20 > 10 and CD3 < 5",  # B cells
         "CD3 > 10 and CD4 > 10",  # CD4 T cells

@@ -157,7 +157,7 @@ def test_cells_are_never_replicates():
     effects = compare(cells)
     (row,) = effects.shifts.itertuples()
     assert 0.5 < row.effect < 1.5 and np.isnan([row.low, row.p_value, row.q_value]).all()
-    assert "no replicates" in row.reason and "no replicates" in effects.notes[-1]
+    assert "is replicated" in row.reason and "is replicated" in effects.notes[-1]
     with pytest.raises(InputError, match="cells are not replicates"):
         compare(cells, replicate="sample")
 
@@ -286,3 +286,24 @@ def test_random_arms_of_patients_seldom_differ(data):
         cells["population"] = rng.permutation(54)[cells["patient"].cat.codes] % 2
         discoveries += (compare_to_controls(cells, controls=[0]).shifts["q_value"] < 0.05).any()
     assert discoveries <= 10
+
+
+def test_p_values_with_much_freedom_are_students():
+    ratios = np.array([0, 0.5, 2, 5, 12])
+    expected = 2 * stats.t.sf(ratios, 1000)
+    np.testing.assert_allclose(inference.p_value(ratios, 1, 1000), expected, rtol=1e-3)
+
+
+def test_replicates_give_their_numbers_of_cells_and_their_shares():
+    sizes = {"A01": 40, "A02": 60, "A03": 20, "A04": 30}
+    cells = pd.DataFrame({"well": np.repeat(list(sizes), list(sizes.values()))})
+    cells["compound"] = np.where(cells["well"] < "A03", "DMSO", "drug")
+    cells["x"] = np.random.default_rng(0).normal(size=len(cells))
+    labels = (cells.groupby("well").cumcount() < 10).astype(int)
+    effects = compare_to_controls(cells, controls="DMSO", labels=labels)
+    assert effects.replicate_values("cell_count")["value"].tolist() == list(sizes.values())
+    shares = effects.replicate_values("state_share", 1)
+    np.testing.assert_allclose(shares["value"], [10 / size for size in sizes.values()])
+    assert shares["control"].tolist() == [True, True, False, False]
+    with pytest.raises(InputError, match="state 2"):
+        effects.replicate_values("x", 2)

@@ -98,6 +98,43 @@ def test_findings_are_different_changes_and_lost_cells_rank_among_them():
     assert first["also"].iloc[0] == ("f1",) and first["rank"].tolist() == [1, 2, 3]
 
 
+def test_positive_cells_are_counted_as_a_whole_and_their_background_is_no_finding():
+    rng = np.random.default_rng(0)
+    wells = designs.triplicates(rng, treatments=2)
+    cells = designs.with_cells(wells, designs.noise(wells, rng, 0.02), rng, cells=400)
+    arrested, dimmed = (cells["compound"] == name for name in ("c0", "c1"))
+    positive = rng.random(len(cells)) < np.where(arrested, 0.05, 0.3)
+    background = rng.lognormal(np.where(dimmed, 1, 3), 0.3)
+    cells["EdU"] = np.where(positive, rng.lognormal(8, 0.6, len(cells)), background)
+    cells["f0"] += 5 * rng.integers(2, size=len(cells))  # which divides the positive cells
+    states = gpuhet.find_states(cells, markers=["EdU", "f0"])
+    effects = gpuhet.compare_to_controls(cells, controls="DMSO", states=states)
+    assert (states.levels["EdU"] > 100).sum() > 1
+    first = effects.findings.query("population == 'c0'").iloc[0]
+    assert (first["feature"], first["agreeing"]) == ("EdU", 3)
+    assert first["share"] == pytest.approx(positive[arrested].mean(), abs=0.002)
+    assert first["control_share"] == pytest.approx(0.3, abs=0.02)
+    assert first["low"] < np.log2(0.05 / 0.95 * 0.7 / 0.3) < first["high"]
+    assert effects.marker_shares.query("q_value < 0.05")["population"].tolist() == ["c0"]
+
+    cells["f1"] += 0.3 * dimmed
+    effects = gpuhet.compare_to_controls(cells, controls="DMSO", states=states, transform="none")
+    assert effects.findings.query("population == 'c1'")["feature"].iloc[0] == "f1"
+
+
+def test_a_plate_that_is_mostly_filler_still_has_a_bulk():
+    cells, truth = simulate(0, plates=3, features=20, cells=30, hits=90, toxic=0, bad_row=False)
+    cells = cells[cells["compound"] != "DMSO"].astype({"compound": str})
+    idle = cells["compound"].map(truth["mechanism"]) < 0
+    cells.loc[idle & (cells["plate"] == "P3"), "compound"] = "filler"
+    effects = gpuhet.compare_to_controls(cells)
+    last = effects.populations.loc[cells.query("plate == 'P3'")["compound"].unique(), "hit"]
+    assert not effects.faults and last.drop("filler").mean() > 0.8
+    wells = effects.replicates.query("population == 'filler'")
+    assert wells["score"].median() == pytest.approx(1, abs=0.15)
+    assert wells["raw_score"].median() > wells["score"].median()
+
+
 def test_bbbc021s_mechanisms_are_retrieved_from_its_wells(data, tmp_path):
     folder = data / "studies/bbbc021"
     options = {"platemap": folder / "platemap.csv", "controls": "DMSO", "classes": "moa"}
@@ -111,6 +148,8 @@ def test_bbbc021s_mechanisms_are_retrieved_from_its_wells(data, tmp_path):
     )
     assert len(table) == 103
     assert (moa[table.index].to_numpy() == moa[table["nearest"]].to_numpy()).mean() >= 0.91
+    hits = table[table["hit"]]
+    assert adjusted_rand_score(moa[hits.index], hits["phenotype"]) >= 0.8
     assert (results.effects.retrieval["q_value"] < 0.05).sum() >= 9
 
 
@@ -118,3 +157,10 @@ def test_ingleses_active_compounds_are_ranked_first_without_controls(data):
     wells = pd.read_parquet(data / "studies/inglese2006_qhts.parquet").query("dose_step == 12")
     score = gpuhet.compare_to_controls(wells, features=["signal"]).populations["score"]
     assert roc_auc_score(wells.groupby("treatment")["hit"].first()[score.index], score) >= 0.9
+
+
+def test_boutros_published_hits_are_among_the_first(data):
+    wells = pd.read_parquet(data / "studies/boutros2004_rnai.parquet")
+    published = pd.read_csv(data / "studies/boutros2004_published_scores.csv.gz")
+    ranked = gpuhet.compare_to_controls(wells, controls="negative").ranked_populations()
+    assert published.query("score_2003 > 3")["treatment"].isin(ranked.index[:500]).sum() >= 235

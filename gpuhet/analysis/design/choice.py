@@ -10,6 +10,8 @@ from gpuhet.analysis.arrays import Mask
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, find_column, listed, tidy
 
+NO_TREATMENTS = " No column says what the samples were given: add a plate map, with --platemap."
+
 
 class Choice(NamedTuple):
     """Some samples, and the columns in which all of their names stand."""
@@ -36,7 +38,8 @@ def choose(
         if not named and len({samples.tobytes() for samples in holders.values()}) != 1:
             known = [name for name in pd.unique(np.concatenate(populations)) if name]
             values = pd.unique(table.to_numpy().ravel())
-            hint = did_you_mean(text, [*known, *values]) or f" The populations are {listed(known)}."
+            hint = f" The populations are {listed(known)}." if known else NO_TREATMENTS
+            hint = did_you_mean(text, [*known, *values]) or hint
             if holders:
                 hint = f" It stands in {listed(holders)}: say which, as COLUMN={text}."
             raise InputError(f"{setting} names {text!r}, which is no population.{hint}")

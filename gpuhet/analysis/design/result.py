@@ -49,7 +49,7 @@ class Design:
 
     def text(self, column: str | None) -> NDArray[Any]:
         """Each sample's value in a column; blank for None."""
-        return joined([self.samples[column]] if column else [], "", len(self))
+        return np.array(self.samples[column] if column else [""] * len(self), object)
 
     def label(self, name: str) -> NDArray[Any]:
         """A column of `labels`."""
@@ -93,13 +93,9 @@ class Design:
         def named(*roles: str) -> str:
             return listed(self.columns(*roles))
 
-        treated, others = ~self.control & ~self.positive, self._annotations()
+        others = self._annotations()
         subject, treatments = self.columns(TREATMENT, DOSE), self.label("treatment")
-        pooled = [
-            column
-            for column in (*subject, *others)
-            if not follows_from(self.text(column)[treated], self.label("compared")[treated])
-        ]
+        pooled = [column for column in (*subject, *others) if self._is_pooled(column)]
         if not (naming := listed(column for column in subject if column not in pooled)):
             text = "All cells are one population"
         elif self.control.any():
@@ -117,6 +113,11 @@ class Design:
         if describing := [column for column in others if column not in pooled]:
             text += f" Annotations: {listed(describing)}."
         return text
+
+    def _is_pooled(self, column: str) -> bool:
+        """Whether some treatment has several values in a column. A blank is none."""
+        rows = ~self.control & ~self.positive & (self.text(column) != "")
+        return not follows_from(self.text(column)[rows], self.label("compared")[rows])
 
     def _annotations(self) -> list[str]:
         """Those that say something new: no copy of another column, and no number of the samples."""

@@ -49,8 +49,12 @@ def as_text(values: pd.Series) -> NDArray[Any]:
 
 def joined(parts: Iterable[Any], separator: str, length: int) -> NDArray[Any]:
     """Join columns of text, without their blanks."""
-    rows = zip([""] * length, *parts, strict=True)
-    return np.array([separator.join(filter(None, row)) for row in rows], object)
+    texts = np.full(length, "", object)
+    for part in (np.asarray(part, object) for part in parts):
+        both = (texts != "") & (part != "")
+        texts[both] += separator
+        texts += part
+    return texts
 
 
 def distinct_rows(

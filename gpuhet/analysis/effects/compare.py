@@ -19,7 +19,8 @@ from gpuhet.analysis.effects.doses.curves import fit_curves
 from gpuhet.analysis.effects.doses.response import DoseCells, judge_responses, leading_quantiles
 from gpuhet.analysis.effects.doses.scores import adjust_scores
 from gpuhet.analysis.effects.doses.series import DoseSeries, dose_table, find_series
-from gpuhet.analysis.effects.findings import CellRanks, Meanings, rank_findings
+from gpuhet.analysis.effects.findings import Meanings, rank_findings
+from gpuhet.analysis.effects.positive import find_positive_states
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.effects.samples import SampledCells, gather_samples, with_empty_wells
 from gpuhet.analysis.effects.screen.bulk import Bulk, find_bulk, is_screen
@@ -204,26 +205,16 @@ def find_effects(
     contrasts, wells = Contrasts(design, summaries, dosings), np.arange(len(design))
     if bulk:
         contrasts, wells = bulk.contrasts(design, summaries)
-    tables = tabulate(contrasts, notes)
+    positive = find_positive_states(states, summaries.scales.index)
+    tables = tabulate(contrasts, positive, notes)
     if not (contrasts.names or dose_series or design.classes):
         notes.append("There is nothing to compare: no controls were named, and no doses found.")
     ranking = _rank(contrasts, tables, bulk, wells, seed)
     populations = ranking["populations"]
     leading = populations.sort_values(["hit", "toxic", "score"], ascending=False)
     leading = leading[leading["hit"] | leading["toxic"] | (bulk is None)]
-    doubtful = (
-        () if states is None else range(states.n_states) if states.is_one_cloud else states.confined
-    )
-    found = states and not states.column
-    findings = rank_findings(
-        tables.shifts,
-        tables.abundances,
-        leading["hit"],
-        CellRanks(cells, held, features, codes[drawn] if found and codes is not None else None),
-        summaries.scales,
-        meanings or Meanings.unknown(len(features)),
-        doubtful,
-    )
+    meanings = meanings or Meanings.unknown(len(features))
+    findings = rank_findings(contrasts, tables, leading["hit"], cells, states, positive, meanings)
     replicates = _sample_table(design, summaries, contrasts.odd[: len(design)])
     if len(odd := replicates[replicates["odd"]]):
         names = listed(odd["name"] + " (" + odd["population"] + ")")
@@ -242,7 +233,7 @@ def find_effects(
         is_screen=bulk is not None,
         curves=judge_responses(curves, dose_cells, seed),
         z_prime=z_prime(design, summaries, notes),
-        replicates=replicates,
+        replicates=replicates.assign(**bulk.scores if bulk else {}),
         summaries=pd.DataFrame(scores.values.astype(np.float32), columns=scores.scales.index),
         doses=dose_table(dose_series),
         quantiles=leading_quantiles(curves, dose_cells),

@@ -1,6 +1,6 @@
 """Each population against the controls of its context: its features, states and cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from gpuhet.analysis.effects.estimates import (
 )
 from gpuhet.analysis.effects.layout import Layout, by_pattern
 from gpuhet.analysis.effects.position import TERMS, position_terms, well_places
-from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, PSEUDO_COUNT, Summaries
+from gpuhet.analysis.effects.summaries import DISCOVERY, PSEUDO_COUNT, Summaries
 from gpuhet.analysis.linear import indicator
 from gpuhet.core.names import listed
 
@@ -55,7 +55,7 @@ class Contrasts:
         dosings: Codes,
         correct: Callable[[Floats], Floats] | None = None,
     ) -> None:
-        """A screen's means are free of position, and `correct` takes it out of its counts."""
+        """A screen's means are free of position, and `correct` takes it out of other outcomes."""
         self.design, self.summaries, self._correct = design, summaries, correct or np.asarray
         compared = design.label("compared")
         self.names = list(pd.unique(compared[~design.control])) if design.control.any() else []
@@ -112,8 +112,8 @@ class Contrasts:
                     self.terms.setdefault(context, set()).update(comparison.terms)
         return result
 
-    def shifts(self) -> list[Estimates]:
-        """The features' effects: in all cells, and then in each state."""
+    def shifts(self) -> Estimates:
+        """The features' effects, along a last axis: in all cells, and then in each state."""
         summaries, parts = self.summaries, []
         typical = np.median(summaries.cells[0][summaries.cells[0] > 0])
         for state, means in enumerate(summaries.means):
@@ -124,43 +124,36 @@ class Contrasts:
             part.withhold(controls < least, NO_CONTROL_CELLS)
             part.withhold(treated < least, NO_CELLS)
             parts.append(part)
-        return parts
+        return Estimates.join(np.dstack, parts)
 
-    def abundances(self) -> dict[int | str, Estimates]:
-        """Log2 ratios: of the cells per field, where those count, and of each state's odds."""
-        cells, counts = self.summaries.cells[0], self.summaries.cells[1:]
-        parts: dict[int | str, Estimates] = {}
-        if (fields := self.summaries.fields) is not None:
-            density = np.log2((cells + PSEUDO_COUNT) / fields)
-            parts[ALL] = self._counted(
-                self.estimate(self._correct(density)[None], cells, np.zeros(1)), cells
-            )
-        if not len(counts):
-            return parts
+    def cell_counts(self) -> Estimates:
+        """Log2 ratios of the cells per field: one outcome, or none where they mean nothing."""
+        cells, fields = self.summaries.cells[:1], self.summaries.fields
+        if fields is None:
+            return Estimates.missing(len(self.names), 0)
+        density = self._correct(np.log2((cells + PSEUDO_COUNT) / fields))
+        return self._counted(self.estimate(density, cells[0], np.zeros(1)), cells)
+
+    def shares(self, counts: NDArray[Any]) -> Estimates:
+        """Log2 ratios of the odds of (kinds, samples) `counts`, among the cells in any state."""
+        cells = self.summaries.cells[1:].sum(axis=0)
         # The pseudo-count draws small samples to the usual share.
-        cells = counts.sum(axis=0)
-        share = (counts.sum(axis=1, keepdims=True) + PSEUDO_COUNT) / (
-            cells.sum() + 2 * PSEUDO_COUNT
-        )
-        added = PSEUDO_COUNT / np.minimum(share, 1 - share)
-        odds = np.log2((counts + added * share) / (cells - counts + added * (1 - share)))
+        usual = (counts.sum(axis=1)[:, None] + PSEUDO_COUNT) / (cells.sum() + 2 * PSEUDO_COUNT)
+        added = PSEUDO_COUNT / np.minimum(usual, 1 - usual)
+        odds = np.log2((counts + added * usual) / (cells - counts + added * (1 - usual)))
         odds[:, cells == 0] = np.nan
-        # In units of one cell's noise, the states are alike enough to pool what they say of theirs.
-        units = 1 / np.sqrt(share * (1 - share))[:, 0] / np.log(2)
-        scores = np.array([self._correct(one) for one in odds]) / units[:, None]
-        whole = self.estimate(scores, cells, np.ones(len(units)))
-        whole = replace(whole, effect=whole.effect * units, variance=whole.variance * units**2)
-        for state, count in enumerate(counts):
-            rarer = np.where(cells > 0, np.minimum(count, cells - count), np.nan)
-            own = Estimates(*(array[:, [state]] for array in vars(whole).values()))
-            parts[state] = self._counted(own, rarer)
-        return parts
+        # In units of one cell's noise, the kinds are alike enough to pool what they say of theirs.
+        units = 1 / np.sqrt(usual * (1 - usual))[:, 0] / np.log(2)
+        ratios = self.estimate(self._correct(odds) / units[:, None], cells, np.ones(len(units)))
+        ratios = replace(ratios, effect=ratios.effect * units, variance=ratios.variance * units**2)
+        rarer = np.where(cells > 0, np.minimum(counts, cells - counts), np.nan)
+        return self._counted(ratios, rarer)
 
     def _counted(self, ratios: Estimates, counts: NDArray[Any]) -> Estimates:
-        """Claim no more precision for one log2 ratio than the samples' `counts` allow."""
-        sums = self.total(np.c_[np.nan_to_num(1 / (counts + PSEUDO_COUNT)), ~np.isnan(counts)])
-        counting = sum(side[:, :1] / np.maximum(side[:, 1:], 1) ** 2 for side in sums)
-        counting = counting / np.log(2) ** 2
+        """Claim no more precision for log2 ratios than their (outcomes, samples) `counts` allow."""
+        sums = self.total(np.nan_to_num(1 / (counts.T + PSEUDO_COUNT)))
+        sides = zip(sums, self.total(~np.isnan(counts.T)), strict=True)
+        counting: Any = sum(total / (np.maximum(size, 1) * np.log(2)) ** 2 for total, size in sides)
         # Samples that all lack a state have no spread, and then counting is all there is to go by.
         counted = ratios.reason == NO_SPREAD
         counted |= inference.margin(counting, np.inf) > ratios.margin()
@@ -176,54 +169,51 @@ class Contrasts:
             "it has too few cells with this measurement",
             "the controls have too few cells with this measurement",
             f"it is confounded with its {blocks}, which it shares with no control",
-            "there are no replicates to judge it by, so it is unconfirmed",
+            "no treatment or control is replicated, so it is unconfirmed",
             "the replicates are identical",
             "it rests on one replicate",
             "it has one replicate, so it is unconfirmed",
         ]
-        return pd.Categorical.from_codes(codes.ravel(), words)
+        return pd.Categorical.from_codes(codes, words)
 
     def table(
-        self, parts: Sequence[Estimates], states: Sequence[Any], effect: str, **axes: Any
+        self, estimates: Estimates, effect: str, cells: NDArray[Any], present: Mask, **axes: Any
     ) -> tuple[pd.DataFrame, Floats]:
-        """List the estimates of some `states`, a row for each; and their p-values as they count.
+        """List the estimates, a row for each; and by population, the p-values that count.
 
-        A p-value counts no more than it would without its most telling replicate.
+        A p-value counts no more than it would without its most telling replicate. `cells`, and
+        whether a sample is `present`, are (last of the `axes`, samples).
         """
-        whole = Estimates.stack(parts, len(self.names))
-        axes = {"population": self.names, **axes, "state": states}
-        shape = tuple(map(len, axes.values()))
-        places = np.indices(shape, np.int32).reshape(len(axes), -1)
+        rows = pd.MultiIndex.from_product(map(range, map(len, [self.names, *axes.values()])))
+        populations, *_, last = rows.codes
         columns = {
             name: pd.Categorical.from_codes(codes, pd.Index(values, dtype=object))
-            for (name, values), codes in zip(axes.items(), places, strict=True)
+            for (name, values), codes in zip(
+                {"population": self.names, **axes}.items(), rows.codes, strict=True
+            )
         }
-        cells = self.summaries.cells[[0 if state == ALL else state + 1 for state in states]]
-        present = cells > 0
-        if effect == "effect":
-            present = np.asarray(np.isfinite(self.summaries.means).any(axis=1))
-        else:
-            present[:] = self.summaries.cells[0] > 0
-            present[[state == ALL for state in states]] = True
-        replicates = np.array([self.replicates(samples) for samples in present], np.int32).T
-        replicates = replicates.reshape(len(self.names), len(states))[places[0], places[-1]]
-        effects, margin = whole.effect.ravel(), whole.margin().ravel()
-        p_value = inference.p_value(effects, whole.variance.ravel(), whole.freedom.ravel())
-        counted = np.maximum(p_value, (p_value < DISCOVERY) * whole.fragility.ravel())
-        reason = whole.reason.ravel()
-        reason[(reason == 0) & (replicates == 1)] = UNCONFIRMED
-        reason[(reason == 0) & (counted > p_value)] = ON_ONE
-        columns |= {effect: effects, "low": effects - margin, "high": effects + margin}
+        replicates = np.zeros((len(self.names), len(present)), np.int32)
+        for index, samples in enumerate(present):
+            replicates[:, index] = self.replicates(samples)
+        replicates = replicates[populations, last]
+        whole = estimates.map(np.ravel)
+        margin = whole.margin()
+        p_value = inference.p_value(whole.effect, whole.variance, whole.freedom)
+        counted = np.maximum(p_value, (p_value < DISCOVERY) * whole.fragility)
+        doubt = np.select([replicates == 1, counted > p_value], [UNCONFIRMED, ON_ONE])
         columns |= {
+            effect: whole.effect,
+            "low": whole.effect - margin,
+            "high": whole.effect + margin,
             "p_value": p_value,
-            "q_value": rates(counted, places[-1] > 0 if effect == "effect" else None),
+            "q_value": rates(counted, last > 0 if effect == "effect" else None),
+            "reason": self.reasons(np.where(whole.reason > 0, whole.reason, doubt)),
+            "cells": self.total(cells.T)[0].astype(np.int32)[populations, last],
+            "agreeing": whole.agreeing,
+            "replicates": replicates,
         }
-        columns |= {"reason": self.reasons(reason)}
-        columns["cells"] = self.total(cells.T)[0].astype(np.int32)[places[0], places[-1]]
-        columns |= {"agreeing": whole.agreeing.ravel(), "replicates": replicates}
-        return pd.DataFrame(columns, copy=False), counted.reshape(
-            len(self.names), np.prod(shape[1:])
-        )
+        tests = counted.reshape(len(self.names), np.prod(estimates.effect.shape[1:]))
+        return pd.DataFrame(columns, copy=False), tests
 
     def position_notes(self, changed: Mask) -> list[str]:
         """Say which terms were fitted, and which might explain the populations that `changed`."""

@@ -4,7 +4,7 @@ The same estimate is made at each level at which a treatment is repeated: its we
 its blocks. The widest interval holds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,12 +46,12 @@ class Estimates:
         return cls(effect, variance, freedom, reason, np.zeros(shape), agreeing)
 
     @classmethod
-    def stack(cls, parts: Sequence["Estimates"], populations: int) -> "Estimates":
-        """Join estimates along a new last axis."""
-        if len(parts) < 2:
-            return parts[0] if parts else cls.missing(populations, 0)
-        arrays = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(np.stack(same, axis=-1) for same in arrays))
+    def join(cls, stack: Callable[[Any], Any], parts: Sequence["Estimates"]) -> "Estimates":
+        """`stack` the arrays of the parts."""
+        return cls(*map(stack, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def map(self, change: Callable[[Any], Any]) -> "Estimates":
+        return Estimates(*map(change, vars(self).values()))
 
     def margin(self) -> Floats:
         return np.asarray(inference.margin(self.variance, self.freedom))

@@ -18,6 +18,7 @@ WILD = 5.0  # robust standard deviations: a residual beyond this says nothing of
 MIN_ROBUST = 12  # degrees of freedom, to know a robust standard deviation
 QUARTILE = 0.1015  # the lower one, of the square of a standard normal variable
 ROBUST_STEPS = 4
+MUCH_FREEDOM = 1000
 
 
 class Noise(NamedTuple):
@@ -101,8 +102,12 @@ def margin(variance: Any, freedom: Any) -> Any:
 
 
 def p_value(effect: Any, variance: Any, freedom: Any) -> Any:
-    """Two-sided, by Student's t."""
-    return 2 * special.stdtr(freedom, -np.abs(effect) / np.sqrt(variance))
+    """Two-sided, by Student's t, or with much freedom by Hill's (1970) far quicker normal form."""
+    squares = np.square(effect) / variance
+    if np.any(freedom < MUCH_FREEDOM):
+        return 2 * special.stdtr(freedom, -np.sqrt(squares))
+    freedom = np.minimum(freedom, 1e9)
+    return special.erfc(np.sqrt((freedom - 0.5) * np.log1p(squares / freedom) / 2))
 
 
 def joint_freedom(first: Any, first_freedom: Any, second: Any, second_freedom: Any) -> Any:

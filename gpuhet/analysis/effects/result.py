@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.design.result import BLOCK, UNIT, Design
-from gpuhet.analysis.design.structure import first_of_each
+from gpuhet.analysis.arrays import Codes
+from gpuhet.analysis.design.result import UNIT, Design
+from gpuhet.analysis.design.structure import combine, first_of_each
 from gpuhet.analysis.effects.summaries import ALL as ALL
 from gpuhet.analysis.effects.summaries import CELL_COUNT as CELL_COUNT
 from gpuhet.analysis.effects.summaries import DISCOVERY as DISCOVERY
-from gpuhet.analysis.effects.summaries import Summaries
+from gpuhet.analysis.effects.summaries import STATE_SHARE, Summaries
 from gpuhet.analysis.scale import off_scale, on_scale
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import match_column
@@ -51,6 +53,7 @@ class Effects:
     z_prime: pd.Series  # by feature; empty without positive controls
     # A row for each well or sample: name, population, role ("control", "positive" or ""), block,
     # cells, fields (NaN where the number of cells means nothing), odd (unlike its replicates).
+    # In a screen also score and raw_score, which is not corrected for position or density.
     replicates: pd.DataFrame
     summaries: pd.DataFrame  # replicate x feature: its mean score, less its block's offset
     doses: pd.DataFrame  # the replicates of each curve: series, replicate (its row), dose, unit
@@ -67,8 +70,12 @@ class Effects:
     notes: tuple[str, ...]
     # treatment, feature, p_value, q_value: whether its effect differs between contexts or times.
     interactions: pd.DataFrame = field(default_factory=pd.DataFrame)
-    # population, rank (from 1), feature (also "cell_count" or "state_share"), state, effect,
-    # q_value, also (the features that move with it). In a screen, only of hits and toxic ones.
+    # Like `abundances`, by feature: the positive cells of markers that have two peaks.
+    marker_shares: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # population, rank (from 1), feature (also "cell_count" or "state_share"), state, also (the
+    # features that move with it), and the figures of its row in one of the tables above. Where
+    # it has a `share`, the effect is that row's log2 ratio, as it is for "cell_count".
+    # In a screen, only hits and toxic populations have findings.
     findings: pd.DataFrame = field(default_factory=pd.DataFrame)
     # Population x component: corrected and whitened, so that cosines compare them.
     signatures: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -115,28 +122,57 @@ class Effects:
 
         return contrast(*self._samples(), first, second)
 
-    def replicate_values(self, feature: str) -> pd.DataFrame:
-        """A row for each replicate in each state, before any offset is taken out.
+    def replicate_values(self, feature: str, state: int | str | None = None) -> pd.DataFrame:
+        """A row for each replicate in each state, or in one, before any offset is taken out.
 
-        The columns are replicate, population, block, state, cells, score, and value: that score
-        in the table's units.
+        The columns are replicate, population, treatment, context, control, block, state, cells,
+        score, and value: that score in the table's units. A screen adds the `corrected` value.
+        The value of "cell_count" is the cells per field, and that of "state_share" the share.
         """
-        design, summaries = self._samples()
-        feature = match_column(feature, summaries.features, where="the compared features")
-        means, units = summaries.means[:, summaries.features.index(feature)], design.units()
-        names = design.names(UNIT)
-        names = np.where(names == "", self.replicates["name"], names)
-        blocks = pd.Series(design.names(BLOCK)).groupby(units).agg(lambda b: ", ".join(b.unique()))
-        first, parts = first_of_each(units), []
-        about = {"replicate": names[first], "population": design.label("compared")[first]}
-        for state, scores, cells in zip(
-            [ALL, *range(len(means))], means, summaries.cells, strict=False
-        ):
-            figures = {"cells": np.bincount(units, cells).astype(int)}
-            figures["score"] = pd.Series(scores, dtype=float).groupby(units).mean().to_numpy()
-            parts.append(pd.DataFrame(about | {"block": blocks, "state": state} | figures))
-        table = pd.concat(parts, ignore_index=True)
-        return table.assign(value=self.in_table_units(feature, table["score"]))
+        summaries, (table, units) = self._samples()[1], self._replicate_table
+        cells = summaries.cells
+        counts: dict[str, Any] = {STATE_SHARE: range(len(self.state_names))}
+        counts |= {} if summaries.fields is None else {CELL_COUNT: [ALL]}
+        feature = match_column(feature, [*summaries.features, *counts], where="the features")
+        states = list(counts.get(feature, [ALL, *range(len(summaries.means) - 1)]))
+        if state not in (None, *states) or not states:
+            raise InputError(f"{feature!r} was not compared in the state {state!r}.")
+        if state is None:
+            parts = (self.replicate_values(feature, one) for one in states)
+            return pd.concat(parts, ignore_index=True)
+
+        def mean(values: Any) -> Any:
+            present = np.bincount(units, np.isfinite(values))
+            return np.bincount(units, np.nan_to_num(values)) / np.where(present, present, np.nan)
+
+        layer = 0 if state == ALL else 1 + int(state)
+        table = table.assign(state=state, cells=np.bincount(units, cells[layer]).astype(int))
+        if feature in counts:
+            whole: Any = summaries.fields if feature == CELL_COUNT else cells[1:].sum(axis=0)
+            return table.assign(
+                score=np.nan, value=mean(cells[layer] / np.where(whole, whole, np.nan))
+            )
+        table["score"] = mean(summaries.means[layer, summaries.features.index(feature)])
+        table["value"] = self.in_table_units(feature, table["score"])
+        if self.is_screen and not layer:
+            table["corrected"] = self.in_table_units(feature, mean(self.summaries[feature]))
+        return table
+
+    @cached_property
+    def _replicate_table(self) -> tuple[pd.DataFrame, Codes]:
+        """What describes each replicate, and each sample's row in it."""
+        design = self._samples()[0]
+        names, units = design.names(UNIT), design.units()
+        table = design.labels[["compared", "treatment", "context", "control"]]
+        table = table.rename(columns={"compared": "population"})
+        table.insert(0, "replicate", np.where(names == "", self.replicates["name"], names))
+        blocks = (
+            self.replicates["block"]
+            .astype(object)
+            .iloc[first_of_each(combine(units, self.replicates["block"]))]
+        )
+        blocks = (blocks + ", ").groupby(units[blocks.index]).sum().str[:-2]
+        return table.iloc[first_of_each(units)].reset_index(drop=True).assign(block=blocks), units
 
     def _samples(self) -> tuple[Design, Summaries]:
         if self.design is None or self.sample_means is None:

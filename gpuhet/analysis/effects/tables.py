@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from gpuhet.analysis.arrays import Codes, Floats
 from gpuhet.analysis.design.result import Design
 from gpuhet.analysis.design.structure import combine, count_within, first_of_each
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.contrasts import UNCONFIRMED, Contrasts
 from gpuhet.analysis.effects.estimates import Estimates
+from gpuhet.analysis.effects.positive import distinct_markers
 from gpuhet.analysis.effects.summaries import ALL, CELL_COUNT, DISCOVERY, Summaries
 from gpuhet.analysis.linear import indicator
 from gpuhet.core.names import listed
 
+SHARES = ("share", "control_share")
 BEYOND_POSITION = 2.0  # standard deviations of the cells: no place on a plate does as much
 
 
@@ -26,36 +30,60 @@ class Tables:
 
     shifts: pd.DataFrame
     abundances: pd.DataFrame
+    marker_shares: pd.DataFrame
     populations: pd.DataFrame
     interactions: pd.DataFrame
 
 
-def shift_table(
-    contrasts: Contrasts, parts: Sequence[Estimates]
-) -> tuple[pd.DataFrame, np.ndarray]:
+def shift_table(contrasts: Contrasts, estimates: Estimates) -> tuple[pd.DataFrame, Floats]:
     """`Effects.shifts`, and each population's p-values as they count."""
-    states = [ALL, *range(len(parts) - 1)]
-    return contrasts.table(parts, states, "effect", feature=contrasts.summaries.features)
+    summaries = contrasts.summaries
+    count, present = len(summaries.means), np.asarray(np.isfinite(summaries.means).any(axis=1))
+    axes = {"feature": summaries.features, "state": [ALL, *range(count - 1)]}
+    return contrasts.table(estimates, "effect", summaries.cells[:count], present, **axes)
 
 
-def tabulate(contrasts: Contrasts, notes: list[str]) -> Tables:
-    """Make every comparison."""
+def _count_table(
+    contrasts: Contrasts, estimates: Estimates, counts: Codes, **axis: list[Any]
+) -> tuple[pd.DataFrame, Floats]:
+    """Likewise for ratios of (kinds, samples) `counts`. A well with no cells counts, for `ALL`."""
+    cells = contrasts.summaries.cells
+    is_all = np.array([kind == ALL for kind in axis.get("state", [None] * len(counts))], bool)
+    present = is_all[:, None] | (cells[0] > 0)
+    table, tests = contrasts.table(estimates, "log2_ratio", counts, present, **axis)
+    totals = contrasts.total(cells[1:].sum(axis=0)[:, None])
+    for name, part, total in zip(SHARES, contrasts.total(counts.T), totals, strict=True):
+        table[name] = np.where(is_all, 1, part / np.where(total > 0, total, np.nan)).ravel()
+    return table, tests
+
+
+def tabulate(contrasts: Contrasts, positive: pd.DataFrame, notes: list[str]) -> Tables:
+    """Make every comparison. `positive` is state x marker: see `find_positive_states`."""
     design, summaries = contrasts.design, contrasts.summaries
-    by_state, numbers = contrasts.shifts(), contrasts.abundances()
+    by_state, numbers = contrasts.shifts(), contrasts.cell_counts()
     shifts, shift_tests = shift_table(contrasts, by_state)
-    abundances, tests = contrasts.table([*numbers.values()], [*numbers], "log2_ratio")
-    for name, totals in zip(
-        ("share", "control_share"), contrasts.total(summaries.cells.T), strict=True
-    ):
-        totals[:, 0] = totals[:, 1:].sum(axis=1)
-        shares = totals / np.where(totals[:, :1] > 0, totals[:, :1], np.nan)
-        shares[:, 0] = 1
-        abundances[name] = shares[:, int(ALL not in numbers) :].ravel()
 
-    overall = by_state[0]
+    in_states, counted = summaries.cells[1:], numbers.effect.shape[1]
+    markers = distinct_markers(positive, in_states.sum(axis=1)).T
+    in_markers = markers.to_numpy(np.intp).reshape(len(markers), len(in_states)) @ in_states
+    shares = contrasts.shares(np.r_[in_states, in_markers])
+    abundances, state_tests = _count_table(
+        contrasts,
+        Estimates.join(np.hstack, [numbers, shares.map(lambda a: a[:, : len(in_states)])]),
+        summaries.cells[1 - counted :],
+        state=[ALL] * counted + [*range(len(in_states))],
+    )
+    marker_shares, marker_tests = _count_table(
+        contrasts,
+        shares.map(lambda a: a[:, len(in_states) :]),
+        in_markers,
+        feature=[*markers.index],
+    )
+
+    overall = by_state.map(lambda array: array[..., 0])
     measured = np.isfinite(overall.effect).sum(axis=1)
     squares = np.nansum(overall.effect**2, axis=1) / np.where(measured, measured, np.nan)
-    p_value = inference.any_effect(np.c_[shift_tests, tests])
+    p_value = inference.any_effect(np.c_[shift_tests, state_tests, marker_tests])
     replicates = contrasts.replicates(np.ones(len(design), bool))
     reason = np.where(
         np.isnan(p_value), overall.reason.max(axis=1), UNCONFIRMED * (replicates == 1)
@@ -77,16 +105,16 @@ def tabulate(contrasts: Contrasts, notes: list[str]) -> Tables:
     small = np.fmax.reduce(np.abs(overall.effect), axis=1) < BEYOND_POSITION
     notes += contrasts.position_notes(small & (populations["q_value"].to_numpy() < DISCOVERY))
     for why, group in populations[np.isnan(p_value)].groupby("reason"):
-        notes.append(f"Cannot tell whether {listed(group.index)} changed: {why}.")
+        notes.append(f"The changes in {listed(group.index)} cannot be tested: {why}.")
     controls = len(set(contrasts.layout.units[design.control]))
     if controls == 1 and not np.isnan(p_value).all():
         notes.append(
             "The controls have one replicate. It is taken to vary as the treated ones do, and "
             "every effect shares its error."
         )
-    outcomes = [overall, *([numbers[ALL]] if ALL in numbers else [])]
-    features = [*summaries.features, *[CELL_COUNT] * (ALL in numbers)]
-    return Tables(shifts, abundances, populations, _interactions(populations, outcomes, features))
+    features = [*summaries.features, *[CELL_COUNT] * counted]
+    interactions = _interactions(populations, [overall, numbers], features)
+    return Tables(shifts, abundances, marker_shares, populations, interactions)
 
 
 def _interactions(

@@ -99,7 +99,7 @@ def _distinguishing(
 def name_states(markers: Sequence[Hashable], levels: Reals, positive: Mask) -> tuple[str, ...]:
     """Distinct names, such as "CD20+ IgM+" or "high nucleus area", from state x marker z-scores.
 
-    A stain reads + only where it is `positive`, and - only beside some state that reads +.
+    A stain reads + only where it is `positive`, and - only among the lowest, if another is +.
     """
     if len(levels) == 1:
         return ("all cells",)
@@ -116,7 +116,7 @@ def name_states(markers: Sequence[Hashable], levels: Reals, positive: Mask) -> t
     high = telling & (grades == HIGH) & (levels > MIN_POSITIVE)
 
     plus = positive & (grades == HIGH) & of_stains
-    minus = plus.any(0) & (grades == LOW)
+    minus = plus.any(0) & (grades == LOW) & (levels - levels.min(0) < MIN_GAP)
 
     def term(state: int, marker: int) -> str:
         if plus[state, marker] or minus[state, marker]:

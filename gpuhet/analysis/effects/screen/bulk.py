@@ -17,7 +17,8 @@ from gpuhet.analysis.effects.screen.whitening import Null, Whitening
 from gpuhet.analysis.effects.summaries import PSEUDO_COUNT, Summaries
 
 MIN_TREATMENTS = 60  # on a typical plate: with fewer, its rows and columns cannot be fitted
-MAX_REPEATS = 4  # on one plate: a treatment with more wells is some kind of control
+MAX_REPEATS = 4  # on one plate: a treatment with more wells is some kind of control ...
+FILLER = 0.85  # ... but is part of the bulk if its typical well is nearer than this share of it
 MIN_CONTROLS = 2  # on a typical plate: with fewer, treatments are compared with the bulk
 STAND_INS = 32  # inactive wells of each plate, which then serve as its controls
 MOSTLY_ACTIVE = 2.0  # times the controls' spread: the treated wells are no bulk of inactive ones
@@ -42,6 +43,7 @@ class Bulk:
     plate_noise: Floats  # its plate's variance as a multiple of the usual, and at least 1
     faulty: Mask  # in a row or column of hits
     faults: list[str]
+    scores: dict[str, Floats]  # `score` and `raw_score` of `Effects.replicates`
 
     def contrasts(self, design: Design, summaries: Summaries) -> tuple[Contrasts, Codes]:
         """The comparisons of the corrected wells, and the well of each of their samples.
@@ -64,7 +66,7 @@ class Bulk:
         )
 
         def correct(values: Floats) -> Floats:
-            return np.take(self.plates.correct(values[:count, None], self.inactive)[:, 0], wells)
+            return self.plates.correct(values[:, :count].T, self.inactive)[wells].T
 
         return Contrasts(design, summaries, np.zeros(len(wells), np.intp), correct), wells
 
@@ -94,6 +96,11 @@ def find_bulk(design: Design, summaries: Summaries) -> Bulk | None:
     usable = (library | design.control) & (cells > 0)
     if _mostly_active(values, plates.lines.plates, library, design.control):
         return None
+    levelled = plates.polish(values, cells > 0, rounds=0)
+    # Fillers, such as an unnamed vehicle, may be all that a partly used plate has of a bulk.
+    distances = pd.Series(np.nansum(np.square(levelled), axis=1))
+    typical = distances.groupby(design.label("compared")).transform("median").to_numpy()
+    usable |= (typical < distances[usable].quantile(FILLER)) & ~design.positive & (cells > 0)
     counts = np.zeros((len(design), 1))
     if summaries.fields is not None:
         counts = np.log2((cells + PSEUDO_COUNT) / summaries.fields)[:, None]
@@ -137,7 +144,9 @@ def find_bulk(design: Design, summaries: Summaries) -> Bulk | None:
     noisy = null.p_values(usual["noise"].to_numpy()) < NOISY
     sparse = usual["cells"] - usual["cells"].median() < TOXIC
     faults += [f"plate {name}" for name in usual.index[noisy | sparse]]
-    return Bulk(plates, inactive, corrected, white, weights, plate_noise, faulty, faults)
+    raw = np.square(whitening(levelled)).sum(axis=1) * weights
+    scores = {"score": np.sqrt(squares / null.median), "raw_score": np.sqrt(raw / null.median)}
+    return Bulk(plates, inactive, corrected, white, weights, plate_noise, faulty, faults, scores)
 
 
 def _mostly_active(values: Floats, plates: Codes, library: Mask, control: Mask) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.arrays import Floats, Mask, blocks
+from gpuhet.analysis.arrays import Codes, Floats, Mask, blocks
 from gpuhet.analysis.design.structure import combine, first_of_each
 from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.effects.contrasts import Contrasts
@@ -17,8 +17,9 @@ from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, counting_margin
 from gpuhet.analysis.linear import indicator
 
 HIT = 0.01  # the false discovery rate of a screen's hits, below DISCOVERY as its null is fitted
-PHENOTYPE_DISTANCE = 0.55  # one less the cosine, at which average linkage is cut
+CUTS = np.linspace(0.55, 0.3, 6)  # one less the cosine, at which average linkage may be cut
 MAX_GROUPED = 5000  # populations, the best hits first, that get a phenotype and a neighbour
+SPOILT = 1e-9  # the weight of a well in a faulty row or column
 MIN_SIGNAL = 0.25  # of a signature's squared length is taken to be more than noise
 
 
@@ -51,7 +52,7 @@ def score_against_bulk(contrasts: Contrasts, bulk: Bulk, all_wells: np.ndarray) 
     treated = contrasts.groups > 0
     wells, units = all_wells[treated], combine(contrasts.layout.units[treated])
     groups, count = contrasts.groups[treated][first_of_each(units)] - 1, len(contrasts.names)
-    weights = np.where(bulk.faulty[wells], 1e-9, bulk.weights[wells])
+    weights = np.where(bulk.faulty[wells], SPOILT, bulk.weights[wells])
     unit_weights = np.bincount(units, weights)
     replicates = indicator(units, len(groups), weights / unit_weights[units]) @ bulk.white[wells]
     totals = np.bincount(groups, unit_weights, count)
@@ -60,17 +61,17 @@ def score_against_bulk(contrasts: Contrasts, bulk: Bulk, all_wells: np.ndarray) 
     sizes = np.bincount(contrasts.groups[treated])[1:]
     precision = np.minimum(totals, np.median(sizes) * np.maximum(totals / sizes, 1))
     squares = np.square(signatures).sum(axis=1) * precision
-    # A plate that varies much may be noisy or rich in hits. That costs a hit, but not a rank.
+    # A plate that varies much may be noisy or rich in hits. That costs a hit, but not a score.
     noise = contrasts.total(bulk.plate_noise[all_wells])[0] / sizes
     null = Null.of(squares / noise)
     null = Null.of((squares / noise)[q_values(null.p_values(squares / noise)) >= HIT])
     hit = q_values(null.p_values(squares / noise)) < HIT
 
     rest = totals[groups] - unit_weights  # without one replicate
-    checked = np.flatnonzero(hit[groups] & (np.bincount(groups)[groups] > 1))
+    checked = np.flatnonzero(hit[groups] & (rest > 2 * SPOILT * sizes[groups]))
     others = signatures[groups[checked]] * totals[groups[checked], None]
     others -= replicates[checked] * unit_weights[checked, None]
-    left = np.square(others).sum(axis=1) / np.maximum(rest[checked], 1e-9)
+    left = np.square(others).sum(axis=1) / rest[checked]
     left *= (precision / totals / noise)[groups[checked]]
     hit[groups[checked][null.p_values(left) >= CONFIRMED]] = False
     return Scored(signatures, null.median / precision, np.sqrt(squares / null.median), hit)
@@ -117,6 +118,19 @@ def _phenotypes(directions: Floats) -> np.ndarray:
 
     if len(directions) < 2:
         return np.ones(len(directions), int)
-    distances = np.maximum(1 - directions @ directions.T, 0)[~np.tri(len(directions), dtype=bool)]
-    groups = combine(fcluster(linkage(distances, "average"), PHENOTYPE_DISTANCE, "distance"))
+    distances = np.maximum(1 - directions @ directions.T, 0)
+    np.fill_diagonal(distances, 0)
+    tree = linkage(distances[~np.tri(len(directions), dtype=bool)], "average")
+    cuts = (combine(fcluster(tree, cut, "distance")) for cut in CUTS)
+    groups = max(cuts, key=lambda groups: _silhouette(distances, groups))
     return np.asarray(1 + np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups])
+
+
+def _silhouette(distances: Floats, groups: Codes) -> float:
+    """How much nearer the hits are to their own group than to the next (Rousseeuw 1987)."""
+    sizes, hits = np.bincount(groups), np.arange(len(groups))
+    means = indicator(groups, len(sizes), 1 / sizes[groups]) @ distances
+    own = means[groups, hits] * sizes[groups] / np.maximum(sizes[groups] - 1, 1)
+    means[groups, hits] = 1  # with no other group, that of unrelated signatures
+    nearest = means.min(axis=0)
+    return float(np.mean((sizes[groups] > 1) * (nearest - own) / np.maximum(nearest, own + 1e-9)))

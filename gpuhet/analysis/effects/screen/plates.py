@@ -31,11 +31,11 @@ class Plates:
         self.lines = Lines(plates, combine(plates, places[:, 0]), combine(plates, places[:, 1]))
         self._wells = rows_by_code(plates, plates.max() + 1)
 
-    def polish(self, values: Floats, usable: Mask) -> Floats:
+    def polish(self, values: Floats, usable: Mask, rounds: int = POLISHES) -> Floats:
         """The residuals of Tukey's median polish, which needs no knowledge of what is active."""
         left = values.copy()
         full = np.bincount(self.lines.plates, usable)[self.lines.plates] >= MIN_WELLS
-        for codes in (self.lines.plates, *self.lines[1:] * POLISHES):
+        for codes in (self.lines.plates, *self.lines[1:] * rounds):
             medians = pd.DataFrame(left[usable], copy=False).groupby(codes[usable]).median()
             left -= medians.reindex(range(codes.max() + 1)).fillna(0).to_numpy()[codes]
             usable = usable & full
