@@ -298,7 +298,7 @@ def test_replicates_give_their_numbers_of_cells_and_their_shares():
     sizes = {"A01": 40, "A02": 60, "A03": 20, "A04": 30}
     cells = pd.DataFrame({"well": np.repeat(list(sizes), list(sizes.values()))})
     cells["compound"] = np.where(cells["well"] < "A03", "DMSO", "drug")
-    cells["x"] = np.random.default_rng(0).normal(size=len(cells))
+    cells["size"] = np.random.default_rng(0).normal(size=len(cells))
     labels = (cells.groupby("well").cumcount() < 10).astype(int)
     effects = compare_to_controls(cells, controls="DMSO", labels=labels)
     assert effects.replicate_values("cell_count")["value"].tolist() == list(sizes.values())
@@ -306,4 +306,4 @@ def test_replicates_give_their_numbers_of_cells_and_their_shares():
     np.testing.assert_allclose(shares["value"], [10 / size for size in sizes.values()])
     assert shares["control"].tolist() == [True, True, False, False]
     with pytest.raises(InputError, match="state 2"):
-        effects.replicate_values("x", 2)
+        effects.replicate_values("size", 2)

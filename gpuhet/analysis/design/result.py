@@ -115,8 +115,9 @@ class Design:
         return text
 
     def _is_pooled(self, column: str) -> bool:
-        """Whether some treatment has several values in a column. A blank is none."""
-        rows = ~self.control & ~self.positive & (self.text(column) != "")
+        """Whether some treatment has several values in a column. A blank dose is none."""
+        known = (self.text(column) != "") | (self.roles[column] != DOSE)
+        rows = ~self.control & ~self.positive & known
         return not follows_from(self.text(column)[rows], self.label("compared")[rows])
 
     def _annotations(self) -> list[str]:

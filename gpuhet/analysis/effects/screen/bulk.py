@@ -135,7 +135,8 @@ def find_bulk(design: Design, summaries: Summaries) -> Bulk | None:
 
     taken_out = np.c_[whitening(values - corrected - pieces @ slopes), counts[:, 0] - density]
     names = joined(map(design.text, design.wells[:-1]), "/", len(design))
-    faults, faulty = find_faulty_lines(plates, names, taken_out, null, library, inactive)
+    treated = library | (usable & ~design.control)
+    faults, faulty = find_faulty_lines(plates, names, taken_out, null, treated, inactive)
     usual = (
         pd.DataFrame({"noise": squares, "cells": counts[:, 0]})[usable]
         .groupby(names[usable])
