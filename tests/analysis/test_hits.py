@@ -126,10 +126,11 @@ def test_a_plate_that_is_mostly_filler_still_has_a_bulk():
     cells, truth = simulate(0, plates=3, features=20, cells=30, hits=90, toxic=0, bad_row=False)
     cells = cells[cells["compound"] != "DMSO"].astype({"compound": str})
     idle = cells["compound"].map(truth["mechanism"]) < 0
+    named = gpuhet.compare_to_controls(cells).populations["hit"]
     cells.loc[idle & (cells["plate"] == "P3"), "compound"] = "filler"
     effects = gpuhet.compare_to_controls(cells)
     last = effects.populations.loc[cells.query("plate == 'P3'")["compound"].unique(), "hit"]
-    assert not effects.faults and last.drop("filler").mean() > 0.8
+    assert not effects.faults and last.sum() >= named[last.index.drop("filler")].sum() - 1 > 15
     wells = effects.replicates.query("population == 'filler'")
     assert wells["score"].median() == pytest.approx(1, abs=0.15)
     assert wells["raw_score"].median() > wells["score"].median()
