@@ -1,102 +1,152 @@
-"""`python -m benchmarks.release`: whole commands on real studies, beside release 0.1.0.
+"""`python -m benchmarks.release [CASE ...]`: whole commands, beside release 0.2.0.
 
-The release is unpacked from git, and gets an environment of its own with its pinned versions.
+The release is unpacked from git, and runs on this environment's libraries. The inputs and results
+stay in `--folder`, so that the breast study is simulated and measured only once.
 """
 
 import argparse
 import compileall
+import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks.harness import shared_data
 from benchmarks.publish import DOCS, duration, hardware
-from benchmarks.scale import measure
+from benchmarks.scale import apart, measure
+from gpuhet.backend.cache import cache_folder
 
-RELEASE = "acfcb8b"
+RELEASE = "7b96d6f"
 ROOT = Path(__file__).parents[1]
-REPEATS, ENOUGH_SECONDS = 5, 60  # a command is timed this often, or until it has run this long
+CASES = {
+    "lun2017": "Overexpressed kinases: 36 markers, 65 populations",
+    "leukaemia": "Leukaemia: 38 markers, 54 patients",
+    "wide": "Simulated: 20,000 cells of 2,000 features",
+    "breast": "The simulated breast study, analysed again with another seed",
+    "sachs": "Sachs: 11 markers, 14 conditions",
+    "bbbc013": "BBBC013: 96 fields",
+    "rpe1_images": "RPE-1: 6 fields of 4 channels",
+}
+REPEATS, ENOUGH_SECONDS = 3, 10  # a command is timed this often, or until it has run this long
 
 
-def release_python():
-    folder = ROOT / "benchmarks" / "results" / RELEASE
+def unpack_release(folder):
     if not folder.exists():
-        folder.mkdir(parents=True)
         archive = subprocess.run(
             ["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True
         )
+        folder.mkdir(parents=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    subprocess.run(["make", "--silent", "-C", folder, "CUDA=", ".venv/.base"], check=True)
-    return folder / ".venv" / "bin" / "python"
+    return folder
 
 
-def studies(data):
-    plate = [
-        data / "bbbc013/images",
-        f"--platemap={data / 'bbbc013/platemap.csv'}",
-        "--pattern=Channel{channel}-*-{row}-{column}.tif",
-        *("--channel=1=FKHR", "--channel=2=DNA", "--control=negative"),
-    ]
+def _write_wide_table(path):
+    import gpuhet
+
+    gpuhet.simulate_cells(40, 500, n_features=2000, n_groups=2, seed=1).cells.to_parquet(path)
+
+
+def _write_breast_study(folder):
+    import gpuhet
+    from gpuhet.simulation.presets import breast_study
+
+    keywords = gpuhet.simulate_panel(folder / "breast", breast_study(), seed=2).keywords
+    options = [f"--{name}={value}" for name, value in keywords.items()]
+    (folder / "breast.json").write_text(json.dumps(options))
+
+
+def arguments(case, data, folder):
+    """A case's source and options. A simulated source is written if it is not there."""
+    if case == "wide" and not (folder / "wide.parquet").exists():
+        apart(_write_wide_table, folder / "wide.parquet")
+    if case == "breast":
+        if not (folder / "breast.json").exists():
+            apart(_write_breast_study, folder)
+        return [folder / "breast", *json.loads((folder / "breast.json").read_text())]
     return {
-        "BBBC013": plate,
-        "Sachs": [data / "tables/sachs2005_flow.csv.gz"],
-        "Leukaemia": [data / "tables/ball_good2018_cytof.parquet"],
-    }
+        "lun2017": [data / "studies/lun2017_cytof.parquet", "--control=FLAG"],
+        "leukaemia": [data / "tables/ball_good2018_cytof.parquet"],
+        "wide": [folder / "wide.parquet"],
+        "sachs": [data / "tables/sachs2005_flow.csv.gz"],
+        "bbbc013": [
+            data / "bbbc013/images",
+            f"--platemap={data / 'bbbc013/platemap.csv'}",
+            "--pattern=Channel{channel}-*-{row}-{column}.tif",
+            *("--channel=1=FKHR", "--channel=2=DNA", "--control=negative"),
+        ],
+        "rpe1_images": [
+            data / "studies/rpe1_images/images",
+            f"--platemap={data / 'studies/rpe1_images/platemap.csv'}",
+            "--control=SCR",
+        ],
+    }[case]
 
 
-def time_study(pythons, arguments, folder):
-    """For each Python, a first run's seconds, with empty caches, and the median of later runs.
+def time_case(root, options, out, *, again):
+    """The least seconds of the version in `root`, among the runs that compiled nothing.
 
-    They take turns, so that a change in the machine's load meets both.
+    With `again`, the results in `out` are analysed with another seed, and not made afresh.
     """
 
-    def run(number):
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        caches = dict.fromkeys(("GPUHET_CACHE", "NUMBA_CACHE_DIR"), str(folder / f"cache{number}"))
-        command = [pythons[number], "-P", "-m", "gpuhet", "run", *arguments]
-        options = [f"--out={folder / 'out'}", "--device=cpu", "--no-progress"]
-        return measure(*command, *options, PYTHONPATH="", **caches)[0]
+    def run(*more):
+        command = sys.executable, "-P", "-m", "gpuhet", "run", *options, *more
+        how = f"--out={out}", "--device=cpu", "--no-progress"
+        return measure(*command, *how, PYTHONPATH=f"{root}{os.pathsep}{root / 'kernels'}")[0]
 
-    firsts = [run(number) for number in range(len(pythons))]
-    later = [[] for _ in pythons]
-    for _ in range(REPEATS):
-        for number, seconds in enumerate(later):
-            if sum(seconds) < ENOUGH_SECONDS:
-                seconds.append(run(number))
-    return firsts, [statistics.median(seconds) for seconds in later]
+    if again:
+        run("--seed=0")
+    times = []
+    for attempt in range(1, 2 * REPEATS):
+        if not again:
+            shutil.rmtree(out, ignore_errors=True)
+        compiled = set(cache_folder().glob("*"))
+        seconds = run(f"--seed={attempt if again else 0}")
+        if compiled >= set(cache_folder().glob("*")):
+            times.append(seconds)
+        if len(times) == REPEATS or sum(times) >= ENOUGH_SECONDS:
+            break
+    return min(times, default=seconds)
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
+    parser.add_argument("--folder", type=Path, default=ROOT / "benchmarks" / "results" / "release")
+    given = parser.parse_args()
+    if unknown := set(given.cases) - set(CASES):
+        parser.error(f"There is no case {', '.join(sorted(unknown))}.")
     if (data := shared_data()) is None:
         sys.exit("GPUHET_DATA must name the folder of public data.")
-    pythons = release_python(), sys.executable
-    for package in ("gpuhet", "kernels"):  # as pip does; an editable install does not
-        for root in (ROOT, ROOT / "benchmarks" / "results" / RELEASE):
+    folder = given.folder.resolve()
+    roots = {"release": unpack_release(folder / RELEASE), "now": ROOT}
+    for root in roots.values():
+        for package in ("gpuhet", "kernels"):  # as pip does; an editable install does not
             compileall.compile_dir(root / package, quiet=1)
     lines = [
-        "# Real studies, beside release 0.1.0",
+        "# Whole commands, beside release 0.2.0",
         "",
         f"Written by `python -m benchmarks.release` on {len(os.sched_getaffinity(0))} cores of "
         f"{hardware('cpu')}.",
-        "Each is the whole command, from files to the report. Only this version finds states and",
-        "effects. [Benchmarks](../benchmarks.md) gives the method.",
+        "Each is the default job, from files to the report, with its compiled code cached.",
+        "[Benchmarks](../benchmarks.md) gives the method.",
         "",
-        "| Study | Run | 0.1.0 | Now | Ratio |",
-        "| --- | --- | --- | --- | --- |",
+        "| Study | 0.2.0 | Now | Ratio |",
+        "| --- | --- | --- | --- |",
     ]
-    for name, arguments in studies(data).items():
-        with tempfile.TemporaryDirectory() as folder:
-            times = time_study(pythons, arguments, Path(folder))
-        for run, (old, new) in zip(("empty caches", "compiled code cached"), times, strict=True):
-            row = (name, run, duration(old), duration(new), f"**{old / new:.2f}x**")
-            lines.append(f"| {' | '.join(row)} |")
-            print(lines[-1], flush=True)
-    (DOCS / "release.md").write_text("\n".join(lines) + "\n")
+    for case in given.cases or CASES:
+        options = arguments(case, data, folder)
+        old, new = (
+            time_case(root, options, folder / f"{case}-{name}", again=case == "breast")
+            for name, root in roots.items()
+        )
+        lines.append(
+            f"| {CASES[case]} | {duration(old)} | {duration(new)} | **{old / new:.2f}x** |"
+        )
+        print(lines[-1], flush=True)
+    if not given.cases:
+        (DOCS / "release.md").write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

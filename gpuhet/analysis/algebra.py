@@ -21,6 +21,11 @@ def largest(terms: Iterable[jax.Array]) -> jax.Array:
     return reduce(jnp.maximum, terms)
 
 
+def row_sums(matrices: jax.Array) -> jax.Array:
+    """Of (k1, k2, ...) matrices, shaped (k1, 1, ...)."""
+    return total(matrices[:, column, None] for column in range(matrices.shape[1]))
+
+
 def apply(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
     """Multiply (k, k, ...) matrices by (k, ...) vectors."""
     return total(matrices[:, column] * vectors[column] for column in range(len(vectors)))

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 
 def q_values(p_values: NDArray[Any]) -> NDArray[np.float64]:
-    """Benjamini and Hochberg's rates, over the entries that are not NaN."""
-    from scipy.stats import false_discovery_control
+    """Benjamini and Hochberg's rates, over the entries that are not NaN.
 
-    rates, tested = np.full(p_values.shape, np.nan), ~np.isnan(p_values)
-    if tested.any():
-        rates[tested] = false_discovery_control(p_values[tested].clip(0, 1))
-    return rates
+    SciPy has them too, in a module that takes half a second to import.
+    """
+    rates, tested = np.full(p_values.size, np.nan), np.flatnonzero(~np.isnan(p_values))
+    falling = tested[np.argsort(-p_values.ravel()[tested])]
+    ratios = p_values.ravel()[falling] * len(tested) / np.arange(len(tested), 0, -1)
+    rates[falling] = np.minimum.accumulate(ratios).clip(0, 1)
+    return rates.reshape(p_values.shape)

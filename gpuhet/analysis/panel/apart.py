@@ -1,14 +1,13 @@
 """Markers that were stained apart: does a high S3 hold for other populations like these?"""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
 
 from gpuhet.analysis.arrays import Floats, Mask
-from gpuhet.analysis.s3.result import S3Result
-from gpuhet.analysis.subpopulations.model import Profiles
+from gpuhet.analysis.s3.result import S3Result, Subset
 from gpuhet.analysis.unusual import MAX_SHARE
 
 MAX_Q_VALUE = 0.05  # of many pairs some score high by chance, so the rate over all of them counts
@@ -19,8 +18,6 @@ FOLDS, REPEATS = 4, 6  # each of 24 resamplings leaves out a quarter of the popu
 # A pair's three nulls share their shuffles, so these add only about 0.02 to a high score's error.
 PERMUTATIONS = 511
 MAX_SOURCES = 4  # that are checked for one marker, so that the work grows with the markers alone
-
-Subset = tuple[str, str, tuple[str, ...]]  # source, target, and the populations to score them on
 
 
 @dataclass(frozen=True)
@@ -34,38 +31,27 @@ class StainedApart:
     stands_in: Mask
 
 
-def _restrict(profiles: Profiles, populations: Sequence[str], replicates: int | None) -> Profiles:
-    place = {name: row for row, name in enumerate(profiles.populations)}
-    rows = [place[name] for name in populations]
-    plates = profiles.plates and tuple(profiles.plates[row] for row in rows)
-    fractions = profiles.fractions[:replicates, rows]
-    return replace(profiles, populations=tuple(populations), fractions=fractions, plates=plates)
-
-
 def _scores(result: S3Result, subsets: Sequence[Subset], *, quick: bool) -> Floats:
     """S3 on some of the populations; NaN on too few. If `quick`, of the best replicates alone."""
     # These load JAX, which opening a stored panel does not need.
     from gpuhet.analysis.s3.pairs import make_pairs, permute
     from gpuhet.analysis.s3.permuter import Permuter
-    from gpuhet.analysis.s3.score import MAX_ERROR
 
-    numbers = {names: i for i, names in enumerate(dict.fromkeys(names for *_, names in subsets))}
-    wanted = [(f"{numbers[names]} {a}", f"{numbers[names]} {b}") for a, b, names in subsets]
-    parts = {f"{numbers[names]} {m}": (m, names) for a, b, names in subsets for m in (a, b)}
-    profiles = {
-        key: _restrict(result.profiles[marker], names, 1 if quick else None)
-        for key, (marker, names) in parts.items()
-    }
-    pairs = make_pairs(profiles, wanted, pooling="pooled", within_plates=result.within_plates)
+    pairs = make_pairs(
+        result.profiles,
+        subsets,
+        pooling="pooled",
+        within_plates=result.within_plates,
+        best_only=quick,
+    )
     most = max(len(marker.populations) for marker in result.profiles.values())
     permute(
         list(pairs.values()),
         Permuter(most_populations=most, seed=result.seed, device="cpu"),
-        max_error=MAX_ERROR,
         permutations=PERMUTATIONS if quick else None,
         p_values=False,
     )
-    return np.array([pairs[key].score if key in pairs else np.nan for key in wanted])
+    return np.array([pairs[key].score if key in pairs else np.nan for key in subsets])
 
 
 def _margins_of_error(result: S3Result, subsets: Sequence[Subset]) -> Floats:
@@ -90,8 +76,8 @@ def _margins_of_error(result: S3Result, subsets: Sequence[Subset]) -> Floats:
 
 def shared_populations(result: S3Result, a: str, b: str, unusual: Collection[str]) -> Subset:
     """A pair of markers with the typical populations that have both."""
-    usable = set(result.profiles[b].populations) - set(unusual)
-    return a, b, tuple(name for name in result.profiles[a].populations if name in usable)
+    shared = result.profiles[a].shared_with(result.profiles[b])
+    return a, b, tuple(name for name in shared if name not in unusual)
 
 
 def _without_extremes(result: S3Result, subset: Subset) -> Subset:
@@ -102,7 +88,7 @@ def _without_extremes(result: S3Result, subset: Subset) -> Subset:
     source, target, names = subset
     distances = np.ones(len(names))
     for marker in (source, target):
-        roots = np.sqrt(_restrict(result.profiles[marker], names, 1).fractions[0])
+        roots = np.sqrt(result.profiles[marker].select(names).fractions[0])
         distances *= np.linalg.norm(roots - np.median(roots, axis=0), axis=1)
     nearest = np.argsort(distances, kind="stable")[: len(names) - int(MAX_SHARE * len(names))]
     return source, target, tuple(names[row] for row in np.sort(nearest))
@@ -111,7 +97,7 @@ def _without_extremes(result: S3Result, subset: Subset) -> Subset:
 def brightness_correlation(result: S3Result, subset: Subset) -> float:
     """Across populations, of the mean rank of their cells' subpopulations from dim to bright."""
     *markers, names = subset
-    fractions = [_restrict(result.profiles[m], names, 1).fractions[0] for m in markers]
+    fractions = [result.profiles[m].select(names).fractions[0] for m in markers]
     return float(np.corrcoef([f @ np.arange(f.shape[1]) for f in fractions])[0, 1])
 
 

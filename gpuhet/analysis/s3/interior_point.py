@@ -1,9 +1,9 @@
 """The transfer problem: minimise sum KL(Q || P T) over row-stochastic T, for a batch at once.
 
 A primal-dual interior-point Newton method on the row logits of T. Arrays keep the batch on their
-last axis: P is (populations, k1, batch), or (populations, k1) where the batch shares it; Q is
-(populations, k2, batch); T and its duals Z are (k1, k2, batch). Zero rows and columns are allowed
-in P and Q, so problems can be padded to one shape.
+last axis: P is (populations, k1, batch); Q is (populations, k2, batch); T and its duals Z are
+(k1, k2, batch). Zero rows and columns are allowed in P and Q, so problems can be padded to one
+shape.
 """
 
 import math
@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpuhet.analysis.algebra import apply, invert, largest, solve, total
+from gpuhet.analysis.algebra import apply, invert, largest, row_sums, solve, total
 
 TOLERANCE = 1e-6  # bits: the certified distance to the optimum
 MAX_STEPS = 100  # twice what the hardest problems tried have needed
@@ -32,9 +32,9 @@ _TINY = 1e-150  # stands in for a prediction of zero; its inverse can still be s
 
 
 class Solution(NamedTuple):
-    matrix: jax.Array  # (k1, k2, batch)
-    divergence: jax.Array  # (batch,), bits
-    gap: jax.Array  # (batch,), bits
+    matrix: Any  # (k1, k2, batch)
+    divergence: Any  # (batch,), bits
+    gap: Any  # (batch,), bits
 
 
 class _State(NamedTuple):
@@ -47,20 +47,14 @@ class _State(NamedTuple):
 
 
 def _multiply(left: jax.Array, right: jax.Array) -> jax.Array:
-    """The product of (m, n) or (m, n, batch) with (n, k2, batch), shaped (m, k2, batch)."""
-    if left.ndim == 2:
-        return (left @ right.reshape(len(right), -1)).reshape(-1, *right.shape[1:])
+    """The product of (m, n, batch) with (n, k2, batch), shaped (m, k2, batch)."""
     if len(right) > UNROLLED_TERMS:
         return (left[:, :, None] * right).sum(1)
     return total(left[:, term, None] * right[term] for term in range(len(right)))
 
 
-def _row_sums(values: jax.Array) -> jax.Array:
-    return total(values[:, column, None] for column in range(values.shape[1]))
-
-
 def _normalise(matrix: jax.Array) -> jax.Array:
-    return matrix * (1 / _row_sums(matrix))
+    return matrix * (1 / row_sums(matrix))
 
 
 def _once(values: jax.Array) -> jax.Array:
@@ -77,7 +71,7 @@ def _newton_direction(hessian: jax.Array, force: jax.Array) -> jax.Array:
     inverses = invert(hessian)[0]
     free = apply(inverses, force)
     schur = total(inverses[:, :, column] for column in range(force.shape[1]))
-    return free - apply(inverses, solve(schur, _row_sums(free)[:, 0])[:, None])
+    return free - apply(inverses, solve(schur, row_sums(free)[:, 0])[:, None])
 
 
 def minimise(source: jax.Array, target: jax.Array) -> Solution:
@@ -97,19 +91,19 @@ def minimise(source: jax.Array, target: jax.Array) -> Solution:
         reciprocal = 1 / (_multiply(source, matrix) + _TINY)
         gradient = _multiply(flipped, target * reciprocal)
         best = largest(gradient[:, column] for column in range(k2))
-        return reciprocal, gradient, total(best - _row_sums(matrix * gradient)[:, 0])
+        return reciprocal, gradient, total(best - row_sums(matrix * gradient)[:, 0])
 
     def step(state: _State) -> _State:
         matrix, duals, reciprocal, gradient, gap, steps = state
         bold = steps < BOLD_STEPS
-        kept = jnp.where(bold, BOLD_CENTRING, SAFE_CENTRING) * total(_row_sums(matrix * duals))
+        kept = jnp.where(bold, BOLD_CENTRING, SAFE_CENTRING) * total(row_sums(matrix * duals))
         barrier = jnp.maximum(kept, _STOP / 2) / (k1 * k2) / matrix  # mu / T
         curvature = _multiply(products, target * reciprocal**2)[mirror]
         hessian = curvature * (1 + RIDGE * diagonal) + diagonal * (duals / matrix)
         force = gradient + barrier
-        move = _newton_direction(hessian, force - _row_sums(matrix * force))
+        move = _newton_direction(hessian, force - row_sums(matrix * force))
         # The logits of T move by log1p(growth), which needs no logarithm to apply.
-        growth = jnp.where(occupied, move / matrix - _row_sums(move), 0)
+        growth = jnp.where(occupied, move / matrix - row_sums(move), 0)
 
         reach = jnp.where(bold, BOLD_REACH, SAFE_REACH)
         steepest = largest(largest(-growth))

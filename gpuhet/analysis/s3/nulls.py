@@ -7,7 +7,7 @@ sample is solved exactly, which measures the rough solver's bias.
 
 import math
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,21 +16,19 @@ from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.s3.interior_point import TOLERANCE
 from gpuhet.analysis.s3.quadratic import Side, permutation_moments
 from gpuhet.analysis.s3.rough import CHUNK
-from gpuhet.analysis.s3.strata import Strata
 
 Pooling: TypeAlias = Literal["pooled", "paper"]
 Places: TypeAlias = NDArray[np.intp]
 
 FLAT = 10 * TOLERANCE  # bits: a null that spreads less than this is the solver's rounding
 ROUNDING = 1e-6  # bits per population: more than single precision loses in a rough divergence
-FEWEST_EXACT = 10  # of the observed problems, and of the shuffles
+FEWEST_OBSERVED, FEWEST_SHUFFLES = 4, 6  # that are solved exactly: enough to show their own error
 LEAST_EXACT_SHARE = 1 / 500  # of the shuffles
 OBSERVED_PER_SHUFFLE = 1 / 100  # exact solves, so that their error shrinks along with the rest
 # The share that reaches a given error soonest is about this times the rough solver's error.
 EXACT_SHARE_PER_ERROR = 0.5
 # In standard deviations of the null. With a larger error, every problem is solved exactly.
 MAX_ROUGH_ERROR = 0.3
-DOUBT = 2  # times the largest bias seen: a shuffle this near the truth may fit as well
 
 
 class Estimate(NamedTuple):
@@ -58,36 +56,26 @@ class Correction(NamedTuple):
     error: float  # the share of the exact variance that the rough divergences do not explain
 
 
+def replicates(places: Any, n_sources: int, n_targets: int) -> tuple[Any, Any]:
+    """The source's and the target's replicate in a null's problems. Any run takes them in turn."""
+    turn, source = divmod(places, n_sources)
+    return source, (source + turn) % n_targets
+
+
 class Null:
     """The divergences of one source and target, observed and with the target shuffled.
 
-    With R source replicates, problem i has source replicate i % R and target replicate
-    i % R + i // R, counted round. So any run of problems takes both sides' replicates in turn.
-    The first `n_pairs` are as observed, and each later one has a shuffle of its own.
+    The first `n_pairs` problems are as observed, and each later one has a shuffle of its own.
     """
 
-    def __init__(
-        self,
-        source: Floats,
-        target: Floats,
-        sides: tuple[Side, Side],
-        strata: Strata,
-        pooling: Pooling,
-    ) -> None:
-        self.source, self.target, self.strata, self.pooling = source, target, strata, pooling
-        self.n_pairs = len(source) * len(target)
-        self.sides = sides
+    def __init__(self, source: Side, target: Side, pooling: Pooling) -> None:
+        self.source, self.target, self.pooling = source, target, pooling
+        self.n_sources, self.n_targets = len(source.fractions), len(target.fractions)
+        self.n_pairs = self.n_sources * self.n_targets
         self.rough, self.quadratic = np.empty((2, 0))
         self.exact = np.empty(0)  # NaN where only solved roughly
-        self.matrix = np.empty((source.shape[2], target.shape[2]))  # of the first replicates
-        self.uncertified = 0
-        self.scored = False  # is its z wanted, or only its p-value?
-        self._n_sampled = FEWEST_EXACT  # the first shuffles, which are solved exactly
-
-    def replicates(self, places: Places) -> tuple[Places, Places]:
-        """The source's and the target's replicate in each of these problems."""
-        turn, source = np.divmod(places, len(self.source))
-        return source, (source + turn) % len(self.target)
+        self.matrix = np.empty([side.fractions.shape[2] for side in (source, target)])  # problem 0
+        self.uncertified = False
 
     @property
     def count(self) -> int:
@@ -96,11 +84,8 @@ class Null:
 
     def lengthen(self, count: int) -> range:
         """Make room for at least `count` shuffles, and return where each new batch starts."""
-        error = math.sqrt(self._correction.error) if self.scored and len(self.rough) else 0
-        share = LEAST_EXACT_SHARE + EXACT_SHARE_PER_ERROR * min(error, MAX_ROUGH_ERROR)
-        self._n_sampled = max(self._n_sampled, int(count * share))
         self.forget()
-        step = CHUNK * len(self.source)
+        step = CHUNK * self.n_sources
         starts = range(len(self.rough), self.n_pairs + max(count, 2 * self.n_pairs), step)
         blank = np.full(len(starts) * step, np.nan)
         self.rough, self.exact = np.append(self.rough, blank), np.append(self.exact, blank)
@@ -112,39 +97,38 @@ class Null:
         for name in ("estimate", "_shuffled", "_correction"):
             self.__dict__.pop(name, None)
 
-    def _unsolved(self, places: Places) -> Places:
-        return places[np.isnan(self.exact[places])]
+    @property
+    def _n_sampled(self) -> int:
+        """How many shuffles were solved exactly. They are the first."""
+        return int(np.count_nonzero(~np.isnan(self.exact[self.n_pairs :])))
 
-    def sample(self) -> Places:
-        """The problems to solve exactly next: observed ones, and shuffles if z is wanted."""
-        observed = max(FEWEST_EXACT, int(self.count * OBSERVED_PER_SHUFFLE))
+    def to_solve_exactly(self) -> Places:
+        """The unsolved problems of a sample, which grows with the error that it shows."""
+        error = math.sqrt(self._correction.error) if self._n_sampled else 0
+        share = LEAST_EXACT_SHARE + EXACT_SHARE_PER_ERROR * error
+        observed = max(FEWEST_OBSERVED, int(self.count * OBSERVED_PER_SHUFFLE))
+        if error > MAX_ROUGH_ERROR:
+            observed, share = self.n_pairs, 1
         if self.source is self.target:  # the first problems fit perfectly, unlike the rest
             observed = self.n_pairs
-        shuffles = self.n_pairs + np.arange(self._n_sampled * self.scored)
-        return self._unsolved(np.append(np.arange(min(observed, self.n_pairs)), shuffles))
-
-    def untrusted(self) -> Places:
-        """Every problem that is left, if the sample shows that the rough solver fails here."""
-        failed = self.scored and self._correction.error > MAX_ROUGH_ERROR**2
-        return self._unsolved(np.arange(len(self.rough) * failed))
+        shuffles = self.n_pairs + np.arange(max(FEWEST_SHUFFLES, int(self.count * share)))
+        places = np.append(np.arange(min(observed, self.n_pairs)), shuffles)
+        return np.asarray(places[np.isnan(self.exact[places])])
 
     @property
-    def largest_bias(self) -> float:
-        """The most that a rough divergence of a shuffle was found to be too high."""
-        return float(np.fmax.reduce((self.rough - self.exact)[self.n_pairs :], initial=0))
-
-    def doubtful(self, bias: float) -> Places:
-        """The shuffles that the p-value turns on, given the largest `bias` in a like null."""
-        rounding = 2 * TOLERANCE + ROUNDING * self.source.shape[1]
-        above = self.rough - self.exact[0]
-        reach = DOUBT * max(bias, self.largest_bias) + rounding
-        return self._unsolved(np.flatnonzero((above > -rounding) & (above <= reach)))
+    def _divergences(self) -> Floats:
+        """Those of one solver, so that they can be compared."""
+        return self.rough if np.isnan(self.exact).any() else self.exact
 
     @property
     def exceedances(self) -> int:
-        """How many shuffles fit as well as the truth, for a null of one replicate pair."""
-        best = np.where(np.isnan(self.exact), self.rough, self.exact)
-        return int((best[1:] <= best[0] + 2 * TOLERANCE).sum())
+        """How many shuffles fit as well as the truth, for a null of one replicate pair.
+
+        The rough solver treats the truth as it does a shuffle, so its errors leave the test valid.
+        """
+        rounding = 2 * TOLERANCE + ROUNDING * len(self.source.strata)
+        divergences = self._divergences
+        return int(np.count_nonzero(divergences[1:] <= divergences[0] + rounding))
 
     @property
     def p_value(self) -> float:
@@ -165,14 +149,14 @@ class Null:
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
         """The quadratic's exact mean and variance, in each pair of replicates."""
-        mean, variance = permutation_moments(*self.sides)
-        pairs = self.replicates(np.arange(self.n_pairs))
+        mean, variance = permutation_moments(self.source, self.target)
+        pairs = replicates(np.arange(self.n_pairs), self.n_sources, self.n_targets)
         return mean[pairs], variance[pairs]
 
     @cached_property
     def _shuffled(self) -> Shuffled:
         """Regress the divergences on the quadratic, so that only the residuals are sampled."""
-        divergences = (self.rough if np.isnan(self.exact).any() else self.exact)[self.n_pairs :]
+        divergences = self._divergences[self.n_pairs :]
         pair = np.arange(self.count) % self.n_pairs
         sizes = np.bincount(pair)
 

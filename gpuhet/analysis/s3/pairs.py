@@ -11,11 +11,12 @@ import numpy as np
 from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.s3.nulls import Null, Pooling
 from gpuhet.analysis.s3.permuter import Permuter
-from gpuhet.analysis.s3.quadratic import Side, prepare_side
-from gpuhet.analysis.s3.strata import Strata, shared_strata
-from gpuhet.analysis.strata import MIN_POPULATIONS
+from gpuhet.analysis.s3.quadratic import Side, Strata, prepare_side
+from gpuhet.analysis.s3.result import Subset
+from gpuhet.analysis.strata import MIN_POPULATIONS, stratify
 from gpuhet.analysis.subpopulations.model import Profiles
 
+MAX_ERROR = 0.02
 FIRST_PERMUTATIONS = 200  # enough to tell how many more are needed
 MAX_PERMUTATIONS = 100_000
 SELF_SHARE = 1 / 8  # of a score's error variance, allowed to each self term: many pairs share those
@@ -46,6 +47,8 @@ class Pair:
     @property
     def score(self) -> float:
         """S3. Two markers that no shuffle changes have nothing in common to find."""
+        if self.cross is self.selves[0]:
+            return 1.0
         return self.cross.estimate.z / self._scale if self._scale > 0 else 0.0
 
     @property
@@ -68,43 +71,45 @@ def _distinct(replicates: Floats) -> Floats:
 
 def make_pairs(
     profiles: Mapping[str, Profiles],
-    wanted: Sequence[tuple[str, str]],
+    wanted: Sequence[Subset],
     *,
     pooling: Pooling,
     within_plates: bool,
-) -> dict[tuple[str, str], Pair]:
-    """The `wanted` pairs that share enough populations. Pairs share their nulls where they can."""
+    best_only: bool = False,
+) -> dict[Subset, Pair]:
+    """The `wanted` pairs that have enough populations. Pairs share their nulls where they can.
+
+    A stratum is the populations that are on the same plates, for both markers.
+    """
 
     @cache
-    def fractions(marker: str, strata: Strata, best: bool) -> Floats:
-        row = {name: row for row, name in enumerate(profiles[marker].populations)}
-        replicates = profiles[marker].fractions[: 1 if best else None]
-        return np.ascontiguousarray(
-            _distinct(replicates[:, [row[name] for name in strata.populations]])
-        )
+    def select(marker: str, names: tuple[str, ...]) -> tuple[Floats, tuple[object, ...]]:
+        chosen = profiles[marker].select(names)
+        plates = chosen.plates if within_plates and chosen.plates else ((),) * len(names)
+        return _distinct(chosen.fractions[: 1 if best_only else None]), plates
 
     @cache
-    def side(marker: str, strata: Strata, best: bool) -> Side:
-        return prepare_side(fractions(marker, strata, best), strata)
+    def strata_of(*plates: tuple[object, ...]) -> tuple[Strata, bool]:
+        return stratify(list(zip(*plates, strict=True)))
 
     @cache
-    def null(source: str, target: str, strata: Strata, best: bool) -> Null:
-        if (
-            best
-            and len(fractions(source, strata, False)) == len(fractions(target, strata, False)) == 1
-        ):
-            return null(source, target, strata, False)
-        sources, targets = fractions(source, strata, best), fractions(target, strata, best)
-        sides = side(source, strata, best), side(target, strata, best)
-        return Null(sources, targets, sides, strata, pooling)
+    def side(marker: str, names: tuple[str, ...], strata: Strata, count: int) -> Side:
+        return prepare_side(select(marker, names)[0][:count], strata)
+
+    @cache
+    def null(a: str, b: str, names: tuple[str, ...], strata: Strata, *counts: int) -> Null:
+        return Null(side(a, names, strata, counts[0]), side(b, names, strata, counts[1]), pooling)
 
     pairs = {}
-    for a, b in wanted:
-        strata, entangled = shared_strata(profiles[a], profiles[b], within_plates=within_plates)
-        if len(strata.populations) >= MIN_POPULATIONS:
-            selves = null(a, a, strata, False), null(b, b, strata, False)
-            pairs[a, b] = Pair(
-                null(a, b, strata, False), selves, null(a, b, strata, True), entangled
+    for a, b, names in wanted:
+        if len(names) >= MIN_POPULATIONS:
+            (sources, plates_a), (targets, plates_b) = select(a, names), select(b, names)
+            (strata, entangled), m, n = strata_of(plates_a, plates_b), len(sources), len(targets)
+            pairs[a, b, names] = Pair(
+                cross=null(a, b, names, strata, m, n),
+                selves=(null(a, a, names, strata, m, m), null(b, b, names, strata, n, n)),
+                test=null(a, b, names, strata, 1, 1),
+                entangled=entangled,
             )
     return pairs
 
@@ -140,21 +145,16 @@ def permute(
     pairs: Sequence[Pair],
     permuter: Permuter,
     *,
-    max_error: float,
+    max_error: float = MAX_ERROR,
     permutations: int | None,
     p_values: bool = True,
     progress: Callable[[float], None] | None = None,
 ) -> None:
     """Fill the pairs' nulls: with a fixed number of `permutations`, or to within `max_error`."""
-    scored = [null for pair in pairs for null in (*pair.selves, pair.cross)]
-    for null in scored:
-        null.scored = True
-    cross_of = {pair.test: pair.cross for pair in pairs if p_values}
-    # Scores come first, since their exact solves show how far a test can trust its rough ones.
-    counts = dict.fromkeys(scored, permutations or FIRST_PERMUTATIONS)
-    counts |= {
-        test: permutations or FIRST_TEST_PERMUTATIONS for test in cross_of if not test.scored
-    }
+    nulls = [null for pair in pairs for null in (*pair.selves, pair.cross)]
+    scored = dict.fromkeys(nulls, permutations or FIRST_PERMUTATIONS)
+    tests = [pair.test for pair in pairs if p_values]
+    counts = dict.fromkeys(tests, permutations or FIRST_TEST_PERMUTATIONS) | scored
     others = [pair.test for pair in pairs if p_values and pair.cross is not pair.selves[0]]
     left = 1.0
     while counts:
@@ -162,11 +162,7 @@ def permute(
         for span in blocks(len(nulls), NULLS_AT_ONCE):
             lot = nulls[span]
             permuter.fill({null: counts[null] for null in lot})
-            permuter.certify({null: null.sample() for null in lot})
-            permuter.certify({null: null.untrusted() for null in lot})
-            tests = [null for null in lot if null in cross_of]
-            while permuter.certify({t: t.doubtful(cross_of[t].largest_bias) for t in tests}):
-                pass  # an exact solve can show a larger bias, which puts more shuffles in doubt
+            permuter.certify([null for null in lot if null in scored])
             if progress:
                 progress(1 - left * (1 - ROUND_SHARE * (span.start + len(lot)) / len(nulls)))
         if permutations:

@@ -5,13 +5,14 @@ in chi-squared units. To second order, that is twice what the source saves of th
 Kazi-Aoual et al. (1995) give its mean and variance over all shuffles of Y's rows.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.s3.rough import ridge_weights
-from gpuhet.analysis.s3.strata import Strata
+
+Strata: TypeAlias = tuple[int, ...]  # each population's stratum, within which it is shuffled
 
 # A transfer matrix cannot be negative, so it makes little of a direction in which the source
 # hardly varies. A ridge does likewise. This one follows the divergence best on real panels.
@@ -32,6 +33,8 @@ class Sums(NamedTuple):
 class Side(NamedTuple):
     """What a null needs of one marker, as the source and as the target."""
 
+    strata: Strata
+    fractions: Floats  # (replicates, populations, k)
     sources: Floats  # (replicates, 3, populations, k), for the rough solver; X is the last
     as_source: Sums
     as_target: Sums
@@ -52,7 +55,7 @@ def _sums(values: Floats, members: Floats) -> Sums:
 
 def prepare_side(fractions: Floats, strata: Strata) -> Side:
     """From a marker's (replicates, populations, k) profiles. Each stratum is centred on its own."""
-    members = np.unique(strata.codes)[:, None] == np.array(strata.codes)
+    members = np.unique(strata)[:, None] == np.array(strata)
     members = members[members.sum(1) >= SMALLEST_STRATUM].astype(float)
     sizes = members.sum(1)
     means = members.T @ (members @ fractions / sizes[:, None])
@@ -61,7 +64,7 @@ def prepare_side(fractions: Floats, strata: Strata) -> Side:
     variances, axes = np.linalg.eigh(scaled.mT @ scaled)
     whitened = scaled @ axes / np.sqrt(variances + RIDGE)[:, None]
     sources = np.stack([fractions, ridge_weights(fractions), whitened], axis=1)
-    return Side(sources, _sums(whitened, members), _sums(scaled, members), sizes)
+    return Side(strata, fractions, sources, _sums(whitened, members), _sums(scaled, members), sizes)
 
 
 def permutation_moments(source: Side, target: Side) -> tuple[Floats, Floats]:

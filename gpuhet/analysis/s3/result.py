@@ -11,6 +11,8 @@ from gpuhet.analysis.discovery import q_values
 from gpuhet.analysis.subpopulations.model import Profiles, require_marker
 from gpuhet.core.errors import InputError
 
+Subset = tuple[str, str, tuple[str, ...]]  # source, target, and the populations to score them on
+
 
 @dataclass(frozen=True, repr=False)
 class S3Result:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpuhet.analysis.algebra import total
+from gpuhet.analysis.algebra import row_sums, total
 from gpuhet.analysis.arrays import Floats
 from gpuhet.backend.programs import program
 
@@ -45,12 +45,8 @@ def _sums(weights: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.reshape(product, (-1, *values.shape[1:]))
 
 
-def _row_sums(values: jax.Array) -> jax.Array:
-    return total(values[:, column, None] for column in range(values.shape[1]))
-
-
 def _normalise(matrix: jax.Array) -> jax.Array:
-    return matrix * (1 / (_row_sums(matrix) + _TINY))
+    return matrix * (1 / (row_sums(matrix) + _TINY))
 
 
 def _least_squares(
@@ -63,7 +59,7 @@ def _least_squares(
     def step(_: int, state: jax.Array) -> jax.Array:
         """The state's positive part is T, and its negative part the dual of T >= 0."""
         free = regression + _sums(shrinkage, jnp.abs(state))
-        free -= mean * (_row_sums(free) - 1)
+        free -= mean * (row_sums(free) - 1)
         return state + ADMM_RELAXATION * (free - jnp.maximum(state, 0))
 
     state = jax.lax.fori_loop(0, ADMM_STEPS, step, jnp.broadcast_to(mean, regression.shape))
@@ -83,7 +79,7 @@ def _solve(sources: jax.Array, targets: jax.Array) -> jax.Array:
     def step(_: int, state: Any) -> Any:
         matrix, move = state
         gradient = _sums(source, ratios(matrix))
-        gain = jnp.log(gradient * (1 / (_row_sums(gradient * matrix) + _TINY)) + _TINY)
+        gain = jnp.log(gradient * (1 / (row_sums(gradient * matrix) + _TINY)) + _TINY)
         move = jnp.clip(MOMENTUM * move + RELAXATION * gain, -LONGEST_STEP, LONGEST_STEP)
         return _normalise(matrix * jnp.exp(move)), move
 

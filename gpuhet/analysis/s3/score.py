@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gpuhet.analysis.limits import check_limits
 from gpuhet.analysis.options import require_choice, require_whole
 from gpuhet.analysis.s3.nulls import Pooling
-from gpuhet.analysis.s3.pairs import MAX_PERMUTATIONS, Pair, make_pairs, permute
+from gpuhet.analysis.s3.pairs import MAX_ERROR, MAX_PERMUTATIONS, Pair, make_pairs, permute
 from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.s3.profiles import read_profiles
 from gpuhet.analysis.s3.result import S3Result
@@ -23,12 +23,11 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed, natural_key
 from gpuhet.core.notes import Note
 
-MAX_ERROR = 0.02
 UNVARYING = 1e-9  # fractions that differ by less between the populations are the same
 
 # The tables of an `S3Result`: a pair's entry, and that of a pair with too few populations.
 _TABLES: dict[str, tuple[Callable[[Pair], float], float]] = {
-    "scores": (lambda pair: 1.0 if pair.cross is pair.selves[0] else pair.score, np.nan),
+    "scores": (lambda pair: pair.score, np.nan),
     "stderr": (lambda pair: math.sqrt(sum(pair.variances)), np.nan),
     "z": (lambda pair: pair.cross.estimate.z, np.nan),
     "p_values": (lambda pair: pair.test.p_value, np.nan),
@@ -183,11 +182,13 @@ def s3(
     control = control if control in profiles else None
     sets = fits[control].staining_sets if control else {}
 
-    new = [(a, b) for a, b in product(names, names) if a not in old or b not in old]
-    pairs = make_pairs(profiles, new, pooling=pooling, within_plates=within_plates)
-    between_sets = make_pairs(
-        sets, list(product(sets, sets)), pooling=pooling, within_plates=within_plates
-    )
+    def pairs_of(given: Mapping[str, Profiles], kept: list[str]) -> dict[tuple[str, str], Pair]:
+        new = [(a, b) for a, b in product(given, given) if a not in kept or b not in kept]
+        wanted = [(a, b, given[a].shared_with(given[b])) for a, b in new]
+        made = make_pairs(given, wanted, pooling=pooling, within_plates=within_plates)
+        return {(a, b): pair for (a, b, _), pair in made.items()}
+
+    pairs, between_sets = pairs_of(profiles, old), pairs_of(sets, [])
     most = max(len(profile.populations) for profile in profiles.values())
     permuter = Permuter(most_populations=most, seed=seed, device=device)
     permute(
@@ -205,13 +206,13 @@ def s3(
         tables[name] = _table(names, entries, missing)
     k = max(profile.fractions.shape[2] for profile in profiles.values())
     matrices = np.full((len(names), len(names), k, k), np.nan)
-    solved = {key: pair.test.matrix for key, pair in pairs.items()}
+    solved = {key: pair.cross.matrix for key, pair in pairs.items()}
     solved |= {key: extend.matrix(*key) for key in product(old, old) if extend}
     for (a, b), matrix in solved.items():
         matrices[names.index(a), names.index(b), : len(matrix), : len(matrix.T)] = matrix
     members = {marker: set(profile.populations) for marker, profile in profiles.items()}
     shared = {(a, b): len(members[a] & members[b]) for a, b in product(names, names)}
-    set_scores = {key: _TABLES["scores"][0](pair) for key, pair in between_sets.items()}
+    set_scores = {key: pair.score for key, pair in between_sets.items()}
     bright = {
         marker: fits[marker].two_state["bright"] if fits else profile.table()[1]
         for marker, profile in profiles.items()

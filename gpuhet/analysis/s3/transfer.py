@@ -1,6 +1,5 @@
 """The transfer matrix between two markers' profiles, with a certificate of its accuracy."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,8 +19,7 @@ from gpuhet.core.errors import InputError
 
 T = TypeVar("T")
 
-CHUNK = 64  # problems that share a source and are solved together; they fit a core's cache
-UNSHARED_CHUNK = 32  # likewise, where each has its own source
+CHUNK = 32  # problems that are solved together; they fit a core's cache
 # Problems are padded to these sizes, so that a run compiles few programs.
 PADDED_SUBPOPULATIONS = (3, 5, 7, 10, 16, 32)
 PADDED_POPULATIONS = (16, 36, *(size << power for power in range(3, 12) for size in (5, 6, 7, 8)))
@@ -57,43 +55,39 @@ def padded_shape(
 @program
 def _solve(sources: jax.Array, targets: jax.Array, *, at_once: bool) -> Any:
     def solve(chunk: tuple[jax.Array, jax.Array]) -> Solution:
-        return minimise(*(a.transpose(1, 2, 0) if a.ndim == 3 else a for a in chunk))
+        solved = minimise(*(profiles.transpose(1, 2, 0) for profiles in chunk))
+        return solved._replace(matrix=solved.matrix.transpose(2, 0, 1))
 
-    return (
-        jax.vmap(solve)((sources, targets)) if at_once else jax.lax.map(solve, (sources, targets))
-    )
+    chunks = sources, targets
+    return jax.vmap(solve)(chunks) if at_once else jax.lax.map(solve, chunks)
 
 
-def solve_chunks(
-    chunks: Sequence[T],
+def solve_problems(
+    problems: Sequence[T],
     load: Callable[[T], tuple[Floats, Floats]],
-    keep: Callable[[T, Solution], None],
-    *,
     shape: tuple[int, int],
-    shared: bool = True,
     device: str,
-) -> None:
-    """Solve any number of chunks of valid problems, holding only a few in memory.
+) -> Solution:
+    """Solve any number of valid problems, holding the profiles of only a few in memory.
 
-    `load` gives a chunk's source, (populations, k1) if `shared` and otherwise one per problem, and
-    its (problems, populations, k2) targets. `keep` takes their padded answers, batch last. Both
-    are called from several threads.
+    `load` gives a problem's source and target, and is called from several threads. The answers are
+    padded to the `shape`, and lead with the problems.
     """
-    width, (n, k) = CHUNK if shared else UNSHARED_CHUNK, shape
-    most_chunks, most_entries = CALL_LIMITS[device]
-    per_call = min(max(most_entries // (width * k * max(n, k * k)), 1), most_chunks)
+    (n, k), (most_chunks, most_entries) = shape, CALL_LIMITS[device]
+    per_call = CHUNK * min(max(most_entries // (CHUNK * k * max(n, k * k)), 1), most_chunks)
+    answers = Solution(np.empty((len(problems), k, k)), *np.empty((2, len(problems))))
 
     def call(span: slice) -> None:
-        targets = np.zeros((per_call, width, n, k))
-        sources = np.zeros((per_call, n, k) if shared else targets.shape)
-        for place, chunk in enumerate(chunks[span]):
-            for padded, values in zip((sources, targets), load(chunk), strict=True):
-                padded[place][tuple(map(slice, values.shape))] = values
-        solved = _solve(sources, targets, device=device, at_once=device != "cpu")
-        for chunk, *parts in zip(chunks[span], *solved, strict=False):
-            keep(chunk, Solution(*parts))
+        sides = np.zeros((2, per_call, n, k))
+        for slot, problem in enumerate(problems[span]):
+            for padded, values in zip(sides, load(problem), strict=True):
+                padded[slot, : len(values), : values.shape[1]] = values
+        solved = _solve(*sides.reshape(2, -1, CHUNK, n, k), device=device, at_once=device != "cpu")
+        for answer, part in zip(answers, solved, strict=True):
+            answer[span] = part.reshape(per_call, *part.shape[2:])[: len(answer[span])]
 
-    parallel_map(call, blocks(len(chunks), per_call))
+    parallel_map(call, blocks(len(problems), per_call))
+    return answers
 
 
 def _align(source: pd.DataFrame, target: pd.DataFrame) -> pd.DataFrame:
@@ -110,8 +104,8 @@ def solve_transfer(source: ArrayLike, target: ArrayLike, *, device: str = "auto"
 
     T minimises the sum over populations of KL(target || source @ T) (Steininger et al. 2015). The
     profiles are shaped (..., populations, k1) and (..., populations, k2), and their leading axes
-    broadcast. Two DataFrames are matched by their index. Problems that share a source by
-    broadcasting are solved faster. Where several matrices fit equally well, one of them is given.
+    broadcast. Two DataFrames are matched by their index. Where several matrices fit equally well,
+    one of them is given.
     """
     device = resolve_device(device)
     if isinstance(source, pd.DataFrame) and isinstance(target, pd.DataFrame):
@@ -122,31 +116,16 @@ def solve_transfer(source: ArrayLike, target: ArrayLike, *, device: str = "auto"
     if targets.shape[-2] != n:
         raise InputError(f"The shapes of {mismatch} give different numbers of populations.")
     try:
-        source_of, target_of = np.broadcast_arrays(
-            *(np.arange(math.prod(a.shape[:-2])).reshape(a.shape[:-2]) for a in (sources, targets))
-        )
+        batch = np.broadcast_shapes(sources.shape[:-2], targets.shape[:-2])
     except ValueError:
         raise InputError(f"The leading axes of {mismatch} do not broadcast.") from None
-    batch, source_of, target_of = source_of.shape, source_of.ravel(), target_of.ravel()
-    sources, targets = sources.reshape(-1, n, k1), targets.reshape(-1, n, k2)
-
-    count = len(source_of)
-    shared = len(sources) == 1 or count > len(sources) * CHUNK // 2
-    groups = np.argsort(source_of, kind="stable").reshape(len(sources) if shared else 1, -1)
-    width = CHUNK if shared else UNSHARED_CHUNK
-    chunks = [group[span] for group in groups for span in blocks(len(group), width)]
-    matrix, divergence, gap = np.empty((count, k1, k2)), np.empty(count), np.empty(count)
-
-    def load(problems: NDArray[np.intp]) -> tuple[Floats, Floats]:
-        return sources[source_of[problems[0] if shared else problems]], targets[target_of[problems]]
-
-    def keep(problems: NDArray[np.intp], solved: Solution) -> None:
-        used = len(problems)
-        matrix[problems] = solved.matrix[:k1, :k2, :used].transpose(2, 0, 1)
-        divergence[problems], gap[problems] = solved.divergence[:used], solved.gap[:used]
-
-    shape = padded_shape(n, max(k1, k2))
-    solve_chunks(chunks, load, keep, shape=shape, shared=shared, device=device)
+    sources, targets = (np.broadcast_to(a, batch + a.shape[-2:]) for a in (sources, targets))
+    matrix, divergence, gap = solve_problems(
+        list(np.ndindex(batch)),
+        lambda place: (sources[place], targets[place]),
+        padded_shape(n, max(k1, k2)),
+        device,
+    )
     gaps = np.maximum(gap, 0).reshape(batch)
-    matrices = matrix.reshape(*batch, k1, k2)
+    matrices = matrix[:, :k1, :k2].reshape(*batch, k1, k2)
     return Transfer(matrices, divergence.reshape(batch), gaps, gaps <= TOLERANCE)

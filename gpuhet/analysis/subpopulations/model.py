@@ -63,6 +63,17 @@ class Profiles:
     def __repr__(self) -> str:
         return "Profiles({} replicates, {} populations, k={})".format(*self.fractions.shape)
 
+    def shared_with(self, other: "Profiles") -> tuple[str, ...]:
+        """The populations that both have."""
+        return tuple(filter(set(other.populations).__contains__, self.populations))
+
+    def select(self, names: Sequence[str]) -> "Profiles":
+        """The fractions and plates of some of the populations."""
+        row_of = {name: row for row, name in enumerate(self.populations)}
+        rows = [row_of[name] for name in names]
+        plates = self.plates and tuple(self.plates[row] for row in rows)
+        return Profiles(tuple(names), self.fractions[:, rows], plates=plates)
+
     def table(self) -> pd.DataFrame:
         """The best replicate, as population x subpopulation."""
         return pd.DataFrame(
