@@ -66,7 +66,11 @@ def arguments(case, data, folder):
             apart(_write_breast_study, folder)
         return [folder / "breast", *json.loads((folder / "breast.json").read_text())]
     return {
-        "lun2017": [data / "studies/lun2017_cytof.parquet", "--control=FLAG"],
+        "lun2017": [
+            data / "studies/lun2017_cytof.parquet",
+            "--population=construct",
+            "--control=FLAG",
+        ],
         "leukaemia": [data / "tables/ball_good2018_cytof.parquet"],
         "wide": [folder / "wide.parquet"],
         "sachs": [data / "tables/sachs2005_flow.csv.gz"],

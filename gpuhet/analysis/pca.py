@@ -1,52 +1,37 @@
-"""Principal components of a table that is seen one chunk of rows at a time.
+"""Principal components, and the z-scores that they are taken of.
 
-Chunks give `Moments`, which add up; `fit_pca` needs nothing else. The products with the rows run
-on the backend, and the small eigenproblem on the host.
+`fit_components` is for a sample of a user's columns, which may have gaps and wild values. `fit_pca`
+is for clean rows, whose `moments` are summed on the backend.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
+from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, blocks
-from gpuhet.core.errors import InputError
+from gpuhet.analysis.scale import MAX_SQUARED, ROUNDING
 
 if TYPE_CHECKING:
     from gpuhet.backend.base import Array, Backend
 
 
 BLOCK_ROWS = {"cpu": 1 << 10, "cuda": 1 << 15}  # a block stays in cache, or fills a GPU
-POWER_STEPS = 4  # an axis with twice the variance of the noise gains on it 256-fold
-CONSTANT = 1e-6  # a column whose spread is under this share of its mean is float32 rounding
+CLIP = 6.0  # SDs: beyond it a few wild values would take an axis or a cluster to themselves
+TRIMS = 4  # at most; each takes off the values that are wild among those left
+MIN_PRESENT = 0.5  # of the columns in a cell that is scored, and of the cells in a useful column
+EXACT_COLUMNS = 256  # an eigenproblem's time grows with their cube, so more are reduced first
+POWER_STEPS = 3  # an axis with twice the variance of the noise gains on it 64-fold
+SPARE_AXES = 8  # make the last of the wanted axes converge too
 
 
-@dataclass(frozen=True, repr=False)
-class Moments:
-    """The count, mean and scatter of some rows. `a + b` is the same for both sets of rows."""
-
+class Moments(NamedTuple):
     n_rows: int
     mean: Floats  # (columns,)
     scatter: Floats  # (columns, columns): sums of products about the mean
-
-    def __add__(self, other: Moments) -> Moments:
-        if not (self.n_rows and other.n_rows):
-            return self if self.n_rows else other
-        n_rows, step = self.n_rows + other.n_rows, other.mean - self.mean
-        between = np.outer(step, step * (self.n_rows * other.n_rows / n_rows))
-        mean = self.mean + step * (other.n_rows / n_rows)
-        return Moments(n_rows, mean, self.scatter + other.scatter + between)
-
-    def scaled(self, gain: npt.ArrayLike) -> Moments:
-        """The moments of the same rows times `gain`, which is one number or one for each column."""
-        gains = np.broadcast_to(np.asarray(gain, np.float64), self.mean.shape)
-        return Moments(self.n_rows, self.mean * gains, self.scatter * np.outer(gains, gains))
-
-    def __repr__(self) -> str:
-        return f"Moments({self.n_rows:,} rows, {len(self.mean)} columns)"
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,13 +43,92 @@ class Pca:
     components: Floats  # (components, columns), orthonormal
     explained: Floats  # (components,): each one's share of the standardised variance
     n_rows: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # stored by earlier releases
 
     def __repr__(self) -> str:
         kept, columns = self.components.shape
         return (
             f"Pca({kept} components of {columns} columns, {self.explained.sum():.1%} of variance)"
         )
+
+    def scores(self, values: NDArray[Any]) -> NDArray[Any]:
+        """(components, cells) of (columns, cells) values; NaN for a cell that lacks most."""
+        used = self.components.any(0)
+        standard = z_scores(values[used], self.mean[used, None], self.scale[used, None])
+        scores = self.components[:, used].astype(np.float32) @ standard
+        return np.where(np.isfinite(values[used]).mean(0) >= MIN_PRESENT, scores, np.nan)
+
+
+def centre_and_sd(sample: NDArray[Any]) -> tuple[float, float]:
+    """The mean and SD of the values within `CLIP` SDs of it. The SD of a constant is 0."""
+    values, found = sample[np.abs(sample) < MAX_SQUARED].astype(float), (0.0, 0.0)
+    for _ in range(TRIMS * bool(len(values))):
+        centre, sd = values.mean(), values.std()
+        if sd <= ROUNDING * abs(centre):
+            break  # what was trimmed off, if anything, was all that varies
+        found, tame = (centre, sd), np.abs(values - centre) <= CLIP * sd
+        if tame.all():
+            break
+        values = values[tame]
+    return found
+
+
+def z_scores(values: NDArray[Any], centre: Any, sd: Any) -> NDArray[np.float32]:
+    """Clipped at `CLIP`. A missing value counts as average."""
+    centre, sd = np.asarray(centre, values.dtype), np.asarray(sd, values.dtype)
+    with np.errstate(over="ignore"):
+        scores = ((values - centre) / sd).clip(-CLIP, CLIP).astype(np.float32, copy=False)
+    scores[~np.isfinite(values)] = 0
+    return np.asarray(scores)
+
+
+def _eigenvectors(covariance: Floats) -> tuple[Floats, Floats]:
+    """The variances, falling, and their axes as rows."""
+    variances, axes = np.linalg.eigh(covariance)
+    return np.maximum(variances[::-1], 0), axes.T[::-1]
+
+
+def _on_all_columns(axes: Floats, varies: NDArray[np.bool_]) -> Floats:
+    """Axes of the columns that vary, with signs that make their large loadings mostly positive."""
+    components = np.zeros((len(axes), len(varies)))
+    components[:, varies] = axes
+    # Cubes favour the large loadings without a tie-break between them; the ramp settles symmetry.
+    lean = components**3 @ np.linspace(2, 1, len(varies))
+    return np.asarray(components * np.where(lean < 0, -1, 1)[:, None])
+
+
+def leading_axes(scores: NDArray[np.float32], count: int) -> tuple[Floats, Floats]:
+    """The first variances of (columns, cells) z-scores, and their (axes, columns).
+
+    Many columns are first reduced by subspace iteration (Halko, Martinsson and Tropp 2011).
+    """
+    basis = None
+    if len(scores) > EXACT_COLUMNS:
+        basis = np.random.default_rng(0).standard_normal((len(scores), count + SPARE_AXES), "f")
+        for _ in range(POWER_STEPS):
+            basis = np.linalg.qr(scores @ (scores.T @ basis)).Q
+        scores = basis.T @ scores
+    variances, axes = _eigenvectors((scores @ scores.T).astype(float) / max(scores.shape[1], 1))
+    return variances[:count], axes[:count] if basis is None else axes[:count] @ basis.T
+
+
+def fit_components(values: NDArray[Any], count: int, variance: float = 1.0) -> Pca:
+    """At most `count` components of a (columns, cells) sample, and no more than hold `variance`.
+
+    Columns that are constant or mostly missing get no say; without others there is no component.
+    """
+    known = np.isfinite(values)
+    stained = known.sum(0) >= max(MIN_PRESENT * known.sum(0).max(initial=0), 1)
+    if not stained.all():
+        values, known = values[:, stained], known[:, stained]
+    centre, sd = np.transpose([centre_and_sd(column) for column in values])
+    varies = (sd > 0) & (known.sum(1) >= MIN_PRESENT * values.shape[1])
+    scores = z_scores(values[varies], centre[varies, None], sd[varies, None])
+    variances, axes = leading_axes(scores, count)
+    shares = variances * values.shape[1] / np.einsum("ij,ij->i", scores, scores).sum(dtype=float)
+    kept = int(np.searchsorted(shares.cumsum(), variance - ROUNDING)) + 1
+    components = _on_all_columns(axes[:kept], varies)
+    return Pca(centre, np.where(varies, sd, 1), components, shares[:kept], values.shape[1])
 
 
 def moments(backend: Backend, chunk: Any) -> Moments:
@@ -91,49 +155,17 @@ def fit_pca(seen: Moments, *, variance: float = 0.99, max_components: int | None
     """Keep the fewest components that hold `variance` of the z-scored columns' variance.
 
     Z-scores give each derivative order and scale the same say. Constant columns get none; where all
-    are constant there are no components. Signs make the large loadings mostly positive.
+    are constant there are no components.
     """
-    if not 0 < variance <= 1:
-        raise InputError(f"variance must be above 0 and at most 1, not {variance!r}.")
-    if max_components is not None and max_components < 1:
-        raise InputError(f"max_components must be at least 1, not {max_components!r}.")
     n_rows = max(seen.n_rows, 1)
     spread = np.sqrt(np.maximum(seen.scatter.diagonal(), 0) / n_rows)
-    varies = spread > CONSTANT * np.abs(seen.mean)
+    varies = spread > ROUNDING * np.abs(seen.mean)
     scale = np.where(varies, spread, 1.0)
     correlation = (seen.scatter / np.outer(scale, scale * n_rows))[np.ix_(varies, varies)]
-    values, vectors = np.linalg.eigh(correlation)
-    shares = np.maximum(values[::-1], 0) / max(varies.sum(), 1)
+    variances, axes = _eigenvectors(correlation)
+    shares = variances[:max_components] / max(varies.sum(), 1)
     kept = min(int(np.searchsorted(shares.cumsum(), variance - 1e-9)) + 1, len(shares))
-
-    notes = []
-    if not varies.all():
-        notes.append(f"{(~varies).sum()} of {len(varies)} columns do not vary, and were left out.")
-    if max_components is not None and kept > max_components:
-        held = shares[:max_components].sum()
-        notes.append(
-            f"{variance:.0%} of the variance takes {kept} components; "
-            f"the {max_components} kept hold {held:.1%}."
-        )
-        kept = max_components
-    components = np.zeros((kept, len(varies)))
-    components[:, varies] = vectors.T[::-1][:kept]
-    # Cubes favour the large loadings without a tie-break between them; the ramp settles symmetry.
-    lean = components**3 @ np.linspace(2, 1, len(varies))
-    components *= np.where(lean < 0, -1, 1)[:, None]
-    return Pca(seen.mean, scale, components, shares[:kept], seen.n_rows, tuple(notes))
-
-
-def leading_axes(rows: npt.NDArray[np.float32], weights: Floats, count: int) -> Any:
-    """Orthonormal (columns, count) axes that span about what the first principal components do.
-
-    This is subspace iteration (Halko, Martinsson and Tropp 2011) on centred, weighted rows. Unlike
-    `fit_pca`, its time grows with the columns and not with their square.
-    """
-    axes = np.random.default_rng(0).standard_normal((rows.shape[1], count), np.float32)
-    for _ in range(POWER_STEPS):
-        axes = np.linalg.qr(rows.T @ (rows @ axes * weights[:, None].astype(np.float32))).Q
-    return axes
+    return Pca(seen.mean, scale, _on_all_columns(axes[:kept], varies), shares[:kept], seen.n_rows)
 
 
 def project(backend: Backend, pca: Pca, chunk: Any) -> Array:

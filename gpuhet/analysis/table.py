@@ -152,6 +152,22 @@ def order_by_value(rows: Rows, columns: Sequence[NDArray[Any]]) -> Rows:
     return rows[order]
 
 
+def evenly(items: NDArray[Any], count: int) -> NDArray[Any]:
+    """The items in the middles of `count` equal stretches. Fewer items are repeated."""
+    return items[(2 * np.arange(count) + 1) * len(items) // (2 * count)]
+
+
+def sample_rows(populations: Names, size: int, seed: int = 0) -> Rows:
+    """At most `size` rows of each population, with none repeated, one population after another."""
+    rng = np.random.default_rng(seed)
+    return np.concatenate(
+        [
+            rows if len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))
+            for rows in group_rows(populations)
+        ]
+    )
+
+
 def draw_equally(groups: Sequence[Rows], size: int, *, seed: int, draws: int = 1) -> Rows:
     """Draw `size` rows from each non-empty group, `draws` times: shaped (draws, groups, size).
 

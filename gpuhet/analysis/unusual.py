@@ -18,9 +18,9 @@ from gpuhet.analysis.scale import (
 from gpuhet.analysis.table import (
     Names,
     code_names,
-    group_rows,
     numeric_column,
     require_columns,
+    sample_rows,
 )
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import takes_anndata
@@ -98,7 +98,7 @@ def unusual_populations(
     index = pd.Index(populations.names, name="population")
     if len(columns) < MIN_MARKERS or len(index) < MIN_POPULATIONS:
         return pd.Series(False, index, name="unusual")
-    rows = np.concatenate([r[:: len(r) // SAMPLE_CELLS + 1] for r in group_rows(populations)])
+    rows = sample_rows(populations, SAMPLE_CELLS)
     codes = populations.codes[rows]
 
     def means(column: Hashable) -> pd.Series:

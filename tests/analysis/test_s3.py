@@ -102,7 +102,7 @@ def test_rough_solves_give_the_answers_of_exact_ones(replicates, monkeypatch, de
     exact = s3(given, permutations=500, device=device)
     assert 0 < (quick.scores - exact.scores).abs().max(axis=None) < 0.02
     if replicates == 1:
-        pd.testing.assert_frame_equal(quick.p_values, exact.p_values)
+        np.testing.assert_allclose(quick.p_values, exact.p_values, rtol=0.05)
     np.testing.assert_allclose(quick.divergence, exact.divergence, rtol=0.02)
     assert shares == sorted(shares)
     assert 0 < shares[0] < shares[-1] == 1

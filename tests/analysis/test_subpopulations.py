@@ -10,7 +10,7 @@ from gpuhet import InputError, fit_subpopulations
 from gpuhet.analysis import kmeans
 from gpuhet.analysis.subpopulations.channels import channel_markers
 from gpuhet.analysis.subpopulations.mixtures.selection import choose_k
-from gpuhet.analysis.subpopulations.naming import level_names
+from gpuhet.analysis.subpopulations.naming import level_names, name_by_level
 from gpuhet.analysis.subpopulations.profiling import apply_model
 
 SIMULATED = gpuhet.simulate_cells(12, 900, markers={"A": "x", "B": "y", "flat": None})
@@ -164,6 +164,13 @@ def test_subpopulations_are_named(model):
     fitted = fit_subpopulations(cells, markers={"G": list(cells)[:2]})
     named = np.array(fitted.fits["G"].names)[fitted.assign(cells)["G"].to_numpy(int)]
     assert (named == np.array(["cytoplasmic", "nuclear, low", "nuclear, high"])[kinds]).all()
+
+
+def test_a_nuclear_stain_is_graded_by_its_level_in_the_nucleus():
+    columns = ["G_nucleus_mean", "G_cytoplasm_mean"]
+    centres = np.array([[900.0, 100], [500, 300], [100, 400]])
+    assert name_by_level(columns, centres) == ["nuclear, high", "nuclear, low", "cytoplasmic"]
+    assert name_by_level(columns, centres[:2]) == ["high", "low"]
 
 
 def test_a_plate_of_another_gain_is_refused_or_rescaled_by_its_controls(model):

@@ -44,10 +44,9 @@ def _scores(result: S3Result, subsets: Sequence[Subset], *, quick: bool) -> Floa
         within_plates=result.within_plates,
         best_only=quick,
     )
-    most = max(len(marker.populations) for marker in result.profiles.values())
     permute(
         list(pairs.values()),
-        Permuter(most_populations=most, seed=result.seed, device="cpu"),
+        Permuter(result.profiles, seed=result.seed, device="cpu"),
         permutations=PERMUTATIONS if quick else None,
         p_values=False,
     )

@@ -12,11 +12,17 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.arrays import Floats, Mask, Rows
-from gpuhet.analysis.pca import Moments, fit_pca
+from gpuhet.analysis.pca import fit_components
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.strata import MIN_POPULATIONS
-from gpuhet.analysis.table import Names, group_rows, numeric_column, optional_names, require_columns
+from gpuhet.analysis.table import (
+    Names,
+    numeric_column,
+    optional_names,
+    require_columns,
+    sample_rows,
+)
 from gpuhet.backend.threads import parallel_map
 
 Columns = tuple[Hashable, ...]  # of one marker
@@ -133,26 +139,17 @@ class Costained:
 
 
 def _components(values: Floats, width: int) -> tuple[Floats, float]:
-    """(cells, columns) as at most `width` variables, and the share of the variance they hold.
+    """(columns, cells) as (cells, `width`) variables, and the share of the variance they hold.
 
     Columns have the same say, and the variables' variances add up to that of the average column.
     """
-    finite = np.isfinite(values)
-    stained = 2 * finite.sum(1) > values.shape[1]
-    variables = np.full((len(values), width), np.nan)
-    variables[stained] = 0
-    values, finite = values[stained], finite[stained]
-    means = values.sum(0, where=finite) / np.maximum(finite.sum(0), 1)
-    centred = np.where(finite, values - means, 0)
-    moments = Moments(len(centred), means, centred.T @ centred)
-    pca = fit_pca(moments, variance=1, max_components=width)
-    if not (varies := pca.components.any(0)).any():
-        return variables, 1.0
-    axes = (pca.components / pca.scale).T
-    size = np.sqrt((pca.scale[varies] ** 2).mean() / varies.sum())
-    axes *= np.where(axes[varies.argmax()] < 0, -size, size)  # they rise with the first column
-    variables[stained, : axes.shape[1]] = centred @ axes
-    return variables, float(pca.explained.sum())
+    scores, held = values[:1], 1.0
+    if len(values) > 1 and len((pca := fit_components(values, width)).components):
+        varies = pca.components.any(0)
+        size = np.sqrt((pca.scale[varies] ** 2).mean() / varies.sum())
+        signs = np.where(pca.components[:, [varies.argmax()]] < 0, -1, 1)  # to rise with the first
+        scores, held = pca.scores(values) * signs * size, float(pca.explained.sum())
+    return np.pad(scores.T, ((0, 0), (0, width - len(scores)))), held
 
 
 def _staining_sets(stained: Mask) -> list[tuple[Rows, Rows]]:
@@ -213,13 +210,7 @@ def read_costained(
     """Summarise each marker's `columns` in a sample of the cells. `unusual` is by population."""
     require_columns(cells, [column for names in columns for column in names], "marker")
     most = min(SAMPLE_CELLS, SAMPLE_VALUES // sum(map(len, columns)))
-    size, rng = max(most // len(unusual), MIN_SAMPLE), np.random.default_rng(result.seed)
-    rows = np.concatenate(
-        [
-            group if len(group) <= size else np.sort(rng.choice(group, size, replace=False))
-            for group in group_rows(populations)
-        ]
-    )
+    rows = sample_rows(populations, max(most // len(unusual), MIN_SAMPLE), result.seed)
     width = max(min(max(map(len, columns)), MAX_COMPONENTS, MAX_VARIABLES // len(columns)), 1)
 
     def read(column: Hashable) -> Floats:
@@ -227,7 +218,7 @@ def read_costained(
         return on_scale(values, (result.cofactors or {}).get(column) or find_cofactor(values))
 
     def reduce(names: Sequence[Hashable]) -> tuple[Floats, float]:
-        return _components(np.transpose([read(column) for column in names]), width)
+        return _components(np.array([read(column) for column in names]), width)
 
     variables, held = zip(*parallel_map(reduce, columns), strict=True)
     values = np.stack(variables, axis=1)  # (cells, markers, width)

@@ -8,9 +8,9 @@ import pandas as pd
 from gpuhet.analysis.arrays import Floats, Rows
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.subpopulations.mixtures.gaussians import Labels
-from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller, is_stained, stack_rows
+from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller
 from gpuhet.analysis.subpopulations.model import MarkerFit, SubpopulationModel
-from gpuhet.analysis.table import code_populations, group_rows, require_columns
+from gpuhet.analysis.table import code_populations, sample_rows
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
@@ -18,11 +18,6 @@ from gpuhet.core.errors import InputError
 SAMPLE_CELLS = 100_000  # in all: more would move the answer by under 0.01 bits
 MIN_SAMPLE = 200  # cells per population, however many populations there are
 MIN_CELLS = 10  # that a population must have with both markers, to count for that pair
-
-
-def _sample(groups: Sequence[Rows], seed: int) -> list[Rows]:
-    size, rng = max(SAMPLE_CELLS // len(groups), MIN_SAMPLE), np.random.default_rng(seed)
-    return [rows if len(rows) <= size else rng.choice(rows, size, replace=False) for rows in groups]
 
 
 def _joint(labels: Labels, stops: Rows, ks: Sequence[int]) -> Floats:
@@ -70,21 +65,17 @@ def mutual_information(
     """
     if not isinstance(model, SubpopulationModel):
         raise InputError(f"mutual_information takes a fitted model, not a {type(model).__name__}.")
-    require_columns(cells, [model.population], "population")
     require_whole("seed", seed, 0)
     fits = model.select(markers)
-    groups = group_rows(code_populations(cells, model.population))
-    groups = _sample(groups, seed) if len(cells) > SAMPLE_CELLS else groups
-    rows, stops = np.concatenate(groups), np.cumsum([len(population) for population in groups])
+    populations = code_populations(cells, model.population)
+    size = max(SAMPLE_CELLS // len(populations.names), MIN_SAMPLE)
+    rows = sample_rows(populations, size if len(cells) > SAMPLE_CELLS else len(cells), seed)
+    stops = np.bincount(populations.codes[rows]).cumsum()
 
     def label(fit: MarkerFit) -> Labels:
-        values = stack_rows(fit.read(cells), rows)
-        labels, stained = (
-            np.full((len(fit.mixtures.weights), len(rows)), -1, np.int8),
-            is_stained(values),
+        return Labeller(fit.mixtures, fit.scales).label(
+            [column[rows] for column in fit.read(cells)]
         )
-        labels[:, stained] = Labeller(fit.mixtures, fit.scales).label(values[:, stained])
-        return labels
 
     labels, ks = np.stack(parallel_map(label, fits.values()), axis=1), [f.k for f in fits.values()]
     bits = parallel_map(lambda replicate: _bits(_joint(replicate, stops, ks), ks), labels)

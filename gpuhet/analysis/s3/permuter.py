@@ -16,6 +16,7 @@ from gpuhet.analysis.s3.quadratic import Strata
 from gpuhet.analysis.s3.rough import CHUNK, rough_divergences
 from gpuhet.analysis.s3.transfer import PADDED_SUBPOPULATIONS, padded_shape, solve_problems
 from gpuhet.analysis.strata import shuffle_within
+from gpuhet.analysis.subpopulations.model import Profiles
 from gpuhet.backend.threads import parallel_map
 
 Shape: TypeAlias = tuple[int, int]  # populations and subpopulations, padded
@@ -24,6 +25,7 @@ Problem: TypeAlias = tuple[Null, int]
 # Per call of the rough solver, at most: chunks, and entries of their targets.
 ROUGH_LIMITS = {"cpu": (64, 1 << 20), "cuda": (4096, 1 << 25)}
 ROUGH_SUBPOPULATIONS = (4, *PADDED_SUBPOPULATIONS)  # it compiles quickly, so it has more shapes
+FEW_MARKERS = 5  # these get one shape, as compiling another would take longer than all their solves
 KNOWN_ROWS = 1 << 24  # 64 MB of row numbers are kept for the next null
 PADDED_REPLICATES = 10  # the targets' replicates are padded to a multiple of this
 
@@ -31,8 +33,10 @@ PADDED_REPLICATES = 10  # the targets' replicates are padded to a multiple of th
 class Permuter:
     """Fills many nulls at once, from one stream of shuffles for each set of strata."""
 
-    def __init__(self, *, most_populations: int, seed: int, device: str) -> None:
-        self.most_populations, self.seed, self.device = most_populations, seed, device
+    def __init__(self, markers: Mapping[str, Profiles], *, seed: int, device: str) -> None:
+        _, self.most_populations, k = np.max([m.fractions.shape for m in markers.values()], axis=0)
+        self.least_k = k if len(markers) <= FEW_MARKERS else 0
+        self.seed, self.device = seed, device
         self._shuffles: dict[Strata, NDArray[np.int16]] = {}
 
     def _by_shape(
@@ -40,7 +44,9 @@ class Permuter:
     ) -> dict[Shape, list[Problem]]:
         by_shape: dict[Shape, list[Problem]] = defaultdict(list)
         for null, places in problems.items():
-            shape = padded_shape(self.most_populations, max(null.matrix.shape), sizes)
+            shape = padded_shape(
+                self.most_populations, max(self.least_k, *null.matrix.shape), sizes
+            )
             by_shape[shape] += [(null, place) for place in places]
         return by_shape
 

@@ -189,11 +189,9 @@ def s3(
         return {(a, b): pair for (a, b, _), pair in made.items()}
 
     pairs, between_sets = pairs_of(profiles, old), pairs_of(sets, [])
-    most = max(len(profile.populations) for profile in profiles.values())
-    permuter = Permuter(most_populations=most, seed=seed, device=device)
     permute(
         [*pairs.values(), *between_sets.values()],
-        permuter,
+        Permuter(profiles, seed=seed, device=device),
         max_error=max_error,
         permutations=permutations,
         progress=progress,

@@ -1,6 +1,7 @@
 """Count a table's cells by well and subpopulation, and turn the counts into profiles."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subpopulations.mixtures.labelling import (
     CHUNK,
     Labeller,
-    is_stained,
     stack_rows,
 )
 from gpuhet.analysis.subpopulations.model import Profiles
@@ -26,10 +26,8 @@ class Census:
         self, populations: Names, plates: Names | None, wells: Names | None, sets: Names | None
     ) -> None:
         self.populations, self.plates, self.sets = populations, plates, sets
-        others = list(filter(None, (plates, wells, sets)))
-        self.well_of = populations.codes + 1
-        if others:
-            self.well_of = number_combinations([populations, *others], len(self.well_of))
+        named = filter(None, (populations, plates, wells, sets))
+        self.well_of = number_combinations(named, len(populations.codes))
         self.n_wells = int(self.well_of.max()) + 1
 
         def per_well(names: Names | None) -> NDArray[np.intp]:
@@ -42,14 +40,11 @@ class Census:
 
     def count(self, columns: Sequence[NDArray[Any]], labeller: Labeller) -> Floats:
         """The stained cells, as (replicates, wells, k)."""
-        replicates, k = len(labeller.mixtures.weights), labeller.mixtures.k
-        counts = np.zeros((replicates, self.n_wells, k))
-        for chunk in blocks(len(self.well_of), max(CHUNK, 64 * self.n_wells)):
-            values, wells = stack_rows(columns, chunk), self.well_of[chunk]
-            if not (stained := is_stained(values)).all():
-                values, wells = values[:, stained], wells[stained]
-            counts += labeller.count(values, wells, self.n_wells)
-        return counts
+        chunks = blocks(len(self.well_of), max(CHUNK, 64 * self.n_wells))
+        parts = (
+            labeller.count(stack_rows(columns, c), self.well_of[c], self.n_wells) for c in chunks
+        )
+        return reduce(np.add, parts)
 
     def profiles(
         self, counts: Floats, min_cells: int, staining_set: int | None = None

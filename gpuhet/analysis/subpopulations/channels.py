@@ -1,24 +1,22 @@
 """Markers of many columns, such as a Cell Painting channel, and their principal components."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Rows, blocks
-from gpuhet.analysis.pca import Moments, Pca, fit_pca
-from gpuhet.analysis.scale import find_cofactor
-from gpuhet.analysis.subpopulations.mixtures.labelling import to_fitted_units
+from gpuhet.analysis.pca import MIN_PRESENT, Pca, fit_components
+from gpuhet.analysis.subpopulations.mixtures.labelling import stack_rows, to_fitted_units
+from gpuhet.analysis.subpopulations.mixtures.samples import SAMPLE_CELLS, find_scales
 from gpuhet.analysis.table import draw_equally, order_by_value
 from gpuhet.core.columns import is_measurement
 
 MAX_DIMENSIONS = 4  # of a mixture: a marker with more columns is reduced to this many components
-MAX_COLUMNS = 3000  # of one marker: their correlations take a few seconds to diagonalise
-SAMPLE_CELLS = 10_000
-MAX_SCORE = 6.0  # standard deviations: a wilder value would have a component to itself
-MIN_PRESENT = 0.5  # of a marker's columns in a stained cell, and of the cells in a useful column
+MAX_COLUMNS = 3000  # of one marker: a Cell Painting channel has up to about 1,000
+VARIANCE = 0.99  # of a marker's columns: components beyond it are not kept
 BLOCK_VALUES = 1 << 21
 
 # CellProfiler names a column [object_]Module_Feature_Image[_parameters].
@@ -48,13 +46,12 @@ def channel_markers(columns: Iterable[Hashable]) -> dict[str, list[str]]:
 def fit_projection(
     columns: Sequence[NDArray[Any]],
     groups: Sequence[Rows],
-    cofactors: Mapping[int, float] | None,
+    cofactors: Sequence[float | None] | None,
     seed: int,
 ) -> tuple[Pca, Floats | None] | None:
     """The principal components of equal draws from the `groups` of rows, and the cofactors.
 
-    `cofactors` has those that were given, by place, or is None to leave the columns untransformed.
-    The answer is None if no column varies.
+    `cofactors` are as for `find_scales`. The answer is None if no column varies.
     """
     present = np.zeros(len(columns[0]), np.int16)
     for column in columns:
@@ -65,36 +62,20 @@ def fit_projection(
         return None
     ordered = [order_by_value(rows, columns[:MAX_DIMENSIONS]) for rows in groups]
     rows = draw_equally(ordered, max(SAMPLE_CELLS // len(groups), 1), seed=seed).ravel()
-    values = np.array([column[rows] for column in columns], float)
-    scales = None
-    if cofactors is not None:
-        scales = np.array([cofactors.get(i) or find_cofactor(v) for i, v in enumerate(values)])
-    values = to_fitted_units(values, scales)
-    known = np.isfinite(values)
-    known &= known.mean(1, keepdims=True) >= MIN_PRESENT
-    for _ in range(2):  # the first pass only tames the outliers
-        mean = values.sum(1, where=known) / np.maximum(known.sum(1), 1)
-        values = np.where(known, values - mean[:, None], 0)
-        reach = MAX_SCORE * np.sqrt((values**2).mean(1, keepdims=True))
-        centred = values.clip(-reach, reach)
-        values = centred + mean[:, None]
-    pca = fit_pca(Moments(len(rows), mean, centred @ centred.T), max_components=MAX_DIMENSIONS)
+    values = stack_rows(columns, rows).astype(float)
+    scales = find_scales(values, cofactors)
+    pca = fit_components(to_fitted_units(values, scales), MAX_DIMENSIONS, VARIANCE)
     return (pca, scales) if len(pca.components) else None
 
 
 def project_columns(
     columns: Sequence[NDArray[Any]], pca: Pca, scales: Floats | None
 ) -> list[NDArray[Any]]:
-    """Each cell's scores. A missing value counts as average, and a cell that lacks most has NaN."""
-    used = np.flatnonzero(pca.components.any(0))
-    weights = pca.components[:, used].astype(np.float32)
-    mean, spread = pca.mean[used, None], pca.scale[used, None]
-    scores = np.empty((len(weights), len(columns[0])), np.float32)
-    for block in blocks(scores.shape[1], BLOCK_VALUES // len(used)):
-        values = np.stack([columns[place][block] for place in used.tolist()])
-        known = np.isfinite(values)
+    """Each cell's scores, as a column for each component."""
+    scores = np.empty((len(pca.components), len(columns[0])), np.float32)
+    for block in blocks(scores.shape[1], BLOCK_VALUES // len(columns)):
+        values = stack_rows(columns, block)
         if scales is not None:
-            values = np.arcsinh(values / scales[used, None].astype(values.dtype))
-        standard = np.where(known, (values - mean) / spread, 0).clip(-MAX_SCORE, MAX_SCORE)
-        scores[:, block] = np.where(known.mean(0) >= MIN_PRESENT, weights @ standard, np.nan)
+            values = np.arcsinh(values / scales[:, None].astype(values.dtype))
+        scores[:, block] = pca.scores(values)
     return list(scores)

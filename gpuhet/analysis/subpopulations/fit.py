@@ -1,9 +1,8 @@
 """From a cell table to each marker's subpopulations (Steininger et al. 2015)."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -11,15 +10,19 @@ from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
 from gpuhet.analysis.options import require_choice, require_whole
 from gpuhet.analysis.pca import Pca
-from gpuhet.analysis.scale import Cofactor, differ, given_cofactors
+from gpuhet.analysis.scale import Cofactor, Transform, differ, fixed_cofactors
 from gpuhet.analysis.subpopulations.channels import (
     MAX_COLUMNS,
     MAX_DIMENSIONS,
     fit_projection,
     project_columns,
 )
-from gpuhet.analysis.subpopulations.mixtures.negatives import negative_ceiling
-from gpuhet.analysis.subpopulations.mixtures.samples import MarkerSamples, find_scales, make_samples
+from gpuhet.analysis.subpopulations.mixtures.samples import (
+    Drawn,
+    MarkerSamples,
+    find_scales,
+    make_samples,
+)
 from gpuhet.analysis.subpopulations.mixtures.selection import KS, BicRule, select_mixtures
 from gpuhet.analysis.subpopulations.model import (
     MAX_SUBPOPULATIONS,
@@ -27,7 +30,7 @@ from gpuhet.analysis.subpopulations.model import (
     SubpopulationModel,
     require_marker,
 )
-from gpuhet.analysis.subpopulations.profiling import MIN_CELLS, Drawn, Profiler, signal_notes
+from gpuhet.analysis.subpopulations.profiling import MIN_CELLS, Profiler, signal_notes
 from gpuhet.analysis.table import numeric_column, require_columns
 from gpuhet.backend.device import resolve_device
 from gpuhet.backend.threads import parallel_map
@@ -84,31 +87,25 @@ def _fixed_counts(given: int | Mapping[str, int] | None, markers: Sequence[str])
 def _prepare(
     marker: str,
     columns: list[NDArray[Any]],
-    cofactors: dict[int, float] | None,
+    cofactors: list[float | None] | None,
     profiler: Profiler,
-) -> tuple[_Prepared | None, list[str]]:
-    """A marker's samples, or None if it is unusable, and what there is to say of its cells.
-
-    `cofactors` has those that were given, by place, or is None to leave the columns untransformed.
-    """
-    constant = [f"Marker {marker!r} is set aside: it is constant."]
-    projection = projection_scales = scores = scales = ceiling = None
+) -> _Prepared | None:
+    """A marker's samples, or None if it is unusable. `cofactors` are as for `find_scales`."""
+    projection = projection_scales = scores = None
     if len(columns) > MAX_DIMENSIONS:
         if not (reduced := fit_projection(columns, profiler.groups, cofactors, profiler.seed)):
-            return None, constant
-        projection, projection_scales = reduced
+            profiler.set_aside(marker, "it is constant")
+            return None
+        (projection, projection_scales), cofactors = reduced, None
         columns = scores = project_columns(columns, *reduced)
-    values, drawn, notes = profiler.draw(marker, columns)
-    if drawn is None:
-        return None, notes
-    if not differ(values.min((1, 2, 3)), values.max((1, 2, 3))).any():
-        return None, constant
-    if cofactors is not None and projection is None:
-        scales = find_scales(values[:, 0], cofactors)
-        ceilings = np.array([negative_ceiling(feature) for feature in values[:, 0]])
-        ceiling = None if np.isnan(ceilings).any() else ceilings
-    samples = make_samples(values, scales, ceiling, drawn.distinct_cells)
-    return _Prepared(samples, drawn, scales, projection, projection_scales, scores), notes
+    if (drawn := profiler.draw(marker, columns)) is None:
+        return None
+    if not differ(drawn.values.min((1, 2, 3)), drawn.values.max((1, 2, 3))).any():
+        profiler.set_aside(marker, "it is constant")
+        return None
+    scales = find_scales(drawn.values[:, 0], cofactors)
+    samples = make_samples(drawn, scales)
+    return _Prepared(samples, drawn, scales, projection, projection_scales, scores)
 
 
 @takes_anndata
@@ -120,7 +117,7 @@ def fit_subpopulations(
     plate: str | None = "plate",
     well: str | None = "well",
     n_subpopulations: int | Mapping[str, int] | None = None,
-    transform: Literal["asinh", "none"] = "asinh",
+    transform: Transform = "asinh",
     cofactor: Cofactor = None,
     bic_rule: BicRule = "range",
     min_cells: int = MIN_CELLS,
@@ -157,38 +154,30 @@ def fit_subpopulations(
     """
     device = resolve_device(device)
     require_columns(cells, [population], "population")
-    require_choice("transform", transform, ("asinh", "none"))
     require_choice("bic_rule", bic_rule, ("range", "paper"))
     require_whole("seed", seed, 0)
-    require_whole("min_cells", min_cells, 1)
     check_kmeans_method(kmeans)
-    given = given_cofactors(cofactor, cells.columns)
-    if given and transform == "none":
-        raise InputError("cofactor belongs to transform='asinh', and the transform is 'none'.")
+    given = fixed_cofactors(cells, transform, cofactor)
     if extend is not None and not isinstance(extend, SubpopulationModel):
         raise InputError(f"extend must be a fitted model, not a {type(extend).__name__}.")
     kept = extend.fits if extend else {}
-    taken = {
-        population,
-        plate,
-        well,
-        staining_set,
-        *(c for fit in kept.values() for c in fit.columns),
-    }
-    names = _marker_columns(cells, markers, taken)
+    fitted = [column for fit in kept.values() for column in fit.columns]
+    names = _marker_columns(cells, markers, {population, plate, well, staining_set, *fitted})
     fixed = _fixed_counts(n_subpopulations, list(names))
     profiler = Profiler(cells, population, plate, well, staining_set, min_cells, seed)
 
     def read(marker: str) -> list[NDArray[Any]]:
         return [numeric_column(cells, column) for column in names[marker]]
 
-    def prepare(marker: str) -> tuple[_Prepared | None, list[str]]:
-        cofactors = {i: given[column] for i, column in enumerate(names[marker]) if column in given}
-        return _prepare(marker, read(marker), cofactors if transform == "asinh" else None, profiler)
+    def prepare(marker: str) -> _Prepared | None:
+        cofactors = list(map(given.get, names[marker])) if transform == "asinh" else None
+        return _prepare(marker, read(marker), cofactors, profiler)
 
-    outcomes = dict(zip(names, parallel_map(prepare, names), strict=True))
-    remarks = [note for _, notes in outcomes.values() for note in notes]
-    prepared = {marker: ready for marker, (ready, _) in outcomes.items() if ready is not None}
+    outcomes = zip(names, parallel_map(prepare, names), strict=True)
+    prepared, remarks = (
+        {marker: ready for marker, ready in outcomes if ready},
+        profiler.notes(names),
+    )
     if not prepared:
         raise InputError("No marker can be fitted. " + " ".join(remarks[:5]))
     samples = {marker: ready.samples for marker, ready in prepared.items()}
@@ -225,7 +214,7 @@ def fit_subpopulations(
             f"A few outlying cells take up one of the subpopulations of {listed(wasted)}. "
             "Remove them, or let BIC choose the number."
         )
-    notes = [*(extend.notes if extend else ()), *profiler.notes, *remarks, *signal_notes(fits)]
+    notes = [*(extend.notes if extend else ()), *remarks, *signal_notes(fits)]
     control_marker = control_marker or (extend.control_marker if extend else None)
     return SubpopulationModel(
         fits=kept | fits,

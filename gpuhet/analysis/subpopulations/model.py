@@ -24,12 +24,13 @@ from gpuhet.analysis.subpopulations.mixtures.labelling import (
 from gpuhet.analysis.subpopulations.naming import name_by_column, name_by_level
 from gpuhet.analysis.subpopulations.shifts import (
     ADVICE,
-    FittedPlaces,
     check_scale,
+    names_or_one,
+    plate_samples,
     plate_shifts,
     rescale,
 )
-from gpuhet.analysis.table import numeric_column, require_columns
+from gpuhet.analysis.table import numeric_column, optional_names, require_columns
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError, did_you_mean
@@ -230,37 +231,36 @@ class SubpopulationModel:
                 all brighter or all dimmer now, and warn of one that lies outside the fitted range.
         """
         fits = self.select(markers)
-        if controls is None and not check:
-            require_columns(cells, [], "marker")
-            design = None
-        else:
-            design = FittedPlaces(cells, self.population, plate, well, named=controls is not None)
-        names = [] if controls is None else [controls] if isinstance(controls, str) else controls
-        samples = design.samples() if design and check and not len(names) else []
+        names = [] if controls is None else [controls] if isinstance(controls, str) else [*controls]
+        require_columns(cells, [self.population] if names else [], "population")
+        roles = {
+            "population": self.population if self.population in cells else None,
+            "plate": plate,
+        }
+        places = {
+            role: names_or_one(optional_names(cells, column, role), len(cells))
+            for role, column in roles.items()
+            if names or check
+        }
+        if names and (wells := optional_names(cells, well, "well")):
+            places["well"] = wells
+        samples = plate_samples(*places.values()) if check and not names else []
         doubts: dict[str, list[str]] = {}
 
         def label(marker: str) -> Any:
             fit = fits[marker]
             columns, fitted = fit.read(cells), fit.fitted_quantiles()
-            if design and len(names):
-                counts = dict(
-                    zip(fit.profiles.populations, np.asarray(fit.profiles.cells), strict=True)
-                )
+            if names:
+                sizes = zip(fit.profiles.populations, np.asarray(fit.profiles.cells), strict=True)
                 columns = rescale(
-                    marker, columns, design, list(map(as_name, names)), fitted, counts
+                    marker, columns, places, [*map(as_name, names)], fitted, dict(sizes)
                 )
             elif samples and fitted:
                 additive = fit.projection is not None
                 shifts = plate_shifts(columns, samples, fitted, additive)
                 doubts[marker] = check_scale(marker, shifts, fit.plate_spread, additive)
-            labeller = Labeller(fit.mixtures.best(), fit.scales)
-            labels, unstained = np.zeros(len(cells), np.int8), np.empty(len(cells), bool)
-            for chunk in blocks(len(cells), CHUNK):
-                values = stack_rows(columns, chunk)
-                stained = is_stained(values)
-                labels[chunk] = labeller.label(np.where(stained, values, 0))[0]
-                unstained[chunk] = ~stained
-            return pd.arrays.IntegerArray(labels, unstained)
+            labels = Labeller(fit.mixtures.best(), fit.scales).label(columns)[0]
+            return pd.arrays.IntegerArray(labels, labels < 0)
 
         assigned = dict(zip(fits, parallel_map(label, fits), strict=True))
         if doubtful := [doubt for marker in fits for doubt in doubts.get(marker, ())]:

@@ -39,8 +39,8 @@ def _numbered(names: Sequence[str]) -> list[str]:
     return numbered
 
 
-def _places(columns: Sequence[Hashable], centres: Floats) -> list[str] | None:
-    """Where each subpopulation has its stain, if two columns measure it in the two compartments."""
+def _compartments(columns: Sequence[Hashable]) -> list[int] | None:
+    """The places of the nucleus and the cytoplasm, if two columns are one measurement in each."""
     texts = list(map(str, columns))
     nucleus = [i for i, text in enumerate(texts) if _NUCLEUS.search(text)]
     cytoplasm = [i for i, text in enumerate(texts) if _CYTOPLASM.search(text)]
@@ -49,19 +49,26 @@ def _places(columns: Sequence[Hashable], centres: Floats) -> list[str] | None:
     measure = _NUCLEUS.sub("", texts[nucleus[0]])
     if measure != _CYTOPLASM.sub("", texts[cytoplasm[0]]) or _TOTAL.search(measure):
         return None
-    inside, outside = np.maximum(centres[:, nucleus + cytoplasm], 1e-3 * np.abs(centres).max()).T
-    ratios = inside / outside
-    line = np.clip(np.sqrt(ratios.min() * ratios.max()), *NUCLEAR_RATIOS)
-    return ["nuclear" if ratio > line else "cytoplasmic" for ratio in ratios]
+    return nucleus + cytoplasm
 
 
 def name_by_level(columns: Sequence[Hashable], centres: Floats) -> list[str]:
-    """Name subpopulations by their (k, columns) centres in the table's units, dim to bright."""
-    places = _places(columns, centres)
-    if places is None or len(set(places)) == 1:
+    """Name subpopulations by their (k, columns) centres in the table's units, dim to bright.
+
+    One that has its stain in the nucleus, or in the cytoplasm, is graded by its level there.
+    """
+    if (places := _compartments(columns)) is None:
         return level_names(len(centres))
-    levels = {place: iter(level_names(count)) for place, count in Counter(places).items()}
-    return [f"{p}, {next(levels[p])}" if places.count(p) > 1 else p for p in places]
+    inside, outside = np.maximum(centres[:, places], 1e-3 * np.abs(centres).max()).T
+    ratios, names = inside / outside, [""] * len(centres)
+    nuclear = ratios > np.clip(np.sqrt(ratios.min() * ratios.max()), *NUCLEAR_RATIOS)
+    for place, members, levels in ("nuclear", nuclear, inside), ("cytoplasmic", ~nuclear, outside):
+        rising = sorted(np.flatnonzero(members), key=levels.__getitem__)
+        for member, level in zip(rising, level_names(len(rising)), strict=True):
+            names[member] = (
+                level if members.all() else f"{place}, {level}" if len(rising) > 1 else place
+            )
+    return names
 
 
 def name_by_column(columns: Sequence[Hashable], scores: Floats) -> list[str]:

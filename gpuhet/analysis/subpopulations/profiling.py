@@ -1,27 +1,29 @@
 """Profile a table's populations under a marker's mixtures, new or of an earlier model."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.limits import check_limits
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.subpopulations.census import Census
 from gpuhet.analysis.subpopulations.mixtures.gaussians import Mixtures
 from gpuhet.analysis.subpopulations.mixtures.labelling import Labeller, is_stained, to_fitted_units
 from gpuhet.analysis.subpopulations.mixtures.negatives import has_little_signal
-from gpuhet.analysis.subpopulations.mixtures.samples import draw_rows, histograms
+from gpuhet.analysis.subpopulations.mixtures.samples import Drawn, draw_cells, histograms
 from gpuhet.analysis.subpopulations.model import MAX_PROFILES, MarkerFit, SubpopulationModel
 from gpuhet.analysis.subpopulations.shifts import (
     plate_samples,
     plate_shifts,
     quantiles_of,
 )
-from gpuhet.analysis.table import code_names, group_rows, optional_names, require_columns
+from gpuhet.analysis.table import code_populations, group_rows, optional_names
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
@@ -31,16 +33,8 @@ from gpuhet.core.notes import Note
 MIN_CELLS = 20  # with fewer, each fraction of a profile is uncertain by more than a tenth
 
 
-class Drawn(NamedTuple):
-    """What is kept of a marker's equal draws from the populations, in the table's units."""
-
-    first: Floats  # (features, populations, size): one draw
-    quantiles: Floats  # (populations, features, levels), of all the draws
-    distinct_cells: int  # in one draw
-
-
 class Profiler:
-    """A table's populations, wells and plates."""
+    """A table's populations, wells and plates, and what there is to say of its markers."""
 
     def __init__(
         self,
@@ -52,13 +46,10 @@ class Profiler:
         min_cells: int,
         seed: int,
     ) -> None:
+        require_whole("min_cells", min_cells, 1)
         self.min_cells, self.seed = min_cells, seed
-        self.populations = code_names(cells[population])
-        if not 1 <= len(self.populations.names) <= MAX_PROFILES:
-            raise InputError(
-                f"Column {population!r} names {len(self.populations.names):,} populations; "
-                f"there must be 1 to {MAX_PROFILES:,}."
-            )
+        self.populations = code_populations(cells, population)
+        check_limits(population, n_populations=len(self.populations.names), most=MAX_PROFILES)
         plates = optional_names(cells, plate, "plate")
         self.census = Census(
             self.populations,
@@ -69,15 +60,21 @@ class Profiler:
         self.groups = group_rows(self.populations)
         self._samples = []
         if plates is not None and len(plates.names) > 1:
-            self._samples = plate_samples(self.populations, self.groups, plates)
+            self._samples = plate_samples(self.populations, plates)
         unnamed = len(cells) - sum(map(len, self.groups))
-        self.notes = [f"{unnamed:,} cells with no {population!r} are left out."] if unnamed else []
+        self._notes = [f"{unnamed:,} cells with no {population!r} are left out."] if unnamed else []
+        self._notes_of: dict[str, list[str]] = defaultdict(list)  # markers are read side by side
 
-    def draw(
-        self, marker: str, columns: Sequence[NDArray[Any]]
-    ) -> tuple[Floats, Drawn | None, list[str]]:
-        """(features, draws, populations, size) values, None for too few cells, and notes."""
-        notes, stained, groups, least = [], is_stained(columns), self.groups, self.min_cells
+    def set_aside(self, marker: str, reason: str) -> None:
+        self._notes_of[marker].append(f"Marker {marker!r} is set aside: {reason}.")
+
+    def notes(self, markers: Iterable[str]) -> list[str]:
+        return [*self._notes, *(note for marker in markers for note in self._notes_of[marker])]
+
+    def draw(self, marker: str, columns: Sequence[NDArray[Any]]) -> Drawn | None:
+        """Equal draws from the populations that have enough stained cells, if any has."""
+        stained, groups, least = is_stained(columns), self.groups, self.min_cells
+        notes = self._notes_of[marker]
         if not stained.all():
             groups = [rows[stained[rows]] for rows in groups]
             if infinite := int(np.logical_or.reduce([np.isinf(c) for c in columns]).sum()):
@@ -86,18 +83,13 @@ class Profiler:
                 )
         sizes = dict(zip(self.populations.names, map(len, groups), strict=True))
         if max(sizes.values()) < least:
-            note = f"Marker {marker!r} is set aside: no population has {least} cells with a value."
-            return np.empty(0), None, [note]
+            self.set_aside(marker, f"no population has {least} cells with a value")
+            return None
         if few := [name for name, size in sizes.items() if 0 < size < least]:
             notes.append(
                 f"Left out of {marker!r}, with under {least} cells: population {listed(few)}."
             )
-        groups = [rows for rows in groups if len(rows) >= least]
-        rows = draw_rows(columns, groups, self.seed)
-        values = np.array([column[rows] for column in columns], float)
-        by_population = values.transpose(2, 0, 1, 3).reshape(len(groups), len(columns), -1)
-        distinct = sum(min(len(group), rows.shape[2]) for group in groups)
-        return values, Drawn(values[:, 0].copy(), quantiles_of(by_population), distinct), notes
+        return draw_cells(columns, [rows for rows in groups if len(rows) >= least], self.seed)
 
     def describe(
         self,
@@ -123,10 +115,12 @@ class Profiler:
         sets = enumerate(census.sets.names if by_set and census.sets else ())
         per_set = {name: census.profiles(counts, least, code) for code, name in sets}
 
-        transformed = to_fitted_units(drawn.first.reshape(len(columns), -1), scales)
-        edges, histogram = histograms(transformed)
-        little_signal = has_little_signal(transformed.reshape(drawn.first.shape), mixtures.ceiling)
-        fitted = dict(zip(profiles.populations, drawn.quantiles, strict=True))
+        first = to_fitted_units(drawn.values[:, 0], scales)
+        edges, histogram = histograms(first.reshape(len(columns), -1))
+        little_signal = has_little_signal(first, mixtures.ceiling)
+        by_population = drawn.values.transpose(2, 0, 1, 3)
+        quantiles = quantiles_of(by_population.reshape(*by_population.shape[:2], -1))
+        fitted = dict(zip(profiles.populations, quantiles, strict=True))
         plates = plate_shifts(columns, self._samples, fitted, additive).values()
         shifts = [np.zeros(len(columns)), *(plate.sizes for plate in plates)]
         return {
@@ -136,7 +130,7 @@ class Profiler:
             "two_state": two_state.table().set_axis(["dim", "bright"], axis=1),
             "staining_sets": {name: of_set for name, of_set in per_set.items() if of_set},
             "little_signal": little_signal,
-            "quantiles": drawn.quantiles,
+            "quantiles": quantiles,
             "plate_spread": np.abs(shifts).max(0),
         }
 
@@ -170,19 +164,17 @@ def apply_model(
     """
     if not isinstance(model, SubpopulationModel):
         raise InputError(f"apply_model takes a fitted model, not a {type(model).__name__}.")
-    require_columns(cells, [population], "population")
-    require_whole("min_cells", min_cells, 1)
     profiler = Profiler(cells, population, plate, well, staining_set, min_cells, model.seed)
     earlier = model.select(markers)
 
-    def profile(marker: str) -> tuple[MarkerFit | None, list[str]]:
+    def profile(marker: str) -> MarkerFit | None:
         fit = earlier[marker]
         if absent := [column for column in fit.columns if column not in cells]:
-            return None, [f"Marker {marker!r} is set aside: the table lacks {listed(absent)}."]
+            profiler.set_aside(marker, f"the table lacks {listed(absent)}")
+            return None
         columns = fit.read(cells)
-        _, drawn, notes = profiler.draw(marker, columns)
-        if drawn is None:
-            return None, notes
+        if (drawn := profiler.draw(marker, columns)) is None:
+            return None
         fields = profiler.describe(
             columns,
             drawn,
@@ -192,17 +184,16 @@ def apply_model(
             additive=fit.projection is not None,
             by_set=marker == model.control_marker,
         )
-        return replace(fit, **fields), notes
+        return replace(fit, **fields)
 
-    outcomes = dict(zip(earlier, parallel_map(profile, earlier), strict=True))
-    remarks = [note for _, notes in outcomes.values() for note in notes]
-    fits = {marker: fit for marker, (fit, _) in outcomes.items() if fit is not None}
+    fits = {m: fit for m, fit in zip(earlier, parallel_map(profile, earlier), strict=True) if fit}
     if not fits:
-        raise InputError("No marker of the model can be used. " + " ".join(remarks[:5]))
+        reasons = " ".join(profiler.notes(earlier)[:5])
+        raise InputError(f"No marker of the model can be used. {reasons}")
     return replace(
         model,
         fits=fits,
         population=population,
         control_marker=model.control_marker if model.control_marker in fits else None,
-        notes=(*profiler.notes, *remarks, *signal_notes(fits)),
+        notes=(*profiler.notes(earlier), *signal_notes(fits)),
     )

@@ -1,7 +1,7 @@
 """Whether new cells are on the scale of the fitted ones, and how to bring them to it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.normalise.wells import well_weights
 from gpuhet.analysis.subpopulations.mixtures.labelling import is_stained, stack_rows
-from gpuhet.analysis.table import Names, code_names, group_rows, optional_names, require_columns
+from gpuhet.analysis.table import Names, group_rows, rows_by_code
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import listed
 
@@ -49,41 +49,21 @@ def quantiles_of(values: Floats) -> Floats:
     return ordered[..., (LEVELS * ordered.shape[-1]).astype(int)]
 
 
-class FittedPlaces:
-    """The plates, wells and populations of a table's rows."""
-
-    def __init__(
-        self,
-        cells: pd.DataFrame,
-        population: str,
-        plate: str | None,
-        well: str | None,
-        *,
-        named: bool,
-    ) -> None:
-        """Unless it must be `named`, a table without a population column is one population."""
-        require_columns(cells, [population] if named else [], "population")
-        alike = Names((UNNAMED,), np.zeros(len(cells), np.int32))
-        self.populations = code_names(cells[population]) if population in cells else alike
-        plates = optional_names(cells, plate, "plate")
-        self.plates = plates if plates and plates.names else alike
-        self.wells = optional_names(cells, well, "well") if named else None
-
-    def samples(self) -> PlateSamples:
-        """Some rows of each population on each plate."""
-        return plate_samples(self.populations, group_rows(self.populations), self.plates)
-
-
-def plate_samples(populations: Names, groups: Sequence[Rows], plates: Names) -> PlateSamples:
+def plate_samples(populations: Names, plates: Names) -> PlateSamples:
     """The plate, the name and some rows of each population on each plate."""
     samples, rng = [], np.random.default_rng(0)
-    for name, rows in zip(populations.names, groups, strict=True):
-        by_plate = group_rows(Names(plates.names, plates.codes[rows]))
+    for name, rows in zip(populations.names, group_rows(populations), strict=True):
+        by_plate = rows_by_code(plates.codes[rows], len(plates.names))
         for plate, places in zip(plates.names, by_plate, strict=True):
             if len(places) >= MIN_CELLS:
                 picks = rng.choice(places, min(len(places), READ_CELLS), replace=False)
                 samples.append((plate, name, rows[picks]))
     return samples
+
+
+def names_or_one(names: Names | None, n_rows: int) -> Names:
+    """A table that names no plates is one plate, and likewise one population."""
+    return names if names and names.names else Names((UNNAMED,), np.zeros(n_rows, np.int32))
 
 
 def _log_ratio(new: Floats, fitted: Floats) -> Floats:
@@ -168,12 +148,15 @@ def check_scale(
 def rescale(
     marker: str,
     columns: Sequence[NDArray[Any]],
-    design: FittedPlaces,
+    places: Mapping[str, Names],
     controls: Sequence[str],
     fitted: dict[str, Floats],
     counts: dict[str, int],
 ) -> list[NDArray[Any]]:
-    """Align each plate's `controls` with their `fitted` quantiles, which are of `counts` cells."""
+    """Align each plate's `controls` with their `fitted` quantiles, which are of `counts` cells.
+
+    `places` has each cell's population and plate, and its well if that is known.
+    """
     if not fitted:
         raise InputError("This model does not hold its populations' levels; fit it again.")
     for name in controls:
@@ -193,24 +176,17 @@ def rescale(
         quantiles=quantiles,
         weights=np.tile(weights, (len(features), 1)),
     )
-    named = {"population": design.populations, "plate": design.plates, "well": design.wells}
-    table: dict[str, Any] = dict(zip(features, columns, strict=True)) | {
-        role: pd.Categorical.from_codes(names.codes, pd.Index(names.names))
-        for role, names in named.items()
-        if names is not None
-    }
+    table: dict[str, Any] = dict(zip(features, columns, strict=True))
+    for role, names in places.items():
+        table[role] = pd.Categorical.from_codes(names.codes, pd.Index(names.names))
     table["control"] = table["population"].isin(list(fitted))
     gains = normalise_to_controls(pd.DataFrame(table, copy=False), features, reference=reference)
     # Controls with few distinct values, as of an empty channel, leave it as it is on every plate.
-    stained = np.isfinite(columns[0]) & table["control"]
-    enough = np.bincount(design.plates.codes[stained] + 1, minlength=len(design.plates.names) + 1)
+    enough = table["plate"][np.isfinite(columns[0]) & table["control"]].value_counts()
     left_out = gains.unnormalised.get(features[0], ())
-    counted = dict(zip(design.plates.names, enough[1:], strict=True))
-    if plates := [plate for plate in left_out if counted[plate] < PLENTY_CELLS]:
+    if plates := [plate for plate in left_out if enough[plate] < PLENTY_CELLS]:
         where = "" if plates == [UNNAMED] else f" on plate {listed(plates)}"
         raise InputError(
             f"There are too few control cells with {marker!r}{where} to rescale it by them."
         )
-    return [
-        gains.apply(f, values, design.plates) for f, values in zip(features, columns, strict=True)
-    ]
+    return [gains.apply(feature, table[feature], places["plate"]) for feature in features]

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.vq import vq
+from scipy.special import kolmogorov
 
-from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.kmeans import (
     KMeansMethod,
     Ks,
@@ -25,7 +27,7 @@ from gpuhet.backend.threads import parallel_map, thread_count
 Distance: TypeAlias = Literal["jensen-shannon", "kolmogorov-smirnov"]
 Counts: TypeAlias = NDArray[np.intp]  # (iterations, n, clusters, populations)
 
-FITTED_CELLS = 1 << 15  # place a few centres well; any further cells of a draw are only assigned
+FITTED_CELLS = 1 << 13  # place a few centres well; any further cells of a draw are only assigned
 TOLERANCE = 1e-3  # of k-means: ten times tighter moves the consensus far less than the seed does
 GPU_BATCH_VALUES = 1 << 25  # float32 per call: fills a GPU, and leaves other calls to overlap
 GPU_BATCH = 25  # iterations per call
@@ -48,11 +50,6 @@ def _cluster(points: Any, weights: Any, uniforms: Any, *, ks: Ks) -> Any:
     if len(points) == 1:  # without the selects that a batch of loops needs
         return labels(points[0], uniforms[0])[None]
     return jax.vmap(labels)(points, uniforms)
-
-
-@program
-def _assign(points: Any, centres: Any, *, ks: Ks) -> Any:
-    return nearest_centres(points, centres, ks)
 
 
 def count_clusters(
@@ -82,31 +79,26 @@ def count_clusters(
         out[:n_drawn, :n_features] = cells.points.take(picks.ravel(), axis=0)
         return rng
 
-    def count(labels: NDArray[Any]) -> Counts:
+    fitting = GPU_BATCH_VALUES // (shape[0] * shape[1])
+    batch = (
+        1 if device == "cpu" or method == "cuml" else max(min(fitting, GPU_BATCH, iterations), 1)
+    )
+
+    def cluster(first: int) -> Counts:
+        points = np.zeros((batch, *shape), np.float32)
+        rngs = [draw(first + i, out) for i, out in enumerate(points)]
+        if method == "cuml":
+            problems = cuml_centres(points[0, : min(n_drawn, FITTED_CELLS)], ks, rng=rngs[0])
+            labels = np.array([vq(points[0], centres)[0] for centres in problems])
+        else:
+            seeds = np.concatenate([draw_seeds(rng, 1, ks) for rng in rngs])
+            labels = _cluster(points, weights, seeds, device=device, ks=tuple(ks))
         turns = labels[..., :n_drawn].reshape(-1, len(ks), sample_size, n_populations)
         return np.stack([(turns == slot).sum(2, np.int32) for slot in range(max(ks))], 2)
 
-    def by_cuml(iteration: int) -> Counts:
-        points = np.zeros(shape, np.float32)
-        rng = draw(iteration, points)
-        centres = cuml_centres(points[: min(n_drawn, FITTED_CELLS)], ks, rng=rng)
-        return count(_assign(points, centres, device=device, ks=tuple(ks)))
-
-    if method == "cuml":
-        return np.concatenate([by_cuml(iteration) for iteration in range(iterations)])
-
-    fitting = GPU_BATCH_VALUES // (shape[0] * shape[1])
-    batch = 1 if device == "cpu" else max(min(fitting, GPU_BATCH, iterations), 1)
-
-    def batched(first: int) -> Counts:
-        points = np.zeros((batch, *shape), np.float32)
-        seeds = [draw_seeds(draw(first + i, out), 1, ks) for i, out in enumerate(points)]
-        return count(_cluster(points, weights, np.concatenate(seeds), device=device, ks=tuple(ks)))
-
-    firsts, counts = range(0, iterations, batch), []
-    step = max(len(firsts) // PROGRESS_STEPS, 4 * thread_count()) if progress else len(firsts)
-    for start in range(0, len(firsts), step):
-        counts += parallel_map(batched, firsts[start : start + step])
+    firsts, counts = range(0, iterations, batch), list[Counts]()
+    for span in blocks(len(firsts), max(len(firsts) // PROGRESS_STEPS, 4 * thread_count())):
+        counts += (map if method == "cuml" else parallel_map)(cluster, firsts[span])
         if progress:
             progress(len(counts) / len(firsts))
     return np.concatenate(counts)[:iterations]
@@ -130,8 +122,6 @@ def mean_distances(counts: Counts, distance: Distance, n_cells: NDArray[np.intp]
             mixed = bits.take(by_population[i] + by_population[i + 1 :]).sum(1)
             return np.asarray(np.sqrt((mixed - halves[i] - halves[i + 1 :]).clip(0, 1)).mean(1))
     else:
-        from scipy.special import kolmogorov
-
         cdfs = by_population.cumsum(1) / size
 
         def to_later(i: int) -> Floats:

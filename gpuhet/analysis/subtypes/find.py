@@ -14,13 +14,13 @@ from gpuhet.analysis.kmeans import KMeansMethod, check_kmeans_method
 from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
 from gpuhet.analysis.subtypes import consensus, grouping, inputs, traits
-from gpuhet.analysis.subtypes.agreement import compare_classes, compare_plates
+from gpuhet.analysis.subtypes.agreement import compare_classes, compare_plates, known_classes
 from gpuhet.analysis.subtypes.consensus import Distance
-from gpuhet.analysis.subtypes.morphometry import Morphometry, build_morphometry
-from gpuhet.analysis.subtypes.plates import Placement, place_populations, plate_notes
+from gpuhet.analysis.subtypes.morphometry import build_morphometry
+from gpuhet.analysis.subtypes.plates import place_populations, plate_notes
 from gpuhet.analysis.subtypes.result import Subtypes
 from gpuhet.analysis.subtypes.separation import join_touching
-from gpuhet.analysis.table import code_names, optional_names, require_columns
+from gpuhet.analysis.table import code_names, number_combinations, optional_names, require_columns
 from gpuhet.analysis.unusual import Unusual, named_unusual, unusual_rows
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.backend.threads import parallel_map
@@ -97,12 +97,18 @@ def subtype(
     populations = code_names(cells[population])
     inputs.check_size(population, len(populations.names), len(chosen), sample_size)
     plates = optional_names(cells, plate, "plate")
+
+    def wells() -> NDArray[Any]:
+        names = optional_names(cells, well, "well")
+        return number_combinations(filter(None, (names and plates, names)), len(cells))
+
     index = build_morphometry(
         cells,
         chosen,
         populations,
-        lambda: inputs.well_codes(plates, optional_names(cells, well, "well")),
-        inputs.plate_factors(cells, chosen, population, plate, plates, controls),
+        plates,
+        wells,
+        inputs.control_gains(cells, chosen, population, plate, controls),
         min_cells=min_cells,
         sample_size=sample_size,
         cofactors=fixed_cofactors(cells, transform, cofactor),
@@ -116,7 +122,12 @@ def subtype(
         raise InputError("Subtypes need at least 2 populations that are not unusual.")
     if n_groups is not None:
         require_whole("n_groups", n_groups, 1, len(index.populations))
-    known = None if classes is None else inputs.population_classes(cells[classes], index)
+    known = None
+    if classes is not None:
+        pairs = pd.DataFrame({"name": cells[population], "class": cells[classes]}).drop_duplicates()
+        known = known_classes(
+            pairs.dropna().set_index("name")["class"], pd.Index(index.populations)
+        )
 
     counts = consensus.count_clusters(
         index,
@@ -136,11 +147,11 @@ def subtype(
 
     # A p-value has no sampling noise that shrinks with the number of cells.
     variance = consensus.sampling_variance(ks) if distance == "jensen-shannon" else 0.0
-    placement = None if plates is None else place_populations(plates, index.rows)
-    points = grouping.embed(mean)
-    if placement is not None:
-        sample = min(placement.bridge_cells, float(np.median(n_drawn)))
-        points = grouping.without_plate_error(points, placement.codes, variance / sample)
+    points, plates_of = grouping.embed(mean), None
+    if plates is not None:
+        plates_of, bridge_cells = place_populations(plates, populations, index.populations)
+        sample = min(bridge_cells, float(np.median(n_drawn)))
+        points = grouping.without_plate_error(points, plates_of, variance / sample)
     usual = points if typical.all() else grouping.principal_axes(points[typical])
     usual_tree = grouping.ward(usual)
     noise = variance / n_drawn[typical]
@@ -150,9 +161,8 @@ def subtype(
     tree = grouping.ward(points) if n_groups else grouping.tree_of_groups(points, found, typical)
     labels = grouping.cut(tree, n_groups or test.n_groups)
 
-    place = {name: i for i, name in enumerate(index.populations)}
-    by_name = np.array([place[name] for name in populations.names if name in place])
-    names = pd.Index(np.array(index.populations, object)[by_name], name="population")
+    by_name = np.argsort(pd.Index(populations.names).get_indexer(pd.Index(index.populations)))
+    names = pd.Index(index.populations[by_name], name="population")
 
     def series(values: Any, name: str) -> pd.Series:
         return pd.Series(np.asarray(values)[by_name], names, name=name)
@@ -181,7 +191,7 @@ def subtype(
         firmness=series(traits.firmness(counts, labels, index.sizes, seed), "firmness"),
         consensus=similarity(mean),
         consensus_by_n={n: similarity(matrix) for n, matrix in distances.items()},
-        order=tuple(index.populations[leaf] for leaf in leaves_list(tree)),
+        order=tuple(index.populations[leaves_list(tree)]),
         linkage=_renumber_leaves(tree, by_name),
         coordinates=pd.DataFrame(np.pad(points[:, :2], (0, 2))[by_name, :2], names, ["x", "y"]),
         cdfs=cdfs,
@@ -193,25 +203,27 @@ def subtype(
         p_value=test.p_value,
         differences=traits.differences(index, labels),
         agreement=None,
-        n_cells=series([len(rows) for rows in index.rows], "n_cells"),
+        n_cells=series(index.n_cells, "n_cells"),
         features=tuple(index.features),
         distance=distance,
         seed=int(seed),
         device=resolved,
-        notes=(*index.notes, *_group_notes(index, labels, test, placement, n_groups, odd, seed)),
+        notes=(*index.notes, *_group_notes(names, test, n_groups, odd)),
         unusual=odd,
-        plates=None if placement is None else series(np.array(placement.names, object), "plate"),
+        plates=None if plates_of is None else series(plates_of, "plate"),
         transform=transform,
         gradient=gradient,
         **described,
     )
     result = replace(result, plate_agreement=compare_plates(result, seed))
-    if known is None:
-        return result
-    if len(known) < 2:
-        note = f"Column {classes!r} gives the class of fewer than 2 populations: none was compared."
-        return replace(result, notes=(*result.notes, note))
-    return replace(result, agreement=compare_classes(result, known, seed=seed))
+    notes = [*result.notes, *plate_notes(result)]
+    if known is not None and len(known) > 1:
+        result = replace(result, agreement=compare_classes(result, known, seed=seed))
+    elif known is not None:
+        notes.append(
+            f"Column {classes!r} gives the class of fewer than 2 populations: none was compared."
+        )
+    return replace(result, notes=tuple(notes))
 
 
 def _renumber_leaves(tree: Floats, order: NDArray[np.intp]) -> Floats:
@@ -221,13 +233,7 @@ def _renumber_leaves(tree: Floats, order: NDArray[np.intp]) -> Floats:
 
 
 def _group_notes(
-    index: Morphometry,
-    labels: NDArray[np.intp],
-    test: grouping.GapTest,
-    placement: Placement | None,
-    fixed: int | None,
-    unusual: tuple[str, ...],
-    seed: int,
+    names: pd.Index, test: grouping.GapTest, fixed: int | None, unusual: tuple[str, ...]
 ) -> list[str]:
     notes: list[str] = []
     if unusual:
@@ -247,7 +253,7 @@ def _group_notes(
     elif test.p_value is None:
         notes.append(
             Note(
-                f"{len(labels)} populations ({listed(sorted(index.populations))}) are too few to "
+                f"{len(names)} populations ({listed(names)}) are too few to "
                 "test for groups, so they are given as one. The consensus shows how alike they "
                 "are, and n_groups divides them.",
                 "too few to group",
@@ -255,4 +261,4 @@ def _group_notes(
         )
     elif 1 < test.n_groups == len(test.gap) + 1:
         notes.append(f"{test.n_groups} groups is the most that was tried, so there may be more.")
-    return notes if placement is None else notes + plate_notes(placement, labels, seed)
+    return notes

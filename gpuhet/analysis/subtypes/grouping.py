@@ -3,7 +3,6 @@
 This is the gap statistic of Tibshirani, Walther and Hastie (2001), on Ward's hierarchy.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,19 +11,16 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from gpuhet.analysis.arrays import Floats, blocks
+from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.linear import LinearModel
 from gpuhet.analysis.subtypes.morphometry import Morphometry
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 
 MIN_POPULATIONS = 4  # fewer cannot hold two groups of two
 MAX_GROUPS = 8
-CLOUDS = 500  # in each round
-MAX_ROUNDS = 5
-CLOSE_CALL = 3.0  # standard errors: a p-value this near `SIGNIFICANCE` gets another round
+CLOUDS = 1000  # give a p-value near 0.05 to within 0.007
 FEWEST_CLOUDS = 100  # can still reach a p-value of 0.01
 CLOUD_PAIRS = 1 << 23  # pairs of points over all clouds, beyond which there are fewer clouds
-BLOCK_PAIRS = 1 << 16  # of the clouds that are drawn together, which stay in a core's cache
 MAX_AXES = 64  # later axes are sampling noise, which adds the same to every squared distance
 NEGLIGIBLE = 1e-9  # share of the variance that is rounding error
 BENT = 0.5  # consensus distance, about 1.7 SDs between cells, from which a straight line is an arc
@@ -58,14 +54,15 @@ def principal_axes(points: Floats) -> Floats:
     return np.asarray(axes * lengths)
 
 
-def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: float) -> Floats:
+def without_plate_error(points: Floats, plates: NDArray[Any], variance: float) -> Floats:
     """Take out the plates' offsets, if normalisation may have left them and the plates then mix.
 
     A plate's gain is measured on a sample of control cells, whose error then shifts all of that
     plate's populations together. Among populations that are alike, that would pass for groups.
-    `plates` codes each population's plate, or is -1; `variance` is that of such a sample.
+    `plates` names each population's, or is empty for all; `variance` is that of such a sample.
     """
-    rows = np.flatnonzero((plates >= 0) & (np.bincount(plates + 1)[plates + 1] > 2))
+    placed, (_, codes, sizes) = plates != "", np.unique(plates, False, True, True)
+    rows = np.flatnonzero(placed & (sizes[codes] > 2))
     names, codes = np.unique(plates[rows], return_inverse=True)
     if len(names) < 2:
         return points
@@ -76,12 +73,11 @@ def without_plate_error(points: Floats, plates: NDArray[np.intp], variance: floa
     moved[rows] -= fit.offsets
     # Where one plate holds the active compounds, its offset is theirs and no error. Taking it out
     # would part that plate's inactive compounds from those of the other plates.
-    placed = plates >= 0
     before, after = (_mixing(each[placed], plates[placed]) for each in (points, moved))
     return principal_axes(moved) if after >= before else points
 
 
-def _mixing(points: Floats, plates: NDArray[np.intp]) -> float:
+def _mixing(points: Floats, plates: NDArray[Any]) -> float:
     """The share of the points whose nearest neighbour is on other plates."""
     distances = squareform(_distances(points))
     np.fill_diagonal(distances, np.inf)
@@ -89,14 +85,10 @@ def _mixing(points: Floats, plates: NDArray[np.intp]) -> float:
 
 
 def _distances(points: Floats, added: float = 0.0) -> Floats:
-    """Condensed Euclidean distances of (..., points, axes), with `added` on each square."""
-    norms = (points**2).sum(-1, keepdims=True)
-    squared = points @ (-2 * points.mT)
-    squared += norms.mT
-    squared += norms + added
-    later = ~np.tri(points.shape[-2], dtype=bool)
-    pairs = squared.reshape(*points.shape[:-2], -1).compress(later.ravel(), axis=-1)
-    return np.asarray(np.sqrt(np.maximum(pairs, 0)))
+    """Condensed Euclidean distances, with `added` on each square. SciPy's are slow in many axes."""
+    norms = (points**2).sum(1)
+    squared = squareform(points @ (-2 * points.T) + norms + (norms + added)[:, None], checks=False)
+    return np.asarray(np.sqrt(np.maximum(squared, 0)))
 
 
 def ward(points: Floats) -> Floats:
@@ -134,15 +126,6 @@ def _log_within(trees: Floats, most: int) -> Floats:
     return np.asarray(np.log(np.maximum(within[..., 1:most] / within[..., :1], NEGLIGIBLE)))
 
 
-def _cloud_trees(extents: Floats, added: float, count: int, rng: np.random.Generator) -> Floats:
-    """The hierarchies of `count` uniform clouds, in boxes of (points, axes) `extents`."""
-    trees = np.empty((count, len(extents) - 1, 4))
-    for block in blocks(count, max(BLOCK_PAIRS // len(extents) ** 2, 1)):
-        clouds = (rng.random((len(trees[block]), *extents.shape)) - 0.5) * extents
-        trees[block] = [linkage(distances, "ward") for distances in _distances(clouds, added)]
-    return trees
-
-
 def _gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> GapTest:
     """Compare the hierarchy of `points` with those of uniform clouds of the same variance per axis.
 
@@ -160,18 +143,12 @@ def _gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> G
     added = 2 * variances[MAX_AXES:].sum()
 
     rng = np.random.default_rng([seed, n_points])
-    null = np.empty((0, most - 1))
-    affordable = max(min(MAX_ROUNDS * CLOUDS, 2 * CLOUD_PAIRS // n_points**2), FEWEST_CLOUDS)
-    while len(null) < affordable:
-        trees = _cloud_trees(extents, added, min(CLOUDS, affordable - len(null)), rng)
-        null = np.vstack([null, _log_within(trees, most)])
-        mean, sd = null.mean(0), null.std(0, ddof=1)
-        gap = mean - _log_within(tree, most)
-        as_large = (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()
-        p_value = float((1 + as_large) / (1 + len(null)))
-        error = math.sqrt(SIGNIFICANCE * (1 - SIGNIFICANCE) / len(null))
-        if abs(p_value - SIGNIFICANCE) > CLOSE_CALL * error:
-            break
+    count = max(min(CLOUDS, 2 * CLOUD_PAIRS // n_points**2), FEWEST_CLOUDS)
+    clouds = ((rng.random(extents.shape) - 0.5) * extents for _ in range(count))
+    null = _log_within(np.array([linkage(_distances(c, added), "ward") for c in clouds]), most)
+    mean, sd = null.mean(0), null.std(0, ddof=1)
+    gap = mean - _log_within(tree, most)
+    p_value = float((1 + (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()) / (1 + count))
     best = gap.argmax()
     n_groups = 2 + int(np.argmax(gap >= gap[best] - sd[best])) if p_value <= SIGNIFICANCE else 1
     return GapTest(gap, sd, p_value, n_groups)

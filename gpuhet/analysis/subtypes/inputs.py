@@ -3,24 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpuhet.analysis.limits import check_limits
 from gpuhet.analysis.normalise.gains import gains_from_cells
+from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.options import require_choice, require_whole
-from gpuhet.analysis.subtypes.agreement import known_classes
 from gpuhet.analysis.subtypes.consensus import Distance
-from gpuhet.analysis.subtypes.morphometry import (
-    Morphometry,
-    PlateFactors,
-)
 from gpuhet.analysis.table import (
-    Names,
     choose_columns,
-    code_names,
-    number_combinations,
 )
 from gpuhet.core.errors import InputError
 
@@ -66,48 +57,21 @@ def feature_columns(
     return choose_columns(cells, features, "feature", labels)
 
 
-def well_codes(plates: Names | None, wells: Names | None) -> NDArray[np.integer[Any]] | None:
-    """Number the wells of all the plates from 0."""
-    if wells is None:
-        return None
-    return number_combinations(filter(None, (plates, wells)), len(wells.codes))
-
-
-def plate_factors(
+def control_gains(
     cells: pd.DataFrame,
     features: list[str],
     population: str,
     plate: str | None,
-    plates: Names | None,
     controls: Iterable[str] | None,
-) -> PlateFactors | None:
+) -> PlateGains | None:
     """The gains that bring the plates' `controls` together; None without controls."""
-    if controls is None:
-        return None
-    named = [controls] if isinstance(controls, str | int) else list(controls)
+    named = (
+        [controls] if isinstance(controls, str | int) else [] if controls is None else [*controls]
+    )
     if not named:
         return None
-    if plate is None or plates is None:
+    if plate is None or plate not in cells:
         raise InputError(
             "controls are for normalising plates, so name the plate column with plate=."
         )
-    normalised = gains_from_cells(
-        cells, features, plate=plate, population=population, controls=named
-    )
-    # The last factor is for the cells that have no plate.
-    table = normalised.gains.reindex([*plates.names, None], fill_value=1.0)
-    return PlateFactors(
-        plates.codes, {str(n): table[n].to_numpy() for n in features}, normalised.notes
-    )
-
-
-def population_classes(column: pd.Series, index: Morphometry) -> pd.Series:
-    """The known class of each population, from a column of the cells."""
-    coded = code_names(column)
-    seen = [
-        (population, coded.names[code])
-        for population, rows in zip(index.populations, index.rows, strict=True)
-        for code in np.flatnonzero(np.bincount(coded.codes[rows] + 1)[1:])
-    ]
-    pairs = pd.Series([name for _, name in seen], [name for name, _ in seen], dtype=object)
-    return known_classes(pairs, pd.Index(index.populations))
+    return gains_from_cells(cells, features, plate=plate, population=population, controls=named)

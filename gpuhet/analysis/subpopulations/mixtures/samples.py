@@ -1,8 +1,7 @@
 """The samples that a marker's mixtures are fitted to: drawn, transformed and binned."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats, Rows
 from gpuhet.analysis.scale import differ, find_cofactor
 from gpuhet.analysis.subpopulations.mixtures.gaussians import quadratic_terms
-from gpuhet.analysis.subpopulations.mixtures.labelling import to_fitted_units
+from gpuhet.analysis.subpopulations.mixtures.labelling import stack_rows, to_fitted_units
+from gpuhet.analysis.subpopulations.mixtures.negatives import negative_ceiling
 from gpuhet.analysis.table import draw_equally, order_by_value
 
 SAMPLE_CELLS = 10_000  # as in Steininger et al., as is the number of replicates
@@ -21,9 +21,15 @@ HISTOGRAM_BINS = 80
 TAIL = 1e-3  # the share of cells at each end that may not stretch a histogram
 
 
-@dataclass(frozen=True)
-class MarkerSamples:
-    """Equal draws from the populations: one for each replicate, and one to choose among them."""
+class Drawn(NamedTuple):
+    """Equal draws from the populations: one to choose among the replicates, and one for each."""
+
+    values: Floats  # (features, draws, populations, size), in the table's units
+    distinct_cells: int  # in one draw, in which a small population repeats its cells
+
+
+class MarkerSamples(NamedTuple):
+    """What the mixtures are fitted to."""
 
     centre: Floats  # (features,) and ...
     spread: Floats  # ... (features,), which standardise the transformed values
@@ -31,27 +37,32 @@ class MarkerSamples:
     fine_bins: Floats  # the same, with a few cells in each
     held_out: Floats  # (features, n), transformed
     ceiling: Floats | None  # (features,), transformed: cells below it in all are negative
-    distinct_cells: int  # in one draw, in which a small population repeats its cells
+    distinct_cells: int
 
 
-def draw_rows(columns: Sequence[NDArray[Any]], groups: Sequence[Rows], seed: int) -> Rows:
-    """Draw from the `groups` of rows, in which every column is finite: (draws, groups, size)."""
+def draw_cells(columns: Sequence[NDArray[Any]], groups: Sequence[Rows], seed: int) -> Drawn:
+    """Draw from the `groups` of rows, in which every column is finite."""
     ordered = [order_by_value(rows, columns) for rows in groups]
     size = max(SAMPLE_CELLS // len(groups), 1)
-    return draw_equally(ordered, size, seed=seed, draws=REPLICATES + 1)
+    rows = draw_equally(ordered, size, seed=seed, draws=REPLICATES + 1)
+    distinct = sum(min(len(group), size) for group in groups)
+    return Drawn(stack_rows(columns, rows).astype(float), distinct)
 
 
-def find_scales(values: Floats, given: Mapping[int, float]) -> Floats:
-    """The cofactors of (features, ...) values, but for those `given` by place."""
-    return np.array([given.get(i) or find_cofactor(v.ravel()) for i, v in enumerate(values)])
+def find_scales(values: Floats, given: Sequence[float | None] | None) -> Floats | None:
+    """The cofactors of (features, ...) values, but for those `given`. None transforms nothing."""
+    if given is None:
+        return None
+    return np.array([c or find_cofactor(v.ravel()) for c, v in zip(given, values, strict=True)])
 
 
-def make_samples(
-    values: Floats, scales: Floats | None, ceiling: Floats | None, distinct_cells: int
-) -> MarkerSamples:
-    """Transform and bin (features, draws, groups, size) values."""
-    d, draws = values.shape[:2]
-    values = to_fitted_units(values.reshape(d, -1), scales)
+def make_samples(drawn: Drawn, scales: Floats | None) -> MarkerSamples:
+    """Transform and bin the draws."""
+    d, draws = drawn.values.shape[:2]
+    ceiling = None
+    if scales is not None:
+        ceiling = to_fitted_units(np.array([*map(negative_ceiling, drawn.values[:, 0])]), scales)
+    values = to_fitted_units(drawn.values.reshape(d, -1), scales)
     varies = differ(values.min(1), values.max(1))
     centre, spread = values.mean(1), np.where(varies, values.std(1), 1)
     standard = ((values - centre[:, None]) / spread[:, None]).reshape(d, draws, -1)
@@ -62,8 +73,8 @@ def make_samples(
         bins=np.array(bins),
         fine_bins=np.array(fine_bins),
         held_out=values[:, : standard.shape[2]].copy(),
-        ceiling=None if ceiling is None else to_fitted_units(ceiling[:, None], scales)[:, 0],
-        distinct_cells=distinct_cells,
+        ceiling=None if ceiling is None or np.isnan(ceiling).any() else ceiling,
+        distinct_cells=drawn.distinct_cells,
     )
 
 

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.kmeans import KMeansMethod, fit_kmeans
 from gpuhet.analysis.subpopulations.mixtures.em import Fits, fit_mixtures
 from gpuhet.analysis.subpopulations.mixtures.gaussians import Mixtures
-from gpuhet.analysis.subpopulations.mixtures.samples import REPLICATES, MarkerSamples
+from gpuhet.analysis.subpopulations.mixtures.samples import HALVINGS, REPLICATES, MarkerSamples
 from gpuhet.backend.threads import parallel_map
 
 BicRule: TypeAlias = Literal["range", "paper"]
@@ -20,6 +20,7 @@ KS = tuple(range(2, 11))
 BIC_SLACK = 0.05
 CELLS_PER_PARAMETER = 5  # with fewer, a component shrinks onto a few cells and BIC believes it
 START_ITERATIONS = 8  # of k-means: EM does the rest
+START_BINS = 128  # for k-means, whatever the number of features, so that one program is compiled
 STUCK = 0.03  # log-likelihood per cell below the best replicate; sampling explains a fifth of it
 MARKERS_AT_ONCE = 48  # bounds the memory of the stacked samples
 
@@ -39,8 +40,10 @@ def choose_k(bic: pd.Series, rule: BicRule) -> int:
 def _starts(
     samples: MarkerSamples, ks: Sequence[int], method: KMeansMethod, seed: int, device: str
 ) -> Floats:
-    weights = samples.bins[:, 0]
-    points = samples.bins[:, 1 : len(samples.centre) + 1] / np.maximum(weights[:, None], 1e-300)
+    d = len(samples.centre)
+    sums = samples.bins[:, : d + 1].reshape(REPLICATES, d + 1, START_BINS, -1).sum(3)
+    weights, points = sums[:, 0], np.zeros((REPLICATES, max(HALVINGS), START_BINS))
+    points[:, :d] = sums[:, 1:] / np.maximum(weights[:, None], 1e-300)
     centres = fit_kmeans(
         points.swapaxes(1, 2),
         ks,
@@ -50,7 +53,7 @@ def _starts(
         max_iterations=START_ITERATIONS,
         device=device,
     )
-    return centres.astype(float)
+    return centres[..., :d].astype(float)
 
 
 def _mixtures(
@@ -140,9 +143,8 @@ def select_mixtures(
 
     selected: dict[str, Selection] = {}
     for (_, ks), markers in batches.items():
-        for start in range(0, len(markers), MARKERS_AT_ONCE):
-            names = markers[start : start + MARKERS_AT_ONCE]
-            selected.update(zip(names, select(names, ks), strict=True))
+        for span in blocks(len(markers), MARKERS_AT_ONCE):
+            selected.update(zip(markers[span], select(markers[span], ks), strict=True))
             if progress:
                 progress(len(selected) / len(samples))
     return selected
