@@ -1,6 +1,6 @@
 """The one scale of the analyses: asinh(x / c), with the cofactor c set by the noise."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.options import require_choice
+from gpuhet.analysis.table import numeric_column
+from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
 
 Transform: TypeAlias = Literal["asinh", "none"]
@@ -19,6 +21,10 @@ ROUNDING = 1e-6  # of a value: several steps of a float32
 NEGATIVE_SHARE = 0.01  # with more of a column below zero, it has a peak of unstained cells there
 MAD_TO_SD = 1.4826  # of a normal distribution
 COFACTOR_IN_NOISE = 5.0  # keeps the whole negative peak on the linear part of asinh
+SCALE_VALUES = 2_000_000  # read to set the scale, over all the features ...
+MIN_SCALE_CELLS = 4000  # ... but at least this many of each
+FEW = 3  # so many extreme values in a sample are strays, if they are also under ...
+STRAY_SHARE = 0.1  # ... this share of its cells
 
 
 def noise_level(values: NDArray[Any]) -> float:
@@ -62,6 +68,34 @@ def fixed_cofactors(
         raise InputError("A cofactor is for transform='asinh', so it cannot go with 'none'.")
     given = given_cofactors(cofactor, cells.columns)
     return dict.fromkeys(cells.columns, np.nan) if transform == "none" else given
+
+
+def find_scale(
+    cells: pd.DataFrame, features: Sequence[str], transform: Transform, cofactor: Cofactor
+) -> pd.DataFrame:
+    """By feature, its `cofactor` and its usual range, from `low` to `high`."""
+    fixed = fixed_cofactors(cells, transform, cofactor)
+    stride = max(1, len(cells) // max(SCALE_VALUES // len(features), MIN_SCALE_CELLS))
+
+    def of_feature(name: str) -> tuple[float, ...]:
+        sample = numeric_column(cells, name)[::stride]
+        sample = sample[np.isfinite(sample)]
+        cofactor = fixed.get(name) or find_cofactor(sample)
+        return cofactor, *_usual_range(sample, cofactor)
+
+    index = pd.Index(features, name="feature")
+    return pd.DataFrame(parallel_map(of_feature, features), index, ["cofactor", "low", "high"])
+
+
+def _usual_range(sample: NDArray[Any], cofactor: float) -> tuple[float, float]:
+    """The range of nearly all of a `sample`, and on the scale as much again at each end."""
+    ends = max(FEW, len(sample) // 1000)
+    if len(sample) < ends / STRAY_SHARE:
+        return -np.inf, np.inf
+    limits = np.partition(sample, [ends, -1 - ends])[[ends, -1 - ends]]
+    low, high = on_scale(limits.astype(float), cofactor)
+    low, high = off_scale(np.array([2 * low - high, 2 * high - low]), cofactor)
+    return (low, high) if low < high else (-np.inf, np.inf)
 
 
 def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 Nothing here copies the table. Work is on one column at a time, so ten million rows are cheap.
 """
 
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,6 @@ from gpuhet.analysis.arrays import Rows
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, listed, natural_key
-
-ReadColumn = Callable[[Any], NDArray[Any]]  # from a name to what `numeric_column` gives
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,7 @@ from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.masks.segmenter import check_may_run
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.plan import Plan, load_platemap, make_plan, open_source
-from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.source import counted, describe_by_reason
-from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.settings import OPTIONS, Settings, saved_settings
 
 # Kept in the file when they are given, though a results folder does not keep them.
@@ -42,7 +40,7 @@ def init(
     path = Path(out).expanduser().resolve()
     path = path if path.suffix.lower() == ".toml" else path / "experiment.toml"
     try:
-        opened = open_source(settings, None, Earlier(), Spill(None, Progress(False)), notes)
+        opened = open_source(settings, None, Earlier(), notes)
     except NoPatternError as error:
         started = _start_file_list(path.with_name("file_list.csv"), error.images)
         raise InputError(f"{error} {started}") from error

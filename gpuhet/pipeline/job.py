@@ -26,7 +26,6 @@ from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.provenance import provenance
 from gpuhet.pipeline.source import describe_by_reason
 from gpuhet.pipeline.tables.source import TableSource
-from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings, saved_settings
 from gpuhet.store.findings import Findings
@@ -53,45 +52,39 @@ def run_job(
     `device` is the analyses'.
     """
     progress, memory = Progress(settings.progress), Memory(earlier, notes)
-    spill, source = Spill(store, progress), None
-    try:
-        source = open_source(settings, frame, earlier, spill, notes)
-        platemap = load_platemap(settings, earlier, notes)
-        plan = make_plan(source, platemap, settings, notes, reference.settings.get("controls", ()))
-        if isinstance(source, TableSource):  # beside images, other files are to be expected
-            notes.add(*describe_by_reason("Not read", source.skipped))
-        notes.announce_with(progress.say)  # from here on, since a refusal is best alone
-        if cache.is_empty():
-            progress.say("This run also compiles for this machine, which can take a minute")
+    source = open_source(settings, frame, earlier, notes)
+    platemap = load_platemap(settings, earlier, notes)
+    plan = make_plan(source, platemap, settings, notes, reference.settings.get("controls", ()))
+    if isinstance(source, TableSource):  # beside images, other files are to be expected
+        notes.add(*describe_by_reason("Not read", source.skipped))
+    notes.announce_with(progress.say)  # from here on, since a refusal is best alone
+    if cache.is_empty():
+        progress.say("This run also compiles for this machine, which can take a minute")
 
-        measured = source.measure(plan.design, store, workers, progress)
-        # Wells' profiles have no control cells to align. Their plates are blocks of the effects.
-        asked = [] if source.samples.are_wells else plan.questions.normalised
-        cells, key = normalise(
-            measured, asked, plan.design.design, reference, memory, notes, progress, device
-        )
-        offer = source.offer(plan.design, cells.features)
-        questions = ask(settings, plan.design, offer, notes)
-        study = Study(
-            cells,
-            plan.design,
-            measured.left_out,
-            questions,
-            settings,
-            reference,
-            device,
-            memory.parts,
-            source.samples.are_wells,
-        )
-        release_memory(device)
-        analyse(study, key, memory, progress)
-        if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
-            raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))
-    except BaseException:
-        spill.abandon(store)
-        if source:
-            source.abandon(store)
-        raise
+    measured = source.measure(plan.design, store, workers, progress)
+    # Wells' profiles have no control cells to align. Their plates are blocks of the effects.
+    asked = [] if source.samples.are_wells else plan.questions.normalised
+    cells, key = normalise(
+        measured, asked, plan.design.design, reference, memory, notes, progress, device
+    )
+    offer = source.offer(plan.design, cells.features)
+    questions = ask(settings, plan.design, offer, notes)
+    study = Study(
+        cells,
+        plan.design,
+        measured.left_out,
+        questions,
+        settings,
+        reference,
+        device,
+        memory.parts,
+        source.samples.are_wells,
+        workers,
+    )
+    release_memory(device)
+    analyse(study, key, memory, progress)
+    if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
+        raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))
     lost, state_names = lost_populations(study, notes), new_names(study)
     del study  # and with it the cells, which the report does not need
 

@@ -16,7 +16,6 @@ from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.source import Source
 from gpuhet.pipeline.tables.source import TableSource
-from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.settings import Settings
 from gpuhet.store.records import TableRecord
 
@@ -39,7 +38,7 @@ def holds_images(settings: Settings, earlier: Earlier) -> bool:
 
 
 def open_source(
-    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, spill: Spill, notes: Notes
+    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
 ) -> Source:
     """List the images or read the table. `frame` is a table in memory."""
     images, had_table = holds_images(settings, earlier), isinstance(earlier.source, TableRecord)
@@ -51,7 +50,7 @@ def open_source(
         )
     if images:
         return ImageSource(settings, earlier, notes)
-    return TableSource(settings, frame, earlier, spill, notes)
+    return TableSource(settings, frame, earlier, notes)
 
 
 def make_plan(

@@ -53,9 +53,6 @@ class Source(ABC):
     ) -> Measured:
         """Bring the store up to date. `workers` starts them, so it is called only if need be."""
 
-    def abandon(self, store: Store) -> None:  # noqa: B027  (measured images are kept, to resume)
-        """Take back what `measure` stored, since the run has failed."""
-
 
 def counted(title: str, names: Iterable[object]) -> str:
     """A line of `Source.describe`."""

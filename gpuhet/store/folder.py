@@ -28,6 +28,7 @@ from gpuhet.store.shards import StoredField, read_shard
 
 LOCK_FILE = "running.lock"
 SOURCE_FILE = "source.h5"
+PROVISIONAL = "provisional-"  # starts the name of an empty file that marks such a shard
 
 SHARD_NAME = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{8})?")
 OUTPUT_BLOCKS = 1 << 12  # 64 MB: all of any report or table of results
@@ -98,12 +99,23 @@ class Store:
     def save_source(self, source: SourceRecord | TableRecord) -> None:
         _write_durably(self.directory / SOURCE_FILE, record_bytes("source", source=source))
 
-    def add_shard(self, content: bytes) -> str:
-        """Save a shard, and return its name, which ends in its checksum."""
+    def add_shard(self, content: bytes, *, provisional: bool = False) -> str:
+        """Save a shard, and return its name, which ends in its checksum.
+
+        One that is `provisional`, as the copy of a table is, stays only if the run is committed.
+        """
         name = f"{uuid.uuid4().hex}-{zlib.crc32(content):08x}"
+        if provisional:
+            self.shard_path(name).with_name(f"{PROVISIONAL}{name}").touch()
         with replacing(self.shard_path(name)) as draft:
             draft.write_bytes(content)
         return name
+
+    def settle_provisional(self, *, keep: bool) -> None:
+        for mark in self.directory.glob(f"shards/{PROVISIONAL}*"):
+            if not keep:
+                self.shard_path(mark.name.removeprefix(PROVISIONAL)).unlink(missing_ok=True)
+            mark.unlink()
 
     def copy_cells_of(self, other: "Store") -> None:
         """Take another store's shards and source, to analyse them in another way."""
@@ -168,6 +180,7 @@ class Store:
             self.claim(outputs)
             with replacing(self.folder / RESULTS_FILE) as draft:
                 _write_durably(draft, record_bytes("results", results=results, contents=contents))
+                self.settle_provisional(keep=True)
                 if keep_earlier:
                     kept_as = self.directory / f"damaged-results-{uuid.uuid4().hex[:8]}.h5"
                     (self.folder / RESULTS_FILE).rename(kept_as)
@@ -221,8 +234,10 @@ def open_store(folder: Path) -> Iterator[Store]:
         for directory in (folder, store.directory, store.directory / "shards"):
             for draft in directory.glob(f"{DRAFT_PREFIX}*"):
                 draft.unlink()
+        store.settle_provisional(keep=False)  # of a run that was killed
         yield store
     finally:
+        store.settle_provisional(keep=False)
         lock.release()
         if made and not any(store.directory.rglob("*.h5")):  # refused input leaves nothing behind
             _remove_empty(store, made)

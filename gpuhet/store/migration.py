@@ -34,7 +34,7 @@ def upgrade_findings(findings: Findings) -> Findings:
     return replace(
         findings,
         populations=findings.populations.assign(**flags),
-        panel=panel and s3 and _with_verdicts(panel, s3),
+        panel=_with_verdicts(panel, s3) if panel and s3 else None,
         effects=effects and _with_ranks(effects),
     )
 

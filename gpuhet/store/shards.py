@@ -1,6 +1,6 @@
-"""Shards: the raw measurements of a few wells, or some columns of a cell table."""
+"""Shards: the raw measurements of a few wells, or some columns or rows of a cell table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -83,6 +83,31 @@ def table_shards(table: pd.DataFrame, anndata: bytes | None = None) -> Iterator[
     if anndata:
         content = np.frombuffer(anndata, np.uint8)
         yield record_bytes("table shard", columns=(), table=pd.DataFrame(), anndata=content)
+
+
+def row_shard(like: npt.NDArray[np.int32], numbers: Mapping[str, npt.NDArray[Any]]) -> bytes:
+    """Some rows of a large table: for each, a row of the excerpt like it, and its own numbers."""
+    names: dict[str, list[str]] = {}
+    for name, values in numbers.items():
+        names.setdefault(values.dtype.name, []).append(name)
+    matrices = {dtype: np.array([numbers[name] for name in names[dtype]]) for dtype in names}
+    return record_bytes("table shard", columns=(), like=like, names=names, **matrices)
+
+
+def read_row_shard(path: Path, names: Collection[str], rows: Any) -> tuple[Any, dict[str, Any]]:
+    """Some `rows` of what `row_shard` was given, with those of the `names` that it has."""
+    columns: dict[str, Any] = {}
+    wanted = set(names)
+    with open_record(path, "table shard") as record:
+        like = record.array("like")[()][rows]
+        for dtype, stored in record.read("names").items() if wanted else ():
+            # Mapped, since h5py reads on one thread at a time, and would read every row.
+            dataset = record.array(dtype)
+            matrix = np.memmap(path, dataset.dtype, "r", dataset.id.get_offset(), dataset.shape)
+            columns |= {
+                n: v for n, v in zip(stored, np.asarray(matrix), strict=True) if n in wanted
+            }
+    return like, {name: values[rows] for name, values in columns.items()}
 
 
 def read_anndata_shard(paths: Sequence[Path]) -> bytes | None:

@@ -1,9 +1,7 @@
 """Compare treatments with their controls, with wells or samples as the replicates."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,9 +31,10 @@ from gpuhet.analysis.effects.screen.retrieval import retrieve_classes
 from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, Summaries, summarise
 from gpuhet.analysis.effects.tables import Tables, tabulate, z_prime
 from gpuhet.analysis.options import require_whole
-from gpuhet.analysis.scale import Cofactor, Transform, fixed_cofactors
+from gpuhet.analysis.scale import Cofactor, Transform, find_scale
 from gpuhet.analysis.states.result import States
-from gpuhet.analysis.table import ReadColumn, choose_columns, numeric_column, require_columns
+from gpuhet.analysis.table import choose_columns, numeric_column, require_columns
+from gpuhet.analysis.totals import Tally, Totals
 from gpuhet.backend.device import Device, resolve_device
 from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError
@@ -44,13 +43,6 @@ from gpuhet.core.notes import Note
 
 Names = str | Sequence[str] | None
 MIN_CELLS_PER_REPLICATE = 2  # on average; a column with fewer numbers the cells themselves
-
-
-class Stream(NamedTuple):
-    """Cells that are too many for a table."""
-
-    read: ReadColumn  # of all of them
-    drawn: Mask | slice  # those that the table has
 
 
 @takes_anndata
@@ -146,17 +138,12 @@ def compare_to_controls(
             f"{listed(named.replicate)} tells single cells apart, and cells are not replicates. "
             "Name the column of wells, samples or donors."
         )
-    return find_effects(
-        cells,
-        sampled,
-        chosen,
-        states,
-        labels,
-        transform=transform,
-        cofactor=cofactor,
-        seed=seed,
-        device=device,
+    codes, state_names = _state_labels(cells, states, labels)
+    tally = Tally(
+        find_scale(cells, chosen, transform, cofactor), sampled.of_row + 1, len(state_names)
     )
+    totals = Totals(tally).add(tally.add_up(cells, row_of_cell, codes, resolve_device(device)))
+    return find_effects(cells, sampled, totals, chosen, states, seed=seed, device=device)
 
 
 def _several(names: Any) -> tuple[Any, ...]:
@@ -168,39 +155,26 @@ def _several(names: Any) -> tuple[Any, ...]:
 def find_effects(
     cells: pd.DataFrame,
     sampled: SampledCells,
+    totals: Totals,
     features: Sequence[str],
     states: States | None,
-    labels: ArrayLike | None,
     *,
-    transform: Transform,
-    cofactor: Cofactor,
     seed: int,
     device: Device,
     meanings: Meanings | None = None,
-    stream: Stream | None = None,
 ) -> Effects:
-    """`compare_to_controls`, for cells whose design is known."""
-    read, drawn = stream or Stream(partial(numeric_column, cells), slice(None))
-    held = replace(sampled, of_cell=sampled.of_cell[drawn])
-    cofactors = fixed_cofactors(cells, transform, cofactor)
+    """`compare_to_controls`, for cells whose design and `totals` are known.
+
+    `cells` may be a draw of those.
+    """
     require_whole("seed", seed, 0)
     design, resolved = sampled.design, resolve_device(device)
     notes: list[str] = []
     dose_series, dosings = find_series(design, notes)
     titrated = sum(np.count_nonzero(one.doses) for one in dose_series) > len(design) / 2
-    codes, state_names = _state_labels(cells, len(sampled.of_cell), states, labels)
+    state_names = states.names if states else tuple(map(str, range(totals.tally.n_states)))
     reference = _reference(design, dose_series)
-    summaries, raw_means = summarise(
-        read,
-        features,
-        sampled,
-        reference,
-        codes,
-        len(state_names),
-        cofactors,
-        bool(dose_series),
-        notes,
-    )
+    summaries, raw_means = summarise(totals, features, sampled, reference, notes)
     bulk = find_bulk(design, summaries) if is_screen(design) and not titrated else None
     contrasts, wells = Contrasts(design, summaries, dosings), np.arange(len(design))
     if bulk:
@@ -224,7 +198,7 @@ def find_effects(
     if bulk:
         scores.values[:, : len(features)] = bulk.corrected
     curves = fit_curves(dose_series, scores, design.blocks(), resolved)
-    dose_cells = DoseCells(cells, held.of_cell, dose_series, summaries, scores, seed)
+    dose_cells = DoseCells(cells, sampled.of_cell, dose_series, summaries, scores, seed)
     notes += [f"{one.name!r} has no curves: {one.problem}." for one in dose_series if one.problem]
     return Effects(
         **vars(tables) | ranking,
@@ -275,13 +249,13 @@ def _rank(
 
 
 def _state_labels(
-    cells: pd.DataFrame, count: int, states: States | None, labels: ArrayLike | None
+    cells: pd.DataFrame, states: States | None, labels: ArrayLike | None
 ) -> tuple[NDArray[Any] | None, tuple[str, ...]]:
     """Each cell's state number or -1, and the states' names."""
     if labels is None and states is None:
         return None, ()
     numbers = pd.Series(states.assign(cells) if states and labels is None else labels)
-    if len(numbers) != count or numbers.dtype.kind not in "iuf":
+    if len(numbers) != len(cells) or numbers.dtype.kind not in "iuf":
         raise InputError("labels must hold a state's number for each row of the cell table.")
     codes = numbers.astype("Int32").to_numpy(np.int32, na_value=-1)
     names = states.names if states else tuple(map(str, range(codes.max() + 1)))

@@ -19,21 +19,27 @@ MAX_BLOCKS = 5000  # their equations take 200 MB
 
 @dataclass(frozen=True)
 class SampledCells:
-    """Arrays have an entry for each sample of the design, except `of_cell`."""
+    """Arrays have an entry for each sample of the design, except the two `of_`."""
 
     design: Design
     of_cell: NDArray[np.int32]  # (cells,), -1 for a cell in no sample
+    of_row: NDArray[np.int32]  # likewise, for the rows that the samples were gathered from
     fields: Floats | None  # None where the number of cells means nothing
 
 
 def gather_samples(
-    design: Design, row_of_cell: NDArray[np.int32], counted: Mask | None, fields: Floats | None
+    design: Design,
+    row_of_cell: NDArray[np.int32],
+    counted: Mask | None,
+    fields: Floats | None,
+    cells: NDArray[np.intp] | None = None,
 ) -> SampledCells:
     """Join the rows that are one sample, such as the fields of a well.
 
     Rows that are `counted` belong to their samples even without cells, with so many `fields`.
+    `cells` is each row's number of cells, where `row_of_cell` has only a draw of them.
     """
-    cells = np.bincount(row_of_cell, minlength=len(design))
+    cells = np.bincount(row_of_cell, minlength=len(design)) if cells is None else cells
     used = (design.label("compared") != "") & (
         (cells > 0) | (False if counted is None else counted)
     )
@@ -62,7 +68,7 @@ def gather_samples(
         if fields is None and _is_cut(np.bincount(codes, cells[order]), totals, populations):
             totals = None
     return SampledCells(
-        samples, sample_of_row[row_of_cell], None if totals is None else totals * 1.0
+        samples, sample_of_row[row_of_cell], sample_of_row, None if totals is None else totals * 1.0
     )
 
 

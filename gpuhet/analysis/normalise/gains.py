@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from gpuhet.analysis.normalise.medians import (
 from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.table import (
     Names,
-    ReadColumn,
     code_names,
     numeric_column,
     require_columns,
@@ -87,12 +85,11 @@ def gains_from_cells(
             raise InputError(f"The control {name!r} is not in column {population!r}.{hint}")
         is_control[populations.names.index(name)] = True
     chosen = np.flatnonzero(is_control[populations.codes])
-    read = partial(numeric_column, cells)
-    return gains_from_rows(read, columns, chosen, code_names(cells[plate]), populations, None)
+    return gains_from_rows(cells, columns, chosen, code_names(cells[plate]), populations, None)
 
 
 def gains_from_rows(
-    read_column: ReadColumn,
+    cells: pd.DataFrame,
     columns: Sequence[str],
     chosen: NDArray[np.intp],
     plates: Names,
@@ -107,7 +104,7 @@ def gains_from_rows(
         rows[name] = {populations.names[c]: chosen[places[codes == c]] for c in np.unique(codes)}
 
     def read(column: str) -> Controls:
-        values, by_plate = read_column(column), {}
+        values, by_plate = numeric_column(cells, column), {}
         for code, (name, groups) in enumerate(rows.items()):
             parts = {control: distribution_of(values[at]) for control, at in groups.items()}
             parts = {control: part for control, part in parts.items() if part.cells}

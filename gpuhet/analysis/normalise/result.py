@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,18 +73,29 @@ class PlateGains:
         values = np.asarray(values, np.result_type(values.dtype, np.float32))
         if column not in self.gains:
             return values
-        # The last entry is for the cells that have no plate.
-        places = np.append(self.gains.index.get_indexer(pd.Index(plates.names)), -1)
-        factors = np.append(self.gains[column].fillna(1.0), 1.0)[places].astype(values.dtype)
+        key = column, plates.names
+        if key not in self._functions:
+            self._functions[key] = self._function(*key)
+        function, values = self._functions[key], np.ascontiguousarray(values)
+        if function.ndim == 1:
+            return np.asarray(values * function.astype(values.dtype).take(plates.codes))
+        out = np.empty_like(values)
+        get_backend("cpu").launch(follow_lines, len(values), values, plates.codes, function, out)
+        return out
+
+    @cached_property
+    def _functions(self) -> dict[tuple[Hashable, tuple[str, ...]], Floats]:
+        """Kept, since a stream applies each to many chunks."""
+        return {}
+
+    def _function(self, column: Hashable, plates: tuple[str, ...]) -> Floats:
+        """By plate, a factor or what `follow_lines` takes. The last is for cells with no plate."""
+        places = np.append(self.gains.index.get_indexer(pd.Index(plates)), -1)
+        factors = np.append(self.gains[column].fillna(1.0), 1.0)[places]
         knots = None if self.knots is None else self.knots[self.gains.columns.get_loc(column)]
         if knots is None or np.isnan(knots[:, 0, 0]).all():
-            return np.asarray(values * factors[plates.codes])
-        # Rolled, so that the code -1 becomes 0.
-        knots = np.concatenate([knots, np.nan * knots[:1]])[np.roll(places, 1)]
-        pieces, values = _pieces(knots, np.roll(factors, 1)), np.ascontiguousarray(values)
-        out = np.empty_like(values)
-        get_backend("cpu").launch(follow_lines, len(values), values, plates.codes + 1, pieces, out)
-        return out
+            return np.asarray(factors)
+        return _pieces(np.concatenate([knots, np.nan * knots[:1]])[places], factors)
 
 
 def _pieces(knots: Floats, slopes: Floats) -> Floats:

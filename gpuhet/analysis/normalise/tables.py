@@ -1,7 +1,6 @@
 """Normalise the plates or batches of a cell table to their controls."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from gpuhet.analysis.options import require_choice
 from gpuhet.analysis.scale import differ
 from gpuhet.analysis.table import (
     Names,
-    ReadColumn,
     code_names,
     numeric_column,
     optional_names,
@@ -52,7 +50,6 @@ def normalise_to_controls(
     control: str = "control",
     method: Literal["quantiles", "gain"] = "quantiles",
     reference: PlateGains | None = None,
-    read: ReadColumn | None = None,
 ) -> PlateGains:
     """Find what makes the controls of all plates alike. `PlateGains.apply` then does it.
 
@@ -64,13 +61,11 @@ def normalise_to_controls(
             it. "gain" gives them the same median, as Steininger et al. do.
         reference: An earlier run's, to whose controls the plates are brought. If that has only
             gains, the method is "gain".
-        read: Gives the `columns` one at a time, where `cells` does not hold them.
     """
     require_columns(cells, [plate], "plate")
     require_columns(cells, [population], "population")
     require_columns(cells, [control], "control")
-    require_columns(cells, () if read else columns, "marker")
-    read = read or partial(numeric_column, cells)
+    require_columns(cells, columns, "marker")
     require_choice("method", method, ("quantiles", "gain"))
     if not pd.api.types.is_bool_dtype(cells[control]):
         raise InputError(f"Column {control!r} must be True for control cells and False for others.")
@@ -79,7 +74,7 @@ def normalise_to_controls(
     is_control = cells[control].to_numpy(bool, na_value=False) & (populations.codes >= 0)
     if method == "gain" or not columns or (reference is not None and reference.method == "gain"):
         rows = np.flatnonzero(is_control)
-        return gains_from_rows(read, columns, rows, plates, populations, reference)
+        return gains_from_rows(cells, columns, rows, plates, populations, reference)
 
     wells = ControlWells(plates, optional_names(cells, well, "well"), populations, is_control)
     named = [populations.names[code] for code in np.unique(wells.populations[wells.is_control])]
@@ -88,7 +83,7 @@ def normalise_to_controls(
     places = names.get_indexer(pd.Index(populations.names))
 
     def fit(column: str) -> _ColumnFit:
-        values = read(column)
+        values = numeric_column(cells, column)
         measured, with_controls = wells.measure(values)
         # Controls are numbered as in `names`. Each other population and plate gets its own number.
         others = len(names) + measured.populations * len(plates.names) + measured.plates

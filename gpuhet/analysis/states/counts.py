@@ -1,6 +1,7 @@
 """Count the states' cells, and find the states that are really one batch, plate or sample."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,12 @@ BATCHES = ("batch", "plate")
 SAMPLES = ("sample", "file", "well")
 
 
-def count_cells(labels: Labels, groups: Names, n_states: int) -> pd.DataFrame:
+def count_cells(labels: Labels, groups: Names, n_states: int, weights: Any = None) -> pd.DataFrame:
     """Group x state counts, without the groups that have no labelled cell. No state is -1."""
     places = (groups.codes + 1) * np.int64(n_states + 1) + (labels + 1)
     shape = (len(groups.names) + 1, n_states + 1)
     counts = pd.DataFrame(
-        np.bincount(places, minlength=shape[0] * shape[1]).reshape(shape)[1:, 1:],
+        np.bincount(places, weights, shape[0] * shape[1]).astype(int).reshape(shape)[1:, 1:],
         pd.Index(groups.names, name="population"),
         pd.RangeIndex(n_states, name="state"),
     )
@@ -35,7 +36,11 @@ def _sources(counts: pd.DataFrame) -> pd.DataFrame:
 
 
 def find_confined(
-    cells: pd.DataFrame, labels: Labels, counts: pd.DataFrame, unusual: Collection[str]
+    cells: pd.DataFrame,
+    labels: Labels,
+    counts: pd.DataFrame,
+    unusual: Collection[str],
+    weights: Any,
 ) -> dict[int, str]:
     """Say where nearly all of a state's cells are, as "plate P2", for the states that have a place.
 
@@ -43,7 +48,7 @@ def find_confined(
     """
     places: dict[int, str] = {}
     for column in (name for name in (*BATCHES, *SAMPLES) if name in cells):
-        sources = _sources(count_cells(labels, code_names(cells[column]), counts.shape[1]))
+        sources = _sources(count_cells(labels, code_names(cells[column]), counts.shape[1], weights))
         if len(sources) >= (2 if column in BATCHES else MIN_SAMPLES):
             for state in np.flatnonzero(sources.max() >= CONFINED).tolist():
                 places.setdefault(state, f"{column} {sources[state].idxmax()}")

@@ -118,11 +118,16 @@ class States:
         return self.counted(cells, self._label(cells), population, unusual)
 
     def counted(
-        self, cells: pd.DataFrame, labels: Labels, population: str, unusual: Collection[str]
+        self,
+        cells: pd.DataFrame,
+        labels: Labels,
+        population: str,
+        unusual: Collection[str],
+        weights: Any = None,
     ) -> "States":
-        """`apply`, for cells whose state numbers are known."""
-        counts = count_cells(labels, populations_or_one(cells, population), self.n_states)
-        confined = find_confined(cells, labels, counts, unusual)
+        """`apply`, for rows whose state numbers are known, and which stand for `weights` cells."""
+        counts = count_cells(labels, populations_or_one(cells, population), self.n_states, weights)
+        confined = find_confined(cells, labels, counts, unusual, weights)
         return replace(self, counts=counts, population=population, confined=confined)
 
     def number(self, state: int | str) -> int:

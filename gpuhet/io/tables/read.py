@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -15,14 +15,15 @@ from gpuhet.core.names import column_key, listed, match_column, spelling
 from gpuhet.io.tables.files import Part, Paths, common_folder
 from gpuhet.io.tables.frames import finish_frame, to_frame
 from gpuhet.io.tables.guess.file_names import add_plates, add_roles_and_labels, label_parts
-from gpuhet.io.tables.guess.repeats import COMPARED_COLUMNS, refuse_repeats, refuse_rows_by_channel
+from gpuhet.io.tables.guess.repeats import refuse_repeats, refuse_rows_by_channel
 from gpuhet.io.tables.guess.same_cells import join_same_cells
 from gpuhet.io.tables.guess.side_tables import find_parts
 from gpuhet.io.tables.roles import ROLES, settle_time, settle_wells
 from gpuhet.io.tables.table import Columns, Reading, length
 
-SPILLED_BYTES = 1 << 28
-Spill = Callable[[pd.DataFrame, list[str], Callable[[str], pd.Series]], dict[str, pd.Series]]
+LARGE_VALUES = 1 << 26  # rows x columns
+# From each file's batches of rows, and the rows of all files, to the rows that are kept of each.
+Excerpt = Callable[[list[Iterator[Columns]], int], list[Columns]]
 
 
 def read_table(
@@ -34,7 +35,7 @@ def read_table(
     spare: int | None = None,
     compensate: bool = True,
     layer: str | None = None,
-    spill: Spill | None = None,
+    excerpt: Excerpt | None = None,
 ) -> pd.DataFrame:
     """Read the cells in a file, a folder, a glob or a list of those.
 
@@ -44,7 +45,7 @@ def read_table(
     need not be exact. Stray text is an error in the `measured` columns: by default, in any
     measurement. If there are more than `spare` others, none of them is read. `compensate` applies
     an FCS file's spillover matrix, and `layer` takes the place of AnnData's X. Of large Parquet
-    files, `spill` is given most measurements to read one by one, and returns those to be kept.
+    files, only what `excerpt` keeps is returned.
 
     In ``attrs``, ``notes`` says what was assumed, ``skipped`` pairs each file that was left out
     with the reason, ``files`` gives the path of each label in the column ``file``, and
@@ -61,7 +62,7 @@ def read_table(
         reading.note(f"The cells of the sheets {listed(dict.fromkeys(sheets))} were put together.")
     labels = label_parts(parts)
     described, by_label = add_roles_and_labels(parts, labels, reading)
-    cells, rows = _stack(described, labels, columns, spare, spill, reading)
+    cells, rows = _stack(described, labels, columns, spare, excerpt, reading)
     if len(parts) > 1:
         filled = [set(p.table.columns) for p, count in zip(described, rows, strict=True) if count]
         shared = {name: cells[name] for name in cells if all(name in names for names in filled)}
@@ -90,7 +91,7 @@ def _stack(
     labels: list[str],
     columns: Iterable[str] | None,
     spare: int | None,
-    spill: Spill | None,
+    excerpt: Excerpt | None,
     reading: Reading,
 ) -> tuple[pd.DataFrame, list[int]]:
     """Return the wanted columns of the parts, end to end, and each part's number of rows."""
@@ -110,13 +111,11 @@ def _stack(
         asked = {name: match_column(name, available, where=where) for name in _as_list(columns)}
         if len(set(asked.values())) < len(asked) or not asked:
             raise InputError(f"columns must name each column once, not [{listed(asked)}].")
-    later = _spillable(parts, asked, reading) if spill else []
-    asked = {name: asked[name] for name in asked if name not in later}
     unnamed_plates = unnamed_plates and "plate" in asked.values()
     needed = {*asked.values(), *(("well", "site", "time") if unnamed_plates else ())}
 
-    read: dict[str, Columns] = {}
-    for part in parts:
+    read = _read_excerpts(parts, needed, excerpt, reading) if excerpt else {}
+    for part in () if read else parts:
         with naming(part.name):
             wanted = [name for name in part.table.columns if name in needed]
             read[part.name] = part.table.read(wanted or part.table.columns[-1:])
@@ -135,27 +134,22 @@ def _stack(
         reading.note(f"Only some of the tables have {listed(lacking)}.")
     cells = to_frame(list(asked.values()), read, rows, reading)
     cells.columns = list(asked)
-
-    def read_later(name: str) -> pd.Series:
-        return to_frame([name], {p.name: p.table.read([name]) for p in parts}, rows, reading)[name]
-
-    if spill and later:
-        cells = pd.DataFrame(dict(cells.items()) | spill(cells, later, read_later), copy=False)
     return cells, rows
 
 
-def _spillable(parts: list[Part], names: Iterable[str], reading: Reading) -> list[str]:
-    """The measurements that need not be in memory, of files that are read well by columns."""
-    by_columns = all(part.format == "parquet" and len(part.files) == 1 for part in parts)
-    if not by_columns or sum(part.files[0].stat().st_size for part in parts) < SPILLED_BYTES:
-        return []
-    return [
-        name
-        for name in names
-        if all(name in part.table.numeric for part in parts)
-        and is_measurement(name)
-        and not (reading.keeps_text(name) or may_be_design(name))
-    ][COMPARED_COLUMNS:]
+def _read_excerpts(
+    parts: list[Part], needed: set[str], excerpt: Excerpt, reading: Reading
+) -> dict[str, Columns]:
+    """What is kept of each part; nothing unless they are Parquet files, and together large."""
+    if any(part.format != "parquet" or len(part.files) > 1 for part in parts):
+        return {}
+    from gpuhet.io.tables.formats import parquet
+
+    rows = [parquet.count_rows(part.files[0]) for part in parts]
+    if sum(rows) * len(needed) <= LARGE_VALUES:
+        return {}
+    batches = [parquet.read_in_batches(p.files[0], p.table, needed, reading) for p in parts]
+    return dict(zip((part.name for part in parts), excerpt(batches, sum(rows)), strict=True))
 
 
 def _unneeded(parts: list[Part], spare: int | None, reading: Reading) -> set[str]:

@@ -17,8 +17,6 @@ from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress, Progress
 from gpuhet.settings import Settings
 
-SIDE_BY_SIDE_VALUES = 1 << 26  # in the cell table; with more, the analyses' memory would add up
-
 
 def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) -> None:
     """Enter each analysis in `memory`, whose parts are the study's answers."""
@@ -61,7 +59,8 @@ def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) ->
         enter(populations)
         for analysis in others:
             due = analysis.aside and not memory.holds(analysis.name, inputs(analysis))
-            if due and thread_count() > 1 and study.table.size <= SIDE_BY_SIDE_VALUES:
+            # With a large table, the analyses' memory would add up.
+            if due and thread_count() > 1 and study.draw.is_whole:
                 future = pool.submit(copy_context().run, on_this_card(compute), analysis)
                 started[analysis.name] = future.result
         for analysis in others:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from gpuhet.core.notes import Note, Notes
 from gpuhet.pipeline.analyses.memory import Memory
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.cells.base import SAMPLE, Cells
+from gpuhet.pipeline.cells.draw import draw_cells
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.cells.images import ImageCells
 from gpuhet.pipeline.cells.tables import TableCells
@@ -117,8 +117,8 @@ def _gains_from_cells(
     """What makes the control cells of a table's plates alike."""
     from gpuhet.analysis.normalise.tables import normalise_to_controls
 
-    streamed = cells.is_large(len(columns))
-    table = cells.read([SAMPLE, "population", "control", *(() if streamed else columns)], raw=True)
+    draw = draw_cells(cells, columns, favoured=cells.samples["control"].to_numpy(bool))
+    table = draw.read([SAMPLE, "population", "control", *columns], raw=True)
     sample = table[SAMPLE].to_numpy()
     plates = cells.plates(sample)
     named = {"plate": pd.Categorical.from_codes(plates.codes, plates.names)}
@@ -129,5 +129,4 @@ def _gains_from_cells(
         well=SAMPLE,
         method="gain" if settings.normalisation == "gain" else "quantiles",
         reference=reference,
-        read=partial(cells.column, raw=True) if streamed else None,
     )

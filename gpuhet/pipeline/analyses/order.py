@@ -13,7 +13,7 @@ from gpuhet.core.columns import is_panel_candidate
 from gpuhet.pipeline.analyses import states, treatments, wells
 from gpuhet.pipeline.analyses.pictures import choose_pictures
 from gpuhet.pipeline.analyses.questions import columns_of
-from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.analyses.study import SCALE, Study
 from gpuhet.pipeline.progress import OnProgress
 
 LEADING_FINDINGS = 3  # of each population, which the advised panel must still show
@@ -91,7 +91,7 @@ def _panel(study: Study, options: dict[str, Any], report: OnProgress) -> Any:
     stains += channel_markers(features.index).values()
     cells = study.table
     if unread := [name for names in stains for name in names if name not in cells]:
-        cells = pd.concat([cells, study.cells.read(unread)], axis=1, copy=False)
+        cells = pd.concat([cells, study.draw.read(unread)], axis=1, copy=False)
     return suggest_panel(
         scores,
         cells=cells,
@@ -146,7 +146,6 @@ def _whole_design(study: Study) -> Any:
     )
 
 
-SCALE = ("transform", "cofactor")
 ANALYSES = (
     Analysis(
         "populations",

@@ -145,7 +145,7 @@ def _sample_cells(study: Study) -> dict[str, Any]:
     kept = _dots(study, columns, rng.permutation(rows)[:SCATTER_CELLS])
     kept["levels"] = levels(scaled)
     if study.cells.gains is not None and study.cells.gains.changed.any(axis=None):
-        raw = study.cells.read(list(dict.fromkeys(columns.values())), raw=True)
+        raw = study.draw.read(list(dict.fromkeys(columns.values())), raw=True)
         kept["raw_levels"] = levels(np.arcsinh(_values(raw, columns, rows) / cofactors))
     return kept
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gpuhet.analysis.states.counts import BATCHES, SAMPLES
 from gpuhet.core.names import listed
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress
@@ -17,9 +20,14 @@ def find_states(study: Study, options: dict[str, Any], report: OnProgress) -> St
     """Fitted to the cells in memory, and counted in all."""
     unusual = list(study.answers["populations"].query("unusual").index)
     states = _fit(study, unusual, options, report)
-    if study.drawn is None:
+    if study.draw.is_whole:
         return states
-    return states.counted(study.every_cell(), study.all_labels(states), "population", unusual)
+    counts = study.totals(states).cells[:, 1:]
+    rows, labels = np.nonzero(counts)
+    names = study.design.samples.filter(["population", *BATCHES, *SAMPLES]).astype("category")
+    return states.counted(
+        names.iloc[rows], labels.astype(np.int16), "population", unusual, counts[rows, labels]
+    )
 
 
 def _fit(study: Study, unusual: list[str], options: dict[str, Any], report: OnProgress) -> States:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpuhet.analysis.design.result import DOSE
 from gpuhet.pipeline.analyses.study import Study
+from gpuhet.pipeline.cells.base import SAMPLE
 from gpuhet.pipeline.cells.images import ImageCells
 from gpuhet.pipeline.images.faults import EMPTY
 from gpuhet.pipeline.progress import OnProgress
@@ -44,14 +45,13 @@ def find_effects(study: Study, options: dict[str, Any], report: OnProgress) -> E
     states = study.answers["states"]
     return compare.find_effects(
         study.table,
-        gather_samples(design, study.sample_of_cell, counted, fields),
+        gather_samples(design, study.table[SAMPLE].to_numpy(), counted, fields, study.cell_counts),
+        study.totals(states),
         study.questions.effect_features,
         states,
-        None if states is None else study.all_labels(states),
-        stream=None if study.drawn is None else compare.Stream(study.column, study.drawn),
+        seed=options["seed"],
         device=study.device,
         meanings=_meanings(study.cells.features.loc[study.questions.effect_features]),
-        **options,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.limits import MAX_POPULATIONS
-from gpuhet.backend.threads import parallel_map
+from gpuhet.analysis.linear import indicator
 from gpuhet.core.columns import is_panel_candidate
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
@@ -94,7 +94,7 @@ def raw_medians(study: Study, options: dict[str, Any], report: OnProgress) -> pd
     columns = {name: names[0] for name, names in study.questions.markers.items()}
     cells = study.table
     if study.cells.gains is not None:
-        cells = study.cells.read([*keys, *columns.values()], raw=True)
+        cells = study.draw.read([*keys, *columns.values()], raw=True)
     wells = cells.iloc[:: math.ceil(len(cells) / MEDIAN_CELLS)].groupby(keys, observed=True)
     medians = pd.DataFrame({name: wells[c].median() for name, c in columns.items()}, dtype=float)
     order = study.answers["wells"].set_index(keys).index
@@ -103,30 +103,12 @@ def raw_medians(study: Study, options: dict[str, Any], report: OnProgress) -> pd
 
 def profile_wells(study: Study, options: dict[str, Any], report: OnProgress) -> pd.DataFrame:
     """`Findings.well_profiles`. Where there are no wells, the rows are the samples."""
-    samples = _samples_with_cells(study)
-    keys = samples.filter(["plate", "well", "time", "population"])
-    well = keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
-    if "well" not in samples:
-        well = np.arange(len(samples))
-    count, of_cell = well.max() + 1, well[study.sample_of_cell]
-    sizes = np.bincount(of_cell, minlength=count)
-
-    def mean(column: str) -> Any:
-        values = study.column(column)
-        finite = np.isfinite(values)
-        rows = slice(None) if finite.all() else finite
-        with np.errstate(invalid="ignore"):
-            sums = np.bincount(of_cell[rows], values[rows], count)
-            cells = sizes if isinstance(rows, slice) else np.bincount(of_cell[rows], None, count)
-            return (sums / cells).astype(np.float32)
-
-    columns = study.questions.measured
-    names = ["cells_mean" if column == "cells" else column for column in columns]
-    means = dict(zip(names, parallel_map(mean, columns), strict=True))
-    if (states := study.answers["states"]) is not None:
-        n = states.n_states + 1  # the first is for cells with no state
-        pairs = of_cell * n + study.all_labels(states) + 1
-        counts = np.bincount(pairs, minlength=count * n).reshape(count, n)[:, 1:]
+    samples, well = _samples_with_cells(study), study.well
+    totals = study.totals(states := study.answers["states"])
+    names = ["cells_mean" if column == "cells" else column for column in study.questions.measured]
+    means = dict(zip(names, totals.measured_means(well).astype(np.float32).T, strict=True))
+    if states is not None:
+        counts = indicator(well, well.max() + 1) @ totals.cells[:, 1:]
         with np.errstate(invalid="ignore"):
             shares = counts / counts.sum(axis=1, keepdims=True)
         means |= {f"state_{state}_share": share for state, share in enumerate(shares.T)}

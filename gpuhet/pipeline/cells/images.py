@@ -1,7 +1,7 @@
 """The cell table of an image run, put together from its shards."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from gpuhet.analysis.arrays import Mask
 from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
-from gpuhet.pipeline.cells.base import EXCLUDED, CellColumns, Cells
+from gpuhet.pipeline.cells.base import EXCLUDED, CellColumns, Cells, chunk_cells, held_cells
 from gpuhet.store.records import Contents
 from gpuhet.store.shards import read_shard
 
@@ -37,6 +37,14 @@ class ImageCells(Cells):
     placement: pd.DataFrame
     edge_cells: bool
     pixel_size: float | None
+    fields: Mask | bool = True  # those of a chunk
+
+    def chunks(self, n_columns: int) -> list[Cells]:
+        before = np.cumsum(self.placement["cells"].to_numpy())
+        if before[-1] <= held_cells(n_columns):
+            return [self]
+        number = before // chunk_cells(n_columns)
+        return [replace(self, fields=number == one) for one in np.unique(number)]
 
     def columns(self, *, raw: bool = False) -> list[str]:
         hidden = ["identifier", COMPONENT if raw else "texture"]
@@ -70,9 +78,12 @@ class ImageCells(Cells):
             if name.endswith(RATIO)
         }
         wanted = dict.fromkeys(part for name in columns for part in ratios.get(name, [name]))
-        rows = self._stored(
-            [c for c in wanted if c not in ("label", "on_edge", CROP)], raw, excluded
-        )
+        stored = [name for name in wanted if name not in ("label", "on_edge", CROP)]
+        rows = self._stored(stored, raw, excluded or self.only is not None)
+        if (only := self.only) is not None:
+            rows = CellColumns(
+                {n: v[only] for n, v in rows.columns.items()}, rows.sample[only], None
+            )
         for name, means in ratios.items():
             rows.columns[name] = nucleus_over_cytoplasm(*(rows.columns[mean] for mean in means))
         return rows
@@ -82,7 +93,7 @@ class ImageCells(Cells):
         from gpuhet.analysis.pca import project
 
         every_cell = excluded or self.edge_cells
-        fields = np.ones(len(self.samples), bool) if excluded else self.analysed
+        fields = (self.analysed | excluded) & self.fields
         counts = self.placement["cells"] - (0 if every_cell else self.placement["edge_cells"])
         counts = np.where(fields, counts, 0)
         ends = np.cumsum(counts)

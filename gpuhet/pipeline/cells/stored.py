@@ -38,7 +38,7 @@ def open_cells(store: Store, findings: Findings, contents: Contents) -> Cells:
     return TableCells(
         samples=contents.metadata,
         analysed=contents.analysed,
-        table=StoredTable(store, contents.table_shards, contents.sample_columns),
+        table=StoredTable(store, contents),
         population_column=column,
         **shared,
     )

@@ -1,6 +1,6 @@
 """The cells of a run on a cell table, from the store's copy of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,109 +10,120 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.arrays import Mask, blocks
+from gpuhet.analysis.arrays import blocks
 from gpuhet.analysis.table import Names, code_names, number_combinations, numeric_column
 from gpuhet.io.images.fields import DEFAULT_PLATE
-from gpuhet.pipeline.cells.base import EXCLUDED, CellColumns, Cells
-from gpuhet.store import codec
+from gpuhet.pipeline.cells.base import CellColumns, Cells, chunk_cells, held_cells, stack
 from gpuhet.store.folder import Store
-from gpuhet.store.shards import read_table_columns, table_shard_columns
+from gpuhet.store.records import Contents
+from gpuhet.store.shards import read_row_shard, read_table_columns, table_shard_columns
 
-HELD_VALUES = 1 << 26  # cells x columns: 270 MB. A larger table is streamed
 DISPLACED = "population_in_table"  # a table's own population, where another column names them
 
 
-def _held_cells(n_columns: int) -> int:
-    """Never so few that the store could not give the columns one by one."""
-    return max(HELD_VALUES // n_columns, codec.LONG_TABLE)
-
-
-def number_samples(table: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.int32]:
-    """Number the distinct combinations of `columns`, in the order of their first rows."""
-    return number_combinations((code_names(table[column]) for column in columns), len(table))
+def number_samples(
+    table: pd.DataFrame, columns: Sequence[str], *, natural: bool = False
+) -> NDArray[np.int32]:
+    """Number the combinations of `columns`, by their first rows or in their `natural` order."""
+    coded = [code_names(table[column]) for column in columns]
+    sample = number_combinations(coded, len(table))
+    if not (natural and coded):
+        return sample
+    first = first_rows(sample)
+    order = np.lexsort([names.codes[first] for names in reversed(coded)])
+    return np.argsort(order).astype(np.int32)[sample]
 
 
 def first_rows(sample: NDArray[np.int32]) -> NDArray[np.intp]:
     """Where each of the numbers from `number_samples` first stands."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(sample), prepend=-1))
+    first = np.empty(sample.max(initial=-1) + 1, np.intp)
+    first[sample[::-1]] = np.arange(len(sample))[::-1]
+    return first
 
 
 class StoredTable:
-    """The store's copy of a table: where its columns are, and each row's sample."""
+    """Shards of whole columns hold the table, or an excerpt if its cells are in row shards."""
 
-    def __init__(self, store: Store, shards: Sequence[str], sample_columns: Sequence[str]) -> None:
-        self._paths, self._sample_columns = list(map(store.shard_path, shards)), sample_columns
-
-    @cached_property
-    def places(self) -> dict[str, tuple[Path, int]]:
-        return table_shard_columns(self._paths)
+    def __init__(self, store: Store, contents: Contents) -> None:
+        self.row_shards = [store.shard_path(name) for name in contents.row_shards]
+        paths = [store.shard_path(name) for name in contents.table_shards]
+        self.places = table_shard_columns([path for path in paths if path not in self.row_shards])
+        self.names = list(self.places)
+        self.names += contents.left_out_columns
+        self._sample_columns, self._natural = contents.sample_columns, contents.natural_order
+        self._excerpt: dict[str, Any] = {}
 
     @cached_property
     def sample(self) -> NDArray[np.int32]:
-        names = self._sample_columns or list(self.places)[:1]
+        """Of each row of the table, or of its excerpt."""
+        names = self._sample_columns or self.names[:1]
         table = pd.DataFrame(dict(read_table_columns(self.places, names, slice(None))), copy=False)
-        return number_samples(table, self._sample_columns)
+        return number_samples(table, self._sample_columns, natural=self._natural)
+
+    def samples_in(self, part: Path | slice) -> NDArray[np.int32]:
+        return self.sample[part if isinstance(part, slice) else read_row_shard(part, (), ...)[0]]
+
+    def read(self, names: Sequence[str], part: Path | slice, rows: Any) -> dict[str, Any]:
+        """Some `rows` of a row shard, or of a stretch of a table that has none."""
+        if isinstance(part, slice):
+            return {name: v[rows] for name, v in read_table_columns(self.places, names, part)}
+        like, columns = read_row_shard(part, names, rows)
+        for name in set(names).difference(columns):
+            if name not in self.places:  # a measurement that this file lacked
+                columns[name] = np.full(len(like), np.nan, np.float32)
+                continue
+            if name not in self._excerpt:
+                self._excerpt.update(read_table_columns(self.places, [name], slice(None)))
+            columns[name] = self._excerpt[name][like]
+        return columns
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableCells(Cells):
     table: StoredTable
     population_column: str
-    span: tuple[int, int | None] = (0, None)  # of the table's rows, and of those ...
-    only: Mask | None = None  # ... all, or these
+    part: Path | slice | None = None  # of a chunk: its row shard, or its stretch of rows
 
-    def is_large(self, n_columns: int) -> bool:
-        """Whether so many columns are better read one by one, or in `chunks`."""
-        return len(self.table.sample) > _held_cells(n_columns)
-
-    def chunks(self, n_columns: int) -> Iterator[Cells]:
-        for rows in blocks(len(self.table.sample), _held_cells(n_columns)):
-            yield replace(self, span=(rows.start, rows.stop))
-
-    def drawn(self, n_columns: int) -> tuple[Cells, Mask | None]:
-        if not self.is_large(n_columns):
-            return self, None
-        analysed = ~self.read([], excluded=True)[EXCLUDED].to_numpy()
-        sample = self.table.sample[analysed]
-        sizes = np.bincount(sample)
-        # Small samples give all that they have, and the others share the rest equally.
-        ordered, room = np.sort(sizes), _held_cells(n_columns)
-        most = ((room - ordered.cumsum() + ordered) / np.arange(len(sizes), 0, -1)).max(initial=1)
-        chances = (most / sizes.clip(1)).astype(np.float32)[sample]
-        chosen = np.random.default_rng(0).random(len(sample), np.float32) < chances
-        chosen[np.unique(sample, return_index=True)[1]] = True
-        analysed[np.flatnonzero(analysed)] = chosen
-        return replace(self, only=analysed), chosen
+    def chunks(self, n_columns: int) -> list[Cells]:
+        parts: Sequence[Path | slice] = self.table.row_shards
+        if not parts and (count := len(self.table.sample)) > held_cells(n_columns):
+            parts = list(blocks(count, chunk_cells(n_columns)))
+        return [replace(self, part=part) for part in parts] or [self]
 
     def columns(self, *, raw: bool = False) -> list[str]:
         displaced = self.population_column != "population" and "population" in self.table.places
-        return list(dict.fromkeys([*self.table.places, *self.samples, *[DISPLACED] * displaced]))
+        return list(dict.fromkeys([*self.table.names, *self.samples, *[DISPLACED] * displaced]))
+
+    def read(self, columns: Sequence[str], **options: bool) -> pd.DataFrame:
+        if self.part is None and self.table.row_shards:
+            return stack([chunk.read(columns, **options) for chunk in self.chunks(len(columns))])
+        return super().read(columns, **options)
 
     def plates(self, sample: NDArray[np.int32]) -> Names:
         """Each cell's plate, given its sample. A table that names none is one plate."""
-        coded = code_names(self.samples.get("plate", pd.Series(DEFAULT_PLATE, self.samples.index)))
-        return Names(coded.names, coded.codes[sample])
-
-    @cached_property
-    def _chosen(self) -> dict[bool, tuple[Any, NDArray[np.int32], Names]]:
-        return {}
-
-    def _choose(self, excluded: bool) -> tuple[Any, NDArray[np.int32], Names]:
-        """The rows of the span that are read, their samples and their plates."""
-        if excluded not in self._chosen:
-            sample = self.table.sample[slice(*self.span)]
-            kept = (self.analysed[sample] | excluded) & (True if self.only is None else self.only)
-            rows = slice(None) if kept.all() else np.flatnonzero(kept)
-            self._chosen[excluded] = rows, sample[rows], self.plates(sample[rows])
-        return self._chosen[excluded]
+        if "plate" not in self.samples:
+            return Names((DEFAULT_PLATE,), np.zeros(len(sample), np.int32))
+        plates = self.per_cell("plate", sample, as_names=True)
+        return Names(tuple(plates.categories), plates.codes.astype(np.int32))
 
     def _rows(self, columns: Sequence[str], *, raw: bool, excluded: bool) -> CellColumns:
-        places, gains = self.table.places, None if raw else self.gains
-        names = {name if name in places else "population": name for name in columns}
-        (rows, sample, plates), values = self._choose(excluded), {}
-        for stored, column in read_table_columns(places, names, slice(*self.span)):
-            values[name := names[stored]] = column[rows]
-            if gains is not None and name in gains.gains:
-                numbers = numeric_column(pd.DataFrame({name: values[name]}, copy=False), name)
-                values[name] = gains.apply(name, numbers, plates)
+        part, rows = self.part or slice(None), self.only
+        sample = self.table.samples_in(part)
+        if rows is None and not (excluded or (kept := self.analysed[sample]).all()):
+            rows = np.flatnonzero(kept)
+        chosen: Any = slice(None) if rows is None else rows
+        sample = sample[chosen]
+        names = ["population" if self._is_displaced(name) else name for name in columns]
+        stored = self.table.read(names, part, chosen)
+        values = {name: stored[key] for name, key in zip(columns, names, strict=True)}
+        del stored
+        if self.gains is not None and not raw:
+            plates = self.plates(sample)
+            for name in self.gains.gains.columns.intersection(columns):
+                if not isinstance(numbers := values[name], np.ndarray):
+                    numbers = numeric_column(pd.DataFrame({name: numbers}, copy=False), name)
+                values[name] = self.gains.apply(name, numbers, plates)
         return CellColumns(values, sample, ~self.analysed[sample] if excluded else None)
+
+    def _is_displaced(self, name: str) -> bool:
+        return name == DISPLACED and name not in self.table.places

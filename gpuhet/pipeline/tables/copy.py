@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,15 @@ from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key, make_key
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
+from gpuhet.experiment.design import overrules
 from gpuhet.io.anndata import read_in_memory
 from gpuhet.io.sources import table_format
 from gpuhet.io.tables.dataframe import tidy_table
 from gpuhet.io.tables.read import read_table, table_files
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.earlier import Earlier
-from gpuhet.pipeline.tables.spill import Spill
+from gpuhet.pipeline.progress import Progress
+from gpuhet.pipeline.tables.excerpt import Excerpt
 from gpuhet.settings import Settings
 from gpuhet.store.records import TableRecord
 from gpuhet.store.shards import read_table_shards, table_shard_columns
@@ -36,10 +39,9 @@ def load_table(
     settings: Settings,
     frame: pd.DataFrame | bytes | None,
     earlier: Earlier,
-    spill: Spill,
     notes: Notes,
 ) -> tuple[pd.DataFrame, TableRecord]:
-    """Return the table and its record, which names shards if the store has it already.
+    """Return the table and its record, which names the shards that the store has of it.
 
     `frame` is a table in memory: a DataFrame, or an AnnData as the bytes of its file.
     """
@@ -76,6 +78,7 @@ def load_table(
     if not settings.source:
         return _stored_copy(stored, earlier)
 
+    named = ["control", *text, *overrules(settings).columns]
     remembered = stored is not None and earlier.is_source(settings.source)
     files = _list_files(settings, may_have_gone=remembered and not settings.drop_missing)
     record = TableRecord(
@@ -99,17 +102,22 @@ def load_table(
             raise InputError(f"compensate needs the files again, and {listed(lost, 3)} has gone.")
         notes.add(f"The table {listed(lost, 3)} has gone, so its stored copy is used.")
         return _stored_copy(stored, earlier)
-    if (
-        stored
-        and replace(stored, shards=(), attrs={}, spilled={}) == record
-        and _is_whole(stored, earlier)
-    ):
+    origin = attrgetter("source", "stamps", "content_keys", "reading")
+    if stored and origin(stored) == origin(record) and _is_whole(stored, earlier):
         return _stored_copy(stored, earlier)
     # A sample sheet that lies among the tables is not one of them.
     beside = settings.platemap and any(map(settings.platemap.is_relative_to, settings.source))
     source = files if beside and settings.platemap in table_files(settings.source) else None
-    table = read(source or settings.source, spill=spill)
-    return table, replace(record, attrs=dict(table.attrs), spilled=spill.reasons)
+    excerpt = Excerpt(earlier.store, named, Progress(settings.progress))
+    table = read(source or settings.source, excerpt=excerpt)
+    return table, replace(
+        record,
+        attrs=table.attrs | {"rows": excerpt.rows or len(table)},
+        shards=tuple(excerpt.shards),
+        row_shards=tuple(excerpt.shards),
+        spilled=excerpt.left_out,
+        varying=tuple(sorted(excerpt.varying)),
+    )
 
 
 def _list_files(settings: Settings, *, may_have_gone: bool) -> list[Path]:
@@ -173,8 +181,7 @@ def _stored_copy(stored: TableRecord | None, earlier: Earlier) -> tuple[pd.DataF
             "check the permissions of store/shards. Nothing was changed."
         )
     paths = list(map(earlier.store.shard_path, stored.shards))
-    held = [name for name in table_shard_columns(paths) if name not in stored.spilled]
-    return read_table_shards(paths, held), stored
+    return read_table_shards(paths, list(table_shard_columns(paths))), stored
 
 
 def _refuse_unless_edited(

@@ -24,7 +24,6 @@ from gpuhet.pipeline.earlier import Earlier
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.source import Measured, Source, counted
 from gpuhet.pipeline.tables.copy import load_table
-from gpuhet.pipeline.tables.spill import Spill
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import IMAGE_OPTIONS, Settings
 from gpuhet.store.folder import Store, make_inventory
@@ -33,14 +32,11 @@ from gpuhet.store.shards import table_shards
 
 
 class TableSource(Source):
-    added: tuple[str, ...] = ()  # the shards that this run has written
-
     def __init__(
         self,
         settings: Settings,
         frame: pd.DataFrame | None,
         earlier: Earlier,
-        spill: Spill,
         notes: Notes,
     ) -> None:
         # Saved settings name the families of features, whose default differs between releases.
@@ -49,10 +45,10 @@ class TableSource(Source):
             raise InputError(
                 f"{unused[0]} is a setting for images, and the source is a cell table."
             )
-        self.settings, self.earlier, self.spill = settings, earlier, spill
+        self.settings, self.earlier = settings, earlier
         self.anndata = h5ad_bytes(frame) if is_anndata(frame) else None
         in_memory = self.anndata or frame
-        self.table, self.record = load_table(settings, in_memory, earlier, spill, notes)
+        self.table, self.record = load_table(settings, in_memory, earlier, notes)
         notes.add(*self.record.attrs.get("notes", ()))
         self.skipped = tuple(self.record.attrs.get("skipped", ()))
         self.table.attrs = dict(self.record.attrs)  # also if stored
@@ -64,7 +60,15 @@ class TableSource(Source):
         self.measurements = [c for c in numeric if self.set_aside.get(c, "constant") == "constant"]
         self.measurements += [name for name, why in self.record.spilled.items() if not why]
         self.set_aside |= {name: why for name, why in self.record.spilled.items() if why}
+        for name in self.record.varying:  # which an excerpt may be too short to show
+            if self.set_aside.get(name) == "constant":
+                del self.set_aside[name]
         self.sample_columns = self._sample_columns()
+        if unsure := [name for name in self.sample_columns if name in self.record.varying]:
+            raise InputError(
+                f"In this large table, {unsure[0]!r} seems to tell samples apart, but not in all "
+                "of its rows. Name its role, as with --block, or give it as text."
+            )
         self.samples = self._find_samples()
 
     def _without_states(self) -> pd.DataFrame:
@@ -78,16 +82,16 @@ class TableSource(Source):
     def _sample_columns(self) -> tuple[str, ...]:
         """The columns that tell one sample from another."""
         named = overrules(self.settings)
-        return tuple(
-            telling_columns(self._without_states(), named, self.settings.exclude_populations)
-        )
+        names = telling_columns(self._without_states(), named, self.settings.exclude_populations)
+        return tuple(sorted(names, key="file".__eq__))  # how the rows were filed matters least
 
     def _find_samples(self) -> Samples:
         """A row for each sample, with the columns that all of its cells agree on."""
         table, attrs = self._without_states(), self.record.attrs
-        sample = number_samples(table, self.sample_columns)
+        sample = number_samples(table, self.sample_columns, natural=True)
         first = first_rows(sample)
-        others = table.columns.difference([*self.sample_columns, *self.measurements], sort=False)
+        per_cell = [*self.sample_columns, *self.measurements, *self.record.varying]
+        others = table.columns.difference(per_cell, sort=False)
         shared = [name for name in others if is_constant_within(comparable(table[name]), sample)]
         columns = [*self.sample_columns, *shared]
         samples = table.iloc[first][columns].reset_index(drop=True)
@@ -109,10 +113,11 @@ class TableSource(Source):
 
     def describe(self) -> list[str]:
         table = self.table
+        rows = self.record.attrs.get("rows", len(table))
         places = (name for name in ("plate", "well", "site") if name in table)
         return [
             counted("Tables", (Path(path).name for path, _, _ in self.record.stamps)),
-            f"{'Rows, one a well' if self.samples.are_wells else 'Cells'}: {len(table):,}",
+            f"{'Rows, one a well' if self.samples.are_wells else 'Cells'}: {rows:,}",
             *(counted(f"{name.title()}s", table[name].dropna().unique()) for name in places),
             counted("Measurements", self.measurements),
             counted("Columns of text", self.samples.text_columns),
@@ -144,10 +149,10 @@ class TableSource(Source):
         self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         record, before = self.record, self.earlier
-        if not record.shards:
-            self.added = tuple(map(store.add_shard, table_shards(self.table, self.anndata)))
-            spilled = (self.spill.shards[name] for name in record.spilled)
-            record = replace(record, shards=(*self.added, *spilled))
+        if len(record.shards) == len(record.row_shards):  # the store has none of its columns
+            shards = table_shards(self.table, self.anndata)
+            added = (store.add_shard(shard, provisional=True) for shard in shards)
+            record = replace(record, shards=(*record.shards, *added))
         features = self.offer(design).features
         self.anndata = None
         self.table = self.table.iloc[:0].copy()  # from here on, the cells come from the store
@@ -172,6 +177,9 @@ class TableSource(Source):
             table_shards=record.shards,
             table_stamps=record.stamps,
             sample_columns=self.sample_columns,
+            natural_order=True,
+            row_shards=record.row_shards,
+            left_out_columns=tuple(record.spilled),
             analysed=np.asarray(left_out == ""),
         )
         cells = TableCells(
@@ -179,7 +187,7 @@ class TableSource(Source):
             samples=contents.metadata,
             analysed=contents.analysed,
             features=features,
-            table=StoredTable(store, record.shards, self.sample_columns),
+            table=StoredTable(store, contents),
             population_column=design.population_column,
         )
         names = [Path(path).name for path, _, _ in record.stamps]
@@ -200,7 +208,3 @@ class TableSource(Source):
         )
         fields = pd.DataFrame(columns=["plate", "well", "site", "status", "reason"])
         return Measured(cells, key, contents, self.settings, fields, left_out, inputs, record)
-
-    def abandon(self, store: Store) -> None:
-        for name in self.added:
-            store.shard_path(name).unlink()

@@ -1,15 +1,19 @@
 """Parquet, which is also what CytoTable and pycytominer write."""
 
+from collections.abc import Iterable, Iterator
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpuhet.core.files import naming
 from gpuhet.core.names import header_name
 from gpuhet.io.tables.table import Columns, Reading, Table, places
 
 _AT_ONCE = 1 << 22  # values; more are read a column at a time, so that they are in memory only once
+BATCH_VALUES = 1 << 24  # of a large file, which become one shard
 
 
 def open_table(path: Path, reading: Reading) -> Table:
@@ -23,8 +27,9 @@ def open_table(path: Path, reading: Reading) -> Table:
 
     def read(wanted: list[str]) -> Columns:
         chosen = {name: fields[place] for name, place in places(names, wanted).items()}
-        texts = [f.name for f in chosen.values() if f.type in (pa.string(), pa.large_string())]
-        with pq.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
+        if (batch := reading.batches.get(path)) is not None:
+            return {name: pa.chunked_array([batch[field.name]]) for name, field in chosen.items()}
+        with pq.ParquetFile(path, metadata=metadata, read_dictionary=_texts(fields)) as file:
             if metadata.num_rows * len(chosen) <= _AT_ONCE:
                 table = file.read([field.name for field in chosen.values()])
                 return {name: table[field.name] for name, field in chosen.items()}
@@ -32,3 +37,26 @@ def open_table(path: Path, reading: Reading) -> Table:
 
     numeric = (pa.types.is_floating(f.type) or pa.types.is_integer(f.type) for f in fields)
     return Table(names, read, frozenset(compress(names, numeric)))
+
+
+def count_rows(path: Path) -> int:
+    return int(pq.read_metadata(path).num_rows)
+
+
+def read_in_batches(
+    path: Path, table: Table, needed: set[str], reading: Reading
+) -> Iterator[Columns]:
+    """The `needed` columns of `table`, which is this file's with its roles and constants added."""
+    wanted, schema = [name for name in table.columns if name in needed], pq.read_schema(path)
+    unread = set(table.columns).difference(needed)
+    names = [name for name in schema.names if header_name(name) not in unread]
+    options = {"read_dictionary": _texts(schema), "buffer_size": 1 << 16, "pre_buffer": False}
+    with naming(path), pq.ParquetFile(path, **options) as file:
+        for batch in file.iter_batches(max(BATCH_VALUES // len(names), 1), columns=names):
+            reading.batches[path] = batch
+            yield table.read(wanted)
+    reading.batches.pop(path, None)
+
+
+def _texts(fields: Iterable[Any]) -> list[str]:
+    return [field.name for field in fields if field.type in (pa.string(), pa.large_string())]

@@ -1,0 +1,103 @@
+"""The one sample of cells that models are fitted to: all of them, if they fit in memory.
+
+Which cells are drawn, and their order, follow from their samples and their values. So neither
+depends on the order of a table's rows, or on how those are cut into files and shards.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuhet.analysis.arrays import Floats, Mask, Rows
+from gpuhet.analysis.table import numeric_column, order_by_value, rows_by_code
+from gpuhet.backend.threads import parallel_map
+from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells, held_cells, stack
+from gpuhet.pipeline.cells.images import ImageCells
+
+HASHED_COLUMNS = 12  # enough to tell cells apart, also where most values are zero
+UNFAVOURED = 1 / 8  # of the room, for the samples that are not favoured
+_SCRAMBLE = np.uint32(2_654_435_761)  # 2^32 over the golden ratio, which spreads any bits evenly
+
+
+@dataclass(frozen=True)
+class Draw:
+    parts: list[Cells]
+    order: Rows | None  # of their cells end to end, if there are several
+    sizes: NDArray[np.intp]  # by sample: all its analysed cells, drawn or not
+    is_whole: bool  # whether all were drawn
+
+    def read(self, columns: Sequence[str], *, raw: bool = False) -> pd.DataFrame:
+        """As `Cells.read`."""
+        frames = parallel_map(lambda part: part.read(columns, raw=raw), self.parts)
+        return stack(frames, self.order)
+
+
+def draw_cells(
+    cells: Cells, columns: Sequence[str], favoured: Mask | None = None, room: float = 0
+) -> Draw:
+    """`room` cells, by default as many as fit in memory with `columns`, equally from the samples.
+
+    Where some samples are `favoured`, they have all that room, and the others a little more.
+    """
+    chunks, count = cells.chunks(len(columns)), len(cells.samples)
+    sizes = np.zeros(count, np.intp)
+    for chunk in chunks:
+        sizes += np.bincount(chunk.read([SAMPLE])[SAMPLE], minlength=count)
+    room = room or held_cells(len(columns))
+    is_whole = bool(sizes.sum() <= room)
+    if len(chunks) == 1 and is_whole and isinstance(cells, ImageCells):
+        return Draw(chunks, None, sizes, is_whole)  # these come in the order of their fields
+    chances = _chances(sizes, room)
+    if favoured is not None and not is_whole:
+        others = _chances(sizes * ~favoured, UNFAVOURED * room)
+        chances = np.where(favoured, _chances(sizes * favoured, room), others)
+    limits, hashed = chances * 2.0**32, columns[:: math.ceil(len(columns) / HASHED_COLUMNS)]
+
+    def chosen(sample: NDArray[Any], keys: NDArray[np.uint32]) -> Mask:
+        """Those below their sample's limit, and always its lowest, so that each has a cell."""
+        lowest = np.full(count, 2**32 - 1, np.uint32)
+        np.minimum.at(lowest, sample, keys)
+        return np.asarray(keys <= np.maximum(limits, lowest)[sample])
+
+    def candidates(number: int) -> list[NDArray[Any]]:
+        table = chunks[number].read([SAMPLE, *hashed], raw=True, excluded=True)
+        rows = np.flatnonzero(~table[EXCLUDED].to_numpy())
+        sample, keys = table[SAMPLE].to_numpy(), _hash_rows(table, hashed)
+        rows = rows[chosen(sample[rows], keys[rows])]
+        first = np.nan_to_num(numeric_column(table, hashed[0])[rows])
+        return [np.full(len(rows), number, np.int32), rows, sample[rows], keys[rows], first]
+
+    found = parallel_map(candidates, range(len(chunks)))
+    chunk_of, rows, sample, keys, first = map(np.concatenate, zip(*found, strict=True))
+    drawn = np.flatnonzero(chosen(sample, keys))
+    order = order_by_value(np.arange(len(drawn)), [first[drawn], keys[drawn]])
+    order = order[np.concatenate(rows_by_code(sample[drawn[order]], count))]
+    if len(chunks) == 1:
+        return Draw([replace(chunks[0], only=rows[drawn[order]])], None, sizes, is_whole)
+    places = np.split(rows[drawn], np.searchsorted(chunk_of[drawn], np.arange(1, len(chunks))))
+    parts = [replace(chunk, only=only) for chunk, only in zip(chunks, places, strict=True)]
+    return Draw(parts, order, sizes, is_whole)
+
+
+def _chances(sizes: NDArray[np.intp], room: float) -> Floats:
+    """Small samples give all that they have, and the others share the rest of `room` equally."""
+    if sizes.sum() <= room:
+        return np.ones(len(sizes))
+    ordered = np.sort(sizes)
+    most = ((room - ordered.cumsum() + ordered) / np.arange(len(sizes), 0, -1)).max()
+    return np.asarray(most / sizes.clip(1))
+
+
+def _hash_rows(table: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.uint32]:
+    keys = np.zeros(len(table), np.uint32)
+    for name in columns:
+        with np.errstate(over="ignore"):
+            keys ^= numeric_column(table, name).astype(np.float32, copy=False).view(np.uint32)
+        keys ^= keys >> 15  # whole numbers differ only in their high bits
+        keys *= _SCRAMBLE
+    return keys
