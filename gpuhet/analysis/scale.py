@@ -16,7 +16,6 @@ from gpuhet.core.errors import InputError, did_you_mean
 Transform: TypeAlias = Literal["asinh", "none"]
 Cofactor: TypeAlias = float | Mapping[Any, float] | None
 
-MAX_SQUARED = 1e19  # the largest number whose square is a float32, roughly
 ROUNDING = 1e-6  # of a value: several steps of a float32
 NEGATIVE_SHARE = 0.01  # with more of a column below zero, it has a peak of unstained cells there
 MAD_TO_SD = 1.4826  # of a normal distribution
@@ -99,16 +98,22 @@ def _usual_range(sample: NDArray[Any], cofactor: float) -> tuple[float, float]:
 
 
 def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
-    """asinh(values / cofactor), or the values themselves where the cofactor is NaN."""
+    """asinh(values / cofactor) on any device, or the values themselves if the cofactor is NaN."""
     if np.isnan(cofactor):
         return values
     # NumPy's arcsinh is vectorised only on AVX-512, and its logarithm everywhere.
     with np.errstate(over="ignore"):  # a sentinel such as 1e308 becomes infinite
         size = np.abs(values) / float(cofactor)
-        scaled = np.log(size + np.sqrt(np.minimum(size, MAX_SQUARED) ** 2 + 1))
+        scaled: NDArray[Any] = size * size
+        scaled += 1
+        np.sqrt(scaled, out=scaled)
+        np.minimum(scaled, size + 1, out=scaled)  # where the square was too large
+        scaled += size
+        np.log(scaled, out=scaled)
     # Near zero the logarithm loses digits, and asinh(x) is x.
     np.copyto(scaled, size, where=size < np.cbrt(np.finfo(size.dtype).eps))
-    return np.asarray(np.copysign(scaled, values, out=scaled))
+    np.copysign(scaled, values, out=scaled)
+    return scaled
 
 
 def off_scale(values: Any, cofactor: Any) -> NDArray[Any]:

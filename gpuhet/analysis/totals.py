@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Codes, Floats, blocks
 from gpuhet.analysis.linear import indicator
+from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import numeric_column
 from gpuhet.backend.device import get_backend
 from gpuhet.core.errors import InputError
@@ -20,7 +21,7 @@ from gpuhet_kernels.tables.totals import add_up
 COUNT, SUM, SQUARES, MEASURED = range(4)  # the sum and squares are on the scale, and the last not
 MAX_MEANS = 500_000_000  # groups x features
 MAX_MEANS_IN_STATES = 5_000_000  # with more, the states' cells are only counted
-BLOCK_VALUES = 1 << 20  # on the device at once
+BLOCK_VALUES = 1 << 18  # at a time, so that they stay in a processor's cache
 
 
 class Extremes(NamedTuple):
@@ -74,10 +75,11 @@ class Tally:
         sums, extremes = np.empty((len(bins), len(names), 4)), []
 
         def add_block(block: slice) -> None:
-            values = np.array([numeric_column(cells, name) for name in names[block]])
+            values = backend.to_device(np.array([numeric_column(cells, n) for n in names[block]]))
+            scaled = backend.xp.stack(list(map(on_scale, values, scale[block, 0])))
+            limits = backend.to_device(scale[block, 1:])
             out = backend.xp.zeros((len(values), len(bins), 8))
-            given = backend.to_device(values), order, starts, backend.to_device(scale[block])
-            backend.launch(add_up, len(values) * len(bins), *given, out)
+            backend.launch(add_up, out.size // 8, values, scaled, order, starts, limits, out)
             usual, beyond = np.split(backend.to_host(out), 2, axis=2)
             sums[:, block] = usual.transpose(1, 0, 2)
             features, at = np.nonzero(beyond[..., COUNT])

@@ -53,7 +53,10 @@ def _encode(value: Any, file: Any, name: str) -> Any:
         return {"type": kind} | {k: _encode(v, file, f"{name}.{k}") for k, v in parts.items()}
 
     def each(items: Any) -> list[Any]:
-        return [_encode(item, file, f"{name}.{i}") for i, item in enumerate(items)]
+        return [
+            item if type(item) is str else _encode(item, file, f"{name}.{i}")
+            for i, item in enumerate(items)
+        ]
 
     match value:
         case np.generic():
@@ -121,7 +124,7 @@ def _encode(value: Any, file: Any, name: str) -> Any:
 
 def _decode(node: Any, file: Any) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, file) for item in node)
+        return tuple(item if type(item) is str else _decode(item, file) for item in node)
     if not isinstance(node, dict):
         return node
     part = {key: _decode(item, file) for key, item in node.items()}

@@ -35,15 +35,17 @@ def upgrade_findings(findings: Findings) -> Findings:
         findings,
         populations=findings.populations.assign(**flags),
         panel=_with_verdicts(panel, s3) if panel and s3 else None,
-        effects=effects and _with_ranks(effects),
+        effects=effects and upgrade_effects(effects),
     )
 
 
-def _with_ranks(effects: Effects) -> Effects:
+def upgrade_effects(effects: Effects) -> Effects:
     """Format 2 ranked nothing. Each feature's largest shift becomes a finding.
 
     Its size is that of the interval's nearer end, so that a rare state does not lead by its noise.
     """
+    if effects.design is not None:
+        return effects
     shifts, populations = effects.shifts, effects.populations
     size = shifts["effect"].abs() - (shifts["high"] - shifts["low"]).fillna(0) / 2
     ranked = shifts.iloc[np.lexsort((-size, ~(shifts["q_value"] < DISCOVERY)))]
@@ -54,7 +56,10 @@ def _with_ranks(effects: Effects) -> Effects:
     return replace(
         effects,
         findings=ranked.assign(
-            rank=ranked.groupby("population").cumcount() + 1, also=[()] * len(ranked)
+            rank=ranked.groupby("population").cumcount() + 1,
+            also=[()] * len(ranked),
+            share=np.nan,
+            control_share=np.nan,
         ),
         populations=populations.assign(
             treatment=populations.index,

@@ -6,13 +6,12 @@ from sklearn.cluster import KMeans
 
 from gpuhet import InputError
 from gpuhet.analysis.normalise.gains import gains_from_cells, gains_from_histograms
-from gpuhet.analysis.normalise.result import PlateGains, _pieces
+from gpuhet.analysis.normalise.result import PlateGains, _pieces, follow
 from gpuhet.analysis.normalise.tables import normalise_to_controls
 from gpuhet.analysis.table import code_names
 from gpuhet.backend.device import get_backend
 from gpuhet.image.summaries.bins import bin_values
 from gpuhet.store.codec import open_record, record_bytes
-from gpuhet_kernels.tables.lines import follow_lines
 
 METHODS = ["quantiles", "gain"]
 EFFECTS = {
@@ -256,7 +255,6 @@ def test_knots_are_followed_as_numpy_interpolates(device):
     knots, values = np.sort(rng.normal(size=(1, 2, 28))), rng.normal(0, 2, 500)
     knots[0, :, 5] = knots[0, :, 4]
     (before, after), pieces = knots[0], _pieces(knots, np.array([3.0]))
-    arrays = [backend.to_device(a) for a in (values, np.zeros(500, np.int32), pieces, 0 * values)]
-    backend.launch(follow_lines, len(values), *arrays)
+    out = follow(backend, backend.to_device(values), np.zeros(500, np.int32), pieces)
     expected = np.interp(values, before, after) + 3 * (values - values.clip(*before[[0, -1]]))
-    np.testing.assert_allclose(backend.to_host(arrays[-1]), expected)
+    np.testing.assert_allclose(backend.to_host(out), expected)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.arrays import Floats, Mask
 from gpuhet.analysis.normalise.shrinkage import PlateTest, TwoWayLayout, sum_by
 
 LEVELS = (np.arange(25) + 0.5) / 25  # the middle one is the median
@@ -123,14 +123,11 @@ def align(
     only_noise = targets[is_control > 0].max() < -SIGNAL * targets[is_control > 0].min()
     only_noise &= targets[is_control > 0].min() > -SIGNAL * targets[is_control > 0].max()
     moved = (line_share > 0) | (shape_share > 0) | ((bounded or only_noise) & (gains != 1))
-    for plate in np.flatnonzero(moved & ~layout.fixed):
-        present = layout.table[plate] * is_control > 0
-        line = targets[present] * slopes[plate] + offsets[plate]
-        before = (line + shape_share[plate] * (observed[plate, present] - line)) / gains[plate]
-        # Several controls are pooled, by sorting their quantiles together.
-        picks = np.linspace(0, before.size - 1, len(LEVELS)).round().astype(int)
-        pairs = np.sort([before.ravel(), targets[present].ravel()])[:, picks]
-        knots[plate] = _complete(pairs, gains[plate] / slopes[plate], lowest, highest)
+    moved &= ~layout.fixed
+    line = targets * slopes[:, None, None] + offsets[:, None, None]
+    before = (line + shape_share[:, None, None] * (observed - line)) / gains[:, None, None]
+    pairs = _pool(np.stack([before, targets + 0 * before], 1), layout.table * is_control > 0)
+    knots[moved] = _complete(pairs[moved], (gains / slopes)[moved], lowest, highest)
     return Alignment(np.where(layout.fixed | only_noise, 1, gains / slopes), knots, targets)
 
 
@@ -143,17 +140,25 @@ def _bounds(span: tuple[float, float], controls: Floats) -> tuple[float, float]:
     return -1.0 if within_one and controls.min() < -NEAR_BOUND else -np.inf, highest
 
 
-def _complete(pairs: Floats, slope: float, lowest: float, highest: float) -> Floats:
+def _pool(quantiles: Floats, present: Mask) -> Floats:
+    """Pool each plate's controls, by sorting their (plates, 2, populations, levels) together."""
+    pooled = np.where(present[:, None, :, None], quantiles, np.inf).reshape(len(present), 2, -1)
+    last = present.sum(1) * len(LEVELS) - 1
+    picks = np.linspace(0, last, len(LEVELS), axis=1).round().astype(int)
+    return np.take_along_axis(np.sort(pooled), picks[:, None], 2)
+
+
+def _complete(pairs: Floats, slopes: Floats, lowest: float, highest: float) -> Floats:
     """Add the knots that keep a column within its bounds, and give tied values one image."""
-    before, after = pairs.clip(lowest, highest)
-    ties = np.unique(before, return_inverse=True)[1]
-    after = (np.bincount(ties, after) / np.bincount(ties))[ties]
-    pairs = np.where(np.isin(before, (lowest, highest)), before, [before, after])
-    bottom = bend = pairs[:, 0]
+    before, after = pairs.clip(lowest, highest).transpose(1, 0, 2)
+    ties = (np.diff(before, prepend=np.nan) != 0).cumsum() - 1
+    after = (np.bincount(ties, after.ravel()) / np.bincount(ties))[ties].reshape(before.shape)
+    pairs = np.stack([before, np.where(np.isin(before, (lowest, highest)), before, after)], 1)
+    bottom = bend = pairs[..., 0]
     if np.isfinite(lowest):
-        bottom = np.full(2, lowest)
+        bottom = np.full_like(bend, lowest)
     if lowest == 0:  # follow the line below the controls until it nearly meets an axis
-        direction = np.array([1, slope])
-        bend = bend - (1 - NEAR_ZERO) * (bend / direction).min() * direction
-    top = np.full(2, highest) if np.isfinite(highest) else pairs[:, -1]
-    return np.column_stack([bottom, bend, pairs, top])
+        direction = np.c_[np.ones(len(slopes)), slopes]
+        bend = bend - (1 - NEAR_ZERO) * (bend / direction).min(1, keepdims=True) * direction
+    top = np.full_like(bend, highest) if np.isfinite(highest) else pairs[..., -1]
+    return np.dstack([bottom, bend, pairs, top])

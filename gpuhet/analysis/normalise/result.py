@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
 from gpuhet.analysis.table import Names
+from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import get_backend
+from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.tables.lines import follow_lines
 
-PIECES = 32  # of `follow_lines`
+RUN = 2048  # values of one plate at a time, which stay in the processor's cache
 POOL = ""  # names the controls taken together
 
 
@@ -79,9 +81,7 @@ class PlateGains:
         function, values = self._functions[key], np.ascontiguousarray(values)
         if function.ndim == 1:
             return np.asarray(values * function.astype(values.dtype).take(plates.codes))
-        out = np.empty_like(values)
-        get_backend("cpu").launch(follow_lines, len(values), values, plates.codes, function, out)
-        return out
+        return np.asarray(follow(get_backend("cpu"), values, plates.codes, function))
 
     @cached_property
     def _functions(self) -> dict[tuple[Hashable, tuple[str, ...]], Floats]:
@@ -98,13 +98,28 @@ class PlateGains:
         return _pieces(np.concatenate([knots, np.nan * knots[:1]])[places], factors)
 
 
+def follow(backend: Backend, values: Array, plates: NDArray[np.int32], pieces: Floats) -> Array:
+    """Send each value along the pieces of its plate. The plate -1 is the last."""
+    is_start = np.ones(len(values) + 1, bool)
+    is_start[1:-1] = plates[1:] != plates[:-1]
+    is_start[::RUN] = True
+    starts, out = np.flatnonzero(is_start), backend.xp.empty_like(values)
+    runs = map(backend.to_device, (starts, plates[starts[:-1]] % len(pieces), pieces))
+    backend.launch(follow_lines, len(starts) - 1, values, *runs, Scratch((RUN,), np.int32), out)
+    return out
+
+
 def _pieces(knots: Floats, slopes: Floats) -> Floats:
     """What `follow_lines` takes, from each plate's knots and its slope beyond them."""
     before, after = np.nan_to_num(knots).transpose(1, 0, 2)
     steps, ends = np.diff(before), slopes[:, None]
-    between = np.diff(after) / np.where(steps > 0, steps, np.inf)
-    pieces = np.full((len(knots), 3, PIECES), np.inf)
-    pieces[..., : before.shape[1] + 1] = np.stack(
+    between = np.divide(np.diff(after), steps, out=ends + 0 * steps, where=steps > 0)
+    pieces = np.stack(
         [np.c_[before[:, 0], before], np.c_[after[:, 0], after], np.c_[ends, between, ends]], 1
     )
-    return pieces
+    # Most knots lie on one straight line, and each that goes shortens the search.
+    straight = np.isclose(pieces[:, 2, 1:], pieces[:, 2, :-1], rtol=1e-9, atol=0)
+    jumps = (steps <= 0) & (np.diff(after) != 0)
+    pieces[:, 0, 1:][straight & ~jumps.any(1, keepdims=True)] = np.inf
+    pieces = np.take_along_axis(pieces, np.argsort(pieces[:, :1], axis=2, kind="stable"), 2)
+    return pieces[..., : np.isfinite(pieces[:, 0]).sum(1).max()].copy()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.random import default_rng
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Codes, Floats, Mask
@@ -73,7 +74,7 @@ class ControlWells:
         self._rows = np.zeros((len(rows), sizes.max(initial=1)), np.intp)
         for places, of_well, n in zip(self._rows, rows, sizes, strict=True):
             # At random, since a regular step could fall in with the order of the rows.
-            places[:n] = np.sort(np.random.default_rng(0).choice(of_well, n, replace=False))
+            places[:n] = of_well if n == len(of_well) else default_rng(0).choice(of_well, n, False)
         self._padding = np.arange(self._rows.shape[1]) >= sizes[:, None]
 
     def measure(self, column: NDArray[Any]) -> tuple[WellQuantiles, Codes]:
@@ -106,12 +107,15 @@ class ControlWells:
 def _strays(quantiles: Floats, weights: Floats, groups: Codes) -> Mask:
     """The wells that lie far from their replicates, as one that missed its stain does."""
     distances = np.full(len(groups), np.nan)
-    distinct, sizes = np.unique(groups, return_counts=True)
-    for group in distinct[sizes >= MIN_PEERS]:
-        members = groups == group
-        usual = np.median(quantiles[members], axis=0)
-        if spread := usual.std():
-            distances[members] = np.abs(quantiles[members] - usual).mean(1) / spread
+    order = np.argsort(groups, kind="stable")
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    for size in np.unique(sizes[sizes >= MIN_PEERS]):
+        members = order[starts[sizes == size, None] + np.arange(size)]  # (groups, size)
+        ordered = np.sort(quantiles[members].transpose(0, 2, 1))
+        usual = ordered[..., [(size - 1) // 2, size // 2]].mean(2)[:, None]  # the median, quickly
+        spread = usual.std(2)
+        distances[members] = np.abs(quantiles[members] - usual).mean(2)
+        distances[members] /= np.where(spread > 0, spread, np.nan)
     distances *= np.sqrt(weights)
     if np.isnan(distances).all():
         return np.zeros(len(groups), bool)

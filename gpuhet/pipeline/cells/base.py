@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Mask, Rows
 from gpuhet.analysis.table import code_names
+from gpuhet.backend.threads import parallel_map
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.store import codec
 from gpuhet.store.folder import Store
@@ -20,6 +21,8 @@ from gpuhet.store.folder import Store
 if TYPE_CHECKING:
     from gpuhet.analysis.normalise.result import PlateGains
     from gpuhet.analysis.pca import Pca
+
+Arrays = dict[str, Any]  # columns by name
 
 SAMPLE = "_sample"  # a column that `read` gives on request: each cell's row of `samples`
 EXCLUDED = "excluded"
@@ -40,7 +43,7 @@ def chunk_cells(n_columns: int) -> int:
 class CellColumns:
     """Some columns of the cells."""
 
-    columns: dict[str, Any]
+    columns: Arrays
     sample: NDArray[np.int32]  # each cell's row of `Cells.samples`
     left_out: Mask | None  # None where only the analysed cells were read
 
@@ -78,27 +81,29 @@ class Cells(ABC):
 
         With `excluded`, all cells are given, and a column of that name flags those left out.
         """
-        gates = parse_gates(self.where, self.columns()) if self.where and self.only is None else ()
-        gated = [gate.column for gate in gates]
-        table, left_out = self._table([*columns, *(() if raw else gated)], raw, excluded)
-        passes = np.ones(len(table), bool)
-        judged = self._table(gated, False, excluded)[0] if raw and gates else table
-        for gate in gates:
-            passes &= gate.passes(judged)
-        chosen = {name: table[name].array for name in columns}
-        if left_out is not None:
-            chosen[EXCLUDED] = left_out | ~passes
-        elif not passes.all():
-            chosen = {name: values[passes] for name, values in chosen.items()}
-        return pd.DataFrame(chosen, copy=False)
+        return pd.DataFrame(self.arrays(columns, raw=raw, excluded=excluded), copy=False)
 
-    def _table(
+    def arrays(self, columns: Sequence[str], *, raw: bool, excluded: bool = False) -> Arrays:
+        """`read`, without the cost of a DataFrame."""
+        gates = parse_gates(self.where, self.columns()) if self.where and self.only is None else ()
+        arrays, left_out = self._with_names(columns, raw, excluded)
+        passes: Any = np.True_
+        if gates:
+            gated, _ = self._with_names([gate.column for gate in gates], False, excluded)
+            passes = np.all([gate.passes(pd.DataFrame(gated, copy=False)) for gate in gates], 0)
+        if left_out is not None:
+            return arrays | {EXCLUDED: left_out | ~passes}
+        return arrays if passes.all() else {name: values[passes] for name, values in arrays.items()}
+
+    def _with_names(
         self, columns: Sequence[str], raw: bool, excluded: bool
-    ) -> tuple[pd.DataFrame, Mask | None]:
-        measured = [c for c in dict.fromkeys(columns) if c not in self.samples and c != SAMPLE]
+    ) -> tuple[Arrays, Mask | None]:
+        given = {*self.samples, SAMPLE}
+        measured = [name for name in dict.fromkeys(columns) if name not in given]
         rows = self._rows(measured, raw=raw, excluded=excluded)
-        named = {c: self.per_cell(c, rows.sample) for c in columns if c in self.samples}
-        return pd.DataFrame(rows.columns | named | {SAMPLE: rows.sample}, copy=False), rows.left_out
+        known = rows.columns | {SAMPLE: rows.sample}
+        known |= {c: self.per_cell(c, rows.sample) for c in columns if c in given and c != SAMPLE}
+        return {name: known[name] for name in columns}, rows.left_out
 
     def per_cell(self, column: str, sample: NDArray[np.int32], *, as_names: bool = False) -> Any:
         """Give each cell its sample's value."""
@@ -110,11 +115,18 @@ class Cells(ABC):
         return self._coded[column].take(sample)
 
 
-def stack(frames: list[pd.DataFrame], order: Rows | None = None) -> pd.DataFrame:
-    """Put chunks end to end, and their rows in some `order`."""
-    if len(frames) == 1 and order is None:
-        return frames[0]
-    pieces = {name: [frame[name] for frame in frames] for name in frames[0]}
-    frames.clear()  # so that a column's pieces are freed once it is whole
-    whole = ((name, pd.concat(pieces.pop(name), ignore_index=True).array) for name in list(pieces))
-    return pd.DataFrame({n: v if order is None else v.take(order) for n, v in whole}, copy=False)
+def stack(chunks: list[Arrays], order: Rows | None = None) -> Arrays:
+    """Put chunks end to end, and their rows in some `order`. They are emptied on the way."""
+    if len(chunks) == 1 and order is None:
+        return chunks[0]
+
+    def whole(name: str) -> Any:
+        pieces = [chunk.pop(name) for chunk in chunks]
+        if all(isinstance(piece, np.ndarray) for piece in pieces):
+            values = np.concatenate(pieces)
+        else:
+            values = pd.concat(map(pd.Series, pieces)).array
+        return values if order is None else values.take(order)
+
+    names = list(chunks[0])
+    return dict(zip(names, parallel_map(whole, names), strict=True))

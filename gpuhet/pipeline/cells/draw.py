@@ -33,8 +33,11 @@ class Draw:
 
     def read(self, columns: Sequence[str], *, raw: bool = False) -> pd.DataFrame:
         """As `Cells.read`."""
-        frames = parallel_map(lambda part: part.read(columns, raw=raw), self.parts)
-        return stack(frames, self.order)
+        cells = self.parts[0]
+        own = list(dict.fromkeys([SAMPLE, *(c for c in columns if c not in cells.samples)]))
+        arrays = stack(parallel_map(lambda part: part.arrays(own, raw=raw), self.parts), self.order)
+        arrays |= {c: cells.per_cell(c, arrays[SAMPLE]) for c in columns if c not in arrays}
+        return pd.DataFrame({name: arrays[name] for name in columns}, copy=False)
 
 
 def draw_cells(

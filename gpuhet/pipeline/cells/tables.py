@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import blocks
 from gpuhet.analysis.table import Names, code_names, number_combinations, numeric_column
 from gpuhet.io.images.fields import DEFAULT_PLATE
-from gpuhet.pipeline.cells.base import CellColumns, Cells, chunk_cells, held_cells, stack
+from gpuhet.pipeline.cells.base import Arrays, CellColumns, Cells, chunk_cells, held_cells, stack
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents
 from gpuhet.store.shards import read_row_shard, read_table_columns, table_shard_columns
@@ -94,10 +94,11 @@ class TableCells(Cells):
         displaced = self.population_column != "population" and "population" in self.table.places
         return list(dict.fromkeys([*self.table.names, *self.samples, *[DISPLACED] * displaced]))
 
-    def read(self, columns: Sequence[str], **options: bool) -> pd.DataFrame:
+    def arrays(self, columns: Sequence[str], *, raw: bool, excluded: bool = False) -> Arrays:
         if self.part is None and self.table.row_shards:
-            return stack([chunk.read(columns, **options) for chunk in self.chunks(len(columns))])
-        return super().read(columns, **options)
+            chunks = self.chunks(len(columns))
+            return stack([chunk.arrays(columns, raw=raw, excluded=excluded) for chunk in chunks])
+        return super().arrays(columns, raw=raw, excluded=excluded)
 
     def plates(self, sample: NDArray[np.int32]) -> Names:
         """Each cell's plate, given its sample. A table that names none is one plate."""

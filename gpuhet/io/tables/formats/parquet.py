@@ -28,7 +28,7 @@ def open_table(path: Path, reading: Reading) -> Table:
     def read(wanted: list[str]) -> Columns:
         chosen = {name: fields[place] for name, place in places(names, wanted).items()}
         if (batch := reading.batches.get(path)) is not None:
-            return {name: pa.chunked_array([batch[field.name]]) for name, field in chosen.items()}
+            return {name: batch[field.name] for name, field in chosen.items()}
         with pq.ParquetFile(path, metadata=metadata, read_dictionary=_texts(fields)) as file:
             if metadata.num_rows * len(chosen) <= _AT_ONCE:
                 table = file.read([field.name for field in chosen.values()])
@@ -52,9 +52,13 @@ def read_in_batches(
     names = [name for name in schema.names if header_name(name) not in unread]
     options = {"read_dictionary": _texts(schema), "buffer_size": 1 << 16, "pre_buffer": False}
     with naming(path), pq.ParquetFile(path, **options) as file:
-        for batch in file.iter_batches(max(BATCH_VALUES // len(names), 1), columns=names):
-            reading.batches[path] = batch
-            yield table.read(wanted)
+        size, left, held = max(BATCH_VALUES // len(names), 1), file.metadata.num_rows, []
+        for batch in file.iter_batches(size, columns=names):
+            held.append(batch)  # Arrow also ends a batch with each of the file's row groups
+            left -= len(batch)
+            if 2 * sum(map(len, held)) > size or not left:
+                reading.batches[path], held = pa.Table.from_batches(held), []
+                yield table.read(wanted)
     reading.batches.pop(path, None)
 
 
