@@ -47,12 +47,13 @@ def upgrade_effects(effects: Effects) -> Effects:
     if effects.design is not None:
         return effects
     shifts, populations = effects.shifts, effects.populations
+    uncounted = {"agreeing": 0, "replicates": 0}
+    shifts = shifts.assign(**uncounted)
     size = shifts["effect"].abs() - (shifts["high"] - shifts["low"]).fillna(0) / 2
     ranked = shifts.iloc[np.lexsort((-size, ~(shifts["q_value"] < DISCOVERY)))]
     ranked = ranked.dropna(subset="effect").drop_duplicates(["population", "feature"])
     ranked = ranked[~(ranked["q_value"] >= DISCOVERY)]
     ranked = ranked.astype(dict.fromkeys(["population", "feature", "state"], object))
-    uncounted = {"agreeing": 0, "replicates": 0}
     return replace(
         effects,
         findings=ranked.assign(
@@ -70,7 +71,7 @@ def upgrade_effects(effects: Effects) -> Effects:
             phenotype=pd.array([None] * len(populations), "Int32"),
             nearest="",
         ),
-        shifts=shifts.assign(**uncounted),
+        shifts=shifts,
         abundances=effects.abundances.assign(**uncounted),
         replicates=effects.replicates.assign(odd=False),
         curves=effects.curves.assign(responding=np.nan),

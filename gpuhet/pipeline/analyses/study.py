@@ -98,7 +98,7 @@ class Study:
         totals = Totals(tally)
         if self.draw.is_whole:
             rows = self.table[SAMPLE].to_numpy()
-            totals.add(tally.add_up(self.table, rows, as_codes(self.state_labels), self.device))
+            totals.add(tally.add_up(self.table, rows, _as_codes(self.state_labels), self.device))
         else:
             workers, chunks = self.workers(), self.cells.chunks(len(self.scale))
             add_up = partial(_add_up, tally, states, workers.device)
@@ -125,7 +125,7 @@ class Study:
         return list(self.design.samples[self.compared_by][samples].dropna().unique())
 
 
-def as_codes(labels: pd.Series | None) -> NDArray[np.int16] | None:
+def _as_codes(labels: pd.Series | None) -> NDArray[np.int16] | None:
     """States' numbers, with -1 for none."""
     return None if labels is None else labels.to_numpy(np.int16, na_value=-1)
 
@@ -139,4 +139,4 @@ def _add_up(tally: Tally, states: States | None, device: str, chunk: Cells) -> C
     inputs = map(str, states.inputs) if states else ()
     table = chunk.read(list(dict.fromkeys([SAMPLE, *tally.scale.index, *inputs])))
     labels = states.assign(table) if states and len(table) else None
-    return tally.add_up(table, table[SAMPLE].to_numpy(), as_codes(labels), device)
+    return tally.add_up(table, table[SAMPLE].to_numpy(), _as_codes(labels), device)
