@@ -101,8 +101,7 @@ def test_rough_solves_give_the_answers_of_exact_ones(replicates, monkeypatch, de
     monkeypatch.setattr(nulls, "MAX_ROUGH_ERROR", 0)
     exact = s3(given, permutations=500, device=device)
     assert 0 < (quick.scores - exact.scores).abs().max(axis=None) < 0.02
-    if replicates == 1:
-        np.testing.assert_allclose(quick.p_values, exact.p_values, rtol=0.05)
+    pd.testing.assert_frame_equal(quick.p_values, exact.p_values)
     np.testing.assert_allclose(quick.divergence, exact.divergence, rtol=0.02)
     assert shares == sorted(shares)
     assert 0 < shares[0] < shares[-1] == 1
@@ -126,6 +125,19 @@ def test_unrelated_markers_are_significant_one_time_in_twenty(plates):
         assert (
             between(s3(fitted, within_plates=False, permutations=200).p_values) < 0.05
         ).mean() > 0.3
+
+
+def test_one_related_pair_among_many_markers_passes_the_false_discovery_rate():
+    given = {f"m{seed}": profiles(seed, 20) for seed in range(16)}
+    found = s3(given | {"twin": 0.9 * given["m0"] + 0.1 * profiles(99, 20)}, permutations=2)
+    passed = found.pairs().query("q_value < 0.05")
+    assert {*passed["source"], *passed["target"]} == {"m0", "twin"}
+
+
+def test_plates_of_three_populations_still_give_a_p_value():
+    cells = gpuhet.simulate_cells(18, 300, markers={"A": "x", "B": "x"}, n_plates=6).cells
+    found = s3(gpuhet.fit_subpopulations(cells, n_subpopulations=3))
+    assert between(found.p_values).max() < 0.01 and not found.notes
 
 
 def test_one_population_on_each_plate_is_reported():
@@ -154,7 +166,7 @@ def test_extension_solves_only_the_new_pairs(model, result, monkeypatch):
         permuter.Permuter, "fill", lambda self, counts: (filled.update(counts), fill(self, counts))
     )
     extended = s3(new, extend=earlier)
-    assert len(filled) <= 2 * (8 + 5)  # a score and a test for eight new pairs and five self terms
+    assert len(filled) <= 8 + 5  # eight new pairs and five self terms
     pd.testing.assert_frame_equal(extended.scores.iloc[:4, :4], earlier.scores)
     np.testing.assert_allclose(extended.scores, result.scores.iloc[:5, :5], atol=0.04)
     pd.testing.assert_frame_equal(extended.transfer("A", "B"), earlier.transfer("A", "B"))

@@ -48,7 +48,6 @@ def _scores(result: S3Result, subsets: Sequence[Subset], *, quick: bool) -> Floa
         list(pairs.values()),
         Permuter(result.profiles, seed=result.seed, device="cpu"),
         permutations=PERMUTATIONS if quick else None,
-        p_values=False,
     )
     return np.array([pairs[key].score if key in pairs else np.nan for key in subsets])
 

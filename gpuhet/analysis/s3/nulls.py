@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
-from gpuhet.analysis.s3.interior_point import TOLERANCE
+from gpuhet.analysis.s3.interior_point import TOLERANCE, Solution
 from gpuhet.analysis.s3.quadratic import Side, permutation_moments
 from gpuhet.analysis.s3.rough import CHUNK
 
@@ -21,7 +21,6 @@ Pooling: TypeAlias = Literal["pooled", "paper"]
 Places: TypeAlias = NDArray[np.intp]
 
 FLAT = 10 * TOLERANCE  # bits: a null that spreads less than this is the solver's rounding
-ROUNDING = 1e-6  # bits per population: more than single precision loses in a rough divergence
 FEWEST_OBSERVED, FEWEST_SHUFFLES = 4, 6  # that are solved exactly: enough to show their own error
 LEAST_EXACT_SHARE = 1 / 500  # of the shuffles
 OBSERVED_PER_SHUFFLE = 1 / 100  # exact solves, so that their error shrinks along with the rest
@@ -84,7 +83,7 @@ class Null:
 
     def lengthen(self, count: int) -> range:
         """Make room for at least `count` shuffles, and return where each new batch starts."""
-        self.forget()
+        self._forget()
         step = CHUNK * self.n_sources
         starts = range(len(self.rough), self.n_pairs + max(count, 2 * self.n_pairs), step)
         blank = np.full(len(starts) * step, np.nan)
@@ -92,10 +91,19 @@ class Null:
         self.quadratic = np.append(self.quadratic, blank)
         return starts
 
-    def forget(self) -> None:
-        """Drop what was worked out from the divergences, which are about to change."""
-        for name in ("estimate", "_shuffled", "_correction"):
+    def _forget(self, *, only_exact: bool = False) -> None:
+        """Drop what was worked out from the divergences, which have changed."""
+        for name in ("estimate", "_correction", *["_shuffled"] * (not only_exact)):
             self.__dict__.pop(name, None)
+
+    def keep_exact(self, places: Places, solved: Solution) -> None:
+        """Take the answers to `to_solve_exactly`."""
+        failed = ~np.isfinite(solved.divergence)
+        self.exact[places] = np.where(failed, self.rough[places], solved.divergence)
+        self.uncertified |= not solved.gap.max() <= TOLERANCE
+        if places[0] == 0:
+            self.matrix[:] = solved.matrix[0, *map(slice, self.matrix.shape)]
+        self._forget(only_exact=bool(np.isnan(self.exact).any()))
 
     @property
     def _n_sampled(self) -> int:
@@ -114,26 +122,6 @@ class Null:
         shuffles = self.n_pairs + np.arange(max(FEWEST_SHUFFLES, int(self.count * share)))
         places = np.append(np.arange(min(observed, self.n_pairs)), shuffles)
         return np.asarray(places[np.isnan(self.exact[places])])
-
-    @property
-    def _divergences(self) -> Floats:
-        """Those of one solver, so that they can be compared."""
-        return self.rough if np.isnan(self.exact).any() else self.exact
-
-    @property
-    def exceedances(self) -> int:
-        """How many shuffles fit as well as the truth, for a null of one replicate pair.
-
-        The rough solver treats the truth as it does a shuffle, so its errors leave the test valid.
-        """
-        rounding = 2 * TOLERANCE + ROUNDING * len(self.source.strata)
-        divergences = self._divergences
-        return int(np.count_nonzero(divergences[1:] <= divergences[0] + rounding))
-
-    @property
-    def p_value(self) -> float:
-        """The permutation p-value, for a null of one replicate pair."""
-        return (self.exceedances + 1) / (self.count + 1)
 
     @property
     def _observed_biases(self) -> Floats:
@@ -156,7 +144,7 @@ class Null:
     @cached_property
     def _shuffled(self) -> Shuffled:
         """Regress the divergences on the quadratic, so that only the residuals are sampled."""
-        divergences = self._divergences[self.n_pairs :]
+        divergences = (self.rough if np.isnan(self.exact).any() else self.exact)[self.n_pairs :]
         pair = np.arange(self.count) % self.n_pairs
         sizes = np.bincount(pair)
 

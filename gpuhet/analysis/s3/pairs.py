@@ -21,12 +21,6 @@ FIRST_PERMUTATIONS = 200  # enough to tell how many more are needed
 MAX_PERMUTATIONS = 100_000
 SELF_SHARE = 1 / 8  # of a score's error variance, allowed to each self term: many pairs share those
 MARGIN = 1.1  # on the permutations that seem needed, which saves most pairs a further round
-# A p-value is permuted until this many shuffles fit as well as the truth (Besag and Clifford 1991),
-# or until it can be small enough to pass a false discovery rate of 0.05 twice over.
-EXCEEDANCES = 50
-FIRST_TEST_PERMUTATIONS, TEST_PERMUTATIONS = 127, 1023
-TEST_BUDGET = 400_000  # shared by the tests of over 20 markers, as far as the rate allows
-SMALLEST_RATE = 0.025
 NULLS_AT_ONCE = 512  # enough to fill the solvers' batches; progress is told after each lot
 ROUND_SHARE = 0.6  # of the work that is left, a round of permutations does about this much
 
@@ -37,7 +31,6 @@ class Pair:
 
     cross: Null
     selves: tuple[Null, Null]
-    test: Null  # the best replicates alone: a p-value pooled over replicates would be conservative
     entangled: bool  # with the plates, so that the shuffles could not stay within them
 
     @property
@@ -93,24 +86,17 @@ def make_pairs(
         return stratify(list(zip(*plates, strict=True)))
 
     @cache
-    def side(marker: str, names: tuple[str, ...], strata: Strata, count: int) -> Side:
-        return prepare_side(select(marker, names)[0][:count], strata)
+    def side(marker: str, names: tuple[str, ...], strata: Strata) -> Side:
+        return prepare_side(select(marker, names)[0], strata)
 
-    @cache
-    def null(a: str, b: str, names: tuple[str, ...], strata: Strata, *counts: int) -> Null:
-        return Null(side(a, names, strata, counts[0]), side(b, names, strata, counts[1]), pooling)
-
+    null = cache(lambda source, target: Null(source, target, pooling))
     pairs = {}
     for a, b, names in wanted:
         if len(names) >= MIN_POPULATIONS:
-            (sources, plates_a), (targets, plates_b) = select(a, names), select(b, names)
-            (strata, entangled), m, n = strata_of(plates_a, plates_b), len(sources), len(targets)
-            pairs[a, b, names] = Pair(
-                cross=null(a, b, names, strata, m, n),
-                selves=(null(a, a, names, strata, m, m), null(b, b, names, strata, n, n)),
-                test=null(a, b, names, strata, 1, 1),
-                entangled=entangled,
-            )
+            strata, entangled = strata_of(select(a, names)[1], select(b, names)[1])
+            source, target = side(a, names, strata), side(b, names, strata)
+            selves = null(source, source), null(target, target)
+            pairs[a, b, names] = Pair(null(source, target), selves, entangled)
     return pairs
 
 
@@ -130,46 +116,29 @@ def _needed(pairs: Sequence[Pair], max_error: float) -> dict[Null, int]:
     return needed
 
 
-def _undecided(tests: Sequence[Null], n_tests: int) -> dict[Null, int]:
-    small = [null for null in tests if null.exceedances < EXCEEDANCES]
-    share = min(TEST_PERMUTATIONS, TEST_BUDGET / max(n_tests, 1))
-    enough = min(max(share, n_tests / SMALLEST_RATE / max(len(small), 1)), MAX_PERMUTATIONS)
-    return {
-        null: math.ceil(min(MARGIN * EXCEEDANCES / null.p_value, 16 * null.count, enough))
-        for null in small
-        if null.count < enough
-    }
-
-
 def permute(
     pairs: Sequence[Pair],
     permuter: Permuter,
     *,
     max_error: float = MAX_ERROR,
     permutations: int | None,
-    p_values: bool = True,
     progress: Callable[[float], None] | None = None,
 ) -> None:
     """Fill the pairs' nulls: with a fixed number of `permutations`, or to within `max_error`."""
     nulls = [null for pair in pairs for null in (*pair.selves, pair.cross)]
-    scored = dict.fromkeys(nulls, permutations or FIRST_PERMUTATIONS)
-    tests = [pair.test for pair in pairs if p_values]
-    counts = dict.fromkeys(tests, permutations or FIRST_TEST_PERMUTATIONS) | scored
-    others = [pair.test for pair in pairs if p_values and pair.cross is not pair.selves[0]]
+    counts = dict.fromkeys(nulls, permutations or FIRST_PERMUTATIONS)
     left = 1.0
     while counts:
         nulls = list(counts)
         for span in blocks(len(nulls), NULLS_AT_ONCE):
             lot = nulls[span]
             permuter.fill({null: counts[null] for null in lot})
-            permuter.certify([null for null in lot if null in scored])
+            permuter.certify(lot)
             if progress:
                 progress(1 - left * (1 - ROUND_SHARE * (span.start + len(lot)) / len(nulls)))
         if permutations:
             break
         left *= 1 - ROUND_SHARE
         counts = _needed(pairs, max_error)
-        for null, count in _undecided(others, len(others)).items():
-            counts[null] = max(counts.get(null, 0), count)
     if progress:
         progress(1.0)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, blocks
-from gpuhet.analysis.s3.interior_point import TOLERANCE
+from gpuhet.analysis.s3.interior_point import Solution
 from gpuhet.analysis.s3.nulls import Null, replicates
 from gpuhet.analysis.s3.quadratic import Strata
 from gpuhet.analysis.s3.rough import CHUNK, rough_divergences
@@ -114,11 +114,9 @@ class Permuter:
         while wanted := {null: places for null in nulls if len(places := null.to_solve_exactly())}:
             for shape, problems in self._by_shape(wanted, PADDED_SUBPOPULATIONS).items():
                 solved = solve_problems(problems, self._load, shape, self.device)
-                for (null, place), matrix, divergence, gap in zip(problems, *solved, strict=True):
-                    null.exact[place] = divergence if np.isfinite(divergence) else null.rough[place]
-                    null.uncertified |= not gap <= TOLERANCE
-                    if place == 0:
-                        null.matrix[:] = matrix[*map(slice, null.matrix.shape)]
+                start = 0
+                for null in dict.fromkeys(null for null, _ in problems):
+                    span = slice(start, start + len(wanted[null]))
+                    null.keep_exact(wanted[null], Solution(*(part[span] for part in solved)))
+                    start = span.stop
             nulls = list(wanted)
-            for null in nulls:
-                null.forget()

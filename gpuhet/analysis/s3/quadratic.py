@@ -5,6 +5,7 @@ in chi-squared units. To second order, that is twice what the source saves of th
 Kazi-Aoual et al. (1995) give its mean and variance over all shuffles of Y's rows.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,7 +31,8 @@ class Sums(NamedTuple):
     overlaps: Floats  # (replicates, pairs of strata): the trace of the product of their V'V
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Side:
     """What a null needs of one marker, as the source and as the target."""
 
     strata: Strata
@@ -53,18 +55,29 @@ def _sums(values: Floats, members: Floats) -> Sums:
     return Sums(trace, squares, norms**2 @ members.T - trace**2 / sizes, scaled)
 
 
-def prepare_side(fractions: Floats, strata: Strata) -> Side:
-    """From a marker's (replicates, populations, k) profiles. Each stratum is centred on its own."""
+def _members(strata: Strata, smallest: int) -> Floats:
+    """(strata, populations) indicators, of the strata that are large enough."""
     members = np.unique(strata)[:, None] == np.array(strata)
-    members = members[members.sum(1) >= SMALLEST_STRATUM].astype(float)
-    sizes = members.sum(1)
-    means = members.T @ (members @ fractions / sizes[:, None])
+    return np.asarray(members[members.sum(1) >= smallest], float)
+
+
+def standardise(fractions: Floats, strata: Strata, smallest: int) -> tuple[Floats, Floats]:
+    """X and Y of (replicates, populations, k) profiles. Each stratum is centred on its own."""
+    members = _members(strata, smallest)
+    means = members.T @ (members @ fractions / members.sum(1, keepdims=True))
     centred = fractions * members.sum(0)[:, None] - means
     scaled = centred / np.sqrt(fractions.mean(1, keepdims=True) + TINY)
     variances, axes = np.linalg.eigh(scaled.mT @ scaled)
-    whitened = scaled @ axes / np.sqrt(variances + RIDGE)[:, None]
+    return scaled @ axes / np.sqrt(variances + RIDGE)[:, None], scaled
+
+
+def prepare_side(fractions: Floats, strata: Strata) -> Side:
+    """From a marker's (replicates, populations, k) profiles."""
+    members = _members(strata, SMALLEST_STRATUM)
+    whitened, scaled = standardise(fractions, strata, SMALLEST_STRATUM)
     sources = np.stack([fractions, ridge_weights(fractions), whitened], axis=1)
-    return Side(strata, fractions, sources, _sums(whitened, members), _sums(scaled, members), sizes)
+    sums = _sums(whitened, members), _sums(scaled, members)
+    return Side(strata, fractions, sources, *sums, members.sum(1))
 
 
 def permutation_moments(source: Side, target: Side) -> tuple[Floats, Floats]:

@@ -16,6 +16,7 @@ from gpuhet.analysis.s3.pairs import MAX_ERROR, MAX_PERMUTATIONS, Pair, make_pai
 from gpuhet.analysis.s3.permuter import Permuter
 from gpuhet.analysis.s3.profiles import read_profiles
 from gpuhet.analysis.s3.result import S3Result
+from gpuhet.analysis.s3.significance import p_values
 from gpuhet.analysis.strata import MIN_POPULATIONS
 from gpuhet.analysis.subpopulations.model import MarkerFit, Profiles, SubpopulationModel
 from gpuhet.backend.device import resolve_device
@@ -30,7 +31,6 @@ _TABLES: dict[str, tuple[Callable[[Pair], float], float]] = {
     "scores": (lambda pair: pair.score, np.nan),
     "stderr": (lambda pair: math.sqrt(sum(pair.variances)), np.nan),
     "z": (lambda pair: pair.cross.estimate.z, np.nan),
-    "p_values": (lambda pair: pair.test.p_value, np.nan),
     "divergence": (lambda pair: pair.cross.observed.mean(), np.nan),
     "permutations": (lambda pair: pair.cross.count, 0),
 }
@@ -159,7 +159,7 @@ def s3(
         model: A fitted model, or {marker: profiles}: DataFrames indexed by population, or arrays
             shaped (populations, k) or (replicates, populations, k).
         max_error: Each pair is permuted until its score's Monte Carlo error is at most this.
-        permutations: A fixed number for each pair instead, over all its pairs of replicates. It is
+        permutations: A fixed number for each score instead, over all its pairs of replicates. It is
             rounded up to whole batches; the result says how many were used.
         pooling: One spread of the null for all pairs of replicates, or one each ("paper").
         within_plates: Shuffle only among the populations that share their plates.
@@ -197,11 +197,18 @@ def s3(
         progress=progress,
     )
 
-    tables = {}
-    for name, (entry, missing) in _TABLES.items():
-        entries = {key: entry(pair) for key, pair in pairs.items()}
+    def table(name: str, values: Iterable[float], missing: float) -> pd.DataFrame:
+        entries = dict(zip(pairs, values, strict=True))
         entries |= {key: getattr(extend, name).at[key] for key in product(old, old)}
-        tables[name] = _table(names, entries, missing)
+        return _table(names, entries, missing)
+
+    tables = {
+        name: table(name, map(entry, pairs.values()), missing)
+        for name, (entry, missing) in _TABLES.items()
+    }
+    tables["p_values"] = table(
+        "p_values", p_values([p.cross for p in pairs.values()], seed), np.nan
+    )
     k = max(profile.fractions.shape[2] for profile in profiles.values())
     matrices = np.full((len(names), len(names), k, k), np.nan)
     solved = {key: pair.cross.matrix for key, pair in pairs.items()}

@@ -91,7 +91,9 @@ class Mixtures:
         for block in blocks(points.shape[1], BLOCK):
             scores = self._scores(points[:, block])
             top = scores.max(0)
-            out[:, block] = top + np.log(np.exp(scores - top).sum(0))
+            # As in the fit, the scores need 64 bits and their exponentials do not.
+            relative = np.exp(np.maximum(scores - top, -60, dtype=np.float32))
+            out[:, block] = top + np.log(relative.sum(0))
         return out
 
     def label(self, points: Floats) -> Labels:
