@@ -1,7 +1,7 @@
 """A quadratic stand-in for the transfer divergence, whose permutation moments are known exactly.
 
-It is |X'Y|^2, summed over all entries, with X the source's profiles whitened and Y the target's
-in chi-squared units. To second order, that is twice what the source saves of the divergence.
+It is |X'Y|^2, summed over all entries, with X the source's profiles whitened and Y the roots of
+the target's. To second order, that is half of what the source saves of the divergence.
 Kazi-Aoual et al. (1995) give its mean and variance over all shuffles of Y's rows.
 """
 
@@ -64,19 +64,22 @@ def _members(strata: Strata, smallest: int) -> Floats:
 def standardise(fractions: Floats, strata: Strata, smallest: int) -> tuple[Floats, Floats]:
     """X and Y of (replicates, populations, k) profiles. Each stratum is centred on its own."""
     members = _members(strata, smallest)
-    means = members.T @ (members @ fractions / members.sum(1, keepdims=True))
-    centred = fractions * members.sum(0)[:, None] - means
-    scaled = centred / np.sqrt(fractions.mean(1, keepdims=True) + TINY)
+
+    def centre(values: Floats) -> Floats:
+        means = members @ values / members.sum(1, keepdims=True)
+        return np.asarray(values * members.sum(0)[:, None] - members.T @ means)
+
+    scaled = centre(fractions) / np.sqrt(fractions.mean(1, keepdims=True) + TINY)
     variances, axes = np.linalg.eigh(scaled.mT @ scaled)
-    return scaled @ axes / np.sqrt(variances + RIDGE)[:, None], scaled
+    return scaled @ axes / np.sqrt(variances + RIDGE)[:, None], centre(np.sqrt(fractions))
 
 
 def prepare_side(fractions: Floats, strata: Strata) -> Side:
     """From a marker's (replicates, populations, k) profiles."""
     members = _members(strata, SMALLEST_STRATUM)
-    whitened, scaled = standardise(fractions, strata, SMALLEST_STRATUM)
+    whitened, roots = standardise(fractions, strata, SMALLEST_STRATUM)
     sources = np.stack([fractions, ridge_weights(fractions), whitened], axis=1)
-    sums = _sums(whitened, members), _sums(scaled, members)
+    sums = _sums(whitened, members), _sums(roots, members)
     return Side(strata, fractions, sources, *sums, members.sum(1))
 
 

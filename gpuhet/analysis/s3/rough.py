@@ -86,7 +86,7 @@ def _solve(sources: jax.Array, targets: jax.Array) -> jax.Array:
     start = _least_squares(source, weights, targets, mean)
     matrix, _ = jax.lax.fori_loop(0, MULTIPLICATIVE_STEPS, step, (start, jnp.zeros_like(start)))
     divergence = total(_sums(ones, targets * jnp.log(ratios(matrix) + _TINY))[0]) / math.log(2)
-    return jnp.stack([divergence, total(total(_sums(whitened, targets) ** 2 / (mean + _TINY)))])
+    return jnp.stack([divergence, total(total(_sums(whitened, jnp.sqrt(targets)) ** 2))])
 
 
 @program

@@ -1,7 +1,6 @@
 """Permutation p-values of pairs of markers, from the quadratic stand-in for the divergence.
 
-Here Y is the roots of the target's shares, which on sparse profiles gives the test the power of one
-on the divergence. Only the best replicates are used: a pooled p-value would be conservative.
+Only the best replicates are used, since a p-value pooled over replicates would be conservative.
 """
 
 from collections import defaultdict
@@ -58,6 +57,7 @@ def p_values(nulls: Sequence[Null], seed: int) -> Floats:
         }
         parallel_map(test, [(t, places, orders[t.strata]) for t, places in by_target.items()])
         undecided &= different & (exceedances < EXCEEDANCES)
-        if not 0 < undecided.sum() * shuffles.max(initial=0) * SMALLEST_RATE < different.sum():
+        unmatched = max(np.count_nonzero(undecided & (exceedances == 0)), 1)
+        if not undecided.any() or different.sum() / unmatched / shuffles.max() <= SMALLEST_RATE:
             break
     return np.asarray((exceedances + 1) / (shuffles + 1))
