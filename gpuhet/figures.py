@@ -17,35 +17,16 @@ from gpuhet.analysis.subpopulations.model import SubpopulationModel, require_mar
 from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
-from gpuhet.report.arguments import (
-    cell_charts,
-    chosen_crops,
-    dose_charts,
-    effect_charts,
-    finding,
-    marker_fit,
-    needed,
-    pair_charts,
-    part,
-    require,
-    whole,
-    words_of,
-)
-from gpuhet.report.charts import groups as subtype_charts
-from gpuhet.report.charts import markers as marker_charts
-from gpuhet.report.charts import quality as quality_charts
-from gpuhet.report.charts import s3 as s3_charts
-from gpuhet.report.charts import samples as sample_charts
-from gpuhet.report.charts import states as state_charts
-from gpuhet.report.charts.crops import CropCharts
-from gpuhet.report.charts.doses import cells_by_dose
+from gpuhet.report import arguments as take
+from gpuhet.report.arguments import needed, part, whole, words_of
+from gpuhet.report.charts import doses, groups, markers, pairs, pictures, samples, states
 from gpuhet.report.charts.plates import CELLS, PlateCharts
 from gpuhet.report.charts.replicates import ReplicateCharts
 from gpuhet.report.drawing.chart import Chart
 from gpuhet.report.drawing.layout import thinned
 from gpuhet.report.drawing.plotting import draw_charts, draw_gallery
 from gpuhet.report.facts import classes_of
-from gpuhet.report.ranking import in_dose_order, ranked_populations
+from gpuhet.report.ranking import in_dose_order
 from gpuhet.results import Results
 
 
@@ -57,105 +38,103 @@ def dose_curve(
     results: Results | Effects, series: str | None = None, feature: str | None = None
 ) -> Figure:
     """A series' replicates against their doses, with the Hill curve. The clearest by default."""
-    charts, curve = dose_charts(results, series, feature)
-    return _one(charts.curve(curve), "usable doses of that series")
+    chart = doses.response(*take.curve(results, series, feature))
+    return _one(chart, "usable doses of that series")
 
 
 def dose_distributions(
     results: Results | Effects, series: str | None = None, feature: str | None = None
 ) -> Figure:
     """The distribution of the cells at each dose. These are kept for the clearest curves."""
-    charts, curve = dose_charts(results, series, feature)
-    return _one(charts.distributions(curve), "distributions for that curve")
+    chart = doses.distributions(*take.curve(results, series, feature))
+    return _one(chart, "distributions for that curve")
 
 
 def dose_gallery(results: Results, series: str | None = None) -> Figure:
     """Real cells at each dose of a series."""
-    curve = dose_charts(whole(results), series, None)[1]
-    crops = needed(whole(results).pictures, "images").dose_crops.get(curve.series)
-    stain, cells = needed(crops, "pictures of that series")
-    return draw_gallery(cells_by_dose(curve.series, curve.unit, stain, cells))
+    curve = take.curve(whole(results), series, None)[1]
+    crops = needed(results.pictures, "images").dose_crops.get(curve.series)
+    return draw_gallery(pictures.cells_by_dose(curve, *needed(crops, "pictures of that series")))
 
 
 def effects(results: Results | Effects) -> Figure:
     """The heat map of effects, for the 60 populations that are furthest from the controls."""
-    charts, order = effect_charts(results)
+    charts, order = take.effect_charts(results)
     return _one(charts.by_population(order), "effects")
 
 
 def largest_effects(results: Results | Effects, population: str | None = None) -> Figure:
     """The largest effects with their intervals: of one population, or the largest of each."""
-    return _one(effect_charts(results, population)[0].largest(population), "effects")
+    return _one(take.effect_charts(results, population)[0].largest(population), "effects")
 
 
 def state_effects(results: Results | Effects, population: str | None = None) -> Figure:
     """One population's effects within each state. By default the furthest from the controls."""
-    charts = effect_charts(results, population)[0]
-    furthest = ranked_populations(part(results, "effects", Effects))[0]
-    return _one(charts.by_state(population or furthest), "effects within states")
+    name = take.ranked(take.effects_of(results), population)[0]
+    return _one(take.effect_charts(results, name)[0].by_state(name), "effects within states")
 
 
 def state_changes(results: Results | Effects) -> Figure:
     """How each population's shares of the states differ from the controls'."""
-    charts, order = effect_charts(results)
+    charts, order = take.effect_charts(results)
     return _one(charts.abundances(order), "effects on states")
 
 
 def state_markers(results: Results | States) -> Figure:
     """The heat map of what each state is high and low in."""
-    return _one(state_charts.levels(part(results, "states", States), words_of(results)))
+    return _one(states.levels(part(results, "states", States), words_of(results)))
 
 
 def state_shares(results: Results | States) -> Figure:
     """Each population's shares of the states, as stacked bars."""
-    states = part(results, "states", States)
-    order = in_dose_order(states.counts.index, getattr(results, "effects", None))
-    return _one(state_charts.shares(states, thinned(order)[0], words_of(results)))
+    given = part(results, "states", States)
+    order = in_dose_order(given.counts.index, getattr(results, "effects", None))
+    return _one(states.shares(given, thinned(order)[0], words_of(results)))
 
 
 def states_by_class(results: Results) -> Figure:
     """Each state's share of each population, class by class."""
-    states = part(whole(results), "states", States)
-    chart = state_charts.by_class(states, classes_of(results), words_of(results))
+    chart = states.by_class(
+        part(whole(results), "states", States), classes_of(results), words_of(results)
+    )
     return _one(chart, "two to eight known classes")
 
 
 def predictability(results: Results | Panel) -> Figure:
     """The markers that the kept ones predict best, cell by cell."""
-    panel = part(results, "panel", Panel)
-    chart = marker_charts.predictability(panel) if "r2" in panel.coverage else None
+    chart = markers.predictability(part(results, "panel", Panel))
     return _one(chart, "markers that were stained together")
 
 
 def variance_kept(results: Results | Panel) -> Figure:
     """The variance that the best panel of each size holds or predicts."""
-    chart = marker_charts.variance_kept(part(results, "panel", Panel))
+    chart = markers.variance_kept(part(results, "panel", Panel))
     return _one(chart, "markers that were stained together")
 
 
 def sample_levels(results: Results) -> Figure:
     """The heat map of each population's marker levels, with the unusual ones marked."""
-    chart = sample_charts.levels(whole(results), words_of(results))
+    chart = samples.levels(whole(results), words_of(results))
     return _one(chart, "levels of three or more populations")
 
 
 def batches(results: Results) -> Figure:
     """Every marker's level by plate or batch, before and after any normalisation."""
-    charts = sample_charts.batches(whole(results), words_of(results))
+    charts = samples.batches(whole(results), words_of(results))
     return draw_charts(needed(charts or None, "plates or batches"))
 
 
 def single_cells(results: Results, source: str, target: str, *, colour: str = "") -> Figure:
     """A sample of cells in two markers. `colour` is "state", "population", "class" or "plate"."""
-    charts = cell_charts(results, colour)
+    charts = take.cell_charts(results, colour)
     for marker in (source, target):
-        require("marker", marker, charts.axes)
+        take.require("marker", marker, charts.markers)
     return _one(charts.dots(source, target, colour), "cells with both markers")
 
 
 def cell_map(results: Results, *, colour: str = "state") -> Figure:
     """A sample of cells in two dimensions, coloured as in `single_cells`."""
-    return _one(cell_charts(results, colour).map(colour), "map of the cells")
+    return _one(take.cell_charts(results, colour).map(colour), "map of the cells")
 
 
 def cells(
@@ -166,47 +145,40 @@ def cells(
     well: str | None = None,
 ) -> Figure:
     """Pictures of cells, in every stain. A well is named as "B03", or as "P1/B03"."""
-    crops = CropCharts(whole(results))
-    return draw_gallery(crops.gallery(chosen_crops(results, crops.labels, population, state, well)))
+    lots = take.chosen_crops(whole(results), population, state, well)
+    return draw_gallery(pictures.cells(results.pictures, lots))
 
 
 def replicates(
     results: Results | Effects, population: str | None = None, feature: str | None = None
 ) -> Figure:
     """Each replicate's value beside the controls'. By default, that of the first finding."""
-    compared = part(results, "effects", Effects)
-    chart = ReplicateCharts(compared, words_of(results)).chart(
-        *finding(compared, population, feature)
-    )
-    return _one(chart, "samples' means")
+    charts = ReplicateCharts(compared := take.effects_of(results), words_of(results))
+    return _one(charts.chart(*take.finding(compared, population, feature)))
 
 
 def predicted_shares(results: Results | S3Result, source: str, target: str) -> Figure:
     """The populations' shares in `target`, against those that `source` predicts."""
-    pairs = pair_charts(results, source, target)
-    pairs.result.transfer(source, target)  # refuses a pair that shares too few populations
-    return _one(pairs.predicted(source, target))
+    return _one(pairs.predicted(*take.pair(results, source, target), words_of(results)))
 
 
-def s3_matrix(results: Results | S3Result, *, shown: s3_charts.Shown = "scores") -> Figure:
+def s3_matrix(results: Results | S3Result, *, shown: pairs.Shown = "scores") -> Figure:
     """The clustered heat map of the "scores", their "stderr" or "z"."""
-    require_choice("shown", shown, list(s3_charts.SHOWN))
-    return _one(s3_charts.matrix(part(results, "s3", S3Result), shown))
+    require_choice("shown", shown, list(pairs.SHOWN))
+    return _one(pairs.matrix(part(results, "s3", S3Result), shown))
 
 
 def transfer_matrix(results: Results | S3Result, source: str, target: str) -> Figure:
     """Where the cells of each subpopulation of `source` are inferred to be in `target`."""
-    pairs = pair_charts(results, source, target)
-    pairs.result.transfer(source, target)  # refuses a pair that shares too few populations
-    return _one(pairs.transfer(source, target))
+    return _one(pairs.transfer(*take.pair(results, source, target)))
 
 
 def two_states(results: Results | S3Result, source: str, target: str) -> Figure:
     """Each population's share of cells in the upper of two states, in one marker and another."""
-    pairs = pair_charts(results, source, target)
+    result = part(results, "s3", S3Result)
     for marker in (source, target):
-        require_marker(marker, pairs.result.two_state, "the two-state profiles")
-    return _one(pairs.two_states(source, target))
+        require_marker(marker, result.two_state, "the two-state profiles")
+    return _one(pairs.two_states(result, source, target, words_of(results)))
 
 
 def s3_against_information(
@@ -214,34 +186,32 @@ def s3_against_information(
 ) -> Figure:
     """S3 against mutual information, which is that of `results` unless it is given."""
     bits = part(results if information is None else information, "mutual_information", pd.DataFrame)
-    chart = s3_charts.against_information(part(results, "s3", S3Result), bits)
+    chart = pairs.against_information(part(results, "s3", S3Result), bits)
     return _one(chart, "informative markers that were stained together")
 
 
 def mixture(results: Results | SubpopulationModel, marker: str) -> Figure:
     """A marker's histogram and its fitted subpopulations."""
-    return draw_charts(
-        marker_charts.mixture(marker, marker_fit(results, marker), words_of(results)), 2
-    )
+    fit = take.marker_fit(results, marker)
+    return draw_charts(markers.mixture(marker, fit, words_of(results)), 2)
 
 
 def bic(results: Results | SubpopulationModel, marker: str) -> Figure:
     """BIC against the number of subpopulations."""
-    return _one(marker_charts.bic(marker, marker_fit(results, marker)))
+    return _one(markers.bic(marker, take.marker_fit(results, marker)))
 
 
 def profiles(results: Results | SubpopulationModel, marker: str) -> Figure:
     """Each population's make-up, as stacked bars."""
-    return _one(marker_charts.profiles(marker, marker_fit(results, marker), words_of(results)))
+    return _one(markers.profiles(marker, take.marker_fit(results, marker), words_of(results)))
 
 
 def gallery(results: Results, marker: str) -> Figure:
     """Real cells from each of a marker's subpopulations."""
     galleries = needed(whole(results).pictures, "images").galleries
     require_marker(marker, galleries, "the galleries")
-    return draw_gallery(
-        marker_charts.gallery(marker, marker_fit(results, marker), galleries[marker])
-    )
+    fit = take.marker_fit(results, marker)
+    return draw_gallery(markers.gallery(marker, fit, galleries[marker]))
 
 
 def consensus(results: Results | Subtypes, *, n: int | None = None) -> Figure:
@@ -249,42 +219,41 @@ def consensus(results: Results | Subtypes, *, n: int | None = None) -> Figure:
     subtypes = part(results, "subtypes", Subtypes)
     if n is not None and n not in subtypes.consensus_by_n:
         raise InputError(f"n must be one of {list(subtypes.consensus_by_n)}, not {n!r}.")
-    return _one(subtype_charts.consensus(subtypes, n))
+    return _one(groups.consensus(subtypes, n))
 
 
 def consensus_cdfs(results: Results | Subtypes) -> Figure:
     """The distributions of the consensus values, and the change in the area under them."""
-    subtypes = part(results, "subtypes", Subtypes)
-    return draw_charts([subtype_charts.cdfs(subtypes), subtype_charts.area_change(subtypes)])
+    return draw_charts(groups.cdfs(part(results, "subtypes", Subtypes)))
 
 
 def gap(results: Results | Subtypes) -> Figure:
     """The evidence for each number of groups."""
-    return _one(subtype_charts.gap(part(results, "subtypes", Subtypes)), "test of the groups")
+    return _one(groups.gap(part(results, "subtypes", Subtypes)), "test of the groups")
 
 
 def population_map(results: Results | Subtypes) -> Figure:
     """The populations in two dimensions, coloured by group."""
     subtypes = part(results, "subtypes", Subtypes)
-    return _one(subtype_charts.population_map(subtypes, words_of(results)))
+    return _one(groups.population_map(subtypes, words_of(results)))
 
 
 def classes(results: Results | Subtypes | ClassAgreement) -> Figure:
     """The groups against known classes."""
     if not isinstance(results, ClassAgreement):
         results = needed(part(results, "subtypes", Subtypes).agreement, "known classes")
-    return _one(subtype_charts.classes(results), "known classes")
+    return _one(groups.classes(results), "known classes")
 
 
 def differences(results: Results | Subtypes) -> Figure:
     """The features that set each group apart."""
-    chart = subtype_charts.differences(part(results, "subtypes", Subtypes), words_of(results))
+    chart = groups.differences(part(results, "subtypes", Subtypes), words_of(results))
     return _one(chart, "distinct groups")
 
 
 def main_axis(results: Results | Subtypes) -> Figure:
     """The features that change most in the direction in which the populations differ most."""
-    chart = subtype_charts.main_axis(part(results, "subtypes", Subtypes), words_of(results))
+    chart = groups.main_axis(part(results, "subtypes", Subtypes), words_of(results))
     return _one(chart, "main axis")
 
 
@@ -292,11 +261,8 @@ def plates(results: Results, *, measure: str = CELLS) -> Figure:
     """A heat map of each plate. `measure` is a name from the report's list, or a part of one."""
     maps = PlateCharts(whole(results), words_of(results))
     wanted = set(re.split(r"[\W_]+", measure.casefold()))  # so that "DNA_blur" is "Blur in DNA"
-    matches = [
-        name
-        for name in needed(maps.measures or None, "wells")
-        if all(word in name.casefold() for word in wanted)
-    ]
+    names = needed(maps.measures or None, "wells")
+    matches = [name for name in names if all(word in name.casefold() for word in wanted)]
     if not matches:
         raise InputError(f"measure must be one of {listed(maps.measures, 40)}, not {measure!r}.")
     by_plate = maps.by_plate(min(matches, key=len))
@@ -305,17 +271,17 @@ def plates(results: Results, *, measure: str = CELLS) -> Figure:
 
 def normalisation(results: Results, marker: str) -> Figure:
     """The control wells of each plate, before and after normalisation."""
-    marker_fit(results, marker)
-    chart = sample_charts.normalisation(whole(results), marker, words_of(results))
+    take.marker_fit(results, marker)
+    chart = samples.normalisation(whole(results), marker, words_of(results))
     return _one(chart, f"normalisation of {marker!r}")
 
 
 def outlines(results: Results) -> Figure:
     """The outlines of nuclei and cells on some fields."""
-    pictures = needed(whole(results).pictures, "images").outlines
-    return draw_gallery(quality_charts.outlines(needed(pictures or None, "outlines"), "Outlines"))
+    fields = needed(whole(results).pictures, "images").outlines
+    return draw_gallery(pictures.outlines(needed(fields or None, "outlines"), "Outlines"))
 
 
 def excluded(results: Results) -> Figure:
     """Thumbnails of the excluded fields, with the reasons."""
-    return draw_gallery(needed(quality_charts.excluded(whole(results)), "excluded fields"))
+    return draw_gallery(needed(pictures.excluded(whole(results)), "excluded fields"))

@@ -9,20 +9,15 @@ from gpuhet.analysis.panel import verdicts
 from gpuhet.analysis.panel.result import Panel
 from gpuhet.analysis.s3.result import S3Result
 from gpuhet.core.names import find_column
-from gpuhet.report.drawing.colours import of_names
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
-from gpuhet.store.migration import upgrade_findings
-
-MAX_COLOURED = 4
 
 
 def census(results: Findings, words: Vocabulary) -> str:
     """As "48,600 cells of 54 patients"."""
     cells = results.populations["cells"]
-    rows = counted(int(cells.sum()), "well" if results.of_wells else "cell")
-    return f"{rows} of {counted(len(cells), words.population)}"
+    return f"{counted(int(cells.sum()), words.row)} of {counted(len(cells), words.population)}"
 
 
 def classes_of(results: Findings) -> pd.Series | None:
@@ -36,8 +31,7 @@ def classes_of(results: Findings) -> pd.Series | None:
 
 def flagged(results: Findings, column: str) -> list[str]:
     """The populations that are a "control", "positive" or "unusual"."""
-    table = results.populations
-    return list(table.index[table[column].astype(bool)]) if column in table else []
+    return list(results.populations.index[results.populations[column].astype(bool)])
 
 
 def lost_fields(results: Findings) -> pd.DataFrame:
@@ -60,15 +54,10 @@ def control_names(effects: Effects) -> str:
 
 def controls_of(effects: Effects, population: str) -> pd.Series:
     """The names of the controls that a population is compared with."""
-    assert effects.design is not None
+    if effects.design is None:
+        return pd.Series(effects.controls)
     labels, context = effects.design.labels, effects.populations["context"][population]
     return labels["compared"][labels["control"] & (labels["context"] == context)]
-
-
-def compared_colours(effects: Effects) -> dict[str, str]:
-    """The colours that a few populations, or classes, have in every chart. Many have none."""
-    legend = of_names(effects.replicates["population"].unique(), "population")
-    return dict(legend) if len(legend) <= MAX_COLOURED else {}
 
 
 def has_comparisons(results: Findings) -> bool:
@@ -81,13 +70,6 @@ def replication(effects: Effects, words: Vocabulary) -> tuple[str, str]:
     """What a replicate is, and what replicates are compared within, if anything."""
     unit = (effects.replicate or ("population",))[-1]
     return words.population if unit == "population" else unit, listed(effects.block)
-
-
-def panel_of(results: Findings) -> Panel | None:
-    """The advice on markers, with its verdicts whichever release stored it."""
-    if results.s3 is None or results.panel is None:
-        return None
-    return upgrade_findings(results).panel
 
 
 def antibodies(panel: Panel) -> pd.DataFrame:

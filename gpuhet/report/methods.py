@@ -10,10 +10,9 @@ from gpuhet.report.facts import (
     flagged,
     lost_fields,
     normalised,
-    panel_of,
     replication,
 )
-from gpuhet.report.vocabulary import Vocabulary, family_name
+from gpuhet.report.vocabulary import FAMILIES, Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed, plural
 from gpuhet.store.findings import Findings
 
@@ -69,7 +68,8 @@ def _images(results: Findings) -> Iterator[str]:
             f"al. 2009; typical diameter {settings['diameter']:.3g} pixels)."
         )
     yield _cell_bodies(results)
-    yield f"Features of {listed(map(family_name, settings['features']))} were measured."
+    families = dict.fromkeys(FAMILIES.get(family, family) for family in settings["features"])
+    yield f"Features of {listed(families)} were measured."
     if settings.get("quality", True):
         yield "Fields were checked for blur, saturation and debris."
     if len(lost := lost_fields(results)):
@@ -112,7 +112,7 @@ def _effects(results: Findings, words: Vocabulary) -> Iterator[str]:
             f"{plural(words.compared).capitalize()} were compared with the controls "
             f"({control_names(effects)}) in a weighted linear model of the replicates' means, "
             f"with each {unit} as a replicate{f', blocked by {block}' if block else ''}. Effects "
-            "are in standard deviations of the control cells."
+            f"are in standard deviations of the control {words.row}s."
         )
     if effects.populations["q_value"].notna().any():
         yield f"Tests used moderated variances (Smyth 2004) and {FALSE_DISCOVERIES}."
@@ -168,7 +168,7 @@ def _populations(results: Findings, words: Vocabulary) -> Iterator[str]:
 
 
 def _markers(results: Findings, words: Vocabulary) -> Iterator[str]:
-    settings, panel = results.settings, panel_of(results)
+    settings, panel = results.settings, results.panel
     if settings.get("reference"):
         yield "Subpopulations and states were taken from a reference experiment."
     elif results.model is not None:

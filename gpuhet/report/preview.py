@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuhet.core.files import replacing
-from gpuhet.report.charts.quality import outlines
+from gpuhet.report.charts.pictures import outlines
 from gpuhet.report.drawing.plotting import draw_gallery
 from gpuhet.store.findings import Picture
 

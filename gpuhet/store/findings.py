@@ -35,11 +35,12 @@ class Picture:
 class Pictures:
     """What a report shows of the images and of the single cells."""
 
-    outlines: tuple[Picture, ...]
-    thumbnails: dict[int, Picture]  # of excluded fields, by their row in `Results.fields`
+    outlines: tuple[Picture, ...] = ()
+    # Of excluded fields, by their row in `Results.fields`.
+    thumbnails: dict[int, Picture] = field(default_factory=dict)
     # Per marker and subpopulation: (cells, y, x, 3) outlined crops, on one scale per marker.
     # Formats 1 and 2 have them in grey, without the last axis.
-    galleries: dict[str, tuple[npt.NDArray[np.uint8], ...]]
+    galleries: dict[str, tuple[npt.NDArray[np.uint8], ...]] = field(default_factory=dict)
     # Per dose series: the stain of its leading curve, and such crops for each dose.
     dose_crops: dict[str, tuple[str, dict[float, npt.NDArray[np.uint8]]]] = field(
         default_factory=dict
@@ -51,7 +52,7 @@ class Pictures:
     levels: pd.DataFrame | None = None
     raw_levels: pd.DataFrame | None = None
     # The rows of `cells`: population, compared (it, or its class), plate, well (with its plate),
-    # state (-1 for none), and where the cells were mapped, their places x and y.
+    # state (-1 for none), and for those that were mapped, their places x and y.
     cell_labels: pd.DataFrame | None = None
     # By stain: (cells, y, x) crops on one scale, in random order; black where it was not applied.
     crops: dict[str, npt.NDArray[np.uint8]] = field(default_factory=dict)

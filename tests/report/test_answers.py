@@ -11,13 +11,13 @@ import pytest
 import gpuhet
 from gpuhet.analysis.effects.compare import compare_to_controls
 from gpuhet.analysis.panel import verdicts
-from gpuhet.analysis.states.names import LOW_IN_ALL
 from gpuhet.pipeline.images import faults
+from gpuhet.report.answers.actions import action
+from gpuhet.report.answers.effects import Changes
 from gpuhet.report.answers.story import tell
 from gpuhet.report.methods import citations
 from gpuhet.report.methods import methods as methods_in
 from gpuhet.report.page import write_page
-from gpuhet.report.sections.quality import CHECKS
 from gpuhet.report.summary import summary
 from gpuhet.report.vocabulary import Vocabulary
 from tests.report.experiments import EC50, screen_cells, single_doses
@@ -125,8 +125,7 @@ def test_no_groups(screen, p_value, words):
     [
         ({"a": 1}, 3, r"a differs from DMSO \(q < 0.05\)\. a raises signal \(\+\d\.\d SD\)\."),
         ({"a": -1, "b": 0}, 3, r"1 of the 2 conditions differs .* a lowers signal .*"),
-        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO .* b raises signal .* a raises signal "
-            r".* Against a, b is higher in signal\."),
+        ({"a": 0.5, "b": 1}, 3, r"b and a differ from DMSO .* b raises signal .* a raises .*"),
         ({"a": 1, "b": 0, "c": 0, "d": 0}, 3, r"1 of the 4 conditions differs from DMSO .*"),
         ({"a": 0}, 3, r"a is not shown to differ from DMSO \(q < 0.05\)\."),
         ({"a": 1}, 1, r"The differences from DMSO cannot be tested: .* unconfirmed\. a raises .*"),
@@ -134,6 +133,27 @@ def test_no_groups(screen, p_value, words):
 )  # fmt: skip
 def test_effects_lead_where_there_are_controls(screen, shares, replicates, words):
     assert re.fullmatch(words, summary(with_effects(screen, single_doses(shares, replicates)))[1])
+
+
+def test_two_treatments_are_compared_with_each_other(screen):
+    results = with_effects(screen, single_doses({"a": 0.5, "b": 1}))
+    a, b = results.effects.shifts.query("feature == 'signal'")["effect"]
+    assert summary(results)[2] == f"Against a, b is higher in signal ({b - a:+.1f} SD)."
+
+
+def test_a_shift_that_is_a_change_of_shares_is_said_to_be():
+    cells = single_doses({"a": 0}, n_cells=300)
+    state = np.arange(len(cells)) % 10 < np.where(cells["population"] == "a", 7, 3)
+    cells["signal"] *= 1 + 0.3 * state
+    cells.loc[cells["population"] == "a", "other"] *= 1.3
+    effects = compare_to_controls(cells, controls="DMSO", labels=state.astype(int))
+    changes = Changes(effects, Vocabulary())
+    told = {
+        row.feature: changes.evidence(row)
+        for row in changes.findings.assign(phrase="").itertuples()
+    }
+    assert "mostly from a change in their shares" in told["signal"]
+    assert "shares" not in told["other"]
 
 
 def test_an_effect_is_placed_in_the_states_that_show_it(screen):
@@ -169,10 +189,10 @@ def test_populations_go_by_the_users_own_word(screen, column, controlled, timed,
 
 
 def test_cells_with_no_marker_may_be_debris(screen):
-    names = (LOW_IN_ALL, *screen.states.names[1:])
-    told = answer(replace(screen, states=replace(screen.states, names=names)), "states")
-    assert f"“{LOW_IN_ALL}” (" in told.headline
-    assert "may be debris" in told.details[-1]
+    levels = screen.states.scaled_levels * 0 + 1
+    levels.iloc[0] = -1
+    told = answer(replace(screen, states=replace(screen.states, scaled_levels=levels)), "states")
+    assert told.details[-1].endswith(f"debris or unstained: “{screen.states.names[0]}”.")
 
 
 def test_the_marker_that_differs_most_is_first(screen):
@@ -186,7 +206,7 @@ def test_lost_cells_are_an_effect(screen):
     chances = np.where(cells["population"] == "toxin", 0.2, 0.8)
     cells = cells[np.random.default_rng(0).random(len(cells)) < chances]
     told = answer(with_effects(screen, cells), "effects")
-    assert re.search(r"toxin has 2\d% of the controls' cells", told.headline)
+    assert re.search(r"toxin has 2\d% as many cells as the controls", told.headline)
 
 
 @pytest.fixture(scope="module")
@@ -205,17 +225,18 @@ def cohort():
 def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort, tmp_path):
     options = QUIET | {"population": "sample", "classes": "status"}
     raw = gpuhet.run(cohort, out=tmp_path / "raw", **options)
-    start = "batches differ more than the classes (healthy and sick) do: batch "
-    assert summary(raw)[1].startswith(f"The {start}explains")
-    assert "--control" in answer(raw, "classes").details[0]
+    assert summary(raw)[2].startswith("The batches differ more than the classes do: they explain")
+    assert any("--control" in " ".join(one.details) for one in tell(raw).answers)
     repeated = [note for note in raw.notes if "not normalised" in note]
     assert repeated and not set(repeated) & set(tell(raw).notes)
     assert "normalised" not in " ".join(methods(raw))
 
     results = gpuhet.run(cohort, out=tmp_path / "out", controls="healthy", **options)
-    assert summary(results)[1].startswith(f"As measured, the {start}accounts for")
-    assert "aligned on healthy, the classes differ: they explain" in summary(results)[1]
-    assert re.match(r"sick differs from healthy .* sick is higher in A ", summary(results)[2])
+    classes, batches, effects = summary(results)[1:4]
+    assert classes.startswith("The classes (healthy and sick) differ: they explain")
+    assert batches.startswith("As measured, the batches differ more than the classes do: batch")
+    assert re.search(r"Aligned on healthy, .* it accounts for \d% ", batches)
+    assert re.match(r"sick differs from healthy .* sick is higher in A ", effects)
     assert summary(results)[0].endswith("of 12 samples.")
     assert "Each sample is a replicate" in answer(results, "effects").rule
     assert "within each 'batch'" in summary(results)[-1]
@@ -228,7 +249,7 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
     assert before > 1 > 0.2 > after
 
     unsure = replace(results.subtypes.agreement, explained_p_value=0.3)
-    assert "classes are not shown to differ" in summary(with_subtypes(results, agreement=unsure))[1]
+    assert "sick) are not shown to differ" in summary(with_subtypes(results, agreement=unsure))[1]
 
 
 def test_three_classes_are_compared_two_by_two(tmp_path):
@@ -245,11 +266,11 @@ def test_three_classes_are_compared_two_by_two(tmp_path):
     )
 
 
-def test_a_group_is_described_by_a_level_before_a_second_texture(screen):
-    names = ["a_texture_pc01", "a_radial_5", "a_nucleus_mean"]
+def test_a_group_is_described_by_a_level_before_a_texture(results):
+    names = ["a/b_radial_5", "a/b_radial_1", "a/b_nucleus_mean"]
     differences = pd.DataFrame({"group": 1, "feature": names, "effect_size": [-3, -2, 1]})
-    told = answer(with_subtypes(screen, n_groups=2, differences=differences), "groups")
-    assert told.details[0].startswith("Group 1 (low a_texture_pc01 and high a_nucleus_mean)")
+    told = answer(with_subtypes(results, n_groups=2, differences=differences), "groups")
+    assert told.details[0].startswith("Group 1 (high mean a/b in the nucleus and low a/b at the")
 
 
 def test_unusual_populations_are_not_counted_among_those_without_groups(screen):
@@ -317,13 +338,13 @@ def test_the_cautions_name_what_is_unusual_empty_lost_and_set_aside(screen):
 
 def test_quality_has_a_verdict_and_states_the_limits_that_are_applied(results):
     assert re.fullmatch(
-        r"\d of the \d+ fields were left out: blur \(\d\) and unreadable \(1\)\.",
+        r"\d of the \d+ fields were left out: \d failed the checks and 1 could not be read\.",
         answer(results, "quality").headline,
     )
     assert not any("platemap.csv" in line for line in summary(results))
     sound = replace(results, fields=results.fields.assign(status="ok"))
     assert "passed the checks" in answer(sound, "quality").headline
-    stated = [float(n) for *_, limit in CHECKS for n in re.findall(r"\d+(?:\.\d+)?", limit)]
+    stated = [float(n) for n in re.findall(r"\d+(?:\.\d+)?", answer(results, "quality").rule)]
     assert stated == [
         *(faults.BLUR_RATIO, faults.BLUR_ADDED),
         *(100 * faults.SATURATED_SHARE, faults.UNUSUAL_RATIO),
@@ -336,13 +357,28 @@ def test_measured_features_are_put_into_words(results):
     words = Vocabulary.of(results)
     assert words.feature("a/b_cytoplasm_mean") == "mean a/b in the cytoplasm"
     assert words.feature("nucleus_area") == "nuclear area"
-    moves = {"a/b_nucleus_mean": 1, "a/b_cytoplasm_mean": 2}
-    assert "ratio" in words.change("a/b_nucleus_over_cytoplasm", rises=False, others=moves)
-    moves["a/b_cytoplasm_mean"] = -1
-    change = words.change("a/b_nucleus_over_cytoplasm", rises=True, others=moves, several=True)
-    assert change == "move a/b into the nucleus"
     plain = results.features.index[results.features["clustered"]]
     assert not [name for name in map(words.feature, plain) if "_" in name.replace("$x_1^$", "")]
+
+
+@pytest.mark.parametrize(
+    ("nucleus", "cytoplasm", "told"),
+    [(1.4, 0.9, "moves a/b into the nucleus"), (0.5, 1.02, "lowers the"), (2, 1.5, "raises the")],
+)
+def test_a_protein_moves_only_if_one_part_gains_what_the_other_loses(
+    results, nucleus, cytoplasm, told
+):
+    # The controls have 100 in the nucleus and 400 in the cytoplasm. Means change by these factors.
+    names = [
+        f"a/b_{part}_{kind}" for part in ("nucleus", "cytoplasm") for kind in ("mean", "total")
+    ]
+    scales = pd.DataFrame({"cofactor": np.nan, "centre": [1, 100, 1, 400], "sd": 1.0}, names)
+    scores = pd.DataFrame([[nucleus - 1, 0, cytoplasm - 1, 0]], columns=names)
+    effects, ratio = (
+        replace(results.effects, scales=scales, summaries=scores),
+        "a/b_nucleus_over_cytoplasm",
+    )
+    assert action(effects, Vocabulary.of(results), ratio, nucleus > cytoplasm, [0]).startswith(told)
 
 
 def test_the_methods_tell_only_what_ran(results, screen):

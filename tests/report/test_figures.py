@@ -74,7 +74,11 @@ def test_cells_are_pictured_by_population_state_and_well(results):
     for key in ("population", "state", "well"):
         strip = figures.cells(results, **{key: cell[key]}).axes[0].images[0].get_array()
         first = crops[labels[key] == cell[key]][0]
-        np.testing.assert_array_equal(strip[: len(first), : len(first)], first)
+        edges = results.pictures.crop_outlines[labels[key] == cell[key]][0]
+        shown = strip[: len(first), : len(first)].astype(int)
+        assert (shown[edges == 0] == first[edges == 0, None]).all()
+        assert (shown[edges == 1, 0] > shown[edges == 1, 2] + 50).all()  # yellow
+        assert np.argwhere(edges == 1).mean(axis=0) == pytest.approx([19.5, 19.5], abs=2)
         assert first[18:22, 18:22].mean() > 100  # a nucleus, in the middle and bright
     with pytest.raises(InputError, match="no pictures of Z99"):
         figures.cells(results, well="Z99")

@@ -14,6 +14,7 @@ import pytest
 import gpuhet
 from benchmarks.screens import simulate
 from gpuhet.analysis.effects.compare import compare_to_controls
+from gpuhet.report.charts.cells import DOTS
 from gpuhet.report.drawing import colours
 from gpuhet.report.page import write_page
 from gpuhet.report.summary import summary
@@ -107,7 +108,7 @@ def test_a_run_of_several_plates_shows_each_and_its_lost_fields(visit, results):
     }
     assert page.evaluate(CUT_OFF) == []
     quality = page.inner_text("#quality")
-    for words in ("blur: edges", "failed", "plate P1", "plate P2", "Excluded fields", "Over 3%"):
+    for words in ("blur: edges", "failed", "plate P1", "plate P2", "Excluded fields", "over 3%"):
         assert words in quality
     assert "Normalisation to the controls" in quality
     use_every_menu(page)
@@ -348,8 +349,8 @@ def test_any_two_markers_are_drawn_in_the_colours_of_the_states(visit, screen):
     saved = pd.read_csv(
         save(page, page.locator("#dots figure").first, "CSV")[1], encoding="utf-8-sig"
     )
-    np.testing.assert_allclose(saved["mirror"], screen.pictures.cells["mirror"], rtol=1e-4)
-    states = screen.states.assign(screen.pictures.cells)
+    np.testing.assert_allclose(saved["mirror"], screen.pictures.cells["mirror"][:DOTS], rtol=1e-4)
+    states = screen.states.assign(screen.pictures.cells[:DOTS])
     assert list(saved["Shown as"]) == [screen.states.names[state] for state in states]
     fill = page.locator("#dots circle").first.get_attribute("fill")
     assert fill == colours.CATEGORIES[states[0]]
@@ -365,12 +366,27 @@ def test_a_screen_lists_its_hits_and_maps_its_plates_before_and_after(visit, tmp
     page.locator("#effects input").first.fill(ranked.index[-1])
     assert ranked.index[-1] in names.all_text_contents()
     assert "Commonest findings" in page.inner_text("#effects")
-    assert page.locator("#plates circle").count() == ranked["hit"].sum()
+    on_first = results.effects.replicates.query("block == 'P1'")["population"]
+    assert page.locator("#plates circle").count() == 2 * on_first.map(ranked["hit"]).sum()
 
-    page.locator("#plates select").first.select_option(index=2)
-    before, after = (
-        pd.read_csv(save(page, figure, "CSV")[1]).groupby("Row")["SD from the controls"].median()
-        for figure in page.locator("#plates figure").all()
-    )
-    assert after.abs().mean() < before.abs().mean()
+    for index, heading in ((0, "Score"), (1, "SD from the controls")):
+        page.locator("#plates select").first.select_option(index=index)
+        before, after = (
+            pd.read_csv(save(page, figure, "CSV")[1]).groupby("Row")[heading].median()
+            for figure in page.locator("#plates figure").all()
+        )
+        assert after.abs().mean() < before.abs().mean()
     assert page.evaluate(CUT_OFF) == []
+
+
+def test_known_mechanisms_are_said_and_shown_to_look_alike(visit, tmp_path):
+    cells = single_doses(
+        {f"{kind}{n}": 1 - 2 * (kind == "down") for kind in ("up", "down") for n in range(5)}
+    )
+    cells["mechanism"] = cells["population"].str.rstrip("01234")
+    options = {"controls": "DMSO", "analyses": "effects", "progress": False, "report": False}
+    page = visit(gpuhet.run(cells, out=tmp_path / "out", classes="mechanism", **options))
+    assert "In 2 of 2 classes, different treatments" in page.inner_text("#answers")
+    figure = page.locator("#effects figure", has_text="class by class")
+    cosines = pd.read_csv(save(page, figure, "CSV")[1]).iloc[:, -1]
+    assert list(cosines) == pytest.approx([1, -1, -1, 1], abs=0.1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from gpuhet.pipeline.cells.images import CROP, ImageCells
 from gpuhet.pipeline.images.estimates import pick_all_over
 from gpuhet.pipeline.images.snapshots import CROP_PIXELS
 from gpuhet.pipeline.progress import OnProgress
-from gpuhet.report.charts.crops import SHOWN_CELLS
+from gpuhet.report.charts.cells import DOTS
+from gpuhet.report.charts.pictures import SHOWN_CELLS, cells_in
 from gpuhet.report.facts import stain_of
-from gpuhet.report.ranking import in_dose_order, leading_curves, ranked_populations
+from gpuhet.report.ranking import in_dose_order, leading_curves
 from gpuhet.store.findings import Picture, Pictures
 from gpuhet.store.shards import read_shard, read_viewed
 
@@ -35,8 +37,8 @@ Lots = tuple[Any, dict[Any, Rows]]  # the feature to show, and the table's rows 
 
 OUTLINED_FIELDS = 6
 THUMBNAILS = 48
-GALLERY_CELLS = 12  # per subpopulation
-WELL_CELLS = 6  # per well, or dose
+GALLERY_CELLS = 10  # per subpopulation
+WELL_CELLS = 5  # per well, or dose
 PICTURED_SERIES = 12
 PICTURED_POPULATIONS = 100  # the first in rank
 CROP_BYTES = 16_000_000  # up to which more cells are kept than those
@@ -44,17 +46,17 @@ GAMMA = 0.7  # of the crops, so that a dim cytoplasm shows beside a bright nucle
 CANDIDATES = 20_000  # cells with a crop that are assigned, enough to meet rare subpopulations
 SAMPLED_MARKERS = 64
 FINDINGS = 24  # the first, whose features are sampled too
-SCATTER_CELLS = 3000
+SAMPLED_CELLS = 10_000  # for the distributions of findings; the first `DOTS` of them are mapped
 MIN_MAPPED = (200, 3)  # cells and features, below which a map shows no more than a dot plot
 LEVEL_CELLS = 100_000  # in all, for the populations' mean levels ...
-LEVEL_CELLS_EACH = (100, 1500)  # ... but between these many of each
+LEVEL_CELLS_EACH = (100, 5000)  # ... but between these many of each
 
 
 def choose_pictures(study: Study, options: dict[str, Any], report: OnProgress) -> Pictures:
     """`Findings.pictures`."""
     sampled = _sample_cells(study)
     if not isinstance(cells := study.cells, ImageCells):
-        return Pictures((), {}, {}, **sampled)
+        return Pictures(**sampled)
     placement, fields = cells.placement, cells.samples
     effects = study.answers["effects"]
 
@@ -70,14 +72,13 @@ def choose_pictures(study: Study, options: dict[str, Any], report: OnProgress) -
     order = in_dose_order(list(map(str, places)), effects)
     # Taking turns among a population's fields meets its several plates and staining sets.
     rows = [int(viewed[places[name][turn % len(places[name])]]) for turn, name in enumerate(order)]
-    rows += [row for row in viewed.tolist() if row not in rows][
-        : max(OUTLINED_FIELDS - len(rows), 0)
-    ]
+    rows = list(dict.fromkeys([*rows, *viewed.tolist()]))[: max(OUTLINED_FIELDS, len(rows))]
     excluded = np.flatnonzero(~cells.analysed & (placement["shard"] != ""))[:THUMBNAILS].tolist()
-    return Pictures(
-        tuple(picture(row, "view", "outlines") for row in pick_all_over(rows, OUTLINED_FIELDS)),
-        {row: picture(row, thumbnails=placement["index"][row]) for row in excluded},
-        **_choose_crops(study, cells),
+    rows = pick_all_over(rows, OUTLINED_FIELDS)
+    return replace(
+        _choose_crops(study, cells),
+        outlines=tuple(picture(row, "view", "outlines") for row in rows),
+        thumbnails={row: picture(row, thumbnails=placement["index"][row]) for row in excluded},
         **sampled,
     )
 
@@ -107,8 +108,9 @@ def _dots(study: Study, columns: dict[str, Any], rows: Rows) -> dict[str, Any]:
     values = _values(study.table, {name: name for name in others} | columns, rows)
     if states and len(rows) >= MIN_MAPPED[0] and states.axes.shape[-1] >= MIN_MAPPED[1]:
         measured = [numeric_column(study.table, name) for name in features]
-        centred = read_values(measured, rows, states.cofactors).T - states.origin
-        labels[["x", "y"]] = map_cells(np.nan_to_num(centred, posinf=0, neginf=0) @ states.axes)
+        centred = read_values(measured, rows[:DOTS], states.cofactors).T - states.origin
+        places = map_cells(np.nan_to_num(centred, posinf=0, neginf=0) @ states.axes)
+        labels = labels.join(pd.DataFrame(places, columns=["x", "y"]))
     return {"cells": values[list(dict.fromkeys([*columns, *others]))], "cell_labels": labels}
 
 
@@ -142,7 +144,7 @@ def _sample_cells(study: Study) -> dict[str, Any]:
         means = (transformed.groupby(unit).mean() - centre) / sd
         return means.set_axis(units[means.index].set_names(list(names))).astype(np.float32)
 
-    kept = _dots(study, columns, rng.permutation(rows)[:SCATTER_CELLS])
+    kept = _dots(study, columns, rng.permutation(rows)[:SAMPLED_CELLS])
     kept["levels"] = levels(scaled)
     if study.cells.gains is not None and study.cells.gains.changed.any(axis=None):
         raw = study.draw.read(list(dict.fromkeys(columns.values())), raw=True)
@@ -150,20 +152,24 @@ def _sample_cells(study: Study) -> dict[str, Any]:
     return kept
 
 
-def _read_crops(study: Study, cells: ImageCells, rows: Rows) -> dict[str, Crops]:
-    """`Pictures.crops` of some rows of the table."""
+def _read_crops(study: Study, cells: ImageCells, rows: Rows) -> Pictures:
+    """`Pictures.crops` and `crop_outlines` of some rows of the table."""
     crop, field = (study.table[name].to_numpy()[rows] for name in (CROP, SAMPLE))
     gains = {stain: cells.gain(stain) for stain in cells.features["marker"].dropna().unique()}
     pixels = {stain: np.zeros((len(rows), CROP_PIXELS, CROP_PIXELS), np.float32) for stain in gains}
+    outlines = np.zeros((len(rows), CROP_PIXELS, CROP_PIXELS), np.uint8)
     shards = pd.Series(cells.placement["shard"].to_numpy()[field])
     for name, places in shards.groupby(shards).indices.items():
         path = cells.store.shard_path(str(name))
         markers, stored, scales = read_shard(path, "markers", "crops", "crop_scales")
+        if stored.shape[1] > len(markers):  # those of formats 1 and 2 have no such plane
+            outlines[places] = stored[crop[places], -1]
         for channel, stain in enumerate(markers):
             if stain in gains:
                 factors = scales[crop[places], channel] * gains[stain][field[places]]
                 pixels[stain][places] = stored[crop[places], channel] * factors[:, None, None]
-    return {stain: _to_bytes(stack) for stain, stack in pixels.items() if stack.any()}
+    crops = {stain: _to_bytes(stack) for stain, stack in pixels.items() if stack.any()}
+    return Pictures(crops=crops, crop_outlines=outlines)
 
 
 def _to_bytes(crops: npt.NDArray[np.float32]) -> Crops:
@@ -173,16 +179,16 @@ def _to_bytes(crops: npt.NDArray[np.float32]) -> Crops:
     return np.asarray(255 * (crops / white).clip(0, 1) ** GAMMA, np.uint8)
 
 
-def _choose_crops(study: Study, cells: ImageCells) -> dict[str, Any]:
-    """`Pictures.galleries`, `dose_crops`, `crops` and `crop_labels`."""
+def _choose_crops(study: Study, cells: ImageCells) -> Pictures:
+    """The pictures of single cells."""
     cropped = np.random.default_rng(0).permutation(np.flatnonzero(study.table[CROP] >= 0))
     if not len(cropped):
-        return {"galleries": {}}
+        return Pictures()
     model, effects = study.answers["model"], study.answers["effects"]
     labels = _labels(study, cropped)
     by_marker = _by_subpopulation(study, model, cropped[:CANDIDATES]) if model else {}
     by_series = _by_dose(effects, labels["well"]) if effects and len(effects.doses) else {}
-    leading = ranked_populations(effects)[:PICTURED_POPULATIONS] if effects else []
+    leading = effects.ranked_populations().index[:PICTURED_POPULATIONS] if effects else []
     of_leading = labels[labels["compared"].isin([*leading, *(effects.controls if effects else ())])]
     needed = [
         *(lot for _, lots in (*by_marker.values(), *by_series.values()) for lot in lots.values()),
@@ -193,19 +199,20 @@ def _choose_crops(study: Study, cells: ImageCells) -> dict[str, Any]:
     room = CROP_BYTES // (CROP_PIXELS**2 * cells.features["marker"].nunique())
     extra = pd.unique(np.concatenate([*wells, cropped]))[:room]
     labels = labels[labels.index.isin(np.concatenate([*needed, extra]))]
-    crops = _read_crops(study, cells, labels.index.to_numpy())
+    kept = _read_crops(study, cells, labels.index.to_numpy())
 
     def pictured(feature: Any, lots: dict[Any, Rows]) -> tuple[str, dict[Any, Crops]]:
-        stain = stain_of(cells.features, feature, list(crops))
-        stacks = {k: crops[stain][labels.index.get_indexer(pd.Index(v))] for k, v in lots.items()}
-        return stain, {key: stack[stack.any(axis=(1, 2))] for key, stack in stacks.items()}
+        stain, find = stain_of(cells.features, feature, list(kept.crops)), labels.index.get_indexer
+        return stain, {
+            key: cells_in(kept, stain, find(pd.Index(rows))) for key, rows in lots.items()
+        }
 
-    return {
-        "galleries": {m: tuple(pictured(*its)[1].values()) for m, its in by_marker.items()},
-        "dose_crops": {series: pictured(*its) for series, its in by_series.items()},
-        "crops": crops,
-        "crop_labels": labels.reset_index(drop=True),
-    }
+    return replace(
+        kept,
+        galleries={marker: tuple(pictured(*its)[1].values()) for marker, its in by_marker.items()},
+        dose_crops={series: pictured(*its) for series, its in by_series.items()},
+        crop_labels=labels.reset_index(drop=True),
+    )
 
 
 def _by_subpopulation(study: Study, model: SubpopulationModel, candidates: Rows) -> dict[str, Lots]:

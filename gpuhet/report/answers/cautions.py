@@ -15,6 +15,14 @@ from gpuhet.store.findings import Findings
 
 FEW_CELLS = 100  # leave a share uncertain by a tenth; named where others have ten times as many
 MAX_NAMED = 4  # names, or reasons, in one caution
+# The limits that pipeline/images/faults.py applies.
+CHECKS = (
+    "A field is left out for blur (edges over 1.5 times as wide as usual, and 0.07 nuclear "
+    "diameters of defocus), saturation (over 3% of the cells' pixels, plus 3 times the usual), "
+    "debris (over 1% of the field, plus 3 times the usual), a bright patch (1.5 times as bright as "
+    "nuclei, and 3 times the usual), or for having no cells."
+)
+STATUSES = {"excluded": "failed the checks", "failed": "could not be read"}
 # The codes of the run's notes that the cautions say in their own words.
 RESTATED = ("odd replicates", "lost populations", "little signal", "unusual populations")
 
@@ -89,11 +97,7 @@ def _left_out(results: Findings, words: Vocabulary) -> Iterator[str]:
     if unused := [(name, why) for name, why in results.set_aside.items() if name not in design]:
         reasons = _by_reason(unused)
         yield f"Columns that were not taken for markers: {reasons}. --marker overrules that."
-    if (
-        results.effects
-        and "odd" in (samples := results.effects.replicates)
-        and samples["odd"].any()
-    ):
+    if results.effects and (samples := results.effects.replicates)["odd"].any():
         odd = listed(samples["name"][samples["odd"]], MAX_NAMED)
         yield f"Unlike their replicates, so look at them: {odd}."
     platemap = PurePath(results.settings.get("platemap") or "").name  # which is no image, but read
@@ -112,13 +116,13 @@ def image_quality(results: Findings) -> Answer:
     """How many fields were left out, and why."""
     lost, total = lost_fields(results), f"the {counted(len(results.fields), 'field')}"
     if len(lost):
-        faults = lost["reason"].str.replace(r"(?s)[:;].*", "", regex=True)
-        counts = faults.mask(lost["status"] == "failed", "unreadable").value_counts()
-        reasons = listed((f"{fault} ({count:,})" for fault, count in counts.items()), 5)
+        counts = lost["status"].value_counts()
+        reasons = listed(f"{count:,} {STATUSES[str(status)]}" for status, count in counts.items())
         headline = f"{len(lost):,} of {total} {agreeing(lost, 'was', 'were')} left out: {reasons}."
     elif results.settings.get("quality", True):
         headline = f"All of {total} passed the checks for blur, saturation, debris and emptiness."
     else:
         headline = f"All of {total} were analysed, with the checks of quality switched off."
     details = ["Look at the outlines: every number rests on them."]
-    return Answer("quality", "Are the images sound?", headline, details)
+    checked = CHECKS if results.settings.get("quality", True) else ""
+    return Answer("quality", "Are the images sound?", headline, details, checked)

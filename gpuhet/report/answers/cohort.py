@@ -5,13 +5,12 @@ from typing import Any
 import pandas as pd
 
 from gpuhet.analysis.normalise.batches import VariationShare, share_of_distances, share_of_levels
-from gpuhet.analysis.states.names import LOW_IN_ALL
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.facts import classes_of, normalised
 from gpuhet.report.vocabulary import Vocabulary
-from gpuhet.report.wording import counted, listed, percent, probability
+from gpuhet.report.wording import counted, listed, percent, plural, probability
 from gpuhet.store.findings import Findings
 
 MAX_STATES_NAMED = 3
@@ -30,31 +29,6 @@ def _rule(words: Vocabulary) -> str:
     return (
         f"The percentages are shares of the variation between {words.populations}. A difference "
         f"counts at p of {SIGNIFICANCE} or less, against labels dealt at random."
-    )
-
-
-def _remedy(results: Findings, words: Vocabulary) -> str:
-    if normalised(results):
-        return f"Normalising did not remove the whole difference between the {words.plates}."
-    return (
-        f"The {words.plates} are not normalised. Name controls in every {words.plate} with "
-        "--control."
-    )
-
-
-def _as_measured(results: Findings, words: Vocabulary, classes: str) -> str:
-    """What normalisation took out, if the plates stood out more than the classes before it."""
-    levels = results.pictures.raw_levels if results.pictures else None
-    if levels is None or (known := classes_of(results)) is None:
-        return ""
-    by_plate = share_of_levels(levels, levels.index.get_level_values("plate"))
-    by_class = share_of_levels(levels, levels.index.get_level_values("population").map(known))
-    if not by_plate.outweighs(by_class):
-        return ""
-    return (
-        f"As measured, the {words.plates} differ more than the {classes} do: {words.plate} "
-        f"accounts for {by_plate.explained:.0%} of the variation in marker levels, and class for "
-        f"{by_class.explained:.0%}. "
     )
 
 
@@ -77,57 +51,68 @@ def _pairs(pairs: pd.DataFrame | None) -> str:
     return " ".join(f"{verdict}: {listed(names)}." for verdict, names in by_verdict.items())
 
 
-def plates(results: Findings, words: Vocabulary) -> Answer | None:
-    """That the plates differ, or None if they are not shown to."""
-    share = share_of_distances(results.subtypes.plate_agreement if results.subtypes else None)
-    if share is None or not share.significant:
-        return None
-    return Answer(
-        "classes",
-        f"Do the {words.plates} differ?",
-        f"The {words.plates} differ: they explain {_explains(share)} of the variation.",
-        [_remedy(results, words)],
-        _rule(words),
-        leading=share.matters,
-        restates=["no controls"] if share.matters else [],
+def _as_measured(results: Findings, words: Vocabulary) -> str:
+    """What normalisation took out of the marker levels, if that was much."""
+    pictures, known = results.pictures, classes_of(results)
+    if pictures is None or (raw := pictures.raw_levels) is None or pictures.levels is None:
+        return ""
+    plates, others = map(raw.index.get_level_values, ("plate", "population"))
+    noun, others = (words.population, others) if known is None else ("class", others.map(known))
+    by_plate, by_other = share_of_levels(raw, plates), share_of_levels(raw, others)
+    if not by_plate.matters:
+        return ""
+    after = share_of_levels(pictures.levels, plates)
+    than = f" more than the {plural(noun)} do" * by_plate.outweighs(by_other)
+    controls = listed(results.settings.get("controls", ()), 3) or "the controls"
+    return (
+        f"As measured, the {words.plates} differ{than}: {words.plate} accounts for "
+        f"{by_plate.explained:.0%} of the variation in marker levels. Aligned on {controls}, as in "
+        f"all the answers, it accounts for {after.explained:.0%} ({after.by_chance:.0%} by chance)."
     )
 
 
-def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
-    """Whether the classes differ, and whether the plates differ more. None without classes."""
-    if (subtypes := results.subtypes) is None or (agreement := subtypes.agreement) is None:
-        return None
-    if (by_class := share_of_distances(agreement)) is None:
-        return None
-    by_plate = share_of_distances(subtypes.plate_agreement)
-    classes = f"classes ({listed(agreement.table.columns, 4)})"
-    opening, still, details, restates = "The", "", [], []
+def plates(results: Findings, words: Vocabulary) -> Answer | None:
+    """That the plates differ, or did until they were normalised. None if neither is shown."""
+    subtypes, headline = results.subtypes, _as_measured(results, words)
+    question = f"Do the {words.plates} differ?"
+    if (
+        not subtypes
+        or not (share := share_of_distances(subtypes.plate_agreement))
+        or not share.significant
+    ):
+        routine = words.plate == "plate"  # plates always differ, and have controls for that
+        return Answer("quality", question, headline, leading=not routine) if headline else None
+    by_class = share_of_distances(subtypes.agreement)
+    leads = bool(headline or by_class or share.matters)
+    than = " more than the classes do" if by_class and share.outweighs(by_class) else ""
+    details = ["So a difference between the classes may be hidden."] if than else []
     if normalised(results):
-        controls = listed(results.settings.get("controls", ()), 3) or "the controls"
-        before = _as_measured(results, words, classes)
-        opening, still = f"{before}With the {words.plates} aligned on {controls}, the", " still"
-        classes = "classes" if before else classes
-
-    if by_plate is not None and by_plate.outweighs(by_class):
-        headline = (
-            f"{opening} {words.plates}{still} differ more than the {classes} do: {words.plate} "
-            f"explains {_explains(by_plate)} of the variation, and class {_explains(by_class)}."
-        )
-        details = [f"So a difference between the classes may be hidden. {_remedy(results, words)}"]
-        restates = ["no controls"]
+        headline += f" The {words.plates} still differ{than} in their kinds of cell"
     else:
-        verdict = "differ" if by_class.significant else "are not shown to differ"
-        headline = (
-            f"{opening} {classes} {verdict}: they explain {_explains(by_class)} of the variation."
+        headline = f"The {words.plates} differ{than}"
+        details.append(
+            f"They are not normalised. Name controls in every {words.plate} with --control."
         )
-        if by_class.significant and agreement.table.shape[1] > 2:
-            details.append(_pairs(agreement.pairs))
-        if by_plate is not None and by_plate.significant:
-            headline += f" The {words.plates}{still} explain {_explains(by_plate)}."
-        elif by_plate is not None:
-            details.append(f"The {words.plates} are not shown to differ: {_explains(by_plate)}.")
+    headline += f": they explain {_explains(share)} of the variation."
+    restates = ["no controls"] * leads
+    return Answer("classes", question, headline.strip(), details, _rule(words), leads, restates)
+
+
+def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
+    """Whether the classes differ. None without classes."""
+    agreement = results.subtypes.agreement if results.subtypes else None
+    if agreement is None or (share := share_of_distances(agreement)) is None:
+        return None
+    verdict = "differ" if share.significant else "are not shown to differ"
+    headline = (
+        f"The classes ({listed(agreement.table.columns, 4)}) {verdict}: they explain "
+        f"{_explains(share)} of the variation."
+    )
+    details = (
+        [_pairs(agreement.pairs)] if share.significant and agreement.table.shape[1] > 2 else []
+    )
     question = f"Do the known classes (“{results.settings.get('classes')}”) differ?"
-    return Answer("classes", question, headline, details, _rule(words), restates=restates)
+    return Answer("classes", question, headline, details, _rule(words))
 
 
 def _share_in_words(states: States, state: int) -> str:
@@ -144,7 +129,6 @@ def _share_in_words(states: States, state: int) -> str:
 def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     """How many kinds of cell there are, and the commonest."""
     shares = states.profiles.mean().sort_values(ascending=False).head(MAX_STATES_NAMED)
-    names = [states.names[state] for state in shares.index]
     commonest = listed(_share_in_words(states, state) for state in shares.index)
     count, in_continuum = states.n_states, len(states.continuum)
     which = f"{'They are' if count <= MAX_STATES_NAMED else 'The commonest are'} {commonest}."
@@ -161,11 +145,15 @@ def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
         headline = f"The cells fall into {count} states. {which}"
         if in_continuum:
             details.append(f"{in_continuum} of the states run into others, with no gap between.")
+    if (confined := len(states.confined)) > 1:
+        headline += f" {confined} lie almost wholly in one batch or sample, and may be artefacts."
     for place in dict.fromkeys(states.confined.values()):
         there = [f"“{states.names[s]}”" for s, own in states.confined.items() if own == place]
         details.append(f"Found almost only in {place}, so perhaps an artefact: {listed(there, 3)}.")
-    if any(name.startswith(LOW_IN_ALL) for name in names):
-        details.append(f"Cells that are {LOW_IN_ALL} may be debris, or a kind that is not stained.")
+    dim = states.scaled_levels.max(axis=1)[shares.index] < 0
+    if count > 1 and dim.any() and not words.measured:  # in images, each has a nucleus
+        names = listed(f"“{states.names[state]}”" for state in shares.index[dim])
+        details.append(f"Below average in everything, so they may be debris or unstained: {names}.")
     rule = f"Shares are means over the {words.populations}."
     if states.column is None:
         rule = (

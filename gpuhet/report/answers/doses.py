@@ -4,13 +4,16 @@ from typing import Any
 
 import pandas as pd
 
-from gpuhet.analysis.effects.result import CELL_COUNT, DISCOVERY, Effects
+from gpuhet.analysis.effects.result import Effects
+from gpuhet.analysis.effects.summaries import CELL_COUNT, DISCOVERY
+from gpuhet.report.answers.actions import action
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.ranking import leading_curves
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import dosage, listed, rounded
 
-MAX_SERIES_NAMED = 4
+MAX_SERIES_NAMED = 4  # with more, the headline counts them ...
+MAX_CLEAREST = 2  # ... and names so many
 GOOD_ASSAY = 0.5  # Z', as screeners use it
 MANNER = {"graded": "gradually", "all-or-none": "all-or-none"}  # by `response`
 MEANING = {
@@ -29,35 +32,25 @@ def _actions(effects: Effects, fitted: list[Any], words: Vocabulary) -> list[str
     for (feature, rises, response), alike in by_action.items():
         several = len(alike) > 1
         given = effects.doses[effects.doses["series"] == alike[0].series]
-        scores = effects.summaries.iloc[given["replicate"]].groupby(given["dose"].to_numpy()).mean()
-        others = (scores.iloc[-1] - scores.iloc[0]).to_dict() if len(scores) else {}
-        action = words.change(feature, rises=rises, others=others, several=several)
-        if response in MANNER:
-            action += f", {MANNER[response]}"
-        if response == "graded":
-            action += " (cells respond by degrees)"
+        highest = given["replicate"][given["dose"] == given["dose"].max()].to_numpy()
+        manner = f", {MANNER[response]}" if response in MANNER else ""
+        manner += " (cells respond by degrees)" * (response == "graded")
+        does = action(effects, words, feature, rises, highest, "" if several else "s") + manner
         ec50s = listed(
             dosage(curve.ec50, curve.unit, 2) + (f" for {curve.series}" if several else "")
             for curve in alike
         )
-        sentences.append(f"{listed(curve.series for curve in alike)} {action}: EC50 {ec50s}.")
+        sentences.append(f"{listed(curve.series for curve in alike)} {does}: EC50 {ec50s}.")
     return sentences
 
 
-def _headline(effects: Effects, fitted: list[Any], unfitted: list[Any], words: Vocabulary) -> str:
-    sentences = _actions(effects, fitted[:MAX_SERIES_NAMED], words)
-    by_reason: dict[str, list[str]] = {}
-    for curve in unfitted:
-        by_reason.setdefault(curve.reason, []).append(curve.series)
-    reasons = list(by_reason.items())
-    if (total := len(fitted) + len(unfitted)) > MAX_SERIES_NAMED:
-        clearest = " The clearest:" if len(fitted) > MAX_SERIES_NAMED else ""
-        sentences.insert(0, f"{len(fitted):,} of the {total:,} dose series give an EC50.{clearest}")
-        reasons = [] if fitted else [max(reasons, key=lambda item: len(item[1]))]
-    for reason, series in reasons:
-        each = "for each, " if len(series) > 1 else ""
-        sentences.append(f"There is no EC50 for {listed(series, 4)}: {each}{reason}.")
-    return " ".join(sentences)
+def _without_ec50(unfitted: pd.DataFrame) -> list[str]:
+    """A sentence for each reason, the commonest first."""
+    lots = sorted(unfitted.groupby("reason")["series"], key=lambda lot: -len(lot[1]))
+    return [
+        f"There is no EC50 for {listed(series, 4)}: {'for each, ' * (len(series) > 1)}{reason}."
+        for reason, series in lots
+    ]
 
 
 def curve_in_words(effects: Effects, curve: Any, words: Vocabulary) -> str:
@@ -71,8 +64,8 @@ def curve_in_words(effects: Effects, curve: Any, words: Vocabulary) -> str:
         f"{dosage(curve.ec50, curve.unit, 3)} (95% interval {rounded(curve.low, 3)} to "
         f"{rounded(curve.high, 3)})."
     )
-    if pd.notna(responding := getattr(curve, "responding", None)):
-        share = f"about {responding:.0%} or more"
+    if pd.notna(curve.responding):
+        share = f"about {curve.responding:.0%} or more"
         return f"{sentence} Cells respond all-or-none, and {share} of them do at the highest dose."
     if curve.response in MANNER:
         return f"{sentence} Cells respond {MANNER[curve.response]}."
@@ -97,21 +90,22 @@ def assay_quality(effects: Effects, feature: str | None, words: Vocabulary) -> l
 
 def dose_response(effects: Effects, words: Vocabulary) -> Answer:
     """The leading curve of each series."""
-    leading: list[Any] = list(leading_curves(effects).itertuples())
-    fitted = [curve for curve in leading if pd.notna(curve.ec50)]
-    headline = _headline(
-        effects, fitted, [curve for curve in leading if pd.isna(curve.ec50)], words
-    )
-    named = fitted[:MAX_SERIES_NAMED]
-
+    leading = leading_curves(effects)
+    fitted, few = leading.dropna(subset="ec50"), len(leading) <= MAX_SERIES_NAMED
+    named: list[Any] = list(fitted.head(MAX_SERIES_NAMED if few else MAX_CLEAREST).itertuples())
+    sentences = _actions(effects, named, words)
+    sentences += _without_ec50(leading.drop(fitted.index))[: None if few else not named]
+    if not few:
+        clearest = " The clearest:" * (len(fitted) > len(named))
+        sentences.insert(
+            0, f"{len(fitted):,} of the {len(leading):,} dose series give an EC50.{clearest}"
+        )
     counts: Any = effects.curves[effects.curves["feature"] == CELL_COUNT].itertuples()
     told = {curve.Index for curve in named}
     if toxic := [c for c in counts if c.plateau < c.baseline and c.Index not in told]:
         ec50s = (f"{c.series} (EC50 {dosage(c.ec50, c.unit, 2)})" for c in toxic)
-        headline += f" Cells are lost with rising doses of {listed(ec50s, MAX_SERIES_NAMED)}."
-    details = [
-        curve_in_words(effects, curve, words) for curve in named if len(leading) <= MAX_SERIES_NAMED
-    ]
+        sentences.append(f"Cells are lost with rising doses of {listed(ec50s, MAX_SERIES_NAMED)}.")
+    details = [curve_in_words(effects, curve, words) for curve in named if few]
     details += assay_quality(effects, named[0].feature if named else None, words)
     responses = {curve.response for curve in named}
     rule = [
@@ -120,4 +114,4 @@ def dose_response(effects: Effects, words: Vocabulary) -> Answer:
         *(meaning for response, meaning in MEANING.items() if response in responses),
     ]
     question = "What do the compounds do, and at what dose?"
-    return Answer("doses", question, headline, details, " ".join(rule))
+    return Answer("doses", question, " ".join(sentences), details, " ".join(rule))

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.subtypes.plates import FOLLOWS_INDEX, FOLLOWS_P
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE, STRONG, Subtypes
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.facts import flagged
-from gpuhet.report.ranking import DoseStep, population_doses
-from gpuhet.report.vocabulary import Vocabulary, family_name
+from gpuhet.report.ranking import population_doses
+from gpuhet.report.vocabulary import FAMILIES, Vocabulary
 from gpuhet.report.wording import counted, dosage, listed, probability, rounded
 from gpuhet.store.findings import Findings
 
@@ -17,46 +18,30 @@ FIRM = 0.8  # the share of resamplings from which a population is firmly in its 
 MAX_GROUPS_NAMED = 8
 MAX_FEATURES_NAMED = 3
 CLEAR_DIFFERENCE = 0.5  # SDs between cells
+PLAIN = ("intensity", "shape", "spots")  # the families of features that are easy to picture
 
 
-def _by_series(doses: dict[str, DoseStep]) -> list[list[str]]:
-    """The populations of each series, from the lowest dose to the highest."""
-    series: dict[str, list[str]] = {}
-    for name, step in doses.items():
-        series.setdefault(step.series, []).append(name)
-    return list(series.values())
-
-
-def _members(names: list[str], doses: dict[str, DoseStep]) -> str:
+def _members(names: pd.Index, doses: pd.DataFrame) -> str:
     """The names, with each unbroken run of a series' doses as a range."""
-    ranges, rest = [], dict.fromkeys(names)
-    for series in _by_series(doses):
-        inside = [place for place, name in enumerate(series) if name in rest]
-        if len(inside) > 2 and inside[-1] - inside[0] == len(inside) - 1:
-            first, last = doses[series[inside[0]]], doses[series[inside[-1]]]
-            ranges.append(
-                f"{first.series} {rounded(first.dose, 4)} to {dosage(last.dose, last.unit)}"
-            )
-            for place in inside:
-                del rest[series[place]]
-    return listed([*rest, *ranges] if len(rest) < MAX_GROUPS_NAMED else [*ranges, *rest])
+    ranges = []
+    for series, steps in doses.groupby("series"):
+        inside = np.flatnonzero(steps.index.isin(names))
+        if len(inside) > 2 and np.ptp(inside) == len(inside) - 1:
+            low, high = steps["dose"].iloc[inside[[0, -1]]]
+            ranges.append(f"{series} {rounded(low, 4)} to {dosage(high, steps['unit'].iloc[0])}")
+            names = names.difference(steps.index, sort=False)
+    return listed([*names, *ranges] if len(names) < MAX_GROUPS_NAMED else [*ranges, *names])
 
 
-def _along_doses(results: Findings, subtypes: Subtypes, doses: dict[str, DoseStep]) -> str:
+def _along_doses(results: Findings, groups: pd.Series, doses: pd.DataFrame) -> str:
     """Says so if each series starts in the controls' group, and leaves it for good."""
-    groups = subtypes.groups.to_dict()
-    negative, positive = (
-        {groups[name] for name in flagged(results, role) if name in groups}
-        for role in ("control", "positive")
-    )
-    series = _by_series({name: step for name, step in doses.items() if name in groups})
-    if len(negative) != 1 or not series:
+    negative, positive = (set(groups.filter(flagged(results, r))) for r in ("control", "positive"))
+    given = groups.filter(doses.index)
+    apart = (~given.isin(negative)).groupby(doses["series"])
+    leaves = apart.is_monotonic_increasing & apart.last() & ~apart.first()
+    if len(negative) != 1 or given.empty or not leaves.all():
         return ""
-    for names in series:
-        apart = [groups[name] not in negative for name in names]
-        if apart[0] or not apart[-1] or apart != sorted(apart):
-            return ""
-    with_positive = {groups[names[-1]] for names in series} == positive
+    with_positive = set(given.groupby(doses["series"]).last()) == positive
     high = "with the positive" if with_positive else "apart from it"
     return f" Low doses group with the negative control, and high doses {high}."
 
@@ -66,7 +51,7 @@ def _basis(results: Findings, subtypes: Subtypes, words: Vocabulary) -> str:
     features, total = subtypes.features, counted(len(subtypes.features), "feature")
     families = results.features["family"].reindex(list(features)).dropna().unique()
     if len(features) > 6 and set(families) - {"table"}:
-        return f"{total} of {listed(dict.fromkeys(map(family_name, families)))}"
+        return f"{total} of {listed(dict.fromkeys(FAMILIES.get(f, f) for f in families))}"
     if len(features) > 6 and results.model and set(features) == set(results.model.markers):
         return f"all {len(features)} markers"
     return f"{total}: {listed(map(words.feature, features), 5)}"
@@ -84,7 +69,7 @@ def _headline(subtypes: Subtypes, words: Vocabulary, *, requested: bool) -> str:
         return f"Whether there are groups cannot be tested with {total}."
     if subtypes.gradient and subtypes.n_groups > 1:
         return (
-            f"The {total} form a gradient with no clear gap. They gather at {subtypes.n_groups} "
+            f"The {total} form a gradient, and gather at {subtypes.n_groups} "
             f"places along it ({evidence}), which are given as groups."
         )
     if subtypes.gradient:
@@ -100,23 +85,19 @@ def _headline(subtypes: Subtypes, words: Vocabulary, *, requested: bool) -> str:
     )
 
 
-def _traits(differences: pd.DataFrame) -> pd.DataFrame:
-    """The feature that most sets a group apart, and another: a level or shape, if one is clear."""
-    rest = differences.iloc[1:]
-    obscure = rest["feature"].astype(str).str.contains("_radial_|_texture_")
-    plain = ~obscure & (rest["effect_size"].abs() >= CLEAR_DIFFERENCE)
-    return pd.concat([differences.head(1), rest[plain], rest[~plain]]).head(2)
-
-
-def _details(subtypes: Subtypes, doses: dict[str, DoseStep], words: Vocabulary) -> Iterator[str]:
+def _details(subtypes: Subtypes, doses: pd.DataFrame, words: Vocabulary) -> Iterator[str]:
+    # A clear difference in a level or a shape says more than a larger one in a texture.
+    table = subtypes.differences
+    obscure = [name for name, known in words.measured.items() if known.family not in PLAIN]
+    later = table["feature"].isin(obscure) | (table["effect_size"].abs() < CLEAR_DIFFERENCE)
+    table = pd.concat([table[~later], table[later]])
     for group, members in list(subtypes.groups.groupby(subtypes.groups))[:MAX_GROUPS_NAMED]:
-        strongest = _traits(subtypes.differences[subtypes.differences["group"] == group])
         traits = listed(
             f"{'high' if trait.effect_size > 0 else 'low'} {words.feature(trait.feature)}"
-            for trait in strongest.itertuples()
+            for trait in table[table["group"] == group].head(2).itertuples()
         )
         title = f"Group {group} ({traits})" if traits else f"Group {group}"
-        yield f"{title}: {_members(list(members.index), doses)}."
+        yield f"{title}: {_members(members.index, doses)}."
     if len(loose := subtypes.firmness.index[subtypes.firmness < FIRM]):
         yield f"In their group in under {FIRM:.0%} of the resamplings: {listed(loose)}."
     if (agreement := subtypes.agreement) is not None and not agreement.table.empty:
@@ -133,10 +114,10 @@ def _details(subtypes: Subtypes, doses: dict[str, DoseStep], words: Vocabulary) 
 def grouping(results: Findings, subtypes: Subtypes, words: Vocabulary, *, leading: bool) -> Answer:
     """The groups, or with none what the populations differ in by degrees."""
     headline = _headline(subtypes, words, requested=results.settings.get("n_groups") is not None)
-    details, restates, tested = [], ["too few to group"], subtypes.p_value is not None
+    details, restates, tested = [], [], subtypes.p_value is not None
     if subtypes.n_groups > 1:
         doses = population_doses(results.effects)
-        headline += _along_doses(results, subtypes, doses)
+        headline += _along_doses(results, subtypes.groups, doses)
         if (plates := subtypes.plate_agreement) is not None and plates.p_value <= FOLLOWS_P:
             follow = "partly follow" if plates.adjusted_rand < FOLLOWS_INDEX else "follow"
             headline += (

@@ -46,7 +46,7 @@ def redundancy(
     """The pairs of markers that go together. `apart` says that some were never co-stained."""
     question = "Which markers go together?"
     if len(markers := antibodies(panel).index) < 2:
-        headline = f"There is no pair to judge, as the panel has one marker ({markers[0]})."
+        headline = f"No pair is judged, as only {markers[0]} counts as one of the panel's markers."
         return Answer("markers", question, headline, leading=False)
     pairs = [pair_in_words(pair) for pair in panel.pairs.itertuples()]
     if len(pairs) > MAX_PAIRS_NAMED + 1:

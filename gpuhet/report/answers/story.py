@@ -6,7 +6,7 @@ from gpuhet.core.notes import code_of
 from gpuhet.report.answers import cautions, cohort, markers
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import dose_response
-from gpuhet.report.answers.effects import between_classes, changes
+from gpuhet.report.answers.effects import Changes, against_controls, between, likeness
 from gpuhet.report.answers.groups import grouping
 from gpuhet.report.facts import (
     antibodies,
@@ -14,12 +14,12 @@ from gpuhet.report.facts import (
     control_names,
     has_comparisons,
     lost_fields,
-    panel_of,
     stained_apart,
 )
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, listed
 from gpuhet.store.findings import Findings
+from gpuhet.store.migration import upgrade_findings
 
 MAX_IN_TITLE = 3  # series, treatments or markers; more are counted
 
@@ -53,21 +53,19 @@ def _title(results: Findings, words: Vocabulary, first: Answer) -> str:
         series = list(effects.curves["series"].unique())
         return f"Dose response of {named(series, f'{len(series):,} series')}"
     if first.section == "effects" and effects:
-        treated = list(
-            dict.fromkeys(effects.populations.get("treatment", effects.populations.index))
-        )
+        treated = list(effects.populations["treatment"].unique())
         subject = named(treated, counted(len(treated), words.compared))
         return f"{subject} against {control_names(effects)}"
     if first.section == "classes" and (classes := results.settings.get("classes")):
         return f"{populations}, compared by {classes}"
     stains = list(results.model.markers) if results.model else []
-    count = len(antibodies(panel)) if (panel := panel_of(results)) else len(stains)
+    count = len(antibodies(results.panel)) if results.panel else len(stains)
     subject = named(stains, f"A panel of {counted(count, 'marker')}" if stains else "Single cells")
     return f"{subject} in {populations}"
 
 
 def _of_the_markers(results: Findings, words: Vocabulary, *, leading: bool) -> list[Answer]:
-    if results.s3 is None or (panel := panel_of(results)) is None:
+    if results.s3 is None or (panel := results.panel) is None:
         return []
     apart, size = stained_apart(results), results.settings.get("panel_size")
     pairs = markers.redundancy(results.s3, panel, words, apart=apart, leading=leading)
@@ -86,24 +84,22 @@ def _answers(results: Findings, words: Vocabulary) -> list[Answer]:
     """Doses lead; else the markers, if they are the point; else classes; else effects."""
     effects, subtypes = results.effects, results.subtypes
     doses = dose_response(effects, words) if effects and len(effects.curves) else None
-    changed = changes(effects, words) if effects and len(effects.populations) else None
+    changes = Changes(effects, words) if effects else None
+    changed = against_controls(changes) if changes and len(changes.ranked) else None
     classes = cohort.known_classes(results, words)
-    if classes and effects:
-        pairs = between_classes(effects, words)
-        if len(pairs) == 1:
-            classes = replace(classes, headline=f"{classes.headline} {pairs[0]}")
-        else:
-            classes = replace(classes, details=[*classes.details, *pairs])
-    plates = None if classes else cohort.plates(results, words)
+    plates = cohort.plates(results, words)
     of_markers = _made_to_compare_markers(results)
     undesigned = not (doses or classes or changed)
     panel = _of_the_markers(results, words, leading=of_markers or undesigned)
 
-    order = [*panel, classes, changed] if of_markers else [classes, changed, *panel]
+    compared = [classes, plates, changed] if classes else [changed, plates]
+    if changes:
+        compared += between(changes), likeness(changes.effects, words)
+    order = [*panel, *compared] if of_markers else [*compared, *panel]
     # Too few doses in most series make a comparison of treatments, and no dose response.
     tested = effects.curves.groupby("series")["p_value"].count() if effects and doses else None
     fitted = tested is not None and (tested > 0).mean() >= 0.5
-    order = [doses, *order, plates] if fitted or not changed else [*order, doses, plates]
+    order = [doses, *order] if fitted or not changed else [*order, doses]
     if results.states is not None:
         aside = doses or of_markers or (effects and effects.is_screen)
         order.append(cohort.cell_states(results.states, words, leading=not aside))
@@ -122,7 +118,7 @@ def _answers(results: Findings, words: Vocabulary) -> list[Answer]:
 
 def tell(results: Findings) -> Story:
     """Put the verdicts of a run into words."""
-    words = Vocabulary.of(results)
+    words = Vocabulary.of(results := upgrade_findings(results))
     answers = _answers(results, words)
     by_s3 = stained_apart(results) and any(a.leading for a in answers if a.section == "markers")
     restated = {*cautions.RESTATED, *(code for answer in answers for code in answer.restates)}

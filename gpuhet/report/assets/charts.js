@@ -1,4 +1,5 @@
 // Draws the charts and galleries that drawing/chart.py describes, as SVG.
+"use strict";  // for all the scripts, which are joined in the order of their names
 
 const SHORTEST_AXIS = 150;  // pixels, to which a narrow window may shorten an axis of numbers
 const LABEL_GAP = 7;
@@ -102,12 +103,13 @@ const MARKS = {
   },
 
   Points(plot, { x, y, colour, radius, interval, cloud, kinds }, chart) {
-    const dots = svg(plot, "g", { fill: colour, ...cloud ? { "fill-opacity": 0.55 } : { stroke: "#fff", "stroke-width": 0.6 } });
+    const dots = svg(plot, "g", cloud ? { "fill-opacity": 0.55 } : { stroke: "#fff", "stroke-width": 0.6 });
     x.forEach((value, i) => {
       if (Number.isNaN(value + y[i])) return;
       const cy = down(chart.y, y[i]), [low, high] = interval?.map((end) => across(chart.x, end[i])) ?? [];
-      if (low <= high) svg(dots, "path", { d: `M${low} ${cy}H${high}`, stroke: colour, "stroke-width": 1.6 });
-      svg(dots, "circle", { cx: across(chart.x, value), cy, r: radius, ...kinds && { fill: chart.legend[kinds[i]]?.[1] ?? GREY } });
+      const fill = kinds ? chart.legend[kinds[i]]?.[1] ?? GREY : colour;
+      if (low <= high) svg(dots, "path", { d: `M${low} ${cy}H${high}`, stroke: fill, "stroke-width": 1.6 });
+      svg(dots, "circle", { cx: across(chart.x, value), cy, r: radius, fill });
     });
   },
 

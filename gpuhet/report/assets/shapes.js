@@ -1,5 +1,4 @@
 // What every chart is made of: nodes, text and legends. Names only ever become text nodes.
-"use strict";
 
 const INK = "#1f2933", GREY = "#8793a0", PALE = "#dde2e7", RULE = "#eceff2";
 const FONT = "system-ui, 'Segoe UI', Arial, sans-serif";

@@ -2,162 +2,125 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.arrays import Rows
-from gpuhet.analysis.design.result import CONTEXT, UNIT
-from gpuhet.analysis.design.structure import first_of_each
+from gpuhet.analysis.design.result import CONTEXT
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.effects.summaries import ALL, CELL_COUNT, STATE_SHARE
+from gpuhet.analysis.scale import on_scale
 from gpuhet.core.names import natural_key
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Chart, Curve, Numbers, Points, texts
+from gpuhet.report.drawing.chart import Chart, Curve, Numbers, Points
 from gpuhet.report.drawing.layout import asinh_axis, extent, name_axis
-from gpuhet.report.facts import compared_colours, control_names
+from gpuhet.report.facts import control_names
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import counted, shortened
 
 MAX_CONTEXTS = 6  # side by side
 MAX_DOTS = 48  # of one column; more are thinned
 MAX_TOGETHER = 3  # so few treatments, or classes, are all shown
+MAX_COLOURED = 12  # blocks
+COUNTS = {CELL_COUNT: ("Cells per field", 1), STATE_SHARE: ("Share of the cells (%)", 100)}
 HEIGHT, PITCH = 230, 104
 SPREAD = 0.2  # of a column's width, to either side
 
 
-class ReplicateValues(NamedTuple):
-    """The replicates of one population."""
-
-    names: Numbers
-    blocks: Numbers
-    values: Numbers
-    cells: Numbers
-
-
 class ReplicateCharts:
-    """The charts of any population and feature."""
+    """The charts of any population and feature, for results that have their samples' means."""
 
     def __init__(self, effects: Effects, words: Vocabulary) -> None:
         self._effects, self._words = effects, words
-        if (design := effects.design) is None:
-            return
-        samples, names = effects.replicates, design.names(UNIT)
-        self._names, self._units = np.where(names == "", samples["name"], names), design.units()
-        self._blocks = pd.factorize(samples["block"])[0]
-        self._contexts, self._treatments = design.label("context"), design.label("treatment")
-        self._rows = samples.groupby("population").indices
-        self._of_treatment = samples.groupby(self._treatments).indices
+        self._table = cache(effects.replicate_values)
+        table = self._table(effects.scales.index[0], ALL)
+        self._names, self._contexts = (table[c].to_numpy(object) for c in ("replicate", "context"))
+        legend, self._blocks = colours.coded(table["block"], "plate")
+        self._legend = legend if 1 < len(legend) <= MAX_COLOURED else ()
+        self._rows, self._alike = (table.groupby(c).indices for c in ("population", "treatment"))
+        self._treatments = table["treatment"].to_numpy(object)
         # A screen without controls is compared with its other wells.
-        self._control = design.control if design.control.any() else np.ones(len(design), bool)
-        self._colours = compared_colours(effects)
-        self._control_name = control_names(effects) if design.control.any() else "Other wells"
-        self._prefix = "" if design.columns(CONTEXT) else "time "  # a bare number says nothing
-        self._context_codes = pd.factorize(self._contexts)[0]
-
-    def _values(self, feature: str, state: Any) -> tuple[Numbers, Numbers, str, float]:
-        """Each sample's place on the axis and its cells, and the axis's label and cofactor."""
-        effects, means = self._effects, self._effects.sample_means
-        assert means is not None
-        layer = 0 if state == ALL else 1 + state
-        if feature == CELL_COUNT:
-            return means.cells[0] / means.fields, means.cells[0], "Cells per field", math.nan
-        if feature == STATE_SHARE:
-            totals = means.cells[1:].sum(axis=0)
-            shares = 100 * means.cells[layer] / np.where(totals, totals, np.nan)
-            return shares, totals, "Share of the cells (%)", math.nan
-        scores, label = means.means[layer, means.features.index(feature)], ""
-        if effects.is_screen:
-            scores, label = effects.summaries[feature].to_numpy(), ", corrected"
-        cofactor, centre, sd = effects.scales.loc[feature, ["cofactor", "centre", "sd"]]
-        label = self._words.with_unit(feature) + label
-        return centre + sd * scores, means.cells[layer], label, cofactor
+        controlled = table["control"].any()
+        self._control_name = control_names(effects) if controlled else "Other wells"
+        self._controls = np.flatnonzero(table["control"] | (not controlled))
 
     def _comparisons(self, population: str) -> list[dict[str, Rows]]:
-        """For each context of a treatment, the samples by name: first the controls."""
-        first = self._rows[population][0]
-        treatment, own = self._treatments[first], self._contexts[first]
-        alike = self._of_treatment[treatment]
+        """For each context of a treatment, the replicates by name: first the controls."""
+        first, compared = self._rows[population][0], self._effects.populations.index
+        alike, comparisons = self._alike[treatment := self._treatments[first]], []
         contexts = sorted(set(self._contexts[alike]), key=natural_key)
-        comparisons = []
-        for context in contexts if len(contexts) <= MAX_CONTEXTS else [own]:
-            treated = alike[self._contexts[alike] == context]
-            controls = self._control & (self._context_codes == self._context_codes[treated[0]])
-            controls[treated] = False
-            where = f"\n{self._prefix}{context}" if context else ""
-            columns = {treatment + where: treated}
-            if not context and len(compared := self._effects.populations.index) <= MAX_TOGETHER:
+        timed = self._effects.design is not None and not self._effects.design.columns(CONTEXT)
+        for context in contexts if len(contexts) <= MAX_CONTEXTS else [self._contexts[first]]:
+            where = f"\n{'time ' * timed}{context}" if context else ""  # a bare number says nothing
+            columns = {treatment + where: alike[self._contexts[alike] == context]}
+            if not context and len(compared) <= MAX_TOGETHER:
                 columns = {name: self._rows[name] for name in compared}
-            blocks = self._blocks[np.concatenate(list(columns.values()))]
-            paired = controls & np.isin(self._blocks, blocks)
-            rows = np.flatnonzero(paired if paired.any() else controls)
-            comparisons.append({self._control_name + where: rows} | columns)
+            treated = np.concatenate(list(columns.values()))
+            controls = self._controls[~np.isin(self._controls, treated)]
+            controls = controls[self._contexts[controls] == context]
+            paired = controls[np.isin(self._blocks[controls], self._blocks[treated])]
+            controls = paired if len(paired) else controls
+            comparisons.append({self._control_name + where: controls} | columns)
         return comparisons
 
-    def _column(self, rows: Rows, values: Numbers, cells: Numbers) -> ReplicateValues:
-        rows = rows[np.isfinite(values[rows])]
-        rows = rows[np.argsort(self._blocks[rows], kind="stable")]
-        unit = pd.factorize(self._units[rows])[0]
-        first = rows[first_of_each(unit)]
-        means = np.bincount(unit, values[rows]) / np.bincount(unit)
-        return ReplicateValues(
-            self._names[first], self._blocks[first], means, np.bincount(unit, cells[rows])
-        )
+    def _values(self, feature: str, state: Any) -> tuple[Numbers, Numbers, str, float]:
+        """Each replicate's place on the axis and its cells, and the axis's label and cofactor."""
+        table, screen = self._table(feature, state), self._effects.is_screen
+        cells = table["cells"].to_numpy()
+        if feature in COUNTS:
+            label, factor = COUNTS[feature]
+            return factor * table["value"].to_numpy(), cells, label, math.nan
+        cofactor = self._effects.scales.at[feature, "cofactor"]
+        values = on_scale(table["corrected" if screen else "value"].to_numpy(), cofactor)
+        return values, cells, self._words.with_unit(feature) + ", corrected" * screen, cofactor
 
-    def chart(self, population: str, feature: str, state: Any = ALL) -> Chart | None:
-        """None for results that were stored without their samples' means."""
-        if self._effects.design is None or self._effects.sample_means is None:
-            return None
+    def chart(self, population: str, feature: str, state: Any = ALL) -> Chart:
+        """A column of dots for the controls and for the population. Lines join the blocks."""
         values, cells, label, cofactor = self._values(feature, state)
         lines: list[Curve] = []
         dots: list[Points] = []
-        names, ticks = [], []
+        captions = {}
         for comparison in self._comparisons(population):
-            columns = [self._column(rows, values, cells) for rows in comparison.values()]
-            lines += [_joining(columns, len(dots))] if self._effects.block else []
-            for place, (name, column) in enumerate(zip(comparison, columns, strict=True)):
-                colour = self._colours.get(name, colours.BLUE if place else colours.GREY)
-                dots.append(_dots(column, len(dots), colour))
-                names.append(" ".join(name.split()))
-                ticks.append(_caption(name, column))
-        across = replace(name_axis("", names, PITCH), tick_labels=tuple(ticks), turned=False)
-        ends = [dot.y for dot in dots] + [0] * (feature in (CELL_COUNT, STATE_SHARE))
+            columns = [rows[np.isfinite(values[rows])] for rows in comparison.values()]
+            lines += [self._joining(columns, values, len(dots))] if self._effects.block else []
+            for place, (name, rows) in enumerate(zip(comparison, columns, strict=True)):
+                captions[" ".join(name.split())] = _caption(name, cells[rows])
+                colour = colours.BLUE if place else colours.GREY
+                dots.append(self._dots(rows, values, cells, len(dots), colour))
+        ticks, length = tuple(captions.values()), PITCH * len(captions)
+        across = replace(name_axis("", captions), tick_labels=ticks, length=length, turned=False)
+        ends = [dot.y for dot in dots] + [np.zeros(1)] * (feature in COUNTS)
         up = asinh_axis(label, extent(*ends, margin=0.07), HEIGHT, cofactor)
-        return Chart(self._title(feature, state), across, up, (*lines, *dots))
+        title = "share of cells" if feature == STATE_SHARE else self._words.feature(feature)
+        title += "" if state == ALL else f" in “{self._effects.state_names[state]}”"
+        return Chart(f"Each replicate's {title}", across, up, (*lines, *dots), self._legend)
 
-    def _title(self, feature: str, state: Any) -> str:
-        if feature == CELL_COUNT:
-            return "Each replicate's number of cells"
-        if state == ALL:
-            return f"Each replicate's {self._words.feature(feature)}"
-        name = self._effects.state_names[state]
-        what = "share of" if feature == STATE_SHARE else f"{self._words.feature(feature)} in"
-        return f"Each replicate's {what} “{name}”"
+    def _dots(self, rows: Rows, values: Numbers, cells: Numbers, x: int, colour: str) -> Points:
+        """Replicates that share a block are spread out, in the order of the blocks."""
+        rows = rows[np.argsort(self._blocks[rows], kind="stable")]
+        rows = rows[:: math.ceil(len(rows) / MAX_DOTS) or 1]
+        spread = SPREAD * (len(set(blocks := self._blocks[rows])) < len(rows))
+        places, details = x + np.linspace(-spread, spread, len(rows)), {"Cells": cells[rows]}
+        kinds = blocks if self._legend else None
+        return Points(places, values[rows], colour, self._names[rows], details=details, kinds=kinds)
+
+    def _joining(self, columns: list[Rows], values: Numbers, start: int) -> Curve:
+        """A line for each block, through its mean in each column."""
+        blocks = pd.unique(self._blocks[columns[0]])
+        y = np.full((len(blocks), len(columns) + 1), np.nan)  # the last column ends each line
+        for place, rows in enumerate(columns):
+            members = blocks[:, None] == self._blocks[rows]
+            y[:, place] = members @ values[rows] / np.where(members.any(1), members.sum(1), np.nan)
+        x = np.tile(start + np.arange(len(columns) + 1.0), len(blocks))
+        return Curve(x, y.ravel(), colours.GREY, "guide")
 
 
-def _dots(column: ReplicateValues, place: int, colour: str) -> Points:
-    """Replicates that share a block are spread out, in the order of the blocks."""
-    names, blocks, y, cells = (part[:: math.ceil(len(part) / MAX_DOTS) or 1] for part in column)
-    spread = SPREAD * (len(set(blocks)) < len(blocks))
-    x = place + np.linspace(-spread, spread, len(y))
-    return Points(x, y, colour, texts(names), details={"Cells": cells})
-
-
-def _caption(name: str, column: ReplicateValues) -> str:
+def _caption(name: str, cells: Numbers) -> str:
     lines = [shortened(line, PITCH // 6) for line in name.splitlines()]
-    lines.append(counted(len(column.values), "replicate"))
-    if column.cells.max(initial=0) > 1:  # or the rows of the table were wells
-        lines.append(counted(int(column.cells.sum()), "cell"))
+    lines.append(counted(len(cells), "replicate"))
+    if cells.max(initial=0) > 1:  # or the rows of the table were wells
+        lines.append(counted(int(cells.sum()), "cell"))
     return "\n".join(lines)
-
-
-def _joining(columns: list[ReplicateValues], start: int) -> Curve:
-    """A line for each block, through its mean in each column."""
-    blocks = np.unique(columns[0].blocks)
-    y = np.full((len(blocks), len(columns) + 1), np.nan)  # the last column ends each line
-    for place, column in enumerate(columns):
-        members = blocks[:, None] == column.blocks
-        y[:, place] = members @ column.values / np.where(members.any(1), members.sum(1), np.nan)
-    x = np.tile(start + np.arange(len(columns) + 1.0), len(blocks))
-    return Curve(x, y.ravel(), colours.GREY, "guide")

@@ -3,29 +3,17 @@
 import math
 
 import numpy as np
-import pandas as pd
 
 from gpuhet.analysis.table import code_names
-from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import Chart, Grid, Points, texts
-from gpuhet.report.drawing.layout import (
-    PAGE_ROWS,
-    column_axis,
-    extent,
-    name_axis,
-    number_axis,
-    pitch_for,
-    row_axis,
-    signed_scale,
-    thinned,
-)
+from gpuhet.report.drawing import colours, layout, plots
+from gpuhet.report.drawing.chart import Chart
+from gpuhet.report.drawing.layout import PAGE_ROWS, extent, number_axis, row_axis
 from gpuhet.report.facts import flagged
-from gpuhet.report.ranking import in_dose_order, population_doses
+from gpuhet.report.ranking import in_dose_order
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.store.findings import Findings
 
-MAX_CONTROL_WELLS = 1000  # drawn in the chart of normalisation
-MAX_DOTS = 3000  # in a chart of batches
+MAX_DOTS = 3000  # in one chart
 LEVEL = "Mean level (SD between cells)"
 
 
@@ -33,59 +21,38 @@ def levels(results: Findings, words: Vocabulary) -> Chart | None:
     """Population x marker, by dose or from high to low. Every unusual one has a row."""
     if results.pictures is None or (table := results.pictures.levels) is None:
         return None
-    table = table.groupby("population").mean()
-    if len(table) < 3:
+    if len(table := table.groupby("population").mean()) < 3:
         return None
     table -= table.median()
+    order = list(table.median(axis=1).sort_values(ascending=False).index)
+    if results.effects and len(results.effects.doses):
+        order = in_dose_order(order, results.effects)
     unusual = flagged(results, "unusual")[: PAGE_ROWS // 2]
-    order = table.median(axis=1).sort_values(ascending=False).index
-    if population_doses(results.effects):
-        order = pd.Index(in_dose_order(order, results.effects))
-    usual = thinned(list(order.difference(unusual, sort=False)), PAGE_ROWS - len(unusual))[0]
-    shown = order[order.isin([*unusual, *usual])]
+    kept = {*unusual, *layout.thinned(order, PAGE_ROWS - len(unusual))[0]}
+    shown = [name for name in order if name in kept]
     values = table.loc[shown].to_numpy(float)
     remark = f" ({len(shown)} of {len(table):,})" if len(shown) < len(table) else ""
     rows = [f"{name} *" if name in unusual else name for name in shown]
-    return Chart(
-        f"Marker levels in each {words.population}{remark}",
-        column_axis("Marker", list(table.columns)),
-        row_axis(words.population.capitalize(), rows),
-        (Grid(values, signed_scale(LEVEL, values)),),
-    )
+    axes = layout.name_axis("Marker", table.columns), row_axis(words.population.capitalize(), rows)
+    title = f"Marker levels in each {words.population}{remark}"
+    return plots.heat_map(title, *axes, values, layout.signed_scale(LEVEL, values))
 
 
 def batches(results: Findings, words: Vocabulary) -> list[Chart]:
     """Every marker's level by plate: as measured, and as normalised if it was."""
-    pictures = results.pictures
-    if pictures is None or pictures.levels is None:
+    if results.pictures is None or (table := results.pictures.levels) is None:
         return []
-    if len(plates := pictures.levels.index.unique("plate")) < 2:
+    step, raw = math.ceil(table.size / MAX_DOTS), results.pictures.raw_levels
+    legend, kinds = colours.coded(table.index.get_level_values("plate")[::step], "plate")
+    if len(legend) < 2:
         return []
-    tables = {"As measured": pictures.levels}
-    if pictures.raw_levels is not None:
-        tables = {"As measured": pictures.raw_levels, "Normalised": pictures.levels}
-    markers = pictures.levels.columns
-    across = number_axis(LEVEL, extent(*tables.values(), margin=0.04), 340)
-    down = name_axis("Marker", markers, 22 if len(plates) <= 4 else 34, down=True)
-    legend = colours.of_names(plates, "plate")
-    offsets = np.linspace(-0.2, 0.2, len(plates))
-
-    def dots(table: pd.DataFrame, place: int) -> Points:
-        rows = table[table.index.get_level_values("plate") == legend[place][0]]
-        rows = rows.iloc[:: math.ceil(table.size / MAX_DOTS)]
-        names = texts(rows.index.get_level_values("population").repeat(len(markers)))
-        y = np.tile(np.arange(len(markers)) + offsets[place], len(rows))
-        return Points(rows.to_numpy(float).ravel(), y, legend[place][1], names, 2.8)
-
+    stages = {"As measured": table} if raw is None else {"As measured": raw, "Normalised": table}
+    across = number_axis(LEVEL, extent(*stages.values(), margin=0.04), 340)
+    down = row_axis("Marker", table.columns, 18 if len(legend) <= 4 else 30)
+    dots = np.c_[: table.shape[1]], kinds, table.index.get_level_values("population")[::step]
     return [
-        Chart(
-            f"{title}, by {words.plate}",
-            across,
-            down,
-            tuple(dots(table, place) for place in range(len(legend))),
-            legend if len(legend) <= len(colours.CATEGORIES) else (),
-        )
-        for title, table in tables.items()
+        plots.dot_rows(f"{stage}, by {words.plate}", across, down, legend, x[::step].T, *dots)
+        for stage, x in stages.items()
     ]
 
 
@@ -100,29 +67,22 @@ def normalisation(results: Findings, marker: str, words: Vocabulary) -> Chart | 
     gains, wells = results.gains, results.wells
     if gains is None or results.model is None or marker not in results.well_medians:
         return None
-    column = results.model.fits[marker].columns[0]
+    column, medians = results.model.fits[marker].columns[0], results.well_medians[marker]
     feature = results.features.loc[str(column)]
     scaled = feature["marker"] if len(results.fields) else column  # images are scaled by stain
-    controls = wells[
-        wells["control"] & (wells["well"] != "") & results.well_medians[marker].notna()
-    ]
+    controls = wells[wells["control"] & (wells["well"] != "") & medians.notna()]
     if scaled not in gains.gains or controls.empty or wells["plate"].nunique() < 2:
         return None
-    controls = controls.iloc[:: math.ceil(len(controls) / MAX_CONTROL_WELLS)]
-    plates = code_names(controls["plate"])
-    before = results.well_medians[marker][controls.index].to_numpy()
+    controls = controls.iloc[:: math.ceil(3 * len(controls) / MAX_DOTS)]
+    plates, before = code_names(controls["plate"]), medians[controls.index].to_numpy()
     if len(results.fields):
         after = before * gains.apply(scaled, np.ones(len(before)), plates) ** feature["gain_power"]
     else:
         after = gains.apply(scaled, before, plates)
-    names = texts(controls["well"])
-    return Chart(
-        f"{marker} in the control wells",
-        number_axis(median_label(results, marker, words), extent(before, after, margin=0.06), 440),
-        name_axis("Plate", plates.names, pitch_for(len(plates.names), 34, 780), down=True),
-        (
-            Points(before, plates.codes - 0.17, colours.GREY, names),
-            Points(after, plates.codes + 0.17, colours.BLUE, names),
-        ),
-        (("As measured", colours.GREY), ("Normalised", colours.BLUE)),
+    across = number_axis(
+        median_label(results, marker, words), extent(before, after, margin=0.06), 440
     )
+    legend = ("As measured", colours.GREY), ("Normalised", colours.BLUE)
+    dots = [before, after], plates.codes, [[0], [1]], controls["well"]
+    title = f"{marker} in the control wells"
+    return plots.dot_rows(title, across, row_axis("Plate", plates.names, 34), legend, *dots)

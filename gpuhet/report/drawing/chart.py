@@ -76,7 +76,7 @@ class Points:
 
     x: Numbers
     y: Numbers
-    colour: str
+    colour: str = ""  # of them all, unless they have `kinds`
     names: Texts | None = None
     radius: float = 4.0
     details: dict[str, Numbers] = field(default_factory=dict)  # as of a `Grid`
@@ -125,7 +125,7 @@ class Scatter:
 
 @dataclass(frozen=True)
 class Tile:
-    """A picture: (y, x) grey or (y, x, 3) colour bytes."""
+    """A picture, as (y, x, 3) bytes."""
 
     caption: str
     pixels: NDArray[np.uint8]

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpuhet.core.names import natural_key
-from gpuhet.report.drawing.chart import Legend
+from gpuhet.report.drawing.chart import Legend, Numbers
 
 INK = "#1f2933"
 GREY = "#8793a0"
@@ -30,9 +32,8 @@ SIGNED = ("#1f4e8c", "#74a5cf", "#f8f8f6", "#eda35f", "#9c4108")
 DIM_TO_BRIGHT = ("#35265e", "#375a8c", "#26898c", "#5cb873", "#e8cf3c")
 
 NUCLEUS_OUTLINE = "#ffe14d"
-CELL_OUTLINE = "#ffffff"
-NUCLEAR_STAIN = "#3d6bff"
-OTHER_STAINS = ("#3ddc6b", "#ff4f9a")  # green and magenta; a third stain would add up to grey
+CELL_OUTLINE = "#ff8c5a"
+STAINS = ("#3d6bff", "#3ddc6b", "#ff4f9a")  # blue, green and magenta; a fourth would add up to grey
 
 
 def rgb(colour: str) -> tuple[int, ...]:
@@ -62,7 +63,16 @@ def of_states(names: Iterable[object], first: int = 0) -> Legend:
     )
 
 
-def of_names(names: Iterable[object], kind: str) -> Legend:
-    """A colour for each distinct name, which is the same in every chart that has them all."""
-    distinct = sorted({str(name) for name in names} - {""}, key=natural_key)
-    return of_states(distinct, FIRST_COLOUR.get(kind, 0))
+def in_order(names: Iterable[object]) -> Legend:
+    """Colours from dim to bright."""
+    written = list(map(str, names))
+    return tuple(zip(written, ramp(DIM_TO_BRIGHT, len(written)), strict=True))
+
+
+def coded(names: Any, kind: str) -> tuple[Legend, Numbers]:
+    """A legend of the distinct names, and each name's place in it; -1 for a missing or blank one.
+
+    A name has the same colour in every chart that has them all.
+    """
+    distinct = sorted(set(pd.Index(names).dropna()) - {""}, key=natural_key)
+    return of_states(distinct, FIRST_COLOUR.get(kind, 0)), pd.Index(distinct).get_indexer(names)

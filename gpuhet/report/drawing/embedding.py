@@ -19,7 +19,7 @@ _TINY = np.finfo(np.float32).tiny
 
 
 def _image(pixels: Any) -> str:
-    encoded = cv2.imencode(".jpg", pixels if pixels.ndim == 2 else pixels[..., ::-1], _JPEG)[1]
+    encoded = cv2.imencode(".jpg", pixels[..., ::-1], _JPEG)[1]
     return f"data:image/jpeg;base64,{b64encode(encoded.tobytes()).decode()}"
 
 
@@ -59,9 +59,7 @@ class Embedding:
 
     def __init__(self) -> None:
         self._parts: list[Any] = []
-        self._places: dict[
-            object, int
-        ] = {}  # in `_parts`, by content, or by the id of what it holds
+        self._places: dict[object, int] = {}  # in `_parts`, by content
 
     def add(self, block: Any) -> int:
         """Keep a view or a table of sections/blocks.py, and give its place among the parts."""
@@ -74,9 +72,13 @@ class Embedding:
         return len(self._parts) - 1
 
     def _refer(self, value: Any) -> Any:
-        if not isinstance(value, (np.ndarray, Axis, Scale, Tile)):
+        key: object = value
+        if isinstance(value, Tile):
+            key = value.caption, value.pixels.tobytes()
+        elif isinstance(value, np.ndarray):
+            key = value.shape, value.dtype, value.tobytes()  # of texts, their addresses
+        elif not isinstance(value, (Axis, Scale)):
             return _plain(value)
-        key = (value.caption, value.pixels.tobytes()) if isinstance(value, Tile) else id(value)
         if key not in self._places:
             self._places[key] = len(self._parts)
             self._parts.append(value)

@@ -10,19 +10,11 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from gpuhet.report.drawing import chart as marks
 from gpuhet.report.drawing import colours
-from gpuhet.report.drawing.chart import (
-    Axis,
-    Bars,
-    Chart,
-    Curve,
-    Gallery,
-    Grid,
-    Labels,
-    Legend,
-    Points,
-)
-from gpuhet.report.drawing.layout import LABEL_GAP, LETTER_PIXELS, widest
+from gpuhet.report.drawing.chart import Axis, Chart, Gallery, Grid, Legend
+from gpuhet.report.drawing.layout import LETTER_PIXELS, widest
+from gpuhet.report.drawing.plots import LABEL_GAP
 
 DPI = 100
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": 8}
@@ -69,17 +61,17 @@ def _grid(axes: Any, grid: Grid, chart: Chart) -> None:
         axes.text(column, row, text, c=ink, ha="center", va="center", **font)
 
 
-def _points(axes: Any, points: Points, legend: Legend) -> None:
-    if points.interval is not None:
-        axes.hlines(points.y, *points.interval, points.colour, linewidth=1.2)
+def _points(axes: Any, points: marks.Points, legend: Legend) -> None:
     look = {"alpha": 0.55, "lw": 0} if points.cloud else {"edgecolors": "white", "lw": 0.4}
     colour: Any = points.colour
     if points.kinds is not None:
         colour = np.array([*(shade for _, shade in legend), colours.GREY])[points.kinds]
+    if points.interval is not None:
+        axes.hlines(points.y, *points.interval, colour, linewidth=1.2)
     axes.scatter(points.x, points.y, (1.44 * points.radius) ** 2, colour, zorder=3, **look)
 
 
-def _labels(axes: Any, labels: Labels) -> None:
+def _labels(axes: Any, labels: marks.Labels) -> None:
     for x, y, text, side in zip(labels.x, labels.y, labels.texts, labels.sides, strict=True):
         offset = {"xytext": (side * LABEL_GAP * 72 / DPI, 0), "textcoords": "offset points"}
         axes.annotate(
@@ -92,19 +84,19 @@ def _draw(axes: Any, chart: Chart) -> None:
         match mark:
             case Grid():
                 _grid(axes, mark, chart)
-            case Bars(values):
+            case marks.Bars(values):
                 starts = values.cumsum(1) - values
                 for left, width, (_, colour) in zip(starts.T, values.T, chart.legend, strict=True):
                     axes.barh(range(len(width)), width, 0.86, left, color=colour)
-            case Curve(x, y, colour, "area", floor):
+            case marks.Curve(x, y, colour, "area", floor):
                 axes.fill_between(x, y, floor, color=colour, linewidth=0)
-            case Curve(x, y, colour, "guide"):
+            case marks.Curve(x, y, colour, "guide"):
                 axes.plot(x, y, ":", color=colour, linewidth=1)
-            case Curve(x, y, colour, style):
+            case marks.Curve(x, y, colour, style):
                 axes.plot(x, y, "--" if style == "dashed" else "-", color=colour, linewidth=1.4)
-            case Points():
+            case marks.Points():
                 _points(axes, mark, chart.legend)
-            case Labels():
+            case marks.Labels():
                 _labels(axes, mark)
     _label(axes.xaxis, chart.x)
     _label(axes.yaxis, chart.y)
@@ -146,7 +138,7 @@ def draw_gallery(gallery: Gallery) -> Figure:
     figure = Figure((size[0] / DPI, size[1] / DPI), dpi=DPI, layout="constrained")
     for place, tile in enumerate(gallery.tiles, 1):
         axes = figure.add_subplot(rows, columns, place)
-        axes.imshow(tile.pixels, "gray", vmin=0, vmax=255)
+        axes.imshow(tile.pixels)
         axes.set_axis_off()
         lines = (textwrap.fill(line, int(gallery.width / 6)) for line in tile.caption.splitlines())
         axes.set_title("\n".join(lines), loc="left", **_PLAIN)

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from gpuhet.report.charts import groups as group_charts
+from gpuhet.report.charts import pictures
 from gpuhet.report.charts import states as state_charts
 from gpuhet.report.charts.cells import CellCharts
-from gpuhet.report.charts.crops import CropCharts
 from gpuhet.report.drawing.layout import pages
 from gpuhet.report.facts import classes_of, flagged, normalised
 from gpuhet.report.ranking import in_dose_order
@@ -16,8 +16,9 @@ from gpuhet.store.findings import Findings
 
 def classes(results: Findings, words: Vocabulary) -> Section:
     """The map of the populations, by class and by plate."""
-    subtypes, known = results.subtypes, classes_of(results)
-    assert subtypes is not None
+    if (subtypes := results.subtypes) is None:
+        return Section("Classes", [])
+    known = classes_of(results)
     labels = {"class": known, words.plate: subtypes.plates if subtypes.plate_agreement else None}
     maps = [
         group_charts.population_map(subtypes, words, values, by)
@@ -47,12 +48,11 @@ def states(results: Findings, words: Vocabulary) -> Section:
         title: [state_charts.shares(cell_states, names, words, known)]
         for title, names in pages(order).items()
     }
-    crops = CropCharts(results)
-    pictured = {
-        cell_states.names[state]: [crops.gallery({cell_states.names[state]: rows})]
-        for state, rows in crops.lots("state").items()
-        if state >= 0
+    names, kept = cell_states.names, results.pictures
+    lots = {
+        names[state]: rows for state, rows in pictures.lots_by(kept, "state").items() if state >= 0
     }
+    pictured = {name: [pictures.cells(kept, {name: rows})] for name, rows in lots.items()}
     guide = f"Cells were drawn at random, about equally from the {words.populations}."
     blocks: list[Block] = [
         View([state_charts.levels(cell_states, words)]),
@@ -92,10 +92,9 @@ def groups(results: Findings, words: Vocabulary) -> Section:
         "of it are taken, and those that run into each other are joined. "
         "The other two charts describe the clusters of cells."
     )
-    curves = [f(subtypes) for f in (group_charts.gap, group_charts.cdfs, group_charts.area_change)]
     diagnostics = [
         View([group_charts.consensus(subtypes)], guide=consensus),
-        View(curves, guide=gap),
+        View([group_charts.gap(subtypes), *group_charts.cdfs(subtypes)], guide=gap),
     ]
     blocks: list[Block] = [
         View([population_map, traits, agreement]),

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuhet.report.answers.doses import MANNER, curve_in_words
-from gpuhet.report.charts.doses import DoseCharts, cells_by_dose
+from gpuhet.report.charts.doses import distributions, response
+from gpuhet.report.charts.pictures import cells_by_dose
 from gpuhet.report.ranking import ranked_curves
 from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
@@ -15,27 +16,33 @@ from gpuhet.store.findings import Findings
 # What keeps the page small and quick, whatever the experiment. The table holds the rest.
 MAX_CURVES = 400
 MAX_CURVES_OF_A_SERIES = 24
-FEW_SERIES = 4  # with more, their table comes before the curves
+FEW_SERIES = 2  # that are all in view; more are chosen from their table, or from a menu
 MENUS = ("Series", "Feature")
+HEADINGS = {"series": "Series", "feature": "Feature", "ec50": "EC50", "unit": "Unit"}
+HEADINGS |= {"low": "95% from", "high": "95% to", "hill": "Hill slope", "q_value": "q"}
+HEADINGS |= {"response": "Cells respond", "reason": "Why there is no EC50"}
+GUIDE = (
+    "Each dot is one replicate, such as a well. Where cells respond gradually, one peak slides "
+    "along with the dose; where they respond all-or-none, one peak shrinks as another grows."
+)
 
 
 def doses(results: Findings, words: Vocabulary) -> Section:
     """Each series' curves with their wells, its cells' distributions, and pictures of them."""
-    assert results.effects is not None
-    curves = ranked_curves(results.effects)
-    charts = DoseCharts(results.effects, words)
-    crops = results.pictures.dose_crops if results.pictures else {}
+    effects, crops = results.effects, results.pictures.dose_crops if results.pictures else {}
+    assert effects is not None
+    curves = ranked_curves(effects)
     each = min(max(MAX_CURVES // curves["series"].nunique(), 1), MAX_CURVES_OF_A_SERIES)
+    few = curves["series"].nunique() <= FEW_SERIES
     views: dict[Any, dict[str, list[Any]]] = {}
     for curve in curves.groupby("series", sort=False).head(each).head(MAX_CURVES).itertuples():
         first = curve.series not in views
+        answered = first and few and curve.ec50 > 0  # the section starts with its sentence
         views.setdefault(curve.series, {})[words.feature(curve.feature)] = [
-            curve_in_words(results.effects, curve, words),
-            charts.curve(curve),
-            charts.distributions(curve),
-            cells_by_dose(curve.series, curve.unit, *crops[curve.series])
-            if first and curve.series in crops
-            else None,
+            None if answered else curve_in_words(effects, curve, words),
+            response(effects, curve, words),
+            distributions(effects, curve, words),
+            cells_by_dose(curve, *crops[curve.series]) if first and curve.series in crops else None,
         ]
     shown = curves[curves["ec50"].notna() | ~curves["series"].duplicated()]
     shown = shown.iloc[np.argsort(shown["series"].duplicated(), kind="stable")]
@@ -44,17 +51,13 @@ def doses(results: Findings, words: Vocabulary) -> Section:
         unit=shown["unit"].map(dose_unit),
         response=shown["response"].replace(MANNER).where(shown["ec50"].notna(), ""),
     )
-    headings = {"series": "Series", "feature": "Feature", "ec50": "EC50", "unit": "Unit"}
-    headings |= {"low": "95% from", "high": "95% to", "hill": "Hill slope", "q_value": "q"}
-    headings |= {"response": "Cells respond", "reason": "Why there is no EC50"}
     title = "EC50s, with each series' leading curve first"
-    table = PageTable.of(title, shown, headings, Link("curve", MENUS))
-    guide = (
-        "Each dot is one replicate, such as a well. Where cells respond gradually, one peak slides "
-        "along with the dose; where they respond all-or-none, one peak shrinks as another grows."
-    )
-    view = View(views, MENUS, guide, printed=True, id="curve")
-    blocks: list[Block] = [table, view]
-    if len(views) <= FEW_SERIES:
-        blocks = [view, Fold("All EC50s", [table])]
+    table = PageTable.of(title, shown, HEADINGS, Link("curve", MENUS))
+    blocks: list[Block] = [table, View(views, MENUS, GUIDE, printed=True, id="curve")]
+    if few:
+        blocks = [
+            *(View(one, MENUS[1:]) for one in views.values()),
+            GUIDE,
+            Fold("All EC50s", [table]),
+        ]
     return Section("Dose response", blocks)

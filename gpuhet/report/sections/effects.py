@@ -1,18 +1,16 @@
 """The evidence on treatments: the findings or the hits, each with its replicates and its cells."""
 
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.effects.result import ALL, DISCOVERY, Effects
-from gpuhet.analysis.effects.summaries import STATE_SHARE
+from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, STATE_SHARE
 from gpuhet.report.answers.effects import Changes
+from gpuhet.report.charts import pictures
 from gpuhet.report.charts.cells import CellCharts
-from gpuhet.report.charts.crops import CropCharts
-from gpuhet.report.charts.effects import EffectCharts
+from gpuhet.report.charts.effects import EffectCharts, likeness, likeness_of_classes
 from gpuhet.report.charts.replicates import MAX_DOTS, ReplicateCharts
 from gpuhet.report.drawing.layout import PAGE_ROWS, pages
 from gpuhet.report.facts import classes_of
@@ -28,150 +26,134 @@ MAX_PICTURED = 60  # of those, that have pictures of cells
 MAX_MAPPED = 420  # populations in the heat maps
 MAX_COMPARED = 150  # hits, each with each
 FEW_POPULATIONS = 4  # with more, the first table has a row for each, and not for each finding
-RETRIEVAL = {
-    "class": "Class",
-    "populations": "Members",
-    "mean_average_precision": "Mean average precision",
-    "by_chance": "By chance",
-    "q_value": "q",
-}
-
-
-def _shown_findings(changes: Changes) -> pd.DataFrame:
-    """The findings that get charts, in the order of their populations, with their `phrase`."""
-    findings = changes.findings
-    findings = findings.assign(place=changes.ranked.index.get_indexer(findings["population"]))
-    findings = findings.sort_values(["rank", "place"]).head(MAX_EVIDENCE)
-    findings = findings.assign(phrase=[changes.phrase(row) for row in findings.itertuples()])
-    return findings.sort_values(["place", "rank"])
+PHENOTYPES = ("Phenotype", "Members", "Strongest", "Commonest findings", "Known classes", "Others")
+RETRIEVAL = {"class": "Class", "populations": "Members", "q_value": "q"}
+RETRIEVAL |= {"mean_average_precision": "Mean average precision", "by_chance": "By chance"}
 
 
 def _evidence(
     results: Findings, changes: Changes, findings: pd.DataFrame, charts: EffectCharts
-) -> dict[str, dict[str, list[Any]]]:
-    """Population, then finding, then what to show."""
-    replicates, crops = ReplicateCharts(changes.effects, changes.words), CropCharts(results)
-    sample, largest = CellCharts(results, changes.words), cache(charts.largest)
-    pictured = set(findings.sort_values(["rank", "place"]).index[:MAX_PICTURED])
+) -> View:
+    """For each subject and finding: its replicates, its cells, and the effects around it."""
+    effects, sample = changes.effects, CellCharts(results, changes.words)
+    largest = cache(charts.largest)
+    replicates = effects.sample_means and ReplicateCharts(effects, changes.words)
     views: dict[str, dict[str, list[Any]]] = {}
-    rows: Any = findings.itertuples()
+    rows: Any = findings.sort_values(["place", "rank"]).itertuples()
     for finding in rows:
-        subject = finding.population, finding.feature, finding.state
-        views.setdefault(finding.population, {})[finding.phrase] = [
-            changes.evidence(finding),
-            replicates.chart(*subject),
-            sample.beside_controls(*subject),
-            charts.in_each_state(finding.population, finding.feature)
-            or largest(finding.population),
-            crops.beside_controls(*subject) if finding.Index in pictured else None,
-        ]
-    return views
+        about = population, feature, _ = finding.population, finding.feature, finding.state
+        shown = views.setdefault(finding.subject, {})[finding.phrase] = [changes.evidence(finding)]
+        if replicates and population in effects.populations.index:
+            shown.append(replicates.chart(*about))
+        if finding.subject == population:
+            shown.append(sample.beside_controls(*about))
+            shown.append(charts.in_each_state(population, feature) or largest(population))
+        if finding.subject == population and finding.Index < MAX_PICTURED:
+            shown.append(pictures.beside_controls(results, *about))
+    guide = f"Each dot is one replicate, up to {MAX_DOTS} in a column."
+    if effects.block:
+        guide += f" A line joins the means within one {listed(effects.block)}."
+    return View(views, (changes.words.compared.capitalize(), "Finding"), guide, id="finding")
 
 
 def _populations(results: Findings, changes: Changes, findings: pd.DataFrame) -> pd.DataFrame:
     """The ranked populations, with what their table shows."""
     effects, table = changes.effects, changes.ranked
-    differs = table["hit"] if effects.is_screen else table["q_value"] < DISCOVERY
-    verdict = differs.map({True: "yes", False: "no" if effects.is_screen else "not shown"})
+    verdict = changes.differs.map({True: "yes", False: "no" if effects.is_screen else "not shown"})
     verdict = verdict.mask(table["q_value"].isna() & (not effects.is_screen), "cannot tell")
-    counts = effects.abundances[effects.abundances["state"] == ALL]
-    ratios = pd.Series(counts["log2_ratio"].to_numpy(float), list(counts["population"]))
-    first = findings.drop_duplicates("population")
+    counts = effects.abundances[effects.abundances["state"] == ALL].astype({"population": object})
     return table.assign(
-        verdict=verdict.mask(table["toxic"], "toxic") if "toxic" in table else verdict,
-        phrase=pd.Series(first["phrase"].to_numpy(), list(first["population"]), object),
-        left=(100 * 2**ratios).round(),
+        verdict=verdict.mask(table["toxic"], "few cells"),
+        phrase=findings.groupby("subject")["phrase"].first(),
+        left=(100 * 2 ** counts.set_index("population")["log2_ratio"]).round(),
         known=classes_of(results),
     ).reset_index(names="population")
 
 
-def _phenotypes(
-    table: pd.DataFrame, findings: pd.DataFrame, charts: EffectCharts, words: Vocabulary
-) -> list[Block]:
+def _phenotypes(table: pd.DataFrame, findings: pd.DataFrame, changes: Changes) -> list[Block]:
     """The groups of hits that are alike, with the changes that most of their members share."""
-    if "phenotype" not in table or table["phenotype"].count() <= FEW_POPULATIONS:
+    if len(hits := table.dropna(subset="phenotype")) <= FEW_POPULATIONS:
         return []
     findings = findings[findings["feature"] != STATE_SHARE]
-    changed = [words.feature(feature) for feature in findings["feature"]]
-    changed = np.where(findings["effect"] > 0, "higher ", "lower ") + np.array(changed, object)
-    weights = pd.DataFrame({"change": changed, "weight": 1 / findings["rank"]})
+    names = findings["feature"].map(changes.words.feature)
+    change = np.where(findings["effect"] > 0, "higher ", "lower ") + names
     rows = []
-    for number, members in table.groupby("phenotype"):
-        own = weights[findings["population"].isin(members["population"])]
-        common = own.groupby("change")["weight"].sum().nlargest(2).index
+    for number, members in hits.groupby("phenotype"):
+        weights = 1 / findings["rank"][findings["subject"].isin(members["population"])]
+        common = listed(weights.groupby(change).sum().nlargest(2).index)
         known = (f"{name} ({n})" for name, n in members["known"].value_counts().items())
         best, *others = members["population"]
-        rows.append(
-            (number, len(members), best, listed(common), listed(known, 2), listed(others, 3))
-        )
-    headings = [
-        "Phenotype",
-        "Members",
-        "Strongest",
-        "Commonest findings",
-        "Known classes",
-        "Others",
-    ]
-    hits = (
-        table.dropna(subset="phenotype").head(MAX_COMPARED).sort_values("phenotype", kind="stable")
-    )
+        rows.append((number, len(members), best, common, listed(known, 2), listed(others, 3)))
+    order = hits.head(MAX_COMPARED).sort_values("phenotype", kind="stable")["population"]
     title, link = "Phenotypes: those that change cells alike", Link("finding", ("Strongest",))
     return [
-        PageTable.of(title, pd.DataFrame(rows), dict(enumerate(headings)), link),
-        Fold("The phenotypes as a heat map", [View([charts.likeness(list(hits["population"]))])]),
+        PageTable.of(title, pd.DataFrame(rows), dict(enumerate(PHENOTYPES)), link),
+        Fold("The phenotypes as a heat map", [View([likeness(changes.effects, list(order))])]),
     ]
 
 
-def _heat_maps(effects: Effects, charts: EffectCharts, words: Vocabulary) -> list[Block]:
-    """With contexts or times, those of one treatment are next to each other."""
-    order = list(effects.populations.index[:MAX_MAPPED])
-    rows = in_dose_order(order, effects) if len(order) <= PAGE_ROWS else order
-    if "context" in effects.populations and effects.populations["context"].nunique() > 1:
-        turns = pd.factorize(effects.populations["treatment"][rows])[0]
-        rows = [rows[place] for place in np.argsort(turns, kind="stable")]
+def _heat_maps(changes: Changes, charts: EffectCharts) -> tuple[View, View]:
+    """By population, with the contexts of one treatment next to each other; and by state."""
+    table = changes.ranked.head(MAX_MAPPED)
+    leading = table.index[:PAGE_ROWS]
+    by_state = {name: [chart] for name in leading if (chart := charts.by_state(name))}
+    if len(table) <= PAGE_ROWS:
+        table = table.loc[in_dose_order(table.index, changes.effects)]
+    order = list(table.index[np.argsort(pd.factorize(table["treatment"])[0], kind="stable")])
     overview = {
         title: [charts.by_population(names), charts.abundances(names)]
-        for title, names in pages(rows).items()
+        for title, names in pages(order).items()
     }
-    by_state = {name: [chart] for name in order[:PAGE_ROWS] if (chart := charts.by_state(name))}
     guide = f"Orange is above the controls and blue below, and a dot marks q < {DISCOVERY}."
-    return [
-        View(overview, ("Furthest first",), guide, printed=True),
-        View(by_state, (words.compared.capitalize(),)),
-    ]
+    menu = (changes.words.compared.capitalize(),)
+    return View(overview, ("Furthest first",), guide, printed=True), View(by_state, menu, guide)
+
+
+def _ranking(table: pd.DataFrame, noun: str, *, screen: bool) -> PageTable:
+    headings = {"population": noun.capitalize(), "known": "Class"}
+    headings |= {"verdict": "Hit" if screen else "Differs", "score": "Score", "q_value": "q"}
+    headings |= {"phrase": "First finding", "phenotype": "Phenotype", "nearest": "Most like"}
+    headings |= {"left": "Cells (% of controls)", "replicates": "Replicates", "reason": "Remark"}
+    table = table.drop(columns=["q_value", "reason"] if screen else [])
+    title = f"The {plural(noun)}, ranked against the controls"
+    return PageTable.of(title, table, headings, Link("finding", (noun.capitalize(),)))
+
+
+def _listing(findings: pd.DataFrame, words: Vocabulary, menus: tuple[str, ...]) -> PageTable:
+    counts = findings[["agreeing", "replicates"]].to_numpy()
+    rows = findings.assign(
+        also=[listed(map(words.feature, features), 3) for features in findings["also"]],
+        agreeing=[f"{agree} of {total}" if total > 1 else "" for agree, total in counts],
+    )
+    headings = {"subject": menus[0], "phrase": menus[1], "q_value": "q"}
+    headings |= {"agreeing": "Replicates that agree", "also": "Moving with it"}
+    return PageTable.of("The findings", rows, headings, Link("finding", menus))
 
 
 def effects(results: Findings, words: Vocabulary) -> Section:
     """The findings or the ranked populations, each of which opens onto its evidence."""
     assert results.effects is not None
-    changes, screen = Changes(results.effects, words), results.effects.is_screen
-    findings, noun = _shown_findings(changes), words.compared.capitalize()
-    leading, shifts = changes.ranked.head(MAX_MAPPED), results.effects.shifts
-    shifts = shifts[shifts["population"].isin(leading.index)]
-    mapped = replace(results.effects, shifts=shifts, populations=leading)
-    charts = EffectCharts(mapped, words)
-
+    effects, changes = results.effects, Changes(results.effects, words)
+    places = pd.Series(range(len(changes.ranked)), changes.ranked.index)
+    findings = changes.findings.assign(place=changes.findings["subject"].map(places))
+    findings = findings.sort_values(["rank", "place"], ignore_index=True).head(MAX_EVIDENCE)
+    findings = findings.assign(phrase=[changes.phrase(row) for row in findings.itertuples()])
+    charts = EffectCharts(effects, words, list(changes.ranked.index[:MAX_MAPPED]))
+    evidence = _evidence(results, changes, findings, charts)
+    overview, by_state = _heat_maps(changes, charts)
     table = _populations(results, changes, findings)
-    headings = {"population": noun, "known": "Class", "verdict": "Hit" if screen else "Differs"}
-    headings |= {"score": "Score"} if screen else {"score": "Score", "q_value": "q"}
-    headings |= {"phrase": "First finding", "phenotype": "Phenotype", "nearest": "Most like"}
-    headings |= {"left": "Cells (% of controls)", "replicates": "Replicates"}
-    headings |= {} if screen else {"reason": "Remark"}
-    title = f"The {plural(words.compared)}, ranked against the controls"
-    ranked = PageTable.of(title, table, headings, Link("finding", (noun,)))
-    few, menus = len(table) <= FEW_POPULATIONS and len(findings), (noun, "Finding")
-    headings = {"population": noun, "phrase": "Finding", "q_value": "q", "also": "Moving with it"}
-    also = [listed(map(words.feature, features), 3) for features in findings["also"]]
-    by_rank = findings.assign(also=also).sort_values("rank", kind="stable")
-    guide = f"Each dot is one replicate, up to {MAX_DOTS} in a column."
-    if block := results.effects.block:
-        guide += f" A line joins the means within one {listed(block)}."
-    retrieval = results.effects.retrieval.reset_index()
-    blocks: list[Block] = [
-        PageTable.of("The findings", by_rank, headings, Link("finding", menus)) if few else ranked,
-        View(_evidence(results, changes, findings, charts), menus, guide, id="finding"),
-        *_phenotypes(table, findings, charts, words),
-        Fold("Known classes", [PageTable.of("How well each is retrieved", retrieval, RETRIEVAL)]),
-        Fold("Every effect", [ranked if few else None, *_heat_maps(mapped, charts, words)]),
-    ]
-    return Section("Hits" if screen else "Effects", blocks, results.effects.notes)
+    ranking = _ranking(table, words.compared, screen=effects.is_screen)
+
+    blocks: list[Block] = [ranking, evidence, *_phenotypes(table, findings, changes)]
+    folded: list[Block] = [overview, by_state]
+    if len(table) <= FEW_POPULATIONS and len(findings):
+        blocks, folded = [_listing(findings, words, evidence.menus), evidence], [ranking, *folded]
+        if table["q_value"].count():  # untested, the map is mostly noise
+            blocks.append(folded.pop())
+    if not effects.retrieval.empty and (known := classes_of(results)) is not None:
+        rows = PageTable.of(
+            "How well each is retrieved", effects.retrieval.reset_index(), RETRIEVAL
+        )
+        blocks += View([likeness_of_classes(effects, known)]), Fold("Known classes", [rows])
+    title = "Hits" if effects.is_screen else "Effects"
+    return Section(title, [*blocks, Fold("Every effect", folded)], effects.notes)

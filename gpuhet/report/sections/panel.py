@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpuhet.analysis.panel import verdicts
-from gpuhet.analysis.panel.result import Panel
 from gpuhet.report.answers.markers import pair_in_words
 from gpuhet.report.charts import markers as marker_charts
-from gpuhet.report.charts import s3 as s3_charts
+from gpuhet.report.charts import pairs as pair_charts
 from gpuhet.report.charts.cells import CellCharts
-from gpuhet.report.charts.pairs import PairCharts
-from gpuhet.report.facts import panel_of, usable_markers
+from gpuhet.report.facts import usable_markers
 from gpuhet.report.ranking import in_dose_order, population_doses, ranked_markers
 from gpuhet.report.sections.blocks import Block, Fold, Link, PageTable, Section, View
 from gpuhet.report.vocabulary import Vocabulary
@@ -32,11 +30,10 @@ REASONS = {
 }
 
 
-def _pair_views(
-    panel: Panel, charts: PairCharts, sample: CellCharts
-) -> dict[str, dict[str, list[Any]]]:
+def _pair_views(results: Findings, words: Vocabulary) -> dict[str, dict[str, list[Any]]]:
     """Source, then target, then what to show. The pairs that the verdicts rest on are first."""
-    result, words = charts.result, charts.words
+    result, panel, sample = results.s3, results.panel, CellCharts(results, words)
+    assert result is not None and panel is not None
     related = {(pair.source, pair.target): pair for pair in panel.pairs.itertuples()}
     stand_ins = [(source, target) for target, source in panel.coverage["stand_in"].dropna().items()]
     places = {both: place for place, both in enumerate(dict.fromkeys([*related, *stand_ins]))}
@@ -65,20 +62,16 @@ def _pair_views(
             sentences.append("They are not shown to differ in both markers, so S3 cannot tell.")
         if not empty.isdisjoint(both):
             sentences.append("A marker that is nearly empty can score high by its noise alone.")
-        views.setdefault(source, {})[target] = [
-            " ".join(sentences),
-            cells,
-            charts.predicted(source, target),
-            charts.transfer(source, target),
-        ]
+        about = result, source, target, results.model
+        charts = pair_charts.predicted(*about, words), pair_charts.transfer(*about)
+        views.setdefault(source, {})[target] = [" ".join(sentences), cells, *charts]
     return views
 
 
 def markers(results: Findings, words: Vocabulary) -> Section:
     """Each pair of markers, cell by cell and across the populations."""
-    result, panel, bits = results.s3, panel_of(results), results.mutual_information
+    result, panel, bits = results.s3, results.panel, results.mutual_information
     assert result is not None and panel is not None
-    pairs = _pair_views(panel, PairCharts.of(results, words), CellCharts(results, words))
     related = panel.pairs.assign(how=np.where(panel.pairs["inverse"], "inversely", "rise together"))
     headings = {"source": "Marker", "target": "Goes with", "how": "Related", "r2": "R²", "s3": "S3"}
     guide = (
@@ -96,17 +89,17 @@ def markers(results: Findings, words: Vocabulary) -> Section:
         f"It is fitted to the {words.populations}' totals, and not counted in cells. It predicts "
         "their shares well if the dots of each colour follow the diagonal."
     )
-    square = Link("pair", (s3_charts.SOURCE, s3_charts.TARGET))
-    matrix = View([s3_charts.matrix(result)], guide=guide, id="matrix", opens=square)
+    square = Link("pair", (pair_charts.SOURCE, pair_charts.TARGET))
+    matrix = View([pair_charts.matrix(result)], guide=guide, id="matrix", opens=square)
     check = View(
-        [None if bits is None else s3_charts.against_information(result, bits)],
+        [None if bits is None else pair_charts.against_information(result, bits)],
         guide="Where two markers were stained together, their mutual information measures the "
         "relation directly, which is a check on S3.",
     )
     row = Link("pair", ("Marker", "Goes with"))
     blocks: list[Block] = [
         PageTable.of("Markers that go together", related.round(2), headings, row),
-        View(pairs, ("Marker", "Against"), of_pair, id="pair"),
+        View(_pair_views(results, words), ("Marker", "Against"), of_pair, id="pair"),
         matrix if usable_markers(result).sum() > 1 else None,
         Fold("S3 against mutual information", [check]),
     ]
@@ -115,7 +108,7 @@ def markers(results: Findings, words: Vocabulary) -> Section:
 
 def advice(results: Findings, words: Vocabulary) -> Section:
     """The verdict on each marker, those that can go first."""
-    panel = panel_of(results)
+    panel = results.panel
     assert panel is not None
     table = panel.coverage.sort_values("verdict", kind="stable").reset_index(names="name")
     table["reason"] = table["reason"].replace(REASONS)
@@ -139,8 +132,8 @@ def subpopulations(results: Findings, words: Vocabulary) -> Section:
     """Each marker's mixture, its profiles and its cells."""
     assert results.model is not None
     crops = results.pictures.galleries if results.pictures else {}
-    dosed = population_doses(results.effects)
-    order = in_dose_order(results.populations.index, results.effects) if dosed else None
+    dosed = len(population_doses(results.effects))
+    order = in_dose_order(results.populations.index, results.effects) if dosed else ()
     views: dict[str, list[Any]] = {}
     for marker in ranked_markers(results.model):
         fit = results.model.fits[marker]
