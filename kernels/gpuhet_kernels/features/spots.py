@@ -88,20 +88,22 @@ def _inflection(work: Array, at: int, stride: int, step: int, reach: int) -> tup
 
 
 @helper
-def _profile(work: Array, at: int, stride: int, reach: int) -> tuple[float, float, float]:
-    """A peak's mean radius and mean drop along four axes, and the least of the four drops.
+def _profile(work: Array, at: int, stride: int, reach: int) -> tuple[float, float]:
+    """A peak's mean radius and mean drop along four axes.
 
-    The two halves of an axis are averaged, so a slope under the peak cancels.
+    The two halves of an axis are averaged, so a slope under the peak cancels. The radius is
+    infinite if any axis lacks the `CONTRAST` of a spot.
     """
-    radius, drop, least, axis = 0.0, 0.0, np.inf, 0.0
+    radius, drop, axis = 0.0, 0.0, 0.0
     for k in range(8):
         step = 1 if k < 2 else stride + k // 2 - 2
         steps, fall = _inflection(work, at, stride, step * (1 - 2 * (k % 2)), reach)
         radius += steps * (1.0 if step == 1 or step == stride else DIAGONAL) / 8
-        drop, axis = drop + fall / 8, axis + fall / 2
-        if k % 2 == 1:
-            least, axis = min(least, axis), 0.0
-    return radius, drop, least
+        drop, axis = drop + fall / 8, axis * (k % 2) + fall / 2
+        if k % 2 == 1 and axis < CONTRAST * np.abs(work[at]):
+            radius = np.inf
+            break
+    return radius, drop
 
 
 @helper
@@ -122,11 +124,11 @@ def _spot(
     weak, blur = work[at + window.size], scale.sigma * scale.sigma
     diameter, light = float(np.inf), 0.0
     if weak >= ROUNDNESS * (2 * _mean_curvature(work, at, window.stride) - weak):
-        radius, drop, least = _profile(work, at, window.stride, scale.reach)
+        radius, drop = _profile(work, at, window.stride, scale.reach)
         # A Gaussian of variance v stops bending down at sqrt(2 v), at 1/e of its peak.
         variance = max(radius * radius / 2 - SAMPLING, blur)
         light = 2 * np.pi * variance * drop / (1 - 1 / np.e)
-        if least >= CONTRAST * np.abs(work[at]) and pixel - work[at] <= HOT_PIXEL * light:
+        if pixel - work[at] <= HOT_PIXEL * light:
             diameter = FWHM * np.sqrt(variance - blur)
     return diameter, light
 
