@@ -5,7 +5,7 @@ import numpy as np
 from gpuhet.backend.base import Array
 from gpuhet.features.columns import Column
 from gpuhet.features.located import LocatedCells
-from gpuhet_kernels.features.periphery import PLANES, measure_periphery, place_pixels
+from gpuhet_kernels.features.periphery import measure_periphery, place_pixels
 
 RINGS = {"perinuclear": "around the nucleus", "peripheral": "at the cell's periphery"}
 
@@ -26,7 +26,7 @@ def columns(marker: str) -> list[Column]:
 
 
 def _positions(cells: LocatedCells) -> Array:
-    whole, work = cells.parts["cell"], cells.windows("cell", 1, PLANES)
+    whole, work = cells.parts["cell"], cells.windows("cell", 1, 1)
     positions = cells.backend.xp.zeros(whole.labels.shape, np.float32)
     cells.backend.launch(place_pixels, len(cells), whole, cells.moments["nucleus"], work, positions)
     return positions

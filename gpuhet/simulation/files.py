@@ -4,10 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import tifffile
-from numpy.typing import NDArray
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import content_key
@@ -42,8 +38,3 @@ def simulating(folder: Path, names: Sequence[str]) -> Iterator[None]:
     mark.write_text(json.dumps(dict.fromkeys(names)))
     yield
     mark.write_text(json.dumps({name: content_key(folder / name, KEY_BLOCKS) for name in names}))
-
-
-def write_image(folder: Path, image: NDArray[Any], **place: object) -> None:
-    """Write one channel of one field, under the name that `PATTERN` gives its `place`."""
-    tifffile.imwrite(folder / PATTERN.format(**place), image, metadata=None)

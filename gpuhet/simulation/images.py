@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import tifffile
 
 from gpuhet.backend.threads import parallel_map
 from gpuhet.simulation.fields import NUCLEAR_STAIN, TRAITS, SimulatedField, record, render_field
-from gpuhet.simulation.files import PATTERN, simulating, write_image
+from gpuhet.simulation.files import PATTERN, simulating
 from gpuhet.simulation.presets import DEMO, PanelDesign
 from gpuhet.simulation.truth import Truth, lay_out_wells, place_populations, plant_truth
 
@@ -60,7 +61,8 @@ class SimulatedPanel:
             images.append(record(dark, rng, blur=0, vignetting=self.design.vignetting))
         place = self.fields.iloc[index][["plate", "well", "site"]].to_dict()
         for channel, image in enumerate(images, start=1):
-            write_image(self.folder, image, channel=channel, **place)
+            path = self.folder / PATTERN.format(channel=channel, **place)
+            tifffile.imwrite(path, image, metadata=None)
 
 
 def _channel_count(design: PanelDesign) -> int:

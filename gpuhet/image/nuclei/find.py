@@ -69,13 +69,14 @@ def find_nuclei(
 
 def find_unsized(backend: Backend, batch: Array, fitted: Parameters) -> Array:
     """`segment_nuclei` of a device batch, with a diameter estimated for each field."""
-    labels = backend.xp.zeros(batch.shape, np.int32)
+    fields, shape = [], (1, *batch.shape[1:])
     for index, guesses in enumerate(guess_diameters(backend, batch)):
-        field = batch[index : index + 1]
-        if sized := _find_size(backend, field, guesses, fitted):
+        if sized := _find_size(backend, batch[index : index + 1], guesses, fitted):
             _, image, nuclei = sized
-            labels[index] = _paint(backend, image, nuclei, field.shape)[0]
-    return labels
+            fields.append(_paint(backend, image, nuclei, shape))
+        else:
+            fields.append(backend.xp.zeros(shape, np.int32))
+    return fields[0] if len(fields) == 1 else backend.xp.concatenate(fields)
 
 
 def estimate_diameter(backend: Backend, field: Array) -> float | None:

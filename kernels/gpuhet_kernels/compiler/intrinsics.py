@@ -86,9 +86,18 @@ class _Emitter:
     def load(self, row: Any, start: Any) -> Any:
         return self.ir.load(self.address(row, start), align=4)
 
-    def store(self, row: Any, start: Any, pack: Any) -> Any:
+    def store(self, row: Any, start: Any, pack: Any) -> None:
         self.ir.store(pack, self.address(row, start), align=4)
-        return self.context.get_dummy_value()
+
+    def store_inside(self, row: Any, start: Any, mask: Any, pack: Any) -> None:
+        name, address = f"masked.store.v{CPU_WIDTH}f32.p0", self.address(row, start)
+        self.call(name, ir.VoidType(), pack, address, _INT32(4), self.bits(mask))
+
+    def prefetch(self, row: Any, start: Any) -> None:
+        address = self.ir.bitcast(self.address(row, start), cgutils.voidptr_t)
+        self.call(
+            "prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1))
+        )  # read, keep, data
 
     def read(self, row: Any, start: Any) -> Any:
         values = self.fetch(row, start)
@@ -121,9 +130,10 @@ class _Emitter:
 
 
 def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda context, builder, signature, args: emit(
-        _Emitter(context, builder, signature.args), *args
-    )
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(_Emitter(context, builder, signature.args), *args) or context.get_dummy_value()
+
+    return lower
 
 
 def _arithmetic(instruction: str, *operators: Any) -> None:
@@ -159,7 +169,7 @@ def _define(function: Callable[..., Any], typer: Callable[..., Any], lowering: A
 
 
 def _pack_function(function: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
-    _define(function, lambda a=None, b=None, c=None: result, _lowering(emit))
+    _define(function, lambda a=None, b=None, c=None, d=None: result, _lowering(emit))
 
 
 _pack_function(packs.width, types.int64, lambda e: _INT64(CPU_WIDTH))
@@ -167,6 +177,8 @@ _pack_function(packs.splat, PACK, _Emitter.splat)
 _pack_function(packs.places, PACK, lambda e: e.ir.uitofp(_PLACES, _FLOATS))
 _pack_function(packs.load, PACK, _Emitter.load)
 _pack_function(packs.store, types.none, _Emitter.store)
+_pack_function(packs.prefetch, types.none, _Emitter.prefetch)
+_pack_function(packs.store_inside, types.none, _Emitter.store_inside)
 _pack_function(packs.read, PACK, _Emitter.read)
 _pack_function(packs.holds, PACK, _Emitter.holds)
 _pack_function(packs.equals, PACK, _Emitter.equals)

@@ -50,10 +50,20 @@ def store(row: Array, start: int, pack: Pack) -> None:
     row[start + lane()] = pack
 
 
+def store_inside(row: Array, start: int, mask: Pack, pack: Pack) -> None:
+    """`store` only the places inside a mask, which alone need to lie in the array."""
+    if mask != np.float32(0):
+        row[start + lane()] = pack
+
+
 def read(row: Array, start: int) -> Pack:
     """The pixels from `start` on, of a 1-D unsigned or float32 array; zeros past its end."""
     at = start + lane()
     return np.float32(row[at]) if at < row.shape[0] else np.float32(0)
+
+
+def prefetch(row: Array, start: int) -> None:
+    """Have a CPU fetch a place that will be read soon. It may lie outside the array."""
 
 
 def holds(row: Array, start: int, label: int) -> Pack:

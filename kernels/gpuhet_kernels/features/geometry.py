@@ -8,8 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhet_kernels.compiler.dialect import Array, helper, team_kernel
-from gpuhet_kernels.compiler.packs import Pack, below, both, first, holds, others, read, width
+from gpuhet_kernels.compiler.packs import (
+    Pack,
+    below,
+    both,
+    first,
+    holds,
+    others,
+    prefetch,
+    read,
+    width,
+)
 
+AHEAD = 4  # rows: a box is too narrow for the processor to see that its next rows will be read
 PIXEL_VARIANCE = 1 / 12  # of a unit square; it gives a line of pixels an ellipse with a width
 
 
@@ -70,8 +81,10 @@ def moments_of(moments: Array, item: int) -> Moments:
 def mask_at(region: Region, y: int, x: int) -> Pack:
     """A mask of the region's pixels, in the pack that starts at (y, x)."""
     at = region.corner + y * region.pitch + x
+    prefetch(region.labels, at + AHEAD * region.pitch)
     mask = both(holds(region.labels, at, region.label), below(region.columns - x))
     if region.hollow:
+        prefetch(region.holes, at + AHEAD * region.pitch)
         mask = both(mask, others(holds(region.holes, at, region.label)))
     return mask
 
@@ -79,6 +92,7 @@ def mask_at(region: Region, y: int, x: int) -> Pack:
 @helper
 def pixels_at(pixels: Array, region: Region, y: int, x: int) -> Pack:
     """That pack of an image."""
+    prefetch(pixels, region.corner + (y + AHEAD) * region.pitch + x)
     return read(pixels, region.corner + y * region.pitch + x)
 
 

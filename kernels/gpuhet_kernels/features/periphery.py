@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gpuhet_kernels.compiler.dialect import Array, helper, lane, lanes, sync, tail, team_kernel
+from gpuhet_kernels.compiler.dialect import Array, helper, sync, team_kernel
 from gpuhet_kernels.compiler.packs import (
     Pack,
+    first,
     highest,
     larger,
     load,
@@ -12,6 +13,7 @@ from gpuhet_kernels.compiler.packs import (
     smaller,
     splat,
     store,
+    store_inside,
     total,
     where,
     width,
@@ -25,8 +27,6 @@ from gpuhet_kernels.features.geometry import (
     region_of,
 )
 from gpuhet_kernels.features.windows import fill, window_of
-
-PLANES = 2  # the distances along y, and room for one row's positions
 
 
 @helper
@@ -64,6 +64,9 @@ def place_pixels(item: int, cells: Part, nuclei: Array, work: Array, positions: 
     sync()
     for y in range(region.rows):
         for x in range(0, region.columns, width()):
+            mask = mask_at(region, y, x)
+            if first(mask) == width():
+                continue
             to_side = (
                 min(x + width(), region.columns - x) + 1
             )  # of the box, beyond which is no cell
@@ -71,11 +74,8 @@ def place_pixels(item: int, cells: Part, nuclei: Array, work: Array, positions: 
             dy, dx = splat(y) - centre_y, splat(x) + across
             radii = np.sqrt(larger(xx * dx * dx + xy * dx * dy + yy * dy * dy, one))
             beyond = np.sqrt(dx * dx + dy * dy) * (radii - one)
-            store(work, window.size + x, (beyond - within * radii) / (beyond + within * radii))
-        row = region.corner + y * cells.pitch
-        for x in range(lane(), region.columns, lanes()):
-            if tail(cells.labels, row)[x] == region.label:
-                tail(positions, row)[x] = tail(work, window.size)[x]
+            position = (beyond - within * radii) / (beyond + within * radii)
+            store_inside(positions, region.corner + y * cells.pitch + x, mask, position)
 
 
 @helper

@@ -14,9 +14,11 @@ NO_PATH = 1 << 30
 def map_labels(item: int, labels: Array, offsets: Array, table: Array, out: Array) -> None:
     """Replace label l of field f by `table[offsets[f] + l]`, and the background by `table[0]`."""
     field, y = item // labels.shape[1], item % labels.shape[1]
-    row, mapped, start = labels[field, y], out[field, y], np.int32(offsets[field])
+    row, mapped = labels[field, y], out[field, y]
+    entries, background = tail(table, offsets[field]), table[0]
     for x in range(lane(), labels.shape[2], lanes()):
-        mapped[x] = table[np.uint32((start + row[x]) * min(row[x], np.int32(1)))]
+        entry = entries[np.uint32(row[x])]
+        mapped[x] = entry if row[x] != 0 else background
 
 
 @team_kernel
