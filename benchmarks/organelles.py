@@ -1,9 +1,14 @@
-"""Simulated fields in which a stain changes its pattern, while each cell keeps its total signal."""
+"""Simulated fields in which a stain changes its pattern, while each cell keeps its total signal.
+
+`python -m benchmarks.organelles` compares Pearson's correlation with Manders' coefficients.
+"""
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
-from gpuhet.simulation.fields import record, simulate_field
+from gpuhet import measure
+from gpuhet.simulation.fields import BACKGROUND, OFFSET, record, simulate_field
 
 DIAMETER = 32  # pixels, of the nuclei
 LEVEL = 200  # photoelectrons a pixel, in a typical cell
@@ -76,3 +81,57 @@ def separation(control, treated):
     pooled = np.sqrt((control.var() + treated.var()) / 2)
     common = (control.notna().mean() > 0.9) & (treated.notna().mean() > 0.9)
     return ((treated.mean() - control.mean()) / pooled)[common].dropna()
+
+
+def _cargo_and_organelle(change, treated, cytoplasm, rng):
+    """The places of two stains in one cell."""
+    if change == "the organelle gains vesicles without cargo":
+        cargo = _scatter(cytoplasm, 10, rng)
+        return cargo, np.c_[cargo, _scatter(cytoplasm, 30 if treated else 10, rng)]
+    spread = 0.8 if change == "cargo enters vesicles, whose number varies widely" else 0.2
+    count, organelles = 3 + (np.array([15, 20]) * rng.lognormal(0, spread, 2)).astype(int)
+    organelle = _scatter(cytoplasm, organelles, rng)
+    if change == "cargo moves onto tubes":
+        organelle = _tubes(cytoplasm, rng).reshape(2, -1)
+    bound = rng.choice(organelle, rng.binomial(count, 0.6 if treated else 0.2), axis=1)
+    return np.c_[bound, _scatter(cytoplasm, count - bound.shape[1], rng)], organelle
+
+
+def colocalisation(change, treated, seed):
+    """Each whole cell's correlation, and Manders' coefficients with CellProfiler's thresholds."""
+    field = simulate_field(30, diameter=DIAMETER, markers=(), seed=seed)
+    rng, light = np.random.default_rng([seed, 1]), np.zeros((2, *field.bodies.shape), np.float32)
+    labels = measure({}, field.nuclei, field.bodies).query("~on_edge")["label"]
+    for label in labels:
+        cell = field.bodies == label
+        cytoplasm = cell & (field.nuclei == 0)
+        for stain, places in zip(
+            light, _cargo_and_organelle(change, treated, cytoplasm, rng), strict=True
+        ):
+            share, structure = rng.uniform(0.5, 0.95), _draw(places, cytoplasm) * cell
+            pattern = (1 - share) * cell + share * cell.sum() * structure / structure.sum()
+            stain += LEVEL * rng.lognormal(0, 0.3) * pattern
+    images = [record(stain, rng, blur=0, vignetting=0) - (BACKGROUND + OFFSET) for stain in light]
+    rows = []
+    for label in labels:
+        a, b = (image[field.bodies == label] for image in images)
+        in_a, in_b = a >= 0.15 * a.max(), b >= 0.15 * b.max()
+        manders = a[in_a & in_b].sum() / a[in_a].sum(), b[in_a & in_b].sum() / b[in_b].sum()
+        rows.append((np.corrcoef(a, b)[0, 1], *manders))
+    return pd.DataFrame(rows, columns=["Pearson", "M1", "M2"])
+
+
+def main():
+    print("| Change | Pearson | M1 | M2 |\n" + "| --- " * 4 + "|")
+    for change in (
+        "cargo enters vesicles",
+        "cargo enters vesicles, whose number varies widely",
+        "cargo moves onto tubes",
+        "the organelle gains vesicles without cargo",
+    ):
+        groups = (pd.concat(colocalisation(change, k, 6 * k + i) for i in range(6)) for k in (0, 1))
+        print(f"| {change} |", *(f"{shift:.1f} |" for shift in separation(*groups).abs()))
+
+
+if __name__ == "__main__":
+    main()

@@ -22,27 +22,42 @@ def by_gpuhet(images, nuclei, bodies, **options):
     return measure(images, nuclei, bodies, diameter=DIAMETER, **options).set_index("label")
 
 
-def by_cp_measure(images, nuclei, bodies, families=THEIRS, accelerator="numba"):
-    """Its defaults, for each marker in the nucleus and the cytoplasm."""
+def for_cp_measure(images, nuclei, bodies):
+    """Images from 0 to 1, and for each part its labels and their consecutive numbering."""
+    parts = {"nucleus": nuclei, "cytoplasm": bodies * (nuclei == 0)}
+    scaled = {marker: np.clip(image / WHITE, 0, 1) for marker, image in images.items()}
+    numbered = {part: np.unique(labels, return_inverse=True) for part, labels in parts.items()}
+    return scaled, {
+        part: (numbers[1:], dense.astype(np.int32)) for part, (numbers, dense) in numbered.items()
+    }
+
+
+def by_cp_measure(images, parts, families=THEIRS, accelerator="numba"):
+    """Its defaults, for each marker in each part. The input is from `for_cp_measure`."""
     from cp_measure import set_accelerator
     from cp_measure.bulk import get_core_measurements
 
     set_accelerator(accelerator)
-    functions, tables = get_core_measurements(), []
-    for part, labels in (("nucleus", nuclei), ("cytoplasm", bodies * (nuclei == 0))):
-        numbers, dense = np.unique(labels, return_inverse=True)
-        for marker, image in images.items():
-            for family in families:
-                columns = functions[family](dense, np.clip(image / WHITE, 0, 1))
-                tables.append(pd.DataFrame(columns, numbers[1:]).add_prefix(f"{marker}_{part}_"))
+    functions = get_core_measurements(sanitize=False)
+    tables = [
+        pd.DataFrame(functions[family](dense, image), numbers).add_prefix(f"{marker}_{part}_")
+        for part, (numbers, dense) in parts.items()
+        for marker, image in images.items()
+        for family in families
+    ]
     return pd.concat(tables, axis=1)
+
+
+def all_of_cp_measure(*field):
+    return by_cp_measure(*for_cp_measure(*field), families=("intensity", *THEIRS))
 
 
 def without_background(images, nuclei, bodies):
     return {marker: image - np.float32(DARK) for marker, image in images.items()}, nuclei, bodies
 
 
-def five_channels(device, peer, accelerator):
+def five_channels(device, peer, accelerator, families=FAMILIES):
+    """Converting the input for cp_measure is not timed."""
     field = partial(organelle_field, seed=0, n_cells=130, shape=(1080, 1080))
     images, nuclei, bodies = without_background(*field("tubes"))
     for pattern in ("foci", "vesicles", "membrane"):
@@ -64,10 +79,10 @@ def five_channels(device, peer, accelerator):
 
     return Case(
         "patterns",
-        "simulated, 1,080 px, five channels",
+        "simulated, 1,080 px, five channels" + ("" if "spots" in families else ", without spots"),
         peer,
-        partial(by_gpuhet, images, nuclei, bodies, features=FAMILIES, device=device),
-        partial(by_cp_measure, images, nuclei, bodies, accelerator=accelerator),
+        partial(by_gpuhet, images, nuclei, bodies, features=families, device=device),
+        partial(by_cp_measure, *for_cp_measure(images, nuclei, bodies), accelerator=accelerator),
         same_contrast,
         work=(nuclei.max(), "cells"),
     )
@@ -96,14 +111,16 @@ def change_case(change, device):
         )
 
     ours = partial(shifts, partial(by_gpuhet, device=device))
-    theirs = partial(shifts, partial(by_cp_measure, families=("intensity", *THEIRS)))
+    theirs = partial(shifts, all_of_cp_measure)
     return Case("patterns", change, "cp_measure, Numba", ours, theirs, compare)
 
 
 def cases(device):
     if find_spec("cp_measure"):
         field = without_background(*organelle_field("tubes", 0))
-        by_cp_measure(*field, families=("intensity", *THEIRS))  # so that no case times its compiler
+        all_of_cp_measure(*field)  # so that no case times its compiler
         yield five_channels(device, "cp_measure, NumPy", None)
         yield five_channels(device, "cp_measure, Numba", "numba")
+        shared = [family for family in FAMILIES if family != "spots"]  # it counts none
+        yield five_channels(device, "cp_measure, Numba", "numba", shared)
         yield from (change_case(change, device) for change in CHANGES)
