@@ -70,36 +70,20 @@ def measure_batch(
     return Measurements(plan.names, table, cells.field, cells.label, cells.on_edge)
 
 
-def _ready(backend: Backend, nuclei: Array, bodies: Array | None, largest: Array) -> bool:
-    """Whether labels can be measured as they are numbered, which saves passes over the pixels."""
-    if largest.max() > nuclei[0].size // PIXELS_PER_LABEL:
-        return False
-    if bodies is None:
-        return True
-    within = (largest_labels(backend, bodies) <= largest).all()
-    return bool(within) and not ((nuclei != bodies) & (nuclei > 0)).any()
+def _number(backend: Backend, core: Array, *bodies: Array) -> tuple[list[Array], Array, Array]:
+    """Labels for `measure_batch`, their `counts`, and the numbers that they had if those changed.
 
-
-def _measure_labels(
-    backend: Backend,
-    images: Mapping[str, Array],
-    nuclei: Array | None = None,
-    bodies: Array | None = None,
-    **options: Any,
-) -> tuple[Array, ...]:
-    """Measure labels in any numbering. Give cells per field, labels, on_edge and values."""
-    core, around = (bodies, None) if nuclei is None else (nuclei, bodies)
-    counts, original = largest_labels(backend, core), None
-    if not _ready(backend, core, around, counts):
-        numbered = renumber(backend, core)
-        core, counts, original = numbered.labels, numbered.counts, numbered.original
-        around = None if around is None else match_cells(backend, numbered, around)
-    core, around = (a if a is None else a.astype(np.int32, copy=False) for a in (core, around))
-    nuclei, bodies = (None, core) if nuclei is None else (core, around)
-    cells = measure_batch(backend, images, nuclei, bodies, counts=counts, **options)
-    label = cells.label.astype(np.int64) if original is None else original
-    per_field = np.bincount(cells.field, minlength=len(counts))
-    return per_field, label, cells.on_edge, backend.to_host(cells.values)
+    Labels that are compact and already match are left as they are, which saves several passes.
+    """
+    counts = largest_labels(backend, core)
+    if counts.max() <= core[0].size // PIXELS_PER_LABEL and all(
+        (largest_labels(backend, body) <= counts).all() and not ((core != body) & (core > 0)).any()
+        for body in bodies
+    ):
+        return [labels.astype(np.int32, copy=False) for labels in (core, *bodies)], counts, None
+    numbered = renumber(backend, core)
+    matched = (match_cells(backend, numbered, body) for body in bodies)
+    return [numbered.labels, *matched], numbered.counts, numbered.original
 
 
 def _check_images(images: Any, labels: Any) -> list[Any]:
@@ -149,34 +133,38 @@ def measure(
     if diameter is not None:
         diameter = check_length(diameter, "diameter", most=MAX_DIAMETER)
     kinds = label_kinds(nuclei=nuclei is not None, bodies=bodies is not None)
-    labels: dict[str, Any] = {}
-    for name, given in (("nuclei", nuclei), ("bodies", bodies)):
-        if given is not None:
-            labels[name] = check_labels(given, name, like=labels.get("nuclei"))
-    core = next(iter(labels.values()))
-    pixels = _check_images(images, core)
+    first = check_labels(bodies, "bodies") if nuclei is None else check_labels(nuclei, "nuclei")
+    labels = [first, check_labels(bodies, "bodies", like=first)] if len(kinds) == 2 else [first]
+    pixels = _check_images(images, first)
     if nuclear_stain is not None and nuclear_stain not in images:
         raise InputError(f"nuclear_stain is {nuclear_stain!r}, which is not among the images.")
     backend = get_backend(device)
 
     def stage(*batches: Array) -> tuple[Array, ...]:
-        channels = dict(zip(images, map(as_pixels, batches[len(labels) :]), strict=True))
-        masks = dict(zip(labels, batches, strict=False))
-        return _measure_labels(
+        """The number of cells in each field, and their labels, on_edge and values."""
+        channels = dict(zip(images, map(as_pixels, batches[len(kinds) :]), strict=True))
+        masks, counts, original = _number(backend, *batches[: len(kinds)])
+        given = dict(zip(kinds, masks, strict=True))
+        cells = measure_batch(
             backend,
             channels,
-            **masks,
+            given.get("nucleus"),
+            given.get("cell"),
             features=families,
             diameter=diameter,
             nuclear_stain=nuclear_stain,
+            counts=counts,
         )
+        label = cells.label.astype(np.int64) if original is None else original
+        per_field = np.bincount(cells.field, minlength=len(counts))
+        return per_field, label, cells.on_edge, backend.to_host(cells.values)
 
-    parts = map_batches(backend, stage, *labels.values(), *pixels)
+    parts = map_batches(backend, stage, *labels, *pixels)
     counts, label, on_edge, values = (
         parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     )
     identifiers = {"label": label, "on_edge": on_edge}
-    if core.ndim == 3:
+    if first.ndim == 3:
         identifiers = {"field": np.repeat(np.arange(len(counts)), counts), **identifiers}
     plan = layout(tuple(images), families, kinds, nuclear_stain)
     table = pd.DataFrame(values, columns=list(plan.names), copy=False)

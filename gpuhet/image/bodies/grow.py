@@ -16,7 +16,6 @@ from gpuhet.image.objects import find_objects
 from gpuhet.image.parameters import Parameters, load_parameters
 from gpuhet_kernels.bodies import watershed as kernels
 from gpuhet_kernels.bodies.joins import Territories
-from gpuhet_kernels.image.objects import Objects
 from gpuhet_kernels.image.parameters import Bodies
 
 # Lengths in nuclear diameters, outwards from the nucleus's edge.
@@ -36,17 +35,15 @@ def grow_cells(
     membrane: Array | None = None,
     distance: float | None = None,
     keep_nuclei: bool = False,
-    objects: Objects | None = None,
     parameters: Parameters | None = None,
 ) -> Array:
     """Grow int32 bodies over background-subtracted `stains`, or by `distance` if that is given.
 
-    A body has the label of its largest nucleus. `objects` are the nuclei's, if they are known.
+    A body has the label of its largest nucleus.
     """
     if distance is not None or (not stains and membrane is None):
         return expand_labels(backend, nuclei, distance or max(UNSTAINED_REACH * diameter, MIN_RING))
-    fitted = parameters or load_parameters()
-    objects = find_objects(backend, nuclei) if objects is None else objects
+    fitted, objects = parameters or load_parameters(), find_objects(backend, nuclei)
     count = len(objects.areas)
     cells, grown = spread(backend, nuclei, count, stains, membrane, diameter, fitted.bodies)
     if keep_nuclei or not stains or not count:

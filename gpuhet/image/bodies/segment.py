@@ -14,7 +14,6 @@ from gpuhet.image.corrections.background import MAX_DIAMETER, MAX_RADIUS, RADIUS
 from gpuhet.image.corrections.flatten import remove_flat_background
 from gpuhet.image.labels import Numbered, check_labels, renumber, restore_numbers
 from gpuhet.image.objects import find_objects
-from gpuhet_kernels.image.objects import Objects
 
 MAX_DISTANCE = 1000.0  # pixels
 
@@ -60,7 +59,7 @@ def segment_cells(
         diameter = check_length(diameter, "diameter", most=MAX_DIAMETER)
     backend = get_backend(device)
 
-    def grow(labels: Array, raw: Sequence[Array], size: float, objects: Objects | None) -> Array:
+    def grow(labels: Array, raw: Sequence[Array], size: float) -> Array:
         radius = min(RADIUS_IN_DIAMETERS * size, MAX_RADIUS)
         flat = [remove_flat_background(backend, batch, radius) for batch in raw]
         return grow_cells(
@@ -71,20 +70,18 @@ def segment_cells(
             membrane=None if membrane is None else flat[-1],
             distance=distance,
             keep_nuclei=keep_nuclei,
-            objects=objects,
         )
 
     def stage(labels: Array, *raw: Array) -> Array:
         numbered = renumber(backend, labels)
-        objects = None if distance else find_objects(backend, numbered.labels, numbered.counts)
         given = diameter or distance  # a distance needs no scale
-        sizes = _diameters(backend, numbered, objects) if objects and not given else [given or 1.0]
+        sizes = [given] if given else _diameters(backend, numbered)
         if np.ptp(sizes) == 0:
-            return restore_numbers(backend, grow(numbered.labels, raw, sizes[0], objects), numbered)
+            return restore_numbers(backend, grow(numbered.labels, raw, sizes[0]), numbered)
         bodies = backend.xp.empty_like(numbered.labels)
         for size in set(sizes):
             alike = backend.to_device(np.flatnonzero(np.equal(sizes, size)))
-            bodies[alike] = grow(numbered.labels[alike], [r[alike] for r in raw], size, None)
+            bodies[alike] = grow(numbered.labels[alike], [r[alike] for r in raw], size)
         return restore_numbers(backend, bodies, numbered)
 
     dtype = np.int32 if np.can_cast(nuclei.dtype, np.int32) else None
@@ -102,8 +99,9 @@ def match_nuclei(nuclei: Any, cells: Any) -> Any:
     return check_labels(cells, "cells", like=nuclei) * (nuclei != 0)
 
 
-def _diameters(backend: Backend, nuclei: Numbered, objects: Objects) -> list[float]:
+def _diameters(backend: Backend, nuclei: Numbered) -> list[float]:
     """Each field's median nuclear diameter, in steps of 9% so that fields can share a batch."""
-    fields = np.split(backend.to_host(objects.areas), np.cumsum(nuclei.counts)[:-1])
+    areas = find_objects(backend, nuclei.labels, nuclei.counts).areas
+    fields = np.split(backend.to_host(areas), np.cumsum(nuclei.counts)[:-1])
     medians = np.array([np.median(field) if len(field) else 1 for field in fields])
     return [float(2 ** (step / 8)) for step in np.round(4 * np.log2(4 / np.pi * medians))]
