@@ -57,12 +57,14 @@ def test_a_fault_fails_a_test_that_asks_nothing_about_it(emulator):
 
 
 def test_scratch_that_is_one_place_short_is_overrun(emulator, monkeypatch):
-    allocate, backend = Scratch.allocate, get_backend("cuda")
+    from gpuhet.backend import cuda
+
+    allocate, backend = cuda._allocate, get_backend("cuda")
 
     def short(scratch, *arguments):
         return allocate(replace(scratch, shape=(scratch.shape[0] - 1,)), *arguments)
 
-    monkeypatch.setattr(Scratch, "allocate", short)
+    monkeypatch.setattr(cuda, "_allocate", short)
     block_means(backend, backend.to_device(np.ones((1, 2, 128), np.float32)), 2)
     assert kinds(emulator) == {"out of bounds"}
 
