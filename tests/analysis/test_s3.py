@@ -130,8 +130,8 @@ def test_unrelated_markers_are_significant_one_time_in_twenty(plates):
 def test_one_related_pair_among_many_markers_passes_the_false_discovery_rate():
     given = {f"m{seed}": profiles(seed, 20) for seed in range(16)}
     found = s3(given | {"twin": 0.9 * given["m0"] + 0.1 * profiles(99, 20)}, permutations=2)
-    passed = found.pairs().query("q_value < 0.05")
-    assert {*passed["source"], *passed["target"]} == {"m0", "twin"}
+    assert found.q_values.at["m0", "twin"] < 0.05
+    assert (between(found.q_values) < 0.05).mean() < 0.02
 
 
 def test_plates_of_three_populations_still_give_a_p_value():

@@ -3,6 +3,7 @@
 This is the gap statistic of Tibshirani, Walther and Hastie (2001), on Ward's hierarchy.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,16 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
-from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.linear import LinearModel
 from gpuhet.analysis.subtypes.morphometry import Morphometry
 from gpuhet.analysis.subtypes.result import SIGNIFICANCE
 
 MIN_POPULATIONS = 4  # fewer cannot hold two groups of two
 MAX_GROUPS = 8
-CLOUDS = 1000  # give a p-value near 0.05 to within 0.007
+CLOUDS = 500  # in each round
+MAX_ROUNDS = 5
+CLOSE_CALL = 3.0  # standard errors: a p-value this near `SIGNIFICANCE` gets another round
 FEWEST_CLOUDS = 100  # can still reach a p-value of 0.01
 CLOUD_PAIRS = 1 << 23  # pairs of points over all clouds, beyond which there are fewer clouds
 MAX_AXES = 64  # later axes are sampling noise, which adds the same to every squared distance
@@ -143,12 +146,17 @@ def _gap_test(points: Floats, tree: Floats, noise: NDArray[Any], seed: int) -> G
     added = 2 * variances[MAX_AXES:].sum()
 
     rng = np.random.default_rng([seed, n_points])
-    count = max(min(CLOUDS, 2 * CLOUD_PAIRS // n_points**2), FEWEST_CLOUDS)
-    clouds = ((rng.random(extents.shape) - 0.5) * extents for _ in range(count))
-    null = _log_within(np.array([linkage(_distances(c, added), "ward") for c in clouds]), most)
-    mean, sd = null.mean(0), null.std(0, ddof=1)
-    gap = mean - _log_within(tree, most)
-    p_value = float((1 + (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()) / (1 + count))
+    null, count = np.empty((0, most - 1)), max(2 * CLOUD_PAIRS // n_points**2, FEWEST_CLOUDS)
+    for span in blocks(min(count, MAX_ROUNDS * CLOUDS), CLOUDS):
+        clouds = ((rng.random(extents.shape) - 0.5) * extents for _ in range(count)[span])
+        trees = np.array([linkage(_distances(cloud, added), "ward") for cloud in clouds])
+        null = np.vstack([null, _log_within(trees, most)])
+        mean, sd = null.mean(0), null.std(0, ddof=1)
+        gap = mean - _log_within(tree, most)
+        as_large = (((mean - null) / sd).max(1) >= (gap / sd).max()).sum()
+        p_value = float((1 + as_large) / (1 + len(null)))
+        if abs(p_value - SIGNIFICANCE) > CLOSE_CALL * math.sqrt(SIGNIFICANCE / len(null)):
+            break
     best = gap.argmax()
     n_groups = 2 + int(np.argmax(gap >= gap[best] - sd[best])) if p_value <= SIGNIFICANCE else 1
     return GapTest(gap, sd, p_value, n_groups)
