@@ -58,6 +58,7 @@ bench: $(VENV)/.base
 	$(INSTALL) $(FORMATS) --group bench
 	$(BIN)/python -m benchmarks --publish $(BENCH_ARGS)
 	$(if $(GPUHET_DATA),$(BIN)/python -m benchmarks.release)
+	$(BIN)/python -m benchmarks.stream
 	$(BIN)/python -m benchmarks.scale --device $(if $(CUDA),cuda,cpu)
 
 $(BIN)/uv:

@@ -58,7 +58,6 @@ def recall_earlier(store: Store, notes: Notes) -> Earlier:
             paths,
             contents.table_shards,
             contents.table_stamps,
-            row_shards=contents.row_shards,
             spilled=dict.fromkeys(contents.left_out_columns, ""),
         )
     return Earlier(store, findings, contents, source, damaged)

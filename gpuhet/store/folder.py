@@ -10,7 +10,7 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,13 +24,13 @@ from gpuhet.io.outputs import MARK_FILE, OUTPUTS, RESULTS_FILE, own_outputs
 from gpuhet.store.codec import UnreadableError, open_record, record_bytes
 from gpuhet.store.findings import Findings
 from gpuhet.store.records import Contents, Place, SourceRecord, TableRecord
-from gpuhet.store.shards import StoredField, read_shard
+from gpuhet.store.shards import OF_ROWS, StoredField, read_row_shard, read_shard, write_row_shard
 
 LOCK_FILE = "running.lock"
 SOURCE_FILE = "source.h5"
 PROVISIONAL = "provisional-"  # starts the name of an empty file that marks such a shard
 
-SHARD_NAME = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{8})?")
+SHARD_NAME = re.compile(r"[0-9a-f]{32}(?:-[0-9a-f]{8}|-rows)?")
 OUTPUT_BLOCKS = 1 << 12  # 64 MB: all of any report or table of results
 
 
@@ -77,11 +77,11 @@ class Store:
             draft.write_text("\n".join(sorted(names)))
 
     def shard_path(self, name: str) -> Path:
-        return self.directory / "shards" / f"{name}.h5"
+        return self.directory / "shards" / (name + (".arrow" if name.endswith(OF_ROWS) else ".h5"))
 
     def shard_names(self) -> list[str]:
         """Oldest first."""
-        paths = (p for p in self.directory.glob("shards/*.h5") if SHARD_NAME.fullmatch(p.stem))
+        paths = (p for p in self.directory.glob("shards/*") if SHARD_NAME.fullmatch(p.stem))
         return [path.stem for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)]
 
     def finished(self) -> tuple[Findings, Contents]:
@@ -105,11 +105,20 @@ class Store:
         One that is `provisional`, as the copy of a table is, stays only if the run is committed.
         """
         name = f"{uuid.uuid4().hex}-{zlib.crc32(content):08x}"
-        if provisional:
-            self.shard_path(name).with_name(f"{PROVISIONAL}{name}").touch()
-        with replacing(self.shard_path(name)) as draft:
+        with self._new_shard(name, provisional) as draft:
             draft.write_bytes(content)
         return name
+
+    def add_row_shard(self, like: Any, numbers: Mapping[str, Any]) -> str:
+        """As `write_row_shard`. It is provisional, so a crash cannot leave a part of it in use."""
+        with self._new_shard(name := uuid.uuid4().hex + OF_ROWS, provisional=True) as draft:
+            write_row_shard(draft, like, numbers)
+        return name
+
+    def _new_shard(self, name: str, provisional: bool) -> AbstractContextManager[Path]:
+        if provisional:
+            self.shard_path(name).with_name(PROVISIONAL + name).touch()
+        return replacing(self.shard_path(name))
 
     def settle_provisional(self, *, keep: bool) -> None:
         for mark in self.directory.glob(f"shards/{PROVISIONAL}*"):
@@ -129,9 +138,12 @@ class Store:
         """Whether a shard opens, and has its checksum if it was written since the last run."""
         path, results = self.shard_path(name), self.folder / RESULTS_FILE
         checksum = name.partition("-")[2]
-        with suppress(OSError, UnreadableError), open_record(path, None):
-            vouched = results.exists() and path.stat().st_mtime_ns < results.stat().st_mtime_ns
-            return vouched or not checksum or zlib.crc32(path.read_bytes()) == int(checksum, 16)
+        with suppress(OSError, UnreadableError):
+            if name.endswith(OF_ROWS):
+                return bool(read_row_shard(path, (), slice(0)))
+            with open_record(path, None):
+                vouched = results.exists() and path.stat().st_mtime_ns < results.stat().st_mtime_ns
+                return vouched or not checksum or zlib.crc32(path.read_bytes()) == int(checksum, 16)
         return False
 
     def inspect(self, contents: Contents | None) -> Inspection:

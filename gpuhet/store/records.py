@@ -35,8 +35,7 @@ class TableRecord:
     content_keys: tuple[str, ...] = ()  # of each file, or of the DataFrame
     reading: str = ""  # the key of the options that it was read with
     attrs: dict[str, Any] = field(default_factory=dict)  # as `read_table` gives them
-    # Of a large table: those of the shards that hold rows. The others hold an excerpt.
-    row_shards: tuple[str, ...] = ()
+    # Of a large table, whose shards hold its rows and an excerpt:
     spilled: dict[str, str] = field(default_factory=dict)  # see `Excerpt.left_out`
     varying: tuple[str, ...] = ()  # see `Excerpt.varying`
 
@@ -58,8 +57,7 @@ class Contents:
     table_stamps: Stamps = ()
     sample_columns: tuple[str, ...] = ()  # those of a table that tell its samples apart
     natural_order: bool = False  # of those samples; before format 3, that of their first rows
-    row_shards: tuple[str, ...] = ()  # of `table_shards`, as in `TableRecord` ...
-    left_out_columns: tuple[str, ...] = ()  # ... and the columns that only they have
+    left_out_columns: tuple[str, ...] = ()  # of a large table: those that only its row shards have
     analysed: Any = None  # for each of a table's samples, whether its cells are analysed
     fingerprint: str = ""  # the key of all that the results depend on
     analyses: dict[str, tuple[str, str]] = field(default_factory=dict)  # key, and why it failed

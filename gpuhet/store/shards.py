@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+import pyarrow as pa
 
 from gpuhet.io.images.fields import Field
-from gpuhet.store.codec import open_record, record_bytes
+from gpuhet.store.codec import UnreadableError, open_record, record_bytes
 
 Stamps = tuple[tuple[str, int, int], ...]  # each file's path, size and modification time
+OF_ROWS = "-rows"  # ends the name of a row shard
 TABLE_SHARD_VALUES = 1 << 23  # a shard is made in memory, so a large table is cut up
 
 
@@ -85,29 +87,27 @@ def table_shards(table: pd.DataFrame, anndata: bytes | None = None) -> Iterator[
         yield record_bytes("table shard", columns=(), table=pd.DataFrame(), anndata=content)
 
 
-def row_shard(like: npt.NDArray[np.int32], numbers: Mapping[str, npt.NDArray[Any]]) -> bytes:
-    """Some rows of a large table: for each, a row of the excerpt like it, and its own numbers."""
-    names: dict[str, list[str]] = {}
-    for name, values in numbers.items():
-        names.setdefault(values.dtype.name, []).append(name)
-    matrices = {dtype: np.array([numbers[name] for name in names[dtype]]) for dtype in names}
-    return record_bytes("table shard", columns=(), like=like, names=names, **matrices)
+def write_row_shard(path: Path, like: Any, numbers: Mapping[str, npt.NDArray[Any]]) -> None:
+    """Some rows of a large table: for each, a row of the excerpt like it, and its own numbers.
+
+    It is an Arrow file, which is written and read without a copy, and on several threads at once.
+    """
+    batch = pa.record_batch([like, *numbers.values()], ["", *numbers])
+    with pa.OSFile(str(path), "w") as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
 
 
 def read_row_shard(path: Path, names: Collection[str], rows: Any) -> tuple[Any, dict[str, Any]]:
-    """Some `rows` of what `row_shard` was given, with those of the `names` that it has."""
-    columns: dict[str, Any] = {}
+    """Some `rows` of what was written, with those of the `names` that it has."""
+    try:
+        batch = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+    except (OSError, pa.ArrowException) as error:
+        raise UnreadableError(f"{path} has gone, is damaged or may not be read.") from error
     wanted = set(names)
-    with open_record(path, "table shard") as record:
-        like = record.array("like")[()][rows]
-        for dtype, stored in record.read("names").items() if wanted else ():
-            # Mapped, since h5py reads on one thread at a time, and would read every row.
-            dataset = record.array(dtype)
-            matrix = np.memmap(path, dataset.dtype, "r", dataset.id.get_offset(), dataset.shape)
-            columns |= {
-                n: v for n, v in zip(stored, np.asarray(matrix), strict=True) if n in wanted
-            }
-    return like, {name: values[rows] for name, values in columns.items()}
+    places = {name: place for place, name in enumerate(batch.schema.names) if name in wanted}
+    return batch[0].to_numpy()[rows], {
+        name: batch[i].to_numpy()[rows] for name, i in places.items()
+    }
 
 
 def read_anndata_shard(paths: Sequence[Path]) -> bytes | None:
@@ -127,7 +127,7 @@ def read_table_shards(paths: Sequence[Path], columns: Sequence[str]) -> pd.DataF
 def table_shard_columns(paths: Sequence[Path]) -> dict[str, tuple[Path, int]]:
     """A stored table's columns, each with its shard and its place there."""
     places: dict[str, tuple[Path, int]] = {}
-    for path in paths:
+    for path in (path for path in paths if not path.stem.endswith(OF_ROWS)):
         with open_record(path, "table shard") as record:
             places |= {name: (path, place) for place, name in enumerate(record.read("columns"))}
     return places

@@ -81,7 +81,7 @@ def test_every_cell_counts_in_the_effects_and_the_states(path, tmp_path, monkeyp
     held = gpuhet.run(path, out=tmp_path / "held", report=False, **options)
     count_as_large(monkeypatch)
     streamed = gpuhet.run(path, out=tmp_path / "streamed", **options)
-    assert len(list(streamed.path.glob("store/shards/*.h5"))) > 5
+    assert len(list(streamed.path.glob("store/shards/*.arrow"))) > 5
     assert_same(streamed, held)
     assert streamed.notes == held.notes
     assert streamed.set_aside == held.set_aside
@@ -147,7 +147,7 @@ gpuhet.run(sys.argv[1], out=os.path.dirname(sys.argv[1]) + "/out", device="cpu",
 
 def test_a_run_that_is_killed_in_any_pass_resumes(streamed, path, monkeypatch):
     passes = {
-        "gpuhet.pipeline.tables.excerpt.row_shard": 3,
+        "gpuhet.store.folder.write_row_shard": 3,
         "gpuhet.pipeline.cells.draw._hash_rows": 3,
         "gpuhet.analysis.totals.Totals.add": 3,
     }
@@ -159,6 +159,17 @@ def test_a_run_that_is_killed_in_any_pass_resumes(streamed, path, monkeypatch):
     assert_same(resumed, streamed)
     left, expected = (list(r.path.glob("store/shards/*")) for r in (resumed, streamed))
     assert len(left) == len(expected)
+
+
+def test_a_damaged_shard_is_copied_again(streamed, path, monkeypatch):
+    count_as_large(monkeypatch)
+    options = {"out": path.parent / "out", "device": "cpu", **STREAMED}
+    shard = next(gpuhet.run(path, **options).path.glob("store/shards/*.arrow"))
+    shard.write_bytes(shard.read_bytes()[:-100])
+    with pytest.raises(gpuhet.InputError, match="damaged"):
+        gpuhet.read_cells(options["out"])
+    gpuhet.run(path, **options)
+    pd.testing.assert_frame_equal(*map(gpuhet.read_cells, (options["out"], streamed.path)))
 
 
 def test_a_plate_may_lack_a_measurement(cells, tmp_path, monkeypatch):

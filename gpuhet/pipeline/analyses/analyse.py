@@ -42,7 +42,10 @@ def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) ->
 
         if analysis.part_of not in chosen:
             return None
-        return analysis.function(study, study.options(*analysis.settings), report)
+        options = study.options(*analysis.settings)
+        if options.get("transform") == "asinh":  # all analyses share one scale
+            options["cofactor"] = study.scale["cofactor"].to_dict()
+        return analysis.function(study, options, report)
 
     def finish(analysis: Analysis) -> Any:
         with progress.stage(analysis.doing * (analysis.part_of in chosen)) as listeners[

@@ -50,6 +50,8 @@ def _subpopulations(study: Study, options: dict[str, Any], report: OnProgress) -
     cells = study.every_cell(columns_of(markers.values()))
     if (model := study.reference.model) is not None:
         return apply_model(model, cells, markers=list(markers), staining_set=staining_set)
+    if cofactors := options["cofactor"]:
+        options["cofactor"] = {name: cofactors[name] for name in cofactors if name in cells}
     return fit_subpopulations(
         cells,
         markers=markers,

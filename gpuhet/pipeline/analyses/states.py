@@ -50,7 +50,7 @@ def _fit(study: Study, unusual: list[str], options: dict[str, Any], report: OnPr
         )
     states = find.find_states(
         # A rare label may be on no cell that was drawn.
-        study.every_cell(columns) if labels else study.table,
+        study.every_cell(study.questions.measured) if labels else study.table,
         markers=columns,
         n_states=n_states,
         labels=labels,

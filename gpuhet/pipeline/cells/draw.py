@@ -20,6 +20,7 @@ from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells, held_cells, stac
 from gpuhet.pipeline.cells.images import ImageCells
 
 HASHED_COLUMNS = 12  # enough to tell cells apart, also where most values are zero
+DRAWN = 1 / 2  # of the room, where not all fit: the rest is for the chunks of the stream
 UNFAVOURED = 1 / 8  # of the room, for the samples that are not favoured
 _SCRAMBLE = np.uint32(2_654_435_761)  # 2^32 over the golden ratio, which spreads any bits evenly
 
@@ -43,9 +44,9 @@ class Draw:
 def draw_cells(
     cells: Cells, columns: Sequence[str], favoured: Mask | None = None, room: float = 0
 ) -> Draw:
-    """`room` cells, by default as many as fit in memory with `columns`, equally from the samples.
+    """All the cells if they fit in `room`, or else equally many from each sample.
 
-    Where some samples are `favoured`, they have all that room, and the others a little more.
+    The room is by default what memory has for `columns`. Samples that are `favoured` may fill it.
     """
     chunks, count = cells.chunks(len(columns)), len(cells.samples)
     sizes = np.zeros(count, np.intp)
@@ -55,7 +56,7 @@ def draw_cells(
     is_whole = bool(sizes.sum() <= room)
     if len(chunks) == 1 and is_whole and isinstance(cells, ImageCells):
         return Draw(chunks, None, sizes, is_whole)  # these come in the order of their fields
-    chances = _chances(sizes, room)
+    chances = _chances(sizes, room if is_whole else DRAWN * room)
     if favoured is not None and not is_whole:
         others = _chances(sizes * ~favoured, UNFAVOURED * room)
         chances = np.where(favoured, _chances(sizes * favoured, room), others)

@@ -16,7 +16,7 @@ from gpuhet.io.images.fields import DEFAULT_PLATE
 from gpuhet.pipeline.cells.base import Arrays, CellColumns, Cells, chunk_cells, held_cells, stack
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents
-from gpuhet.store.shards import read_row_shard, read_table_columns, table_shard_columns
+from gpuhet.store.shards import OF_ROWS, read_row_shard, read_table_columns, table_shard_columns
 
 DISPLACED = "population_in_table"  # a table's own population, where another column names them
 
@@ -45,11 +45,10 @@ class StoredTable:
     """Shards of whole columns hold the table, or an excerpt if its cells are in row shards."""
 
     def __init__(self, store: Store, contents: Contents) -> None:
-        self.row_shards = [store.shard_path(name) for name in contents.row_shards]
-        paths = [store.shard_path(name) for name in contents.table_shards]
-        self.places = table_shard_columns([path for path in paths if path not in self.row_shards])
-        self.names = list(self.places)
-        self.names += contents.left_out_columns
+        paths = list(map(store.shard_path, contents.table_shards))
+        self.row_shards = [path for path in paths if path.stem.endswith(OF_ROWS)]
+        self.places = table_shard_columns(paths)
+        self.names = [*self.places, *contents.left_out_columns]
         self._sample_columns, self._natural = contents.sample_columns, contents.natural_order
         self._excerpt: dict[str, Any] = {}
 

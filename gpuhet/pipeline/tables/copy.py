@@ -114,7 +114,6 @@ def load_table(
         record,
         attrs=table.attrs | {"rows": excerpt.rows or len(table)},
         shards=tuple(excerpt.shards),
-        row_shards=tuple(excerpt.shards),
         spilled=excerpt.left_out,
         varying=tuple(sorted(excerpt.varying)),
     )

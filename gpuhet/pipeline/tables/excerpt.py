@@ -23,7 +23,6 @@ from gpuhet.io.tables.table import Columns, length
 from gpuhet.pipeline.cells.tables import first_rows, number_samples
 from gpuhet.pipeline.progress import Progress
 from gpuhet.store.folder import Store
-from gpuhet.store.shards import row_shard
 
 ROWS_OF_A_KIND = 8  # on average: enough to see that a column varies among them
 ROWS_OF_A_BATCH = 2000  # at least, where the kinds are few
@@ -61,7 +60,7 @@ class Excerpt:
 
     def _save(self, like: Any, numbers: dict[str, Any]) -> None:
         if self.store:
-            self.shards.append(self.store.add_shard(row_shard(like, numbers), provisional=True))
+            self.shards.append(self.store.add_row_shard(like, numbers))
 
     def _split(self, batch: Columns) -> tuple[Any, Any, dict[str, Any]]:
         """A batch's excerpt, and what its row shard holds."""

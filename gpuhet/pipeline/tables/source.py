@@ -28,7 +28,7 @@ from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import IMAGE_OPTIONS, Settings
 from gpuhet.store.folder import Store, make_inventory
 from gpuhet.store.records import Contents, TableRecord
-from gpuhet.store.shards import table_shards
+from gpuhet.store.shards import OF_ROWS, table_shards
 
 
 class TableSource(Source):
@@ -149,7 +149,7 @@ class TableSource(Source):
         self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         record, before = self.record, self.earlier
-        if len(record.shards) == len(record.row_shards):  # the store has none of its columns
+        if all(name.endswith(OF_ROWS) for name in record.shards):  # no columns are stored yet
             shards = table_shards(self.table, self.anndata)
             added = (store.add_shard(shard, provisional=True) for shard in shards)
             record = replace(record, shards=(*record.shards, *added))
@@ -178,7 +178,6 @@ class TableSource(Source):
             table_stamps=record.stamps,
             sample_columns=self.sample_columns,
             natural_order=True,
-            row_shards=record.row_shards,
             left_out_columns=tuple(record.spilled),
             analysed=np.asarray(left_out == ""),
         )

@@ -50,7 +50,8 @@ def read_in_batches(
     wanted, schema = [name for name in table.columns if name in needed], pq.read_schema(path)
     unread = set(table.columns).difference(needed)
     names = [name for name in schema.names if header_name(name) not in unread]
-    options = {"read_dictionary": _texts(schema), "buffer_size": 1 << 16, "pre_buffer": False}
+    options: dict[str, Any] = {"read_dictionary": _texts(schema), "pre_buffer": False}
+    options["buffer_size"] = 8 * BATCH_VALUES // len(names)  # or a whole row group is read at once
     with naming(path), pq.ParquetFile(path, **options) as file:
         size, left, held = max(BATCH_VALUES // len(names), 1), file.metadata.num_rows, []
         for batch in file.iter_batches(size, columns=names):
