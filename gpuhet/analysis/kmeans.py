@@ -188,16 +188,14 @@ def _fit(points: Any, weights: Any, uniforms: Any, *, ks: Ks, max_iterations: in
 
 def cuml_centres(
     points: npt.NDArray[np.float32],
+    weights: npt.NDArray[np.float32],
     ks: Sequence[int],
-    *,
     rng: np.random.Generator,
-    weights: npt.NDArray[np.float32] | None = None,
     max_iterations: int = MAX_ITERATIONS,
 ) -> npt.NDArray[np.float32]:
     """`find_centres` by cuML's KMeans, which fits one problem per call."""
     estimator = _cuml_kmeans()
-    if weights is not None:
-        points, weights = points[weights > 0], weights[weights > 0]
+    points, weights = points[weights > 0], weights[weights > 0]
     # KMeans refuses more clusters than points. Distinct points have distinct sums, bar accidents.
     distinct = len(np.unique(points @ rng.standard_normal(points.shape[1])))
     centres = np.empty((len(ks), max(ks), points.shape[1]), np.float32)
@@ -234,12 +232,8 @@ def fit_kmeans(
     sets = np.asarray(points, np.float32)
     masses = np.asarray(np.ones(sets.shape[:2]) if weights is None else weights, np.float32)
     if method == "cuml":
-        return np.stack(
-            [
-                cuml_centres(one, ks, rng=rng, weights=mass, max_iterations=max_iterations)
-                for one, mass in zip(sets, masses, strict=True)
-            ]
-        )
+        problems = zip(sets, masses, strict=True)
+        return np.stack([cuml_centres(*one, ks, rng, max_iterations) for one in problems])
     if sets.shape[1] > BLOCK:
         order = np.argsort(rng.random(masses.shape) + (masses == 0), axis=1)
         rows = np.arange(len(sets))[:, None]

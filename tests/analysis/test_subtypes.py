@@ -102,6 +102,14 @@ def test_groups_come_back_from_more_features_than_are_clustered():
     assert result.differences.query("group == 2")["feature"][:40].str[1:].astype(int).min() == 200
 
 
+def test_only_the_features_that_are_clustered_count_toward_the_limit_of_a_draw():
+    cells = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3000))).add_prefix("f")
+    cells["population"] = np.arange(40) % 2
+    assert len(subtype(cells, sample_size=100_000, iterations=1).features) == 3000
+    with pytest.raises(InputError, match="Lower sample_size"):
+        subtype(cells, sample_size=10_000_000)
+
+
 def test_the_times_of_the_untreated_construct_are_not_spread_among_groups(data):
     cells = pd.read_parquet(data / "studies/lun2017_cytof.parquet")
     cells["population"] = cells["construct"] + " " + cells.pop("time").astype(str)

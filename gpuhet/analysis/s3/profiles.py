@@ -13,7 +13,6 @@ from gpuhet.core.names import as_name, listed, natural_key
 
 MAX_REPLICATES = 50  # every pair of replicates is solved
 SUM_TOLERANCE = 2e-3  # lets through fractions that were rounded to four decimals
-EXACT_SUM = 1e-12  # closer to one than this, a profile is left as it is
 
 
 def as_fractions(profiles: ArrayLike, name: str) -> Floats:
@@ -33,11 +32,10 @@ def as_fractions(profiles: ArrayLike, name: str) -> Floats:
             f"The profiles of {name} have {n:,} populations (rows) and {k:,} subpopulations; "
             f"the limits are {MAX_PROFILES:,} and {MAX_SUBPOPULATIONS}."
         )
-    sums = np.einsum("...k->...", values)
-    worst = np.maximum(sums.max(initial=1) - 1, 1 - sums.min(initial=1))
-    if worst <= SUM_TOLERANCE and values.min(initial=0) >= 0:
-        return values if worst <= EXACT_SUM else values / sums[..., None]
+    sums = values.sum(-1)
     valid = (np.abs(sums - 1) <= SUM_TOLERANCE) & (values >= 0).all(-1)
+    if valid.all():
+        return np.asarray(values / sums[..., None])
     place = tuple(np.argwhere(~valid)[0].tolist())
     where = repr(profiles.index[place[0]]) if isinstance(profiles, pd.DataFrame) else list(place)
     raise InputError(
@@ -56,36 +54,27 @@ def _from_table(table: pd.DataFrame, name: str) -> Profiles:
     return Profiles(tuple(names[order]), as_fractions(table, name)[None, order])
 
 
-def _from_array(array: ArrayLike, name: str) -> Profiles:
+def _read(array: ArrayLike, name: str) -> Profiles:
+    if isinstance(array, pd.DataFrame):
+        return _from_table(array, name)
     values = as_fractions(array, name)
     if values.ndim > 3 or (values.ndim == 3 and not 1 <= len(values) <= MAX_REPLICATES):
         raise InputError(
             f"The profiles of {name} must be shaped (populations, k), or (replicates, populations, "
             f"k) with 1 to {MAX_REPLICATES} replicates, not {values.shape}."
         )
-    fractions = values.reshape(-1, *values.shape[-2:]).copy()
+    fractions = values.reshape(-1, *values.shape[-2:])
     return Profiles(tuple(map(str, range(fractions.shape[1]))), fractions)
 
 
 def read_profiles(given: Mapping[str, ArrayLike]) -> dict[str, Profiles]:
     """Check {marker: profiles}. The rows of arrays are populations "0", "1" and so on."""
-    tables = {
-        marker: _from_table(values, f"marker {marker!r}")
-        for marker, values in given.items()
-        if isinstance(values, pd.DataFrame)
-    }
-    arrays = {
-        marker: _from_array(values, f"marker {marker!r}")
-        for marker, values in given.items()
-        if marker not in tables
-    }
-    everything = tables | arrays
-    if arrays and len({profiles.populations for profiles in everything.values()}) > 1:
-        sizes = listed(
-            f"{name}: {len(profiles.populations)}" for name, profiles in everything.items()
-        )
+    read = {marker: _read(values, f"marker {marker!r}") for marker, values in given.items()}
+    named = all(isinstance(values, pd.DataFrame) for values in given.values())
+    if not named and len({profiles.populations for profiles in read.values()}) > 1:
+        sizes = listed(f"{name}: {len(profiles.populations)}" for name, profiles in read.items())
         raise InputError(
             f"The populations of the markers ({sizes}) cannot be matched, since arrays do not "
             "name theirs. Give every marker as a DataFrame indexed by population."
         )
-    return {marker: everything[marker] for marker in given}
+    return read

@@ -16,7 +16,6 @@ from gpuhet.analysis.options import require_whole
 from gpuhet.analysis.strata import stratify
 from gpuhet.analysis.subtypes.permanova import PERMUTATIONS, Permanova, permanova
 from gpuhet.analysis.subtypes.result import ClassAgreement, Subtypes
-from gpuhet.analysis.table import code_names
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import as_name, listed
 
@@ -143,11 +142,11 @@ def _require_subtypes(name: str, value: object) -> None:
 
 def known_classes(classes: pd.Series, populations: pd.Index) -> pd.Series:
     """The class of each of `populations` that has one, as text. `classes` may repeat a name."""
-    coded = code_names(classes)
+    rows = pd.DataFrame({"population": classes.index, "class": classes.array}).drop_duplicates()
     pairs = {
-        (as_name(population), coded.names[code].strip())
-        for population, code in zip(classes.index, coded.codes, strict=True)
-        if code >= 0 and coded.names[code].strip().casefold() not in UNKNOWN
+        (as_name(population), name)
+        for population, value in rows.dropna().itertuples(index=False)
+        if (name := as_name(value).strip()) and name.casefold() not in UNKNOWN
     }
     known = pd.Series([name for _, name in pairs], [name for name, _ in pairs], dtype=object)
     known = known[known.index.isin(populations)].sort_index()

@@ -88,7 +88,7 @@ def count_clusters(
         points = np.zeros((batch, *shape), np.float32)
         rngs = [draw(first + i, out) for i, out in enumerate(points)]
         if method == "cuml":
-            problems = cuml_centres(points[0, : min(n_drawn, FITTED_CELLS)], ks, rng=rngs[0])
+            problems = cuml_centres(points[0, :FITTED_CELLS], weights[:FITTED_CELLS], ks, rngs[0])
             labels = np.array([vq(points[0], centres)[0] for centres in problems])
         else:
             seeds = np.concatenate([draw_seeds(rng, 1, ks) for rng in rngs])

@@ -56,36 +56,23 @@ def subtype(
 ) -> Subtypes:
     """Group the populations by how their cells share out among resampled k-means clusters.
 
-    Parameters
-    ----------
-    features
-        The columns to cluster, each z-scored. By default, the morphometric index of a results
-        folder, or else every measurement. Those that only some wells were stained for are left out.
-    population, plate, well
-        The columns with those names. Plate and well are used where they exist.
-    n_groups
-        Fixes the number of groups. By default a test chooses it, and may answer 1.
-    classes
-        A column of known classes, to compare the groups with.
-    controls
-        The populations to normalise the plates to. Leave it out for normalised cells.
-    unusual
-        Populations without which any groups must hold too, as names or as booleans by population.
-        By default, those that are high in nearly all of eight or more features, or low in them.
-    transform, cofactor
-        "asinh" takes asinh(x / c) before the z-scores. The cofactor c is one number, or one for
-        each feature; by default the noise sets it, as in `fit_subpopulations`.
-    distance
-        Between two populations' shares of the clusters. The paper's is "kolmogorov-smirnov".
-    kmeans
-        "cuml" clusters with RAPIDS cuML, one problem at a time.
-    n_clusters, iterations, sample_size
-        Each iteration draws `sample_size` cells of every population, and clusters them once for
-        each number in `n_clusters`.
-    min_cells
-        Smaller populations are left out, and named in the notes.
-    progress
-        Called now and then with the share of the clustering that is done.
+    Args:
+        features: The columns to cluster, each z-scored. By default, the morphometric index of a
+            results folder, or else every measurement. Those that only some wells were stained for
+            are left out.
+        population, plate, well: The columns of those names. The last two are used where they exist.
+        n_groups: Fixes the number of groups. By default a test chooses it, and may answer 1.
+        classes: A column of known classes, to compare the groups with.
+        controls: The populations to normalise the plates to. Leave it out for normalised cells.
+        unusual: Populations without which any groups must hold too, as names or as booleans by
+            population. By default, those that are high or low in nearly all of 8 or more features.
+        transform, cofactor: As in `fit_subpopulations`. The z-scores come after them.
+        distance: Between two populations' shares of clusters. The paper's is "kolmogorov-smirnov".
+        kmeans: "cuml" clusters with RAPIDS cuML, one problem at a time.
+        n_clusters, iterations, sample_size: Each iteration draws `sample_size` cells of every
+            population, and clusters them once for each number in `n_clusters`.
+        min_cells: Smaller populations are left out, and named in the notes.
+        progress: Called now and then with the share of the clustering that is done.
     """
     require_columns(cells, [population], "population")
     ks = inputs.check_options(n_clusters, iterations, sample_size, min_cells, seed, distance)
@@ -124,10 +111,8 @@ def subtype(
         require_whole("n_groups", n_groups, 1, len(index.populations))
     known = None
     if classes is not None:
-        pairs = pd.DataFrame({"name": cells[population], "class": cells[classes]}).drop_duplicates()
-        known = known_classes(
-            pairs.dropna().set_index("name")["class"], pd.Index(index.populations)
-        )
+        given = cells[classes].set_axis(pd.Index(cells[population]))
+        known = known_classes(given, pd.Index(index.populations))
 
     counts = consensus.count_clusters(
         index,

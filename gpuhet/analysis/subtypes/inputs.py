@@ -10,9 +10,8 @@ from gpuhet.analysis.normalise.gains import gains_from_cells
 from gpuhet.analysis.normalise.result import PlateGains
 from gpuhet.analysis.options import require_choice, require_whole
 from gpuhet.analysis.subtypes.consensus import Distance
-from gpuhet.analysis.table import (
-    choose_columns,
-)
+from gpuhet.analysis.subtypes.morphometry import MAX_DIMENSIONS
+from gpuhet.analysis.table import choose_columns
 from gpuhet.core.errors import InputError
 
 MAX_CLUSTERS = 32
@@ -38,11 +37,10 @@ def check_options(
 def check_size(column: str, n_populations: int, n_features: int, sample_size: int) -> None:
     """Refuse a table that is past the limits."""
     check_limits(column, n_populations=n_populations, n_features=n_features)
-    if n_populations * n_features * sample_size > MAX_DRAW:
+    if n_populations * min(n_features, MAX_DIMENSIONS) * sample_size > MAX_DRAW:
         raise InputError(
             f"A draw of sample_size={sample_size:,} cells from each of {n_populations:,} "
-            f"populations, with {n_features:,} features, is over the limit of {MAX_DRAW:,} values. "
-            "Lower sample_size, or name fewer features."
+            f"populations is over the limit of {MAX_DRAW:,} values. Lower sample_size."
         )
 
 
@@ -65,9 +63,9 @@ def control_gains(
     controls: Iterable[str] | None,
 ) -> PlateGains | None:
     """The gains that bring the plates' `controls` together; None without controls."""
-    named = (
-        [controls] if isinstance(controls, str | int) else [] if controls is None else [*controls]
-    )
+    if controls is None:
+        return None
+    named = [controls] if isinstance(controls, str | int) else list(controls)
     if not named:
         return None
     if plate is None or plate not in cells:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.arrays import Floats, blocks
 from gpuhet.analysis.strata import shuffle_within
 
 PERMUTATIONS = 1999  # resolves p down to 0.0005
@@ -35,7 +35,7 @@ def permanova(
 
     count = int(np.clip(MAX_WORK // (n * n * len(sizes)), FEWEST_PERMUTATIONS, PERMUTATIONS))
     shuffled = classes[shuffle_within(strata, count, seed)]
-    step = max(BLOCK_VALUES // (n * len(sizes)), 1)
-    null = np.concatenate([explained(shuffled[i : i + step]) for i in range(0, count, step)])
+    spans = blocks(count, max(BLOCK_VALUES // (n * len(sizes)), 1))
+    null = np.concatenate([explained(shuffled[span]) for span in spans])
     observed = float(explained(classes[None])[0])
     return Permanova(observed, float((1 + (null >= observed - TIE).sum()) / (1 + count)))
