@@ -19,7 +19,7 @@ from gpuhet.store.findings import Findings
 DOTS = 3000  # the first cells of the sample, which the dot plots and the map show
 SIDE, RADIUS = 330, 1.7
 MIN_CELLS = 20  # of those, that must have both markers
-IN_DENSITY = (40, 2000)  # the fewest and the most cells of one curve
+MIN_IN_DENSITY, MAX_IN_DENSITY = 40, 2000  # cells of one curve
 
 
 class CellCharts:
@@ -35,6 +35,7 @@ class CellCharts:
         fits = results.model.fits if results.model else {}
         self._features = {marker: fit.columns[0] for marker, fit in fits.items()}
         self._markers = {feature: marker for marker, feature in self._features.items()}
+        self._rows: Any = {} if self._labels is None else self._labels.groupby("compared").indices
         self._axis = cache(self._make_axis)
 
     def _make_axis(self, marker: str) -> tuple[Axis, Numbers]:
@@ -89,24 +90,19 @@ class CellCharts:
 
     def beside_controls(self, population: str, feature: str, state: Any) -> Chart | None:
         """The distributions of a finding's cells, where the sample has enough of them."""
-        effects, labels, marker = (
-            self._results.effects,
-            self._labels,
-            self._markers.get(feature, feature),
-        )
+        effects, labels = self._results.effects, self._labels
+        marker = self._markers.get(feature, feature)
         if effects is None or labels is None or marker not in self.markers:
+            return None
+        if len(treated := self._rows.get(population, [])) < MIN_IN_DENSITY:
             return None
         axis, places = self._axis(marker)
         usable = np.isfinite(places) & (state == ALL or labels["state"].to_numpy() == state)
-        if len(treated := places[usable & (labels["compared"] == population)]) < IN_DENSITY[0]:
+        controls = np.flatnonzero(labels["compared"].isin(controls_of(effects, population)))
+        lots = [places[rows[usable[rows]]][:MAX_IN_DENSITY] for rows in (controls, treated)]
+        if min(map(len, lots)) < MIN_IN_DENSITY:
             return None
-        controls = places[usable & labels["compared"].isin(controls_of(effects, population))]
-        if len(controls) < IN_DENSITY[0]:
-            return None
-        x, lots = (
-            np.linspace(axis.low, axis.high, 100),
-            [c[: IN_DENSITY[1]] for c in (controls, treated)],
-        )
+        x = np.linspace(axis.low, axis.high, 100)
         legend = (
             (f"{control_names(effects)} ({len(lots[0]):,} cells)", colours.GREY),
             (f"{population} ({len(lots[1]):,} cells)", colours.BLUE),

@@ -19,7 +19,6 @@ MAX_LARGEST = 14
 MAX_IN_CLASSES = 1000  # populations that are compared each with each
 EFFECT = "Effect (SD of the controls)"
 DIFFERS = f"Differs (q < {DISCOVERY})"
-KEYS = ("population", "feature", "state")
 DETAILS = {"low": "95% interval from", "high": "95% interval to", "q_value": "q"}
 
 
@@ -33,11 +32,11 @@ class EffectCharts:
         self._features = {f: words.feature(f) for f in shifts["feature"].unique()[:MAX_FEATURES]}
         self._states: dict[Any, str] = {ALL: "All cells"}
         self._states |= enumerate(effects.state_names)
+        # As arrays, since a page has a thousand small charts of them.
+        self._keys = shifts[["population", "feature", "state"]].to_numpy(object)
+        self._estimates = shifts[["effect", *DETAILS]].to_numpy(float)
         sizes = shifts["effect"][shifts["significant"]]
         self._scale = signed_scale(EFFECT, sizes if len(sizes) else shifts["effect"])
-
-    def _of(self, population: str) -> pd.DataFrame:
-        return self._shifts.iloc[self._rows.get(population, [])]
 
     def _heat_map(
         self, title: str, table: pd.DataFrame, scale: Any, **axes: dict[Any, str]
@@ -70,7 +69,7 @@ class EffectCharts:
 
     def by_state(self, population: str) -> Chart | None:
         """State x feature, for one population."""
-        table = self._of(population)
+        table = self._shifts.iloc[self._rows.get(population, [])]
         compared = set(table["state"].unique())
         states = {state: name for state, name in self._states.items() if state in compared}
         if len(states) < 2 or len(self._states) < 3:
@@ -89,30 +88,32 @@ class EffectCharts:
 
     def largest(self, population: str | None = None) -> Chart | None:
         """The largest effects with their intervals: of one population, or the best of each."""
-        table = self._shifts if population is None else self._of(population)
-        if population is None and len(self._rows) > 3:
-            table = table.drop_duplicates("population")
+        rows: Any = self._rows.get(population, [])
+        if population is None:
+            rows = sorted(rows[0] for rows in self._rows.values())
+            rows = rows if len(rows) > 3 else np.arange(len(self._keys))
         labels = []
-        for name, feature, state in zip(*(table[c][:MAX_LARGEST] for c in KEYS), strict=True):
+        for name, feature, state in self._keys[rows[:MAX_LARGEST]]:
             within = "" if state == ALL else f" in “{self._states[state]}”"
             labels.append(f"{name}: " * (not population) + self._words.feature(feature) + within)
         title = f"{population}: largest effects" if population else "The largest effects"
-        return _intervals(title, table, labels) if labels else None
+        return _intervals(title, self._estimates[rows[:MAX_LARGEST]], labels) if labels else None
 
     def in_each_state(self, population: str, feature: str) -> Chart | None:
         """One feature's effect in all cells and within the states, the largest first."""
-        table = self._of(population)
-        if len(table := table[table["feature"] == feature]) < 3:
+        rows = np.asarray(self._rows.get(population, []), int)
+        if len(rows := rows[self._keys[rows, 1] == feature]) < 3:
             return None
-        table = table.iloc[np.argsort((table["state"] != ALL).to_numpy(), kind="stable")]
-        labels = [self._states[state] for state in table["state"][:MAX_LARGEST]]
-        return _intervals(f"{self._words.feature(feature)}, state by state", table, labels)
+        rows = rows[np.argsort(self._keys[rows, 2] != ALL, kind="stable")][:MAX_LARGEST]
+        title = f"{self._words.feature(feature)}, state by state"
+        return _intervals(
+            title, self._estimates[rows], [*map(self._states.get, self._keys[rows, 2])]
+        )
 
 
-def _intervals(title: str, shifts: pd.DataFrame, labels: list[str]) -> Chart:
-    """The first rows of some shifts, one for each label."""
-    effect, *estimates = (shifts[c].to_numpy(float)[: len(labels)] for c in ["effect", *DETAILS])
-    (low, high, q_value), legend = estimates, [("Not tested", colours.GREY)]
+def _intervals(title: str, estimates: np.ndarray, labels: Sequence[object]) -> Chart:
+    """`estimates` has a row for each label: an effect and its `DETAILS`."""
+    (effect, low, high, q_value), legend = estimates.T, [("Not tested", colours.GREY)]
     if tested := not np.isnan(q_value).all():
         legend = [("Not shown to differ", colours.GREY), (DIFFERS, colours.BLUE)]
     label = EFFECT + ", with 95% interval" * tested
@@ -124,7 +125,7 @@ def _intervals(title: str, shifts: pd.DataFrame, labels: list[str]) -> Chart:
         tuple(legend),
         kinds=(q_value < DISCOVERY).astype(int),
         interval=(low, high),
-        details=dict(zip(DETAILS.values(), estimates, strict=True)),
+        details=dict(zip(DETAILS.values(), estimates.T[1:], strict=True)),
     )
 
 

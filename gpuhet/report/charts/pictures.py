@@ -28,10 +28,11 @@ OPACITY = 0.5  # of the outlines, through which the stain shows
 
 def outlined(pixels: Any, outlines: Bytes | None) -> Bytes:
     """(..., 3) bytes from (..., 1 or 3) `pixels`, under outlines: 1 of nuclei, 2 of cells."""
-    pixels = np.minimum(pixels, 255) * np.ones(3, np.float32)
-    for kind, (_, colour) in enumerate(OUTLINES if outlines is not None else (), 1):
-        pixels[outlines == kind] += OPACITY * (colours.rgb(colour) - pixels[outlines == kind])
-    return np.asarray(pixels, np.uint8)
+    shown = np.minimum(pixels, 255).astype(np.uint8).repeat(3 // pixels.shape[-1], axis=-1)
+    if outlines is not None:
+        edges, tints = np.nonzero(outlines), np.array([colours.rgb(c) for _, c in OUTLINES])
+        shown[edges] = OPACITY * tints[outlines[edges] - 1] + (1 - OPACITY) * shown[edges]
+    return np.asarray(shown)
 
 
 def _fields(title: str, pictures: Sequence[Picture], captions: list[str], width: int) -> Gallery:

@@ -35,26 +35,27 @@ class ReplicateCharts:
 
     def __init__(self, effects: Effects, words: Vocabulary) -> None:
         self._effects, self._words = effects, words
-        self._table = cache(effects.replicate_values)
-        table = self._table(effects.scales.index[0], ALL)
+        self._values, self._comparisons = cache(self._find_values), cache(self._find_comparisons)
+        table = effects.replicate_values(effects.scales.index[0], ALL)
         self._names, self._contexts = (table[c].to_numpy(object) for c in ("replicate", "context"))
         legend, self._blocks = colours.coded(table["block"], "plate")
         self._legend = legend if 1 < len(legend) <= MAX_COLOURED else ()
         self._rows, self._alike = (table.groupby(c).indices for c in ("population", "treatment"))
         self._treatments = table["treatment"].to_numpy(object)
+        timed = effects.design is not None and not effects.design.columns(CONTEXT)
+        self._prefix = "time " if timed else ""  # a bare number says nothing
         # A screen without controls is compared with its other wells.
         controlled = table["control"].any()
         self._control_name = control_names(effects) if controlled else "Other wells"
         self._controls = np.flatnonzero(table["control"] | (not controlled))
 
-    def _comparisons(self, population: str) -> list[dict[str, Rows]]:
+    def _find_comparisons(self, population: str) -> list[dict[str, Rows]]:
         """For each context of a treatment, the replicates by name: first the controls."""
         first, compared = self._rows[population][0], self._effects.populations.index
         alike, comparisons = self._alike[treatment := self._treatments[first]], []
         contexts = sorted(set(self._contexts[alike]), key=natural_key)
-        timed = self._effects.design is not None and not self._effects.design.columns(CONTEXT)
         for context in contexts if len(contexts) <= MAX_CONTEXTS else [self._contexts[first]]:
-            where = f"\n{'time ' * timed}{context}" if context else ""  # a bare number says nothing
+            where = f"\n{self._prefix}{context}" if context else ""
             columns = {treatment + where: alike[self._contexts[alike] == context]}
             if not context and len(compared) <= MAX_TOGETHER:
                 columns = {name: self._rows[name] for name in compared}
@@ -66,9 +67,9 @@ class ReplicateCharts:
             comparisons.append({self._control_name + where: controls} | columns)
         return comparisons
 
-    def _values(self, feature: str, state: Any) -> tuple[Numbers, Numbers, str, float]:
+    def _find_values(self, feature: str, state: Any) -> tuple[Numbers, Numbers, str, float]:
         """Each replicate's place on the axis and its cells, and the axis's label and cofactor."""
-        table, screen = self._table(feature, state), self._effects.is_screen
+        table, screen = self._effects.replicate_values(feature, state), self._effects.is_screen
         cells = table["cells"].to_numpy()
         if feature in COUNTS:
             label, factor = COUNTS[feature]
