@@ -92,5 +92,5 @@ def usable_markers(result: S3Result) -> Mask:
 
 def stain_of(features: pd.DataFrame, column: object, stains: list[str]) -> str:
     """Which of the `stains` shows a feature: its own, or else the first, which is the nuclear."""
-    own = features["marker"].get(column)
-    return own if isinstance(own, str) and own in stains else stains[0]
+    marker = features["marker"].get(column)
+    return marker if isinstance(marker, str) and marker in stains else stains[0]

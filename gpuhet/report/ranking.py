@@ -29,23 +29,14 @@ def ranked_curves(effects: Effects) -> pd.DataFrame:
     curves = effects.curves
     series, features = curves["series"], curves["feature"]
     clarity = -np.log10(curves["p_value"].fillna(1).clip(1e-300))
-    fitted = (
-        clarity
-        * curves["ec50"].notna()
-        / np.where(curves["high"] > VAGUE * curves["low"], VAGUE, 1)
-    )
+    vague = curves["high"] > VAGUE * curves["low"]
+    fitted = clarity * curves["ec50"].notna() / np.where(vague, VAGUE, 1)
     best, best_fitted = (values.groupby(series).transform("max") for values in (clarity, fitted))
     clear = (fitted > 0) & (fitted >= COMPARABLE * best_fitted)
     overall = fitted.groupby(features).transform("sum") * clear
     leads = (fitted > 0) * features.map(leading_features(effects)).fillna(0)
-    keys = [
-        best_fitted,
-        best,
-        -pd.factorize(series)[0],
-        overall + leads * overall.sum(),
-        fitted,
-        clarity,
-    ]
+    overall += leads * overall.sum()
+    keys = [best_fitted, best, -pd.factorize(series)[0], overall, fitted, clarity]
     return curves.iloc[np.lexsort(-np.array(keys[::-1], float))]
 
 
@@ -83,9 +74,8 @@ def population_doses(effects: Effects | None) -> pd.DataFrame:
         return pd.DataFrame(columns=columns)
     given = effects.doses.join(effects.replicates[["population", "role"]], on="replicate")
     steps = given.loc[given["role"] == "", [*columns, "population"]].drop_duplicates()
-    return (
-        steps.drop_duplicates("population", keep=False).set_index("population").sort_values(columns)
-    )
+    steps = steps.drop_duplicates("population", keep=False)
+    return steps.set_index("population").sort_values(columns)
 
 
 def in_dose_order(names: Iterable[str], effects: Effects | None) -> list[str]:

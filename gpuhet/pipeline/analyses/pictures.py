@@ -122,7 +122,7 @@ def _values(table: pd.DataFrame, columns: dict[str, Any], rows: Rows) -> pd.Data
 def _sample_cells(study: Study) -> dict[str, Any]:
     """`Pictures.cells`, `cell_labels`, `levels` and `raw_levels`."""
     markers = list(study.questions.markers.items())[:SAMPLED_MARKERS]
-    columns = {marker: its_columns[0] for marker, its_columns in markers}
+    columns = {marker: features[0] for marker, features in markers}
     if not columns:
         return {}
     samples, of_cell = study.design.samples, study.table[SAMPLE].to_numpy()
@@ -136,7 +136,8 @@ def _sample_cells(study: Study) -> dict[str, Any]:
     unit = unit_of_sample[of_cell[rows]]
 
     analysed = _values(study.table, columns, rows)
-    cofactors = analysed.apply(lambda values: find_cofactor(values.to_numpy()))
+    step = len(rows) // SAMPLED_CELLS + 1
+    cofactors = analysed[::step].apply(lambda values: find_cofactor(values.to_numpy()))
     scaled = np.arcsinh(analysed / cofactors)
     centre, sd = scaled.mean(), scaled.std().replace(0, 1)
 
@@ -209,8 +210,8 @@ def _choose_crops(study: Study, cells: ImageCells) -> Pictures:
 
     return replace(
         kept,
-        galleries={marker: tuple(pictured(*its)[1].values()) for marker, its in by_marker.items()},
-        dose_crops={series: pictured(*its) for series, its in by_series.items()},
+        galleries={name: tuple(pictured(*lots)[1].values()) for name, lots in by_marker.items()},
+        dose_crops={series: pictured(*lots) for series, lots in by_series.items()},
         crop_labels=labels.reset_index(drop=True),
     )
 

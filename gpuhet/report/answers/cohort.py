@@ -75,11 +75,8 @@ def plates(results: Findings, words: Vocabulary) -> Answer | None:
     """That the plates differ, or did until they were normalised. None if neither is shown."""
     subtypes, headline = results.subtypes, _as_measured(results, words)
     question = f"Do the {words.plates} differ?"
-    if (
-        not subtypes
-        or not (share := share_of_distances(subtypes.plate_agreement))
-        or not share.significant
-    ):
+    share = share_of_distances(subtypes.plate_agreement if subtypes else None)
+    if subtypes is None or share is None or not share.significant:
         routine = words.plate == "plate"  # plates always differ, and have controls for that
         return Answer("quality", question, headline, leading=not routine) if headline else None
     by_class = share_of_distances(subtypes.agreement)
@@ -108,9 +105,8 @@ def known_classes(results: Findings, words: Vocabulary) -> Answer | None:
         f"The classes ({listed(agreement.table.columns, 4)}) {verdict}: they explain "
         f"{_explains(share)} of the variation."
     )
-    details = (
-        [_pairs(agreement.pairs)] if share.significant and agreement.table.shape[1] > 2 else []
-    )
+    several = agreement.table.shape[1] > 2
+    details = [_pairs(agreement.pairs)] if share.significant and several else []
     question = f"Do the known classes (“{results.settings.get('classes')}”) differ?"
     return Answer("classes", question, headline, details, _rule(words))
 
@@ -148,7 +144,7 @@ def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     if (confined := len(states.confined)) > 1:
         headline += f" {confined} lie almost wholly in one batch or sample, and may be artefacts."
     for place in dict.fromkeys(states.confined.values()):
-        there = [f"“{states.names[s]}”" for s, own in states.confined.items() if own == place]
+        there = [f"“{states.names[s]}”" for s, at in states.confined.items() if at == place]
         details.append(f"Found almost only in {place}, so perhaps an artefact: {listed(there, 3)}.")
     dim = states.scaled_levels.max(axis=1)[shares.index] < 0
     if count > 1 and dim.any() and not words.measured:  # in images, each has a nucleus

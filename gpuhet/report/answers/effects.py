@@ -14,7 +14,7 @@ from gpuhet.report.answers.actions import action
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
 from gpuhet.report.facts import control_names, replication
-from gpuhet.report.ranking import population_doses
+from gpuhet.report.ranking import population_doses, ranked_shifts
 from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed, percent, plural, probability
 
@@ -36,9 +36,9 @@ def _between(effects: Effects) -> Iterator[dict[Any, Any]]:
     names = [name for name in pd.unique(column[~design.control]) if name]
     for second, first in combinations(names, 2) if len(names) <= MAX_DESCRIBED else ():
         prefix = f"{design.classes}=" if design.classes else ""
-        shifts = effects.contrast(prefix + first, prefix + second)
-        shifts = shifts[shifts["q_value"] < DISCOVERY]
-        shifts = shifts.iloc[np.lexsort((shifts["p_value"], shifts["state"] != ALL))]
+        shifts = ranked_shifts(effects.contrast(prefix + first, prefix + second))
+        shifts = shifts[shifts["significant"]]
+        shifts = shifts.iloc[np.argsort((shifts["state"] != ALL).to_numpy(), kind="stable")]
         about = {"population": first, "subject": f"Against {second}, {first}", "also": ()}
         rows = shifts.drop_duplicates("feature").head(MAX_BETWEEN).to_dict("records")
         yield from (row | about | {"rank": rank} for rank, row in enumerate(rows, 1))
@@ -189,10 +189,17 @@ def likeness(effects: Effects, words: Vocabulary) -> Answer | None:
 def between(changes: Changes) -> Answer | None:
     """How a few classes, or treatments, differ from each other."""
     subjects = changes.findings.query("subject != population")["subject"].unique()
-    question = f"How do the {plural(changes.words.compared)} differ from each other?"
-    headline = " ".join(map(changes.sentence, subjects))
+    if not len(subjects) or (design := changes.effects.design) is None:
+        return None
+    nouns = plural("class" if design.classes else changes.words.compared)
+    each = MAX_DESCRIBED if len(subjects) == 1 else 1
+    headline = " ".join(changes.sentence(subject, each) for subject in subjects)
     section = "effects" if len(changes.ranked) else "classes"
-    return Answer(section, question, headline) if headline else None
+    question, leading = (
+        f"How do the {nouns} differ from each other?",
+        section == "effects" or each > 1,
+    )
+    return Answer(section, question, headline, leading=leading)
 
 
 def against_controls(changes: Changes) -> Answer:

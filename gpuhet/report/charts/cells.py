@@ -62,7 +62,11 @@ class CellCharts:
         if results.states is not None:
             legend = colours.of_states(results.states.names)
             coded = {"state": (legend, labels["state"].to_numpy())} | coded
-        return {kind: its for kind, its in coded.items() if np.ptp(its[1]) and len(its[0]) <= most}
+        return {
+            kind: (legend, kinds)
+            for kind, (legend, kinds) in coded.items()
+            if np.ptp(kinds) and len(legend) <= most
+        }
 
     def _cloud(self, title: str, x: tuple[Axis, Any], y: tuple[Axis, Any], by: str) -> Chart:
         legend, kinds = self.colourings[by] if by else ((), None)
@@ -107,13 +111,10 @@ class CellCharts:
             (f"{control_names(effects)} ({len(lots[0]):,} cells)", colours.GREY),
             (f"{population} ({len(lots[1]):,} cells)", colours.BLUE),
         )
-        curves = (
-            Curve(x, y, c) for y, (_, c) in zip(plots.densities(x, lots), legend, strict=True)
-        )
-        up = number_axis("Density", (0, 1.05), 230, ())
-        return Chart(
-            "A sample of those cells", replace(axis, length=230), up, tuple(curves), legend
-        )
+        heights = plots.densities(x, lots)
+        curves = tuple(Curve(x, y, colour) for y, (_, colour) in zip(heights, legend, strict=True))
+        across, up = replace(axis, length=230), number_axis("Density", (0, 1.05), 230, ())
+        return Chart("A sample of those cells", across, up, curves, legend)
 
     def scatter(self) -> Scatter | None:
         """For the page. It starts with two markers that part the states, and are unlike."""
@@ -128,7 +129,7 @@ class CellCharts:
         nouns = {"population": self._words.population, "plate": self._words.plate}
         return Scatter(
             tuple((self._words.feature(m), self._axis(m)[0], table[m].to_numpy()) for m in order),
-            tuple((nouns.get(kind, kind), *its) for kind, its in self.colourings.items()),
+            tuple((nouns.get(kind, kind), *coded) for kind, coded in self.colourings.items()),
             colours.ramp(colours.DIM_TO_BRIGHT, 12),
             Points(np.empty(0), np.empty(0), colours.BLUE, radius=RADIUS, cloud=True),
             self.map(),

@@ -97,9 +97,8 @@ def cdfs(subtypes: Subtypes) -> list[Chart]:
 def gap(subtypes: Subtypes) -> Chart | None:
     """The evidence for each number of groups, or None with too few populations to have any."""
     labels = "Evidence for groups", "Number of groups", "Gap (SDs from one cloud)"
-    return (
-        None if subtypes.gap.empty else plots.choice(*labels, subtypes.gap["z"], subtypes.n_groups)
-    )
+    table = subtypes.gap
+    return plots.choice(*labels, table["z"], subtypes.n_groups) if len(table) else None
 
 
 def classes(agreement: ClassAgreement) -> Chart | None:
@@ -121,12 +120,9 @@ def differences(subtypes: Subtypes, words: Vocabulary) -> Chart | None:
     rank = rows.groupby("group").cumcount().to_numpy()
     strongest = rows["feature"].iloc[np.argsort(rank, kind="stable")].unique()[:MAX_FEATURES]
     table = rows.pivot(index="feature", columns="group").loc[strongest]
-    table = table.iloc[
-        np.argsort(table["effect_size"].fillna(0).to_numpy().argmax(1), kind="stable")
-    ]
-    effects, *means = (
-        table[name].to_numpy(float) for name in ("effect_size", "mean", "other_mean")
-    )
+    highest_in = table["effect_size"].fillna(0).to_numpy().argmax(axis=1)
+    table = table.iloc[np.argsort(highest_in, kind="stable")]
+    effects, *means = (table[c].to_numpy(float) for c in ("effect_size", "mean", "other_mean"))
     return plots.heat_map(
         "What sets the groups apart",
         name_axis("Group", table["mean"].columns, 44),

@@ -49,9 +49,8 @@ def matrix(result: S3Result, shown: Shown = "scores") -> Chart:
     tables |= {Q_VALUE: result.q_values, "Compared across": result.n_populations}
     tables = {name: table.to_numpy(float)[np.ix_(order, order)] for name, table in tables.items()}
     values = np.where(np.outer(usable, usable), tables.pop(label), np.nan)
-    related = (
-        np.isfinite(values) & (tables[Q_VALUE] <= MAX_Q_VALUE) & ~np.eye(len(order), dtype=bool)
-    )
+    related = np.isfinite(values) & (tables[Q_VALUE] <= MAX_Q_VALUE)
+    np.fill_diagonal(related, False)
     title = "S3: markers that vary together between samples" if shown == "scores" else label
     axes = name_axis(TARGET, names, 44), row_axis(SOURCE, names, 44 if len(names) < 9 else 24)
     scale = colour_scale(label, (0, 1) if shown == "scores" else extent(values.clip(0), 0))

@@ -108,9 +108,8 @@ class PlateCharts:
         self._dots, effects, design = {}, results.effects, results.design
         names = plates + "/" + wells if design and len(design.wells) > 1 else wells
         if self.plates and effects and design and design.wells:
-            samples = (
-                effects.replicates.reset_index(names="row").groupby("name").last().reindex(names)
-            )
+            samples = effects.replicates.reset_index(names="row")
+            samples = samples.groupby("name").last().reindex(names)
             more = _of_effects(effects, samples, words)
             self.measures = more | self.measures if effects.is_screen else self.measures | more
             hits = samples["population"].map(effects.populations["hit"] & effects.is_screen)

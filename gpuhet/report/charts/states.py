@@ -49,13 +49,9 @@ def shares(
     """Each population's make-up, with its class beside its name."""
     known = {} if classes is None else classes.to_dict()
     rows = [f"{name} ({known[name]})" if name in known else name for name in populations]
-    title, values = (
-        f"The states' shares of each {words.population}",
-        states.profiles.loc[populations],
-    )
-    return stacked(
-        title, rows, values.to_numpy(), colours.of_states(states.names), words.population
-    )
+    title, noun = f"The states' shares of each {words.population}", words.population
+    values = states.profiles.loc[populations].to_numpy()
+    return stacked(title, rows, values, colours.of_states(states.names), noun)
 
 
 def by_class(states: States, classes: pd.Series | None, words: Vocabulary) -> Chart | None:

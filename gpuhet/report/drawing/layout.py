@@ -60,7 +60,8 @@ def asinh_axis(label: str, span: tuple[float, float], length: float, cofactor: f
     low, high = cofactor * np.sinh(span)
     powers = 10.0 ** (math.floor(math.log10(max(-low, high))) - np.arange(12))
     signed = np.r_[powers, -powers]
-    wanted = np.r_[0, signed, 5 * signed, 2 * signed, round_numbers(low, high, 5)]  # roundest first
+    # The roundest first.
+    wanted = np.r_[0, signed, 5 * signed, 2 * signed, 3 * signed, round_numbers(low, high, 5)]
     wanted = wanted[(wanted >= low) & (wanted <= high)]
     room = min(0.75 * TICK_PIXELS, length / 6) * (span[1] - span[0]) / length
     ticks: dict[float, str] = {}

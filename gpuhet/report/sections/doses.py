@@ -55,9 +55,6 @@ def doses(results: Findings, words: Vocabulary) -> Section:
     table = PageTable.of(title, shown, HEADINGS, Link("curve", MENUS))
     blocks: list[Block] = [table, View(views, MENUS, GUIDE, printed=True, id="curve")]
     if few:
-        blocks = [
-            *(View(one, MENUS[1:]) for one in views.values()),
-            GUIDE,
-            Fold("All EC50s", [table]),
-        ]
+        blocks = [View(features, MENUS[1:]) for features in views.values()]
+        blocks += GUIDE, Fold("All EC50s", [table])
     return Section("Dose response", blocks)
