@@ -1,6 +1,6 @@
 """The rule that gives a cell its state: regions, and scores within them."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,16 +38,10 @@ class Boundaries(NamedTuple):
         return np.asarray(labels)
 
 
-class Regions(Protocol):
-    """`Boundaries`, or the components of a mixture."""
-
-    def label(self, points: Reals) -> Labels: ...
-
-
 class Partition(NamedTuple):
     """A point x in region b is in the state for which `slopes @ x + intercepts[b]` is highest."""
 
-    regions: Regions
+    regions: Any  # `Boundaries`, or the `Gaussians` of a mixture
     slopes: Reals  # (states, d)
     intercepts: Reals  # (regions, states): minus infinity where a region has no part in a state
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpuhet.analysis.options import require_whole
-from gpuhet.analysis.scale import Cofactor, Transform
+from gpuhet.analysis.scale import Cofactor, Transform, off_scale
 from gpuhet.analysis.states.boundaries import Reals
 from gpuhet.analysis.states.counts import BATCHES
 from gpuhet.analysis.states.divide import divide
@@ -83,11 +83,9 @@ def find_states(
         medians, fields = _describe(cells, sample, labels)
     report(0.8)
 
-    levels, transformed = medians.copy(), ~np.isnan(sample.cofactors)
-    levels[:, transformed] = np.sinh(medians[:, transformed]) * sample.cofactors[transformed]
     axes = (pd.RangeIndex(len(medians), name="state"), pd.Index(sample.markers, name="marker"))
     states = States(
-        levels=pd.DataFrame(levels, *axes),
+        levels=pd.DataFrame(off_scale(medians, sample.cofactors), *axes),
         scaled_levels=pd.DataFrame((medians - space.origin) / space.spread, *axes),
         counts=pd.DataFrame(),
         population=population,

@@ -50,7 +50,7 @@ class Bulk:
 
         Where controls are lacking, some inactive wells of each plate are added again as those.
         """
-        wells, plates, count = np.arange(len(design)), self.plates.lines.plates, len(design)
+        wells, plates, count = np.arange(len(design)), self.plates.codes, len(design)
         if np.median(np.bincount(plates, design.control)) < MIN_CONTROLS:
             shuffled = np.random.default_rng(0).permutation(np.flatnonzero(self.inactive))
             chosen = pd.Series(shuffled).groupby(plates[shuffled]).head(STAND_INS)
@@ -89,12 +89,12 @@ def find_bulk(design: Design, summaries: Summaries) -> Bulk | None:
     """Fit each plate to the wells that look inactive, a few times over. None if few of them do."""
     plates = Plates(_plates(design), well_places(design.text(design.wells[-1])))
     values, cells = summaries.means[0].T.astype(float), summaries.cells[0]
-    conditions = combine(plates.lines.plates, design.label("compared"))
+    conditions = combine(plates.codes, design.label("compared"))
     library = (
         ~design.control & ~design.positive & (np.bincount(conditions) <= MAX_REPEATS)[conditions]
     )
     usable = (library | design.control) & (cells > 0)
-    if _mostly_active(values, plates.lines.plates, library, design.control):
+    if _mostly_active(values, plates.codes, library, design.control):
         return None
     levelled = plates.polish(values, cells > 0, rounds=0)
     # Fillers, such as an unnamed vehicle, may be all that a partly used plate has of a bulk.
@@ -126,7 +126,7 @@ def find_bulk(design: Design, summaries: Summaries) -> Bulk | None:
         squares = np.square(white).sum(axis=1)
         weights = _weights(squares, cells, inactive)
         squares *= weights
-        by_plate = pd.Series(np.where(inactive, squares, np.nan)).groupby(plates.lines.plates)
+        by_plate = pd.Series(np.where(inactive, squares, np.nan)).groupby(plates.codes)
         plate_noise = np.fmax(
             by_plate.transform("median") / by_plate.median().median(), 1
         ).to_numpy()

@@ -31,7 +31,7 @@ def find_faulty_lines(
     features, and last the log2 of its cells.
     """
     faults, spoilt = [], np.zeros(len(names), bool)
-    for axis, codes in enumerate(plates.lines[1:]):
+    for axis, codes in enumerate(plates.lines):
         offsets, wells = _offsets(taken_out, plates, axis), np.bincount(codes, library)
         shifted = null.p_values(np.square(offsets[:, :-1]).sum(axis=1)) < FAULTY
         of_hits = (2 * np.bincount(codes, library & ~inactive) > wells) & (wells >= MIN_WELLS)
@@ -45,10 +45,10 @@ def find_faulty_lines(
 
 def _offsets(taken_out: Floats, plates: Plates, axis: int) -> Floats:
     """Each row's or column's, beyond its neighbours' and its like on the other plates."""
-    codes = plates.lines[1 + axis]
+    codes = plates.lines[axis]
     first = first_of_each(codes)
     offsets = pd.DataFrame(taken_out).groupby(codes).mean()
-    plate, place = plates.lines.plates[first], plates.places[first, axis]
+    plate, place = plates.codes[first], plates.places[first, axis]
     offsets -= offsets.groupby(plate).transform("median")
     several = plate.max() > 1
     if several:

@@ -1,7 +1,5 @@
 """Take each plate's rows, columns and edge out of its wells' values."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -15,27 +13,20 @@ MIN_WELLS = 40  # that are inactive on a plate: with fewer, only its level is fi
 POLISHES = 2
 
 
-class Lines(NamedTuple):
-    """For each well, the number of its plate, and of its row and its column among all plates'."""
-
-    plates: Codes
-    rows: Codes
-    columns: Codes
-
-
 class Plates:
     """The wells of a screen. Values are (wells, outcomes), and may have gaps."""
 
     def __init__(self, plates: Codes, places: Floats) -> None:
         self.places, self.edge = places.astype(np.intp), position_terms(places)[:, 0]
-        self.lines = Lines(plates, combine(plates, places[:, 0]), combine(plates, places[:, 1]))
+        # For each well, the number of its plate, and of its row and its column among all plates'.
+        self.codes, self.lines = plates, [combine(plates, line) for line in places.T]
         self._wells = rows_by_code(plates, plates.max() + 1)
 
     def polish(self, values: Floats, usable: Mask, rounds: int = POLISHES) -> Floats:
         """The residuals of Tukey's median polish, which needs no knowledge of what is active."""
-        left = values.copy()
-        full = np.bincount(self.lines.plates, usable)[self.lines.plates] >= MIN_WELLS
-        for codes in (self.lines.plates, *self.lines[1:] * rounds):
+        left = values.astype(np.float32)
+        full = np.bincount(self.codes, usable)[self.codes] >= MIN_WELLS
+        for codes in (self.codes, *self.lines * rounds):
             medians = pd.DataFrame(left[usable], copy=False).groupby(codes[usable]).median()
             left -= medians.reindex(range(codes.max() + 1)).fillna(0).to_numpy()[codes]
             usable = usable & full

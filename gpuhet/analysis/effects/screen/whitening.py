@@ -48,8 +48,9 @@ class Whitening:
 
     def __call__(self, values: Floats) -> Floats:
         """Whiten (rows, features) values. A missing one counts as no change."""
-        scaled = np.nan_to_num(values / self.scale)
-        scaled += (scaled @ self.axes.T * (self.gains - 1)) @ self.axes
+        scaled, axes = np.divide(values, self.scale, dtype=np.float32), self.axes.astype(np.float32)
+        scaled[np.isnan(scaled)] = 0
+        scaled += scaled @ axes.T @ (axes * (self.gains - 1).astype(np.float32)[:, None])
         scaled *= self.rest
         return np.asarray(scaled)
 
