@@ -75,7 +75,7 @@ def find_states(
     sample = draw_sample(
         cells, markers, population, transform=transform, cofactor=cofactor, seed=seed
     )
-    space = find_space(sample.values, sample.cofactors, device)
+    space = find_space(sample.values, sample.cofactors)
     report(0.2)
     if labels is None:
         medians, fields = _fit(cells, sample, space, n_states, seed, device)

@@ -77,7 +77,7 @@ def choose_state_markers(
     sample = draw_sample(
         cells, markers, population, transform=transform, cofactor=cofactor, seed=seed
     )
-    space = find_space(sample.values, sample.cofactors, device)
+    space = find_space(sample.values, sample.cofactors)
     treated = ~np.isin(sample.populations.names, list(controls))
     treated = treated[sample.populations.codes[space.kept]]
     if treated.all() or not treated.any():

@@ -130,7 +130,7 @@ class Fit:
 
     def _improve(self) -> None:
         (k, d), width = self.means.shape, self._blocks[0].shape[2]
-        spare = CENTRES * math.ceil(k / CENTRES) - k
+        spare = (CENTRES if k <= CENTRES else 3 * CENTRES) - k  # so that two shapes compile
         total = np.eye(width)
         total[:d, :d] = self.total
         means, shares, overlap = _improve(

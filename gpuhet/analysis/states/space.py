@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuhet.analysis.arrays import Mask
-from gpuhet.analysis.pca import fit_pca, moments
+from gpuhet.analysis.pca import fit_components
 from gpuhet.analysis.scale import COFACTOR_IN_NOISE, noise_level
 from gpuhet.analysis.states.boundaries import Reals
-from gpuhet.backend.device import get_backend
 
 MAX_AXES = 48  # more markers than this are reduced ...
 COMPONENTS = 24  # ... to at most this many principal components
@@ -61,7 +60,7 @@ def _counting_noise(ordered: Reals, transformed: Mask) -> Reals:
     return np.asarray(is_counts * noise * np.sqrt(np.minimum(2 * negative, 1)))
 
 
-def find_space(values: Reals, cofactors: Reals, device: str) -> Space:
+def find_space(values: Reals, cofactors: Reals) -> Space:
     """Scale (markers, n) transformed values, and reduce them where the markers are many.
 
     Strays, which lie far beyond all other cells in some marker, are left out.
@@ -81,7 +80,7 @@ def find_space(values: Reals, cofactors: Reals, device: str) -> Space:
     axes = np.diag(BLUR / resolution)
     if len(values) > MAX_AXES:
         scaled = values.T * (BLUR / resolution).astype(np.float32)
-        pca = fit_pca(moments(get_backend(device), values.T), max_components=COMPONENTS)
+        pca = fit_components(values, COMPONENTS)
         # Each component counts as one marker, but the weak ones, which are mostly noise, for less.
         variances = (scaled @ pca.components.T.astype(np.float32)).var(0, dtype=float)
         axes = axes @ pca.components.T / np.sqrt(variances.clip(variances.mean()))
