@@ -1,5 +1,7 @@
 """Take each plate's rows, columns and edge out of its wells' values."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -24,13 +26,13 @@ class Plates:
 
     def polish(self, values: Floats, usable: Mask, rounds: int = POLISHES) -> Floats:
         """The residuals of Tukey's median polish, which needs no knowledge of what is active."""
-        left = values.astype(np.float32)
+        left: Any = values.astype(np.float32)
         full = np.bincount(self.codes, usable)[self.codes] >= MIN_WELLS
         for codes in (self.codes, *self.lines * rounds):
             medians = pd.DataFrame(left[usable], copy=False).groupby(codes[usable]).median()
             left -= medians.reindex(range(codes.max() + 1)).fillna(0).to_numpy()[codes]
             usable = usable & full
-        return left
+        return np.asarray(left)
 
     def correct(self, values: Floats, inactive: Mask) -> Floats:
         """What each well has beyond a fit to the *other* inactive wells of its plate.
