@@ -195,7 +195,7 @@ def make_request(source: SourceArgument, options: Mapping[str, Any]) -> Request:
 
 def _saved_in(folder: Path) -> dict[str, Any]:
     """A results folder's settings. Inputs that were moved along with it are followed."""
-    contents = Store(folder).finished()[1]
+    contents = Store(folder).contents()
 
     def follow(value: Any) -> Any:
         if isinstance(value, tuple):

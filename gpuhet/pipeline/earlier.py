@@ -54,10 +54,6 @@ def recall_earlier(store: Store, notes: Notes) -> Earlier:
     source = store.source()
     if contents and contents.table_shards not in ((), getattr(source, "shards", None)):
         paths = Earlier(contents=contents).source_paths
-        source = TableRecord(
-            paths,
-            contents.table_shards,
-            contents.table_stamps,
-            spilled=dict.fromkeys(contents.left_out_columns, ""),
-        )
+        shards, stamps = contents.table_shards, contents.table_stamps
+        source = TableRecord(paths, shards, stamps, columns=contents.table_columns)
     return Earlier(store, findings, contents, source, damaged)

@@ -89,6 +89,12 @@ class Store:
         with open_record(results_file(self.folder), "results") as record:
             return record.read("results"), record.read("contents")
 
+    def contents(self) -> Contents:
+        """Those of `finished`, which are quicker to read alone."""
+        with open_record(results_file(self.folder), "results") as record:
+            contents: Contents = record.read("contents")
+        return contents
+
     def source(self) -> SourceRecord | TableRecord | None:
         """What is known of the source; None if that is nothing, or cannot be read."""
         with suppress(UnreadableError), open_record(self.directory / SOURCE_FILE, "source") as file:

@@ -36,7 +36,8 @@ class TableRecord:
     reading: str = ""  # the key of the options that it was read with
     attrs: dict[str, Any] = field(default_factory=dict)  # as `read_table` gives them
     # Of a large table, whose shards hold its rows and an excerpt:
-    spilled: dict[str, str] = field(default_factory=dict)  # see `Excerpt.left_out`
+    columns: tuple[str, ...] = ()  # all, in order
+    left_out: dict[str, str] = field(default_factory=dict)  # see `Excerpt.left_out`
     varying: tuple[str, ...] = ()  # see `Excerpt.varying`
 
 
@@ -57,7 +58,7 @@ class Contents:
     table_stamps: Stamps = ()
     sample_columns: tuple[str, ...] = ()  # those of a table that tell its samples apart
     natural_order: bool = False  # of those samples; before format 3, that of their first rows
-    left_out_columns: tuple[str, ...] = ()  # of a large table: those that only its row shards have
+    table_columns: tuple[str, ...] = ()  # of a large table, as in `TableRecord`
     analysed: Any = None  # for each of a table's samples, whether its cells are analysed
     fingerprint: str = ""  # the key of all that the results depend on
     analyses: dict[str, tuple[str, str]] = field(default_factory=dict)  # key, and why it failed

@@ -32,7 +32,7 @@ STREAMED = {"analyses": ["states", "effects"], "report": False, **OPTIONS}
 def small_limits(set_limit, batch=60_000):
     set_limit(read, "LARGE_VALUES", 0)
     set_limit(parquet, "BATCH_VALUES", batch)
-    set_limit(base, "HELD_VALUES", 100_000)
+    set_limit(base, "HELD_VALUES", 200_000)
     set_limit(codec, "LONG_TABLE", 1000)
 
 

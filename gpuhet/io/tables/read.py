@@ -21,7 +21,7 @@ from gpuhet.io.tables.guess.side_tables import find_parts
 from gpuhet.io.tables.roles import ROLES, settle_time, settle_wells
 from gpuhet.io.tables.table import Columns, Reading, length
 
-LARGE_VALUES = 1 << 26  # rows x columns
+LARGE_VALUES = 1 << 27  # rows x columns
 # From each file's batches of rows, and the rows of all files, to the rows that are kept of each.
 Excerpt = Callable[[list[Iterator[Columns]], int], list[Columns]]
 

@@ -26,8 +26,8 @@ Arrays = dict[str, Any]  # columns by name
 
 SAMPLE = "_sample"  # a column that `read` gives on request: each cell's row of `samples`
 EXCLUDED = "excluded"
-HELD_VALUES = 1 << 26  # cells x columns: 270 MB. Of more, a draw is held and the rest streamed
-CHUNKS_IN_HELD = 4
+HELD_VALUES = 1 << 27  # cells x columns: 540 MB. Of more, a draw is held and the rest streamed
+CHUNKS_IN_HELD = 8
 
 
 def held_cells(n_columns: int) -> int:

@@ -20,8 +20,8 @@ from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells, held_cells, stac
 from gpuhet.pipeline.cells.images import ImageCells
 
 HASHED_COLUMNS = 12  # enough to tell cells apart, also where most values are zero
-DRAWN = 1 / 2  # of the room, where not all fit: the rest is for the chunks of the stream
-UNFAVOURED = 1 / 8  # of the room, for the samples that are not favoured
+# Shares of the room where not all cells fit. The rest is for the chunks of the stream.
+DRAWN, FAVOURED, UNFAVOURED = 1 / 4, 1 / 2, 1 / 16
 _SCRAMBLE = np.uint32(2_654_435_761)  # 2^32 over the golden ratio, which spreads any bits evenly
 
 
@@ -46,7 +46,7 @@ def draw_cells(
 ) -> Draw:
     """All the cells if they fit in `room`, or else equally many from each sample.
 
-    The room is by default what memory has for `columns`. Samples that are `favoured` may fill it.
+    The room is by default what memory has for `columns`. Any `favoured` samples get the most.
     """
     chunks, count = cells.chunks(len(columns)), len(cells.samples)
     sizes = np.zeros(count, np.intp)
@@ -59,7 +59,7 @@ def draw_cells(
     chances = _chances(sizes, room if is_whole else DRAWN * room)
     if favoured is not None and not is_whole:
         others = _chances(sizes * ~favoured, UNFAVOURED * room)
-        chances = np.where(favoured, _chances(sizes * favoured, room), others)
+        chances = np.where(favoured, _chances(sizes * favoured, FAVOURED * room), others)
     limits, hashed = chances * 2.0**32, columns[:: math.ceil(len(columns) / HASHED_COLUMNS)]
 
     def chosen(sample: NDArray[Any], keys: NDArray[np.uint32]) -> Mask:

@@ -116,8 +116,10 @@ class ImageCells(Cells):
 
         def fill(shard: tuple[Path, list[tuple[int, int, slice]]]) -> None:
             path, members = shard
-            parts = read_shard(path, "markers", "columns", "values", "label", "on_edge", "crop")
-            stained, names, measured, *per_cell = parts
+            wanted = "markers", "columns", "label", "on_edge", "crop"
+            stained, names, *per_cell, measured = read_shard(
+                path, *wanted, values=slice(None if columns else 0)
+            )
             stored = {name: i for i, name in enumerate(names)}
             there = [i for i, name in enumerate(origins) if name in stored]
             measured = measured[[stored[origins[i]] for i in there]]

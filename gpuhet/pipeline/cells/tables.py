@@ -48,7 +48,7 @@ class StoredTable:
         paths = list(map(store.shard_path, contents.table_shards))
         self.row_shards = [path for path in paths if path.stem.endswith(OF_ROWS)]
         self.places = table_shard_columns(paths)
-        self.names = [*self.places, *contents.left_out_columns]
+        self.names = list(contents.table_columns or self.places)
         self._sample_columns, self._natural = contents.sample_columns, contents.natural_order
         self._excerpt: dict[str, Any] = {}
 

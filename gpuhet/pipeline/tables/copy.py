@@ -14,7 +14,7 @@ from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key, make_key
-from gpuhet.core.names import listed
+from gpuhet.core.names import doubts_about, listed
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.design import overrules
 from gpuhet.io.anndata import read_in_memory
@@ -110,11 +110,17 @@ def load_table(
     source = files if beside and settings.platemap in table_files(settings.source) else None
     excerpt = Excerpt(earlier.store, named, Progress(settings.progress))
     table = read(source or settings.source, excerpt=excerpt)
+    if not excerpt.rows:
+        return table, replace(record, attrs=dict(table.attrs))
+    added = [name for name in table if name not in excerpt.columns]
+    columns = [name for name in excerpt.columns if name in table or name in excerpt.left_out]
+    remarks = (*table.attrs["notes"], *doubts_about(columns, "the header"))
     return table, replace(
         record,
-        attrs=table.attrs | {"rows": excerpt.rows or len(table)},
+        attrs=table.attrs | {"rows": excerpt.rows, "notes": remarks},
         shards=tuple(excerpt.shards),
-        spilled=excerpt.left_out,
+        columns=(*added, *columns),
+        left_out=excerpt.left_out,
         varying=tuple(sorted(excerpt.varying)),
     )
 

@@ -38,6 +38,7 @@ class Excerpt:
         self.rows = self.kept = 0  # of the table so far, and of the excerpt
         # The columns that only the row shards have: why each is no marker, or "".
         self.left_out: dict[str, str] = {}
+        self.columns: dict[str, None] = {}  # all, in the files' order
         self.varying: set[str] = set()  # the columns that differ among alike rows
 
     def __call__(self, files: list[Iterator[Columns]], total: int) -> list[Columns]:
@@ -81,6 +82,7 @@ class Excerpt:
             if name in self.left_out or not is_constant_within(values, kind)
         }
         self.varying.update(numbers)
+        self.columns |= dict.fromkeys(batch)
 
         first = first_rows(kind)
         share = max(ROWS_OF_A_KIND * len(first), ROWS_OF_A_BATCH) / length(batch)

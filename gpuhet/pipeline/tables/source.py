@@ -56,10 +56,9 @@ class TableSource(Source):
             raise InputError("layer needs an AnnData or an .h5ad file as the source.")
         self.state_labels = find_column(settings.states or "", list(self.table))
         self.set_aside = set_aside(self.table)
-        numeric = (name for name, dtype in self.table.dtypes.items() if dtype.kind in "fiu")
+        self.set_aside |= {name: why for name, why in self.record.left_out.items() if why}
+        numeric = self._columns_of("fiu")
         self.measurements = [c for c in numeric if self.set_aside.get(c, "constant") == "constant"]
-        self.measurements += [name for name, why in self.record.spilled.items() if not why]
-        self.set_aside |= {name: why for name, why in self.record.spilled.items() if why}
         for name in self.record.varying:  # which an excerpt may be too short to show
             if self.set_aside.get(name) == "constant":
                 del self.set_aside[name]
@@ -70,6 +69,11 @@ class TableSource(Source):
                 "of its rows. Name its role, as with --block, or give it as text."
             )
         self.samples = self._find_samples()
+
+    def _columns_of(self, kinds: str) -> list[str]:
+        """By NumPy's letters for their types. Those that an excerpt leaves out are numbers."""
+        found = {name: dtype.kind for name, dtype in self.table.dtypes.items()}
+        return [name for name in self.record.columns or found if found.get(name, "f") in kinds]
 
     def _without_states(self) -> pd.DataFrame:
         """The user's states are no part of the design, nor is a copy that was named population."""
@@ -124,11 +128,9 @@ class TableSource(Source):
         ]
 
     def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
-        numeric = [name for name, dtype in self.table.dtypes.items() if dtype.kind in "biuf"]
-        numeric += self.record.spilled
         features = pd.DataFrame(
             {"meaning": "A column of the table", "unit": "", "family": "table", "marker": None},
-            pd.Index(numeric, name="column"),
+            pd.Index(self._columns_of("biuf"), name="column"),
         ).assign(gain_power=1, clustered=False)
         designing = {*self.set_aside, *design.samples, self.state_labels}
         populations = combine(design.samples["population"])
@@ -178,7 +180,7 @@ class TableSource(Source):
             table_stamps=record.stamps,
             sample_columns=self.sample_columns,
             natural_order=True,
-            left_out_columns=tuple(record.spilled),
+            table_columns=record.columns,
             analysed=np.asarray(left_out == ""),
         )
         cells = TableCells(
