@@ -6,11 +6,13 @@ stay in `--folder`, so that the breast study is simulated and measured only once
 
 import argparse
 import compileall
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.harness import shared_data
@@ -29,6 +31,7 @@ CASES = {
     "bbbc013": "BBBC013: 96 fields",
     "rpe1_images": "RPE-1: 6 fields of 4 channels",
 }
+ON_CPU = "--device=cpu", "--no-progress"
 REPEATS, ENOUGH_SECONDS = 3, 10  # a command is timed this often, or until it has run this long
 
 
@@ -96,8 +99,8 @@ def time_case(root, options, out, *, again):
 
     def run(*more):
         command = sys.executable, "-P", "-m", "gpuhet", "run", *options, *more
-        how = f"--out={out}", "--device=cpu", "--no-progress"
-        return measure(*command, *how, PYTHONPATH=f"{root}{os.pathsep}{root / 'kernels'}")[0]
+        path = f"{root}{os.pathsep}{root / 'kernels'}"
+        return measure(*command, f"--out={out}", *ON_CPU, PYTHONPATH=path)[0]
 
     if again:
         run("--seed=0")
@@ -112,6 +115,30 @@ def time_case(root, options, out, *, again):
         if len(times) == REPEATS or sum(times) >= ENOUGH_SECONDS:
             break
     return min(times, default=seconds)
+
+
+def _seconds_on_device(options, out):
+    """Analyse `out` again on one core, and give the seconds spent in JAX programs and kernels."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    from gpuhet.backend.cpu import CpuBackend
+    from gpuhet.backend.programs import Program
+    from gpuhet.cli import main as command
+
+    def timed(method, sign):
+        def call(*args, **keywords):
+            started = time.process_time()
+            answer = method(*args, **keywords)
+            spans.append(sign * (time.process_time() - started))
+            return answer
+
+        return call
+
+    spans = []
+    CpuBackend.launch, Program.__call__ = timed(CpuBackend.launch, 1), timed(Program.__call__, 1)
+    Program._load = timed(Program._load, -1)  # a call loads its code first, on the host
+    with contextlib.redirect_stdout(None):
+        assert not command(["run", *map(str, options), f"--out={out}", "--seed=0", *ON_CPU])
+    return sum(spans), time.process_time()
 
 
 def main():
@@ -149,6 +176,15 @@ def main():
             f"| {CASES[case]} | {duration(old)} | {duration(new)} | **{old / new:.2f}x** |"
         )
         print(lines[-1], flush=True)
+    if "breast" in (given.cases or CASES):
+        options = arguments("breast", data, folder)
+        device, whole = apart(_seconds_on_device, options, folder / "breast-now")
+        lines += [
+            "",
+            f"On one core, the breast study's analysis takes {duration(whole)}, of which "
+            f"{device / whole:.0%} is in JAX programs and kernels.",
+        ]
+        print(lines[-1])
     if not given.cases:
         (DOCS / "release.md").write_text("\n".join(lines) + "\n")
 
