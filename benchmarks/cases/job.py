@@ -16,7 +16,7 @@ from benchmarks.reference import job as reference
 from gpuhet.commands.resolve import make_request
 from gpuhet.core.notes import Notes
 from gpuhet.experiment.platemap import read_platemap
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.plan import make_plan
 from gpuhet.simulation.presets import S3_STUDY, breast_study
@@ -43,7 +43,7 @@ def command(source, **keywords):
 
 def reference_fields(source, keywords):
     settings = make_request(source, keywords).settings()
-    images = ImageSource(settings, Earlier(), Notes())
+    images = ImageSource(settings, EarlierResults(), Notes())
     design = make_plan(images, read_platemap(settings.platemap), settings, Notes()).design
     names = design.samples[["plate", "population", "control"]].to_dict("records")
     for field, named in zip(images.listing.fields, names, strict=True):

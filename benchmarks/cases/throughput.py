@@ -13,7 +13,7 @@ from benchmarks.harness import Case
 from benchmarks.reference.job import measure_images
 from gpuhet.commands.resolve import make_request
 from gpuhet.core.notes import Notes
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.plan import make_plan
 from gpuhet.pipeline.progress import Progress
@@ -34,7 +34,7 @@ def measure_folder(folder, out, cores=None):
             open_store(Path(tempfile.mkdtemp(dir=out))) as store,
             open_workers("cpu", None, None) as workers,
         ):
-            source = ImageSource(settings, Earlier(), Notes())
+            source = ImageSource(settings, EarlierResults(), Notes())
             design = make_plan(source, None, settings, Notes()).design
             return source.measure(design, store, lambda: workers, Progress(False)).fields
     finally:

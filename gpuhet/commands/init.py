@@ -14,7 +14,7 @@ from gpuhet.core.files import replacing
 from gpuhet.core.names import listed
 from gpuhet.core.notes import Notes
 from gpuhet.io.images.guess.suggestion import NoPatternError
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.masks.segmenter import check_may_run
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.plan import Plan, load_platemap, make_plan, open_source
@@ -40,11 +40,11 @@ def init(
     path = Path(out).expanduser().resolve()
     path = path if path.suffix.lower() == ".toml" else path / "experiment.toml"
     try:
-        opened = open_source(settings, None, Earlier(), notes)
+        opened = open_source(settings, None, EarlierResults(), notes)
     except NoPatternError as error:
         started = _start_file_list(path.with_name("file_list.csv"), error.images)
         raise InputError(f"{error} {started}") from error
-    platemap = load_platemap(settings, Earlier(), notes)
+    platemap = load_platemap(settings, EarlierResults(), notes)
     lines = [*opened.describe(), *describe_by_reason("Skipped", opened.skipped)]
     resolved: dict[str, Any] = {}
     examples: dict[str, Any] = {"platemap": "platemap.csv", "population": "cell line"}

@@ -11,10 +11,10 @@ from gpuhet.backend.threads import limit_threads
 from gpuhet.commands.resolve import make_request
 from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images import snapshots
 from gpuhet.pipeline.images.estimates import Estimator, pick_all_over
-from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.feed.crew import ImageWorkers
 from gpuhet.pipeline.images.masks.segmenter import check_may_run, loaded
 from gpuhet.pipeline.images.recipe import make_recipes
 from gpuhet.pipeline.images.source import ImageSource
@@ -46,11 +46,11 @@ def preview(
     path = Path(out).expanduser()
     path = path if path.suffix.lower() == ".png" else path / "preview.png"
     settings, notes = make_request(source, options).settings(), Notes()
-    if not holds_images(settings, Earlier()):
+    if not holds_images(settings, EarlierResults()):
         raise InputError("preview draws outlines on images, and the source is a cell table.")
     check_may_run(settings.segmenter, "The preview")
-    backend, images = get_backend(settings.device), ImageSource(settings, Earlier(), notes)
-    plan = make_plan(images, load_platemap(settings, Earlier(), notes), settings, notes)
+    backend, images = get_backend(settings.device), ImageSource(settings, EarlierResults(), notes)
+    plan = make_plan(images, load_platemap(settings, EarlierResults(), notes), settings, notes)
     listing, staining = images.listing, images.staining
     populations = dict(zip(listing.fields, plan.design.samples["population"], strict=True))
     mapped = [field for field in listing.fields if (field.plate, field.well) in staining.wells]
@@ -61,7 +61,7 @@ def preview(
         loaded(settings.segmenter) as segmenter,
         limit_threads(settings.workers),
         open_workers(settings.device, None, None) as workers,
-        Crew(lambda: workers, listing.root) as crew,
+        ImageWorkers(lambda: workers, listing.root) as crew,
     ):
         estimator = Estimator(settings, images.recalled, staining, crew, Progress(False))
         estimates = estimator.estimates()

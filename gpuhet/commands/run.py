@@ -12,7 +12,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.analyse import check_libraries
 from gpuhet.pipeline.analyses.reference import open_reference
-from gpuhet.pipeline.earlier import Earlier, recall_earlier
+from gpuhet.pipeline.earlier import EarlierResults, recall_earlier
 from gpuhet.pipeline.images.masks.saved import SavedLabels, copy_labels, publish_labels
 from gpuhet.pipeline.images.masks.segmenter import loaded
 from gpuhet.pipeline.job import run_job
@@ -79,7 +79,7 @@ def run(source: SourceArgument, *, client: Any = None, **options: Any) -> Result
     return Results(**vars(findings), path=store.folder)
 
 
-def _earlier(request: Request, store: Store, notes: Notes) -> Earlier:
+def _earlier(request: Request, store: Store, notes: Notes) -> EarlierResults:
     """What the run builds on. A variant starts from a copy of the cells of its origin."""
     existing = recall_earlier(store, notes)
     if request.origin in (None, store.folder):

@@ -40,7 +40,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Design:
+class Assignment:
     """The samples of an experiment. All of its tables have a row for each."""
 
     # The samples' own columns and the plate map's, with `population` and `control`.
@@ -60,7 +60,7 @@ def overrules(settings: Settings) -> Overrules:
 
 def design_experiment(
     source: Samples, platemap: pd.DataFrame | None, settings: Settings, notes: Notes
-) -> Design:
+) -> Assignment:
     """Join the plate map to the samples, and read the design from them."""
     samples, described, mapped = _join(source, platemap, notes)
     channels = samples[[name for name in described if name.startswith(CHANNEL)]]
@@ -105,7 +105,7 @@ def design_experiment(
         raise InputError("exclude_populations leaves no population to analyse.")
     samples = samples.assign(population=names, control=control)
     channels = channels.rename(columns=lambda name: name.removeprefix(CHANNEL))
-    return Design(samples, column, unmapped, excluded, positive, channels, design)
+    return Assignment(samples, column, unmapped, excluded, positive, channels, design)
 
 
 def _join(

@@ -12,7 +12,7 @@ from gpuhet.store.records import Contents, SourceRecord, TableRecord
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierResults:
     """Each part is None if it is not there, or cannot be read."""
 
     store: Store | None = None
@@ -43,7 +43,7 @@ class Earlier:
         return path == Path(stored)
 
 
-def recall_earlier(store: Store, notes: Notes) -> Earlier:
+def recall_earlier(store: Store, notes: Notes) -> EarlierResults:
     findings, contents, damaged = None, None, False
     if (store.folder / RESULTS_FILE).is_file():
         try:
@@ -53,7 +53,7 @@ def recall_earlier(store: Store, notes: Notes) -> Earlier:
             notes.add("The earlier results could not be read, so every analysis was done again.")
     source = store.source()
     if contents and contents.table_shards not in ((), getattr(source, "shards", None)):
-        paths = Earlier(contents=contents).source_paths
+        paths = EarlierResults(contents=contents).source_paths
         shards, stamps = contents.table_shards, contents.table_stamps
         source = TableRecord(paths, shards, stamps, columns=contents.table_columns)
-    return Earlier(store, findings, contents, source, damaged)
+    return EarlierResults(store, findings, contents, source, damaged)

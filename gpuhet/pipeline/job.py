@@ -12,14 +12,14 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
 from gpuhet.pipeline.analyses.analyse import analyse
-from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.memory import KeptAnalyses
 from gpuhet.pipeline.analyses.normalise import normalise
 from gpuhet.pipeline.analyses.questions import Questions, ask
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.analyses.states import new_names
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.analyses.wells import lost_populations
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.outputs import outputs
 from gpuhet.pipeline.plan import load_platemap, make_plan, open_source
 from gpuhet.pipeline.progress import Progress
@@ -40,7 +40,7 @@ def run_job(
     given: Settings,
     frame: pd.DataFrame | None,
     store: Store,
-    earlier: Earlier,
+    earlier: EarlierResults,
     reference: Reference,
     workers: Callable[[], Workers],
     device: Literal["cpu", "cuda"],
@@ -51,7 +51,7 @@ def run_job(
     `given` is `settings` without what the reference lends, `frame` is a table in memory, and
     `device` is the analyses'.
     """
-    progress, memory = Progress(settings.progress), Memory(earlier, notes)
+    progress, memory = Progress(settings.progress), KeptAnalyses(earlier, notes)
     source = open_source(settings, frame, earlier, notes)
     platemap = load_platemap(settings, earlier, notes)
     plan = make_plan(source, platemap, settings, notes, reference.settings.get("controls", ()))
@@ -117,7 +117,7 @@ def _commit(
     contents: Contents,
     table: TableRecord | None,
     store: Store,
-    earlier: Earlier,
+    earlier: EarlierResults,
     settings: Settings,
 ) -> Findings:
     """Replace the results, unless they are the same and their files are as they were written."""

@@ -8,11 +8,11 @@ import pandas as pd
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
-from gpuhet.experiment.design import Design, design_experiment
+from gpuhet.experiment.design import Assignment, design_experiment
 from gpuhet.experiment.platemap import read_platemap
 from gpuhet.io.kind import source_kind
-from gpuhet.pipeline.analyses.questions import Offer, Questions, ask
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.analyses.questions import Questions, SourceColumns, ask
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.source import ImageSource
 from gpuhet.pipeline.source import Source
 from gpuhet.pipeline.tables.source import TableSource
@@ -22,13 +22,13 @@ from gpuhet.store.records import TableRecord
 
 @dataclass(frozen=True)
 class Plan:
-    design: Design
-    offer: Offer
+    design: Assignment
+    offer: SourceColumns
     questions: Questions
     controls: tuple[str, ...]  # as named, here or by a reference
 
 
-def holds_images(settings: Settings, earlier: Earlier) -> bool:
+def holds_images(settings: Settings, earlier: EarlierResults) -> bool:
     if not settings.source:
         return False
     if earlier.is_source(settings.source) and not settings.drop_missing:
@@ -38,7 +38,7 @@ def holds_images(settings: Settings, earlier: Earlier) -> bool:
 
 
 def open_source(
-    settings: Settings, frame: pd.DataFrame | None, earlier: Earlier, notes: Notes
+    settings: Settings, frame: pd.DataFrame | None, earlier: EarlierResults, notes: Notes
 ) -> Source:
     """List the images or read the table. `frame` is a table in memory."""
     images, had_table = holds_images(settings, earlier), isinstance(earlier.source, TableRecord)
@@ -74,7 +74,7 @@ def make_plan(
     return Plan(design, offer, ask(settings, design, offer, notes), settings.controls)
 
 
-def load_platemap(settings: Settings, earlier: Earlier, notes: Notes) -> pd.DataFrame | None:
+def load_platemap(settings: Settings, earlier: EarlierResults, notes: Notes) -> pd.DataFrame | None:
     """Read the plate map, or take the stored one if that very file has gone."""
     path, contents = settings.platemap, earlier.contents
     if path is None:

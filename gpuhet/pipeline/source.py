@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from gpuhet.core.names import listed
-from gpuhet.experiment.design import Design, Samples
-from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.experiment.design import Assignment, Samples
+from gpuhet.pipeline.analyses.questions import SourceColumns
 from gpuhet.pipeline.cells.base import Cells
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.workers import Workers
@@ -44,12 +44,12 @@ class Source(ABC):
         """Say what was found, for `gpuhet init`."""
 
     @abstractmethod
-    def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
+    def offer(self, design: Assignment, features: pd.DataFrame | None = None) -> SourceColumns:
         """Say which columns the cells will have; or, given their final dictionary, do have."""
 
     @abstractmethod
     def measure(
-        self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
+        self, design: Assignment, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         """Bring the store up to date. `workers` starts them, so it is called only if need be."""
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpuhet.core.columns import measurement_columns, sample_columns, set_aside
 from gpuhet.core.notes import Notes
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.tables.source import TableSource
 from gpuhet.settings import Settings
 
@@ -50,7 +50,7 @@ def test_what_is_set_for_samples_describes_them_in_any_order(tmp_path, name, oth
         assert measurement_columns(table) == MEASURED
         if cells[name].dtype.kind != "O":
             assert set_aside(table) == {name: "part of the design"}
-        samples = TableSource(settings, table, Earlier(), Notes()).samples.table
+        samples = TableSource(settings, table, EarlierResults(), Notes()).samples.table
         assert len(samples) == len(cells[[*others, name]].drop_duplicates())
         assert set(samples[name].astype(str)) == set(cells[name].astype(str))
         assert not {"Stadium", *MEASURED} & set(samples)

@@ -16,12 +16,12 @@ from tests.support.panels import QUIET, small_table
 @pytest.fixture
 def redone(monkeypatch):
     """The analyses that are computed from now on."""
-    names, answer = [], memory.Memory.answer
+    names, answer = [], memory.KeptAnalyses.answer
 
     def spy(self, name, inputs, compute, what=""):
         return answer(self, name, inputs, lambda: (names.append(name), compute())[1], what)
 
-    monkeypatch.setattr(memory.Memory, "answer", spy)
+    monkeypatch.setattr(memory.KeptAnalyses, "answer", spy)
     return names
 
 

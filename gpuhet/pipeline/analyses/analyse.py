@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 from gpuhet.backend.card import on_this_card
 from gpuhet.backend.threads import thread_count
 from gpuhet.pipeline.analyses.choice import chosen_analyses
-from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.memory import KeptAnalyses
 from gpuhet.pipeline.analyses.order import ANALYSES, Analysis
 from gpuhet.pipeline.analyses.study import Study
 from gpuhet.pipeline.progress import OnProgress, Progress
 from gpuhet.settings import Settings
 
 
-def analyse(study: Study, cells_key: str, memory: Memory, progress: Progress) -> None:
+def analyse(study: Study, cells_key: str, memory: KeptAnalyses, progress: Progress) -> None:
     """Enter each analysis in `memory`, whose parts are the study's answers."""
     listeners: dict[str, OnProgress] = {}  # an analysis is heard only once it is being waited for
     started: dict[str, Callable[[], Any]] = {}

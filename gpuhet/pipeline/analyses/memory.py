@@ -7,14 +7,14 @@ from gpuhet import __version__
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.store.codec import UnreadableError
 
 
-class Memory:
+class KeptAnalyses:
     """The parts of `Findings` so far, each with the key of what it was made from."""
 
-    def __init__(self, earlier: Earlier, notes: Notes) -> None:
+    def __init__(self, earlier: EarlierResults, notes: Notes) -> None:
         self.earlier, self.notes = earlier, notes
         self.parts: dict[str, Any] = {}
         self.entries: dict[str, tuple[str, str]] = {}  # the key, and why there is no answer

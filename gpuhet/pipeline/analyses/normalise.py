@@ -14,7 +14,7 @@ from gpuhet.analysis.design.result import Design
 from gpuhet.analysis.design.structure import levels_of
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Note, Notes
-from gpuhet.pipeline.analyses.memory import Memory
+from gpuhet.pipeline.analyses.memory import KeptAnalyses
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.cells.base import SAMPLE, Cells
 from gpuhet.pipeline.cells.draw import draw_cells
@@ -36,7 +36,7 @@ def normalise(
     columns: list[str],
     design: Design,
     reference: Reference,
-    memory: Memory,
+    memory: KeptAnalyses,
     notes: Notes,
     progress: Progress,
     device: str,

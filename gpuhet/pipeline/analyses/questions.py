@@ -10,7 +10,7 @@ from gpuhet.analysis.limits import MAX_COMPARED, MAX_POPULATIONS, check_limits
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import find_column, match_column
 from gpuhet.core.notes import Notes
-from gpuhet.experiment.design import Design
+from gpuhet.experiment.design import Assignment
 from gpuhet.pipeline.cells.gate import parse_gates
 from gpuhet.pipeline.cells.tables import DISPLACED
 from gpuhet.settings import Settings
@@ -19,7 +19,7 @@ UNASKED_MARKERS = 64  # S3 compares every pair, and no panel of antibodies is la
 
 
 @dataclass(frozen=True)
-class Offer:
+class SourceColumns:
     """The columns that a source's cells have, and what to do with them unless told otherwise."""
 
     features: pd.DataFrame  # the dictionary of the columns of numbers
@@ -60,7 +60,7 @@ def columns_of(groups: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(column for group in groups for column in group))
 
 
-def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Questions:
+def ask(settings: Settings, design: Assignment, offer: SourceColumns, notes: Notes) -> Questions:
     """Refuse a name that the cells do not have, and a job that is past a limit."""
     markers = _named_markers(settings, offer) if settings.markers else offer.markers
     if not markers:
@@ -99,14 +99,14 @@ def ask(settings: Settings, design: Design, offer: Offer, notes: Notes) -> Quest
     return questions
 
 
-def _state_labels(settings: Settings, design: Design, offer: Offer) -> str | None:
+def _state_labels(settings: Settings, design: Assignment, offer: SourceColumns) -> str | None:
     if not settings.states:
         return None
     column = match_column(settings.states, offer.labels, where="the cells")
     return DISPLACED if column == "population" != design.population_column else column
 
 
-def _columns(name: str, offer: Offer) -> list[str]:
+def _columns(name: str, offer: SourceColumns) -> list[str]:
     """The column of this name, or those that it matches if it has a * in it."""
     usable = list(offer.features.index[~offer.features["family"].isin(["identifier", "texture"])])
     if "*" in name and name not in usable:
@@ -120,7 +120,7 @@ def _columns(name: str, offer: Offer) -> list[str]:
     return [match_column(name, usable, where="the cells")]
 
 
-def _named_markers(settings: Settings, offer: Offer) -> dict[str, list[str]]:
+def _named_markers(settings: Settings, offer: SourceColumns) -> dict[str, list[str]]:
     markers = {}
     for name, columns in (settings.markers or {}).items():
         if (typed := f"{name}={','.join(columns)}") in offer.features.index:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.notes import Notes
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.settings import Settings
 from gpuhet.store.folder import Store
 
@@ -50,7 +50,7 @@ class Reference:
         return defaults
 
 
-def open_reference(settings: Settings, earlier: Earlier, notes: Notes) -> Reference:
+def open_reference(settings: Settings, earlier: EarlierResults, notes: Notes) -> Reference:
     folder = settings.reference
     if folder is None:
         return Reference()

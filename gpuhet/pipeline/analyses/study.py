@@ -15,7 +15,7 @@ from gpuhet.analysis.design.structure import combine, levels_of
 from gpuhet.analysis.scale import find_scale
 from gpuhet.analysis.states.result import States
 from gpuhet.analysis.totals import Chunk, Tally, Totals
-from gpuhet.experiment.design import Design
+from gpuhet.experiment.design import Assignment
 from gpuhet.pipeline.analyses.questions import Questions
 from gpuhet.pipeline.analyses.reference import Reference
 from gpuhet.pipeline.cells.base import SAMPLE, Cells
@@ -31,7 +31,7 @@ SCALE = ("transform", "cofactor")  # the settings of it
 @dataclass(frozen=True)
 class Study:
     cells: Cells
-    design: Design
+    design: Assignment
     left_out: pd.Series  # by sample, why its cells are not analysed; "" if they are
     questions: Questions
     settings: Settings

@@ -10,7 +10,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import file_stamp
 from gpuhet.core.keys import content_key
 from gpuhet.io.images.fields import Field, Listing
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.survey import Key, list_fields
 from gpuhet.settings import Settings
 from gpuhet.store.folder import Inspection
@@ -68,7 +68,7 @@ class KnownFields:
         return {entry.field.key: place for place, entry in self.store.fields.items()}
 
 
-def recall(settings: Settings, earlier: Earlier) -> KnownFields:
+def recall(settings: Settings, earlier: EarlierResults) -> KnownFields:
     """List the source, and add the stored fields that have lost their images."""
     inspection = (
         earlier.store.inspect(earlier.contents) if earlier.store else Inspection({}, (), ())

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from gpuhet.features.columns import Column
-from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.analyses.questions import SourceColumns
 from gpuhet.pipeline.cells.images import COMPONENT, LENGTH_POWERS, RATIO
 from gpuhet.pipeline.images.survey import Staining
 from gpuhet.settings import Settings
@@ -54,7 +54,9 @@ def image_dictionary(
     return pd.concat([features, *added]).rename_axis("column")
 
 
-def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, ...]) -> Offer:
+def image_offer(
+    features: pd.DataFrame, staining: Staining, labels: tuple[str, ...]
+) -> SourceColumns:
     from gpuhet.features.intensity import mean_column
 
     nuclei, stains = staining.nuclei, staining.markers[1:]
@@ -70,7 +72,7 @@ def image_offer(features: pd.DataFrame, staining: Staining, labels: tuple[str, .
     untested |= names.str.startswith((f"{nuclei}_cytoplasm_", nuclei + RATIO))
     # Most stains have a few stray spots in a well, and these would rest on them alone.
     untested |= names.str.endswith(("_spot_diameter", "_spot_brightness"))
-    return Offer(
+    return SourceColumns(
         features=features,
         markers=markers,
         labels=labels,

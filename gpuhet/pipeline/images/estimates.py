@@ -14,7 +14,7 @@ import numpy as np
 from gpuhet.core.errors import InputError
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.archive import KnownFields
-from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.feed.crew import ImageWorkers
 from gpuhet.pipeline.images.survey import NUCLEI_LABELS, Staining, field_name, only_channels
 from gpuhet.pipeline.progress import Progress
 from gpuhet.settings import Settings
@@ -26,7 +26,7 @@ PROBES_PER_CORE = 8  # tasks for an estimate, so that the cores end together
 
 
 @dataclass(frozen=True)
-class Estimates:
+class ImageEstimates:
     diameter: float
     flat_fields: dict[str, Any]  # by channel id; None where the light is left as it is
     record: SourceRecord  # with these and the earlier ones
@@ -46,14 +46,14 @@ class Estimator:
         settings: Settings,
         recalled: KnownFields,
         staining: Staining,
-        crew: Crew,
+        crew: ImageWorkers,
         progress: Progress,
     ) -> None:
         self.settings, self.recalled, self.staining = settings, recalled, staining
         self.crew, self.progress = crew, progress
         self.bases = dict(recalled.record.bases)
 
-    def estimates(self) -> Estimates:
+    def estimates(self) -> ImageEstimates:
         record, settings, wells = self.recalled.record, self.settings, self.staining.wells
         stains = {
             field: wells[field.plate, field.well]
@@ -84,7 +84,7 @@ class Estimator:
         if not self.recalled.archived:
             frozen = {key: flat for key, flat in frozen.items() if key in self.bases}
         record = replace(record, diameters=diameters, flat_fields=frozen, bases=self.bases)
-        return Estimates(diameter, flat_fields, record)
+        return ImageEstimates(diameter, flat_fields, record)
 
     def _content(self, field: Field, channel: str) -> str:
         files, paths = self.recalled.files, only_channels(field, (channel,)).files

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.wells import normalise_well
-from gpuhet.experiment.design import ON_REQUEST, Design
+from gpuhet.experiment.design import ON_REQUEST, Assignment
 from gpuhet.experiment.joining import list_samples
 from gpuhet.io.images.fields import Field
 from gpuhet.pipeline.images.faults import PIXEL_TYPE, judge_fields
@@ -46,7 +46,7 @@ def named_fields(
 def describe_fields(
     settings: Settings,
     fields: Sequence[Field],
-    design: Design,
+    design: Assignment,
     staining: Staining,
     catalogue: Catalogue,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -79,7 +79,7 @@ def _exclude(
     table: pd.DataFrame,
     settings: Settings,
     fields: Sequence[Field],
-    design: Design,
+    design: Assignment,
     staining: Staining,
 ) -> None:
     """Exclude the measured fields of poor quality, as far as the user lets that stand."""

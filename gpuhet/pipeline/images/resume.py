@@ -7,10 +7,10 @@ from typing import NoReturn
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import listed
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.archive import KnownFields
-from gpuhet.pipeline.images.estimates import Estimates, Estimator
-from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.estimates import Estimator, ImageEstimates
+from gpuhet.pipeline.images.feed.crew import ImageWorkers
 from gpuhet.pipeline.images.masks.saved import SavedLabels
 from gpuhet.pipeline.images.masks.segmenter import check_may_run
 from gpuhet.pipeline.images.recipe import METHOD, Recipe, make_recipes
@@ -31,18 +31,18 @@ class Catalogue:
     places: dict[Key, Place]
     stored: dict[Place, StoredField]
     failures: dict[Key, str]
-    estimates: Estimates
+    estimates: ImageEstimates
     method: int  # that all the cells were measured by
 
 
 def measure_missing(
     settings: Settings,
     store: Store,
-    earlier: Earlier,
+    earlier: EarlierResults,
     recalled: KnownFields,
     staining: Staining,
     labels: SavedLabels,
-    crew: Crew,
+    crew: ImageWorkers,
     progress: Progress,
 ) -> Catalogue:
     """Make the estimates, shards and labels that the store lacks."""
@@ -117,7 +117,7 @@ def _find_pending(
 
 
 def _choose_method(
-    settings: Settings, recalled: KnownFields, staining: Staining, estimates: Estimates
+    settings: Settings, recalled: KnownFields, staining: Staining, estimates: ImageEstimates
 ) -> tuple[int, dict[tuple[str, str], Recipe]]:
     """The newest method that the cells whose images have gone were all measured by."""
     stored = recalled.store.fields
@@ -147,7 +147,7 @@ def _choose_method(
 
 
 def _set_failures_aside(
-    pending: Mapping[Recipe, list[Pending]], catalogue: Catalogue, earlier: Earlier
+    pending: Mapping[Recipe, list[Pending]], catalogue: Catalogue, earlier: EarlierResults
 ) -> list[str]:
     """Let the fields that failed in the last run fail again untried, and name the others."""
     failed = {}

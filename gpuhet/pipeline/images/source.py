@@ -11,15 +11,15 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.keys import make_key
 from gpuhet.core.names import listed, match_column
 from gpuhet.core.notes import Notes
-from gpuhet.experiment.design import Design, Samples
+from gpuhet.experiment.design import Assignment, Samples
 from gpuhet.experiment.joining import list_samples
 from gpuhet.experiment.platemap import make_platemap
-from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.analyses.questions import SourceColumns
 from gpuhet.pipeline.cells.images import ImageCells, field_samples
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.images.archive import recall
 from gpuhet.pipeline.images.columns import image_dictionary, image_offer
-from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.feed.crew import ImageWorkers
 from gpuhet.pipeline.images.fields import describe_fields, field_notes, named_fields
 from gpuhet.pipeline.images.masks.saved import SavedLabels
 from gpuhet.pipeline.images.recipe import METHOD, background_radius, measured_families
@@ -39,7 +39,7 @@ KEY_COLUMNS = ["plate", "well", "site", "time"]
 class ImageSource(Source):
     staining: Staining  # once `offer` has been given the design
 
-    def __init__(self, settings: Settings, earlier: Earlier, notes: Notes) -> None:
+    def __init__(self, settings: Settings, earlier: EarlierResults, notes: Notes) -> None:
         self.earlier, self.notes, self.recalled = earlier, notes, recall(settings, earlier)
         self.listing = listing = self.recalled.listing
         self.settings, self.skipped = settings, listing.skipped
@@ -94,14 +94,14 @@ class ImageSource(Source):
             lines.append(f"Pixel size: {listing.pixel_size:.4g} micrometres")
         return lines
 
-    def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
+    def offer(self, design: Assignment, features: pd.DataFrame | None = None) -> SourceColumns:
         if features is None:
             self._find_staining(design)
             features = image_dictionary(self.settings, self.staining)
         labels = (*design.samples, "staining_set", "label", "on_edge")
         return image_offer(features, self.staining, labels)
 
-    def _find_staining(self, design: Design) -> None:
+    def _find_staining(self, design: Assignment) -> None:
         settings = self.settings
         self.staining = staining = find_staining(self.listing, design, settings, self.notes)
 
@@ -119,14 +119,14 @@ class ImageSource(Source):
             named_fields(self.listing.fields, getattr(settings, setting), setting)
 
     def measure(
-        self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
+        self, design: Assignment, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         settings, recalled, staining = self.settings, self.recalled, self.staining
         labels = SavedLabels(store, self.listing.fields)
         labels.check_unread(self.listing)
         if settings.save_labels:
             labels.check_free()
-        with Crew(workers, self.listing.root) as crew:
+        with ImageWorkers(workers, self.listing.root) as crew:
             catalogue = measure_missing(
                 settings, store, self.earlier, recalled, staining, labels, crew, progress
             )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from gpuhet.core.errors import InputError
 from gpuhet.core.notes import Notes
-from gpuhet.experiment.design import Design
+from gpuhet.experiment.design import Assignment
 from gpuhet.experiment.joining import list_samples
 from gpuhet.experiment.staining import Stains, nuclear_marker, well_stains
 from gpuhet.io.images.fields import Field, Listing, Plane, Well
@@ -83,7 +83,9 @@ class Staining:
     wells: dict[Well, Stains]  # likewise
 
 
-def find_staining(listing: Listing, design: Design, settings: Settings, notes: Notes) -> Staining:
+def find_staining(
+    listing: Listing, design: Assignment, settings: Settings, notes: Notes
+) -> Staining:
     """Say which marker each channel holds. A well without the nuclear one cannot be measured."""
     stains = tuple(c for c in listing.channel_ids if c not in (NUCLEI_LABELS, CELL_LABELS))
     if stains != listing.channel_ids:

@@ -22,7 +22,7 @@ from gpuhet.io.sources import table_format
 from gpuhet.io.tables.dataframe import tidy_table
 from gpuhet.io.tables.read import read_table, table_files
 from gpuhet.pipeline.cells.gate import parse_gates
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.tables.excerpt import Excerpt
 from gpuhet.settings import Settings
@@ -38,7 +38,7 @@ REPLACE = "Name another folder for the results, or forget those cells with --dro
 def load_table(
     settings: Settings,
     frame: pd.DataFrame | bytes | None,
-    earlier: Earlier,
+    earlier: EarlierResults,
     notes: Notes,
 ) -> tuple[pd.DataFrame, TableRecord]:
     """Return the table and its record, which names the shards that the store has of it.
@@ -175,11 +175,13 @@ def _lost(stored: TableRecord, new: TableRecord) -> list[str]:
     ]
 
 
-def _is_whole(stored: TableRecord, earlier: Earlier) -> bool:
+def _is_whole(stored: TableRecord, earlier: EarlierResults) -> bool:
     return earlier.store is not None and all(map(earlier.store.is_whole, stored.shards))
 
 
-def _stored_copy(stored: TableRecord | None, earlier: Earlier) -> tuple[pd.DataFrame, TableRecord]:
+def _stored_copy(
+    stored: TableRecord | None, earlier: EarlierResults
+) -> tuple[pd.DataFrame, TableRecord]:
     if stored is None or earlier.store is None or not _is_whole(stored, earlier):
         raise InputError(
             "The table has gone, and the store's copy of it cannot be read. Restore either, or "
@@ -193,7 +195,7 @@ def _refuse_unless_edited(
     table: pd.DataFrame,
     keys: tuple[str, ...],
     stored: TableRecord,
-    earlier: Earlier,
+    earlier: EarlierResults,
     settings: Settings,
 ) -> None:
     """A table in memory may replace an earlier one that it shares some measured cells with."""

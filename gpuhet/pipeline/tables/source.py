@@ -16,11 +16,11 @@ from gpuhet.core.keys import make_key
 from gpuhet.core.levels import comparable, is_constant_within
 from gpuhet.core.names import find_column
 from gpuhet.core.notes import Notes
-from gpuhet.experiment.design import ON_REQUEST, Design, Samples, overrules
+from gpuhet.experiment.design import ON_REQUEST, Assignment, Samples, overrules
 from gpuhet.io.anndata import h5ad_bytes
-from gpuhet.pipeline.analyses.questions import Offer
+from gpuhet.pipeline.analyses.questions import SourceColumns
 from gpuhet.pipeline.cells.tables import StoredTable, TableCells, first_rows, number_samples
-from gpuhet.pipeline.earlier import Earlier
+from gpuhet.pipeline.earlier import EarlierResults
 from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.source import Measured, Source, counted
 from gpuhet.pipeline.tables.copy import load_table
@@ -36,7 +36,7 @@ class TableSource(Source):
         self,
         settings: Settings,
         frame: pd.DataFrame | None,
-        earlier: Earlier,
+        earlier: EarlierResults,
         notes: Notes,
     ) -> None:
         # Saved settings name the families of features, whose default differs between releases.
@@ -127,7 +127,7 @@ class TableSource(Source):
             counted("Columns of text", self.samples.text_columns),
         ]
 
-    def offer(self, design: Design, features: pd.DataFrame | None = None) -> Offer:
+    def offer(self, design: Assignment, features: pd.DataFrame | None = None) -> SourceColumns:
         features = pd.DataFrame(
             {"meaning": "A column of the table", "unit": "", "family": "table", "marker": None},
             pd.Index(self._columns_of("biuf"), name="column"),
@@ -140,7 +140,7 @@ class TableSource(Source):
                 if column is not None and is_constant_within(comparable(column), populations):
                     self.set_aside.setdefault(name, DESIGN)
             designing |= {*self.set_aside}
-        return Offer(
+        return SourceColumns(
             features=features,
             markers={name: [name] for name in self.measurements if name not in designing},
             labels=tuple(dict.fromkeys([*design.samples, *self.table.columns])),
@@ -148,7 +148,7 @@ class TableSource(Source):
         )
 
     def measure(
-        self, design: Design, store: Store, workers: Callable[[], Workers], progress: Progress
+        self, design: Assignment, store: Store, workers: Callable[[], Workers], progress: Progress
     ) -> Measured:
         record, before = self.record, self.earlier
         if all(name.endswith(OF_ROWS) for name in record.shards):  # no columns are stored yet

@@ -13,7 +13,7 @@ from gpuhet.analysis.effects.contrasts import Contrasts
 from gpuhet.analysis.effects.position import well_places
 from gpuhet.analysis.effects.screen.faults import TOXIC, find_faulty_lines
 from gpuhet.analysis.effects.screen.plates import Plates
-from gpuhet.analysis.effects.screen.whitening import Null, Whitening
+from gpuhet.analysis.effects.screen.whitening import InactiveDistances, Whitening
 from gpuhet.analysis.effects.summaries import PSEUDO_COUNT, Summaries
 
 MIN_TREATMENTS = 60  # on a typical plate: with fewer, its rows and columns cannot be fitted
@@ -130,7 +130,7 @@ def find_bulk(design: Design, summaries: Summaries) -> Bulk | None:
         plate_noise = np.fmax(
             by_plate.transform("median") / by_plate.median().median(), 1
         ).to_numpy()
-        null = Null.of((squares / plate_noise)[inactive])
+        null = InactiveDistances.of((squares / plate_noise)[inactive])
         inactive = usable & (density > TOXIC) & (null.p_values(squares / plate_noise) > ACTIVE)
 
     taken_out = np.c_[whitening(values - corrected - pieces @ slopes), counts[:, 0] - density]

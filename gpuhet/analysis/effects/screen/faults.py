@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuhet.analysis.arrays import Floats, Mask
 from gpuhet.analysis.design.structure import first_of_each
 from gpuhet.analysis.effects.screen.plates import Plates
-from gpuhet.analysis.effects.screen.whitening import Null
+from gpuhet.analysis.effects.screen.whitening import InactiveDistances
 from gpuhet.core.wells import ROWS
 
 TOXIC = -1.0  # the log2 of the share of its cells that is left
@@ -21,7 +21,7 @@ def find_faulty_lines(
     plates: Plates,
     names: NDArray[Any],
     taken_out: Floats,
-    null: Null,
+    null: InactiveDistances,
     library: Mask,
     inactive: Mask,
 ) -> tuple[list[str], Mask]:

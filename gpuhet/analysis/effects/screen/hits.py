@@ -12,7 +12,7 @@ from gpuhet.analysis.effects.contrasts import Contrasts
 from gpuhet.analysis.effects.estimates import CONFIRMED
 from gpuhet.analysis.effects.screen.bulk import Bulk
 from gpuhet.analysis.effects.screen.faults import TOXIC
-from gpuhet.analysis.effects.screen.whitening import Null, Whitening
+from gpuhet.analysis.effects.screen.whitening import InactiveDistances, Whitening
 from gpuhet.analysis.effects.summaries import ALL, DISCOVERY, counting_margin
 from gpuhet.analysis.linear import indicator
 
@@ -63,8 +63,8 @@ def score_against_bulk(contrasts: Contrasts, bulk: Bulk, all_wells: np.ndarray) 
     squares = np.square(signatures).sum(axis=1) * precision
     # A plate that varies much may be noisy or rich in hits. That costs a hit, but not a score.
     noise = contrasts.total(bulk.plate_noise[all_wells])[0] / sizes
-    null = Null.of(squares / noise)
-    null = Null.of((squares / noise)[q_values(null.p_values(squares / noise)) >= HIT])
+    null = InactiveDistances.of(squares / noise)
+    null = InactiveDistances.of((squares / noise)[q_values(null.p_values(squares / noise)) >= HIT])
     hit = q_values(null.p_values(squares / noise)) < HIT
 
     rest = totals[groups] - unit_weights  # without one replicate

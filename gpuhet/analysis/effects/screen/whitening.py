@@ -56,14 +56,14 @@ class Whitening:
 
 
 @dataclass(frozen=True)
-class Null:
+class InactiveDistances:
     """The squared distances of inactive wells: a chi-square distribution, scaled."""
 
     median: float
     freedom: float
 
     @classmethod
-    def of(cls, squares: Floats) -> "Null":
+    def of(cls, squares: Floats) -> "InactiveDistances":
         """From their bulk, since real wells are neither normal nor independent."""
         low, high = np.quantile(squares, NULL_LEVELS).clip(1e-12)
         freedoms = np.geomspace(1e4, 0.3, 200)

@@ -29,7 +29,7 @@ LATER_MODULES = (
 SWITCH_SECONDS = 1e-4
 
 
-class Crew(ExitStack):
+class ImageWorkers(ExitStack):
     """A block within which images are read. Compiling and importing go on beside the workers."""
 
     def __init__(self, start: Callable[[], Workers], root: Path) -> None:

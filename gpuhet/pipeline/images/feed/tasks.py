@@ -13,7 +13,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.io.images.fields import Field
 from gpuhet.io.images.read import open_image
 from gpuhet.pipeline.images.feed.budget import BATCHES_PER_GPU
-from gpuhet.pipeline.images.feed.crew import Crew
+from gpuhet.pipeline.images.feed.crew import ImageWorkers
 from gpuhet.pipeline.images.masks.saved import SavedLabels
 from gpuhet.pipeline.images.measuring import Task, TaskResult, measure_task
 from gpuhet.pipeline.images.recipe import Recipe
@@ -38,7 +38,7 @@ def tasks_at_once(workers: Workers) -> int:
 
 def measure_fields(
     pending: Mapping[Recipe, Sequence[Pending]],
-    crew: Crew,
+    crew: ImageWorkers,
     store: Store,
     segmenter: Segmenter | None,
     labels: SavedLabels | None,
