@@ -59,6 +59,7 @@ bench: $(VENV)/.base
 	$(BIN)/python -m benchmarks --publish $(BENCH_ARGS)
 	$(if $(GPUHET_DATA),$(BIN)/python -m benchmarks.release)
 	$(BIN)/python -m benchmarks.stream
+	$(BIN)/python -m benchmarks.hits
 	$(BIN)/python -m benchmarks.scale --device $(if $(CUDA),cuda,cpu)
 
 $(BIN)/uv:

@@ -1,7 +1,10 @@
 """Turn saved benchmark rows into the table and plot of the docs."""
 
+import csv
 import json
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,21 +32,16 @@ def _ratio(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio < 100 else f"{ratio:,.0f}x"
 
 
-def _line(row: dict[str, Any]) -> str:
-    share = row["reference_share"]
-    cells = (
-        row["stage"],
-        row["input"],
-        row["cores"],
-        duration(row["seconds"]) + (f" ({row['rate']})" if row["rate"] else ""),
-        "one run" if row["spread"] is None else f"{row['spread']:.0%}",
-        f"{row['peak_megabytes']:,.0f}",
-        row["peer"],
-        duration(row["reference_seconds"]) + (f" (from {100 * share:.2g}%)" if share < 1 else ""),
-        f"**{_ratio(row['ratio'])}**",
-        row["agreement"],
-    )
-    return "| " + " | ".join(map(str, cells)) + " |"
+def _lines(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """A line for each stage and reference, over all its inputs."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["stage"], row["peer"]].append(row)
+    for (stage, peer), group in groups.items():
+        ratios = [row["ratio"] for row in group]
+        span = " to ".join(dict.fromkeys(map(_ratio, (min(ratios), max(ratios)))))
+        scaled = "*" * any(row["reference_share"] < 1 for row in group)
+        yield f"| {stage} | {peer}{scaled} | {len(group)} | **{span}** |"
 
 
 def _plot(rows: list[dict[str, Any]], title: str, path: Path) -> None:
@@ -65,24 +63,29 @@ def _plot(rows: list[dict[str, Any]], title: str, path: Path) -> None:
 
 
 def publish(results: Path, device: str) -> None:
-    """Write docs/benchmarks/DEVICE.md and its plot from the rows saved in `results`."""
+    """Write docs/benchmarks/DEVICE.md, its plot and its CSV file from the rows saved in `results`."""
     records = [json.loads(path.read_text()) for path in sorted(results.glob(f"{device}-*.json"))]
     rows = [row for record in records for row in record["rows"]]
     machine = "; ".join(sorted({record["hardware"] for record in records}))
     DOCS.mkdir(parents=True, exist_ok=True)
     _plot(rows, machine, DOCS / f"{device}.png")
+    with (DOCS / f"{device}.csv").open("w", newline="") as file:
+        table = csv.DictWriter(file, rows[0], lineterminator="\n")
+        table.writeheader()
+        for row in rows:
+            table.writerow({k: f"{v:.4g}" if isinstance(v, float) else v for k, v in row.items()})
     page = [
         f"# Timings with `device={device}`",
         "",
         f"Written by `python -m benchmarks` on {machine}.",
-        "[Benchmarks](../benchmarks.md) gives the method.",
+        f"[{device}.csv]({device}.csv) has each input's times, memory and agreement, and",
+        "[Benchmarks](../benchmarks.md) gives the method. A star marks a time that was scaled up.",
         "",
         f"![Speed ratios by stage]({device}.png)",
         "",
-        "| Stage | Input | Cores | gpuhet | Spread | Peak MB | Reference | Its time | Ratio "
-        "| Agreement |",
-        "|" + " --- |" * 10,
-        *map(_line, rows),
+        "| Stage | Reference | Inputs | Times as fast |",
+        "|" + " --- |" * 4,
+        *_lines(rows),
     ]
     (DOCS / f"{device}.md").write_text("\n".join(page) + "\n")
 
