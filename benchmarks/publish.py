@@ -63,7 +63,7 @@ def _plot(rows: list[dict[str, Any]], title: str, path: Path) -> None:
 
 
 def publish(results: Path, device: str) -> None:
-    """Write docs/benchmarks/DEVICE.md, its plot and its CSV file from the rows saved in `results`."""
+    """Write docs/benchmarks/DEVICE.md, its plot and its CSV file from the rows in `results`."""
     records = [json.loads(path.read_text()) for path in sorted(results.glob(f"{device}-*.json"))]
     rows = [row for record in records for row in record["rows"]]
     machine = "; ".join(sorted({record["hardware"] for record in records}))

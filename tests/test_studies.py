@@ -146,6 +146,8 @@ def test_stimulation_raises_ps6_in_b_cells_most_of_all(study):
     first = results.effects.findings.iloc[0]
     assert (first["feature"], first["state"], largest["agreeing"]) == ("pS6", largest["state"], 8)
     assert "CD20" not in set(results.effects.findings["feature"][:3])  # only its background falls
+    assert not any("CD20" in also for also in results.effects.findings["also"])
+    assert "raises pErk there" in str(results) and "shows in all 8 patients" in str(results)
     for kind in [
         "CD20 > 10 and CD3 < 5",  # B cells
         "CD3 > 10 and CD4 > 10",  # CD4 T cells

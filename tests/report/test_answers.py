@@ -138,7 +138,7 @@ def test_effects_lead_where_there_are_controls(screen, shares, replicates, words
 def test_two_treatments_are_compared_with_each_other(screen):
     results = with_effects(screen, single_doses({"a": 0.5, "b": 1}))
     a, b = results.effects.shifts.query("feature == 'signal'")["effect"]
-    assert summary(results)[2] == f"Against a, b is higher in signal ({b - a:+.1f} SD)."
+    assert summary(results)[2] == f"Compared with a, b is higher in signal ({b - a:+.1f} SD)."
 
 
 def test_a_shift_that_is_a_change_of_shares_is_said_to_be():
@@ -154,6 +154,9 @@ def test_a_shift_that_is_a_change_of_shares_is_said_to_be():
     }
     assert "mostly from a change in their shares" in told["signal"]
     assert "shares" not in told["other"]
+    assert changes.sentence("a").endswith(
+        "For signal, that is mostly a change in the states' shares."
+    )
 
 
 def test_an_effect_is_placed_in_the_states_that_show_it(screen):
@@ -192,7 +195,7 @@ def test_cells_with_no_marker_may_be_debris(screen):
     levels = screen.states.scaled_levels * 0 + 1
     levels.iloc[0] = -1
     told = answer(replace(screen, states=replace(screen.states, scaled_levels=levels)), "states")
-    assert told.details[-1].endswith(f"debris or unstained: “{screen.states.names[0]}”.")
+    assert told.headline.endswith(f"debris or unstained: “{screen.states.names[0]}”.")
 
 
 def test_the_marker_that_differs_most_is_first(screen):

@@ -104,6 +104,8 @@ def rank_findings(
                 restates = (implied[state[share]] * sign[share] >= DEFINING).any()
                 if restates and size[share] < FAR_LARGER * size[lead]:
                     del kept[share]
+            if state[lead] != ALL:  # what changes only in other cells does not move with it
+                members = members[state[members] == state[lead]]
             kept[lead] = tuple(dict.fromkeys(names[feature[members]]))[1:]
         rows += sorted(kept)[:MAX_FINDINGS]
         also += [kept[row] for row in sorted(kept)[:MAX_FINDINGS]]

@@ -149,7 +149,7 @@ def cell_states(states: States, words: Vocabulary, *, leading: bool) -> Answer:
     dim = states.scaled_levels.max(axis=1)[shares.index] < 0
     if count > 1 and dim.any() and not words.measured:  # in images, each has a nucleus
         names = listed(f"“{states.names[state]}”" for state in shares.index[dim])
-        details.append(f"Below average in everything, so they may be debris or unstained: {names}.")
+        headline += f" Below average in everything, so perhaps debris or unstained: {names}."
     rule = f"Shares are means over the {words.populations}."
     if states.column is None:
         rule = (

@@ -39,7 +39,7 @@ def _between(effects: Effects) -> Iterator[dict[Any, Any]]:
         shifts = ranked_shifts(effects.contrast(prefix + first, prefix + second))
         shifts = shifts[shifts["significant"]]
         shifts = shifts.iloc[np.argsort((shifts["state"] != ALL).to_numpy(), kind="stable")]
-        about = {"population": first, "subject": f"Against {second}, {first}", "also": ()}
+        about = {"population": first, "subject": f"Compared with {second}, {first}", "also": ()}
         rows = shifts.drop_duplicates("feature").head(MAX_BETWEEN).to_dict("records")
         yield from (row | about | {"rank": rank} for rank, row in enumerate(rows, 1))
 
@@ -47,7 +47,7 @@ def _between(effects: Effects) -> Iterator[dict[Any, Any]]:
 class Changes:
     """Words the findings. A treatment *raises* a marker, but a class only *is higher* in it.
 
-    The `subject` of a finding is its population, or as "Against A, B" for one between two others.
+    The `subject` of a finding is its population, or "Compared with A, B" between two others.
     """
 
     def __init__(self, effects: Effects, words: Vocabulary) -> None:
@@ -58,8 +58,8 @@ class Changes:
         self.ranked = table = effects.ranked_populations()
         self.differs = table["hit"] if effects.is_screen else table["q_value"] < DISCOVERY
 
-    def phrase(self, finding: Any) -> str:
-        """As "raises pS6 in the cell state “CD20+” (+2.5 SD)"."""
+    def phrase(self, finding: Any, last_state: Any = ALL) -> str:
+        """As "raises pS6 in the cell state “CD20+” (+2.5 SD)". `last_state` has just been named."""
         effects, feature, rises = self.effects, finding.feature, finding.effect > 0
         state = "" if finding.state == ALL else f"“{effects.state_names[finding.state]}”"
         if feature == CELL_COUNT:
@@ -72,13 +72,18 @@ class Changes:
         change = f"is {'higher' if rises else 'lower'} in {self.words.feature(feature)}"
         if finding.subject == finding.population and self.words.compared != "class":
             change = action(effects, self.words, feature, rises, self._samples[finding.population])
-        within = f" in the cell state {state}" if state else ""
-        return f"{change}{within} ({finding.effect:+.1f} SD)"
+        if state:
+            change += " there" if finding.state == last_state else f" in the cell state {state}"
+        return f"{change} ({finding.effect:+.1f} SD)"
 
     def sentence(self, subject: str, count: int = MAX_DESCRIBED) -> str:
         """A subject's first findings."""
         first = self.findings[self.findings["subject"] == subject].head(count)
-        return f"{subject} {listed(map(self.phrase, first.itertuples()))}."
+        rows = list(first.itertuples())
+        told = f"{subject} {listed(map(self.phrase, rows, [ALL, *first['state']]))}."
+        if mixed := [self.words.feature(row.feature) for row in rows if self._is_from_shares(row)]:
+            told += f" For {listed(mixed)}, that is mostly a change in the states' shares."
+        return told
 
     def _best(self, names: pd.Index) -> list[str]:
         """The first few that have findings; with contexts, the first of each."""
@@ -116,10 +121,12 @@ class Changes:
         best = self._best(told)
         sentences = [self._verdict(), *(self.sentence(name, each) for name in best)]
         if len(best) == len(table) == 1 and effects.block:
-            agree, total = self.findings[["agreeing", "replicates"]].iloc[0]
+            shown = self.findings.head(each)
+            agree, total = shown["agreeing"].min(), shown["replicates"].max()
             unit, block = replication(effects, self.words)
             units = plural(block if total == effects.replicates["block"].nunique() else unit)
-            sentences += [f"{agree} of {total} {units} agree on the first."] if total > 1 else []
+            how_many = "all" if agree == total else f"at least {agree} of"
+            sentences += [f"Each change shows in {how_many} {total} {units}."] if total > 1 else []
         if toxic := listed(table.index[table["toxic"]].difference(best), 3):
             sentences.append(f"Toxic or arresting, with under half as many cells: {toxic}.")
         if faults := listed(effects.faults, 3):
@@ -134,6 +141,14 @@ class Changes:
         sums = sums.groupby(["population", "feature"], observed=True)[["effect", "cells"]].sum()
         return dict((sums["effect"] / sums["cells"]).items())
 
+    def _is_from_shares(self, finding: Any) -> bool:
+        """Whether a shift of all cells is less than half as large within the states."""
+        is_shift = finding.feature != CELL_COUNT and pd.isna(finding.share)
+        if not (is_shift and finding.state == ALL and self.effects.design) or pd.isna(finding.low):
+            return False
+        within = self._within_states.get((finding.subject, finding.feature), np.nan)
+        return bool(within / finding.effect < 0.5)
+
     def evidence(self, finding: Any) -> str:
         """How sure a finding is, and what moves with it."""
         parts = []
@@ -143,13 +158,12 @@ class Changes:
         if pd.notna(finding.q_value):
             parts.append(probability("q", finding.q_value))
         if finding.replicates > 1:
-            parts.append(f"{finding.agreeing} of {finding.replicates} replicates agree")
+            parts.append(f"{finding.agreeing} of {finding.replicates} replicates move that way")
         text = f"{finding.subject} {finding.phrase}{': ' * bool(parts)}{listed(parts)}."
-        if is_shift and finding.state == ALL and self.effects.design and pd.notna(finding.low):
-            within = self._within_states.get((finding.subject, finding.feature), np.nan)
-            if within / finding.effect < 0.5:
-                text += f" Within the states it averages {within:+.1f} SD, so it comes mostly from"
-                text += " a change in their shares."
+        if self._is_from_shares(finding):
+            within = self._within_states[finding.subject, finding.feature]
+            text += f" Within the states it averages {within:+.1f} SD, so it comes mostly from"
+            text += " a change in their shares."
         if finding.reason:
             text += f" Note that {finding.reason}."
         if also := listed(map(self.words.feature, finding.also), 4):

@@ -19,7 +19,7 @@ MAX_CURVES_OF_A_SERIES = 24
 FEW_SERIES = 2  # that are all in view; more are chosen from their table, or from a menu
 MENUS = ("Series", "Feature")
 HEADINGS = {"series": "Series", "feature": "Feature", "ec50": "EC50", "unit": "Unit"}
-HEADINGS |= {"low": "95% from", "high": "95% to", "hill": "Hill slope", "q_value": "q"}
+HEADINGS |= {"low": "95% from", "high": "95% to", "hill": "Hill slope (to 10)", "q_value": "q"}
 HEADINGS |= {"response": "Cells respond", "reason": "Why there is no EC50"}
 GUIDE = (
     "Each dot is one replicate, such as a well. Where cells respond gradually, one peak slides "

@@ -112,7 +112,7 @@ def _heat_maps(changes: Changes, charts: EffectCharts) -> tuple[View, View]:
 def _ranking(table: pd.DataFrame, noun: str, *, screen: bool) -> PageTable:
     headings = {"population": noun.capitalize(), "known": "Class"}
     headings |= {"verdict": "Hit" if screen else "Differs", "score": "Score", "q_value": "q"}
-    headings |= {"phrase": "First finding", "phenotype": "Phenotype", "nearest": "Most like"}
+    headings |= {"phrase": "First finding", "phenotype": "Phenotype no.", "nearest": "Most like"}
     headings |= {"left": "Cells (% of controls)", "replicates": "Replicates", "reason": "Remark"}
     table = table.drop(columns=["q_value", "reason"] if screen else [])
     title = f"The {plural(noun)}, ranked against the controls"
@@ -126,7 +126,7 @@ def _listing(findings: pd.DataFrame, words: Vocabulary, menus: tuple[str, ...]) 
         agreeing=[f"{agree} of {total}" if total > 1 else "" for agree, total in counts],
     )
     headings = {"subject": menus[0], "phrase": menus[1], "q_value": "q"}
-    headings |= {"agreeing": "Replicates that agree", "also": "Moving with it"}
+    headings |= {"agreeing": "Replicates that move so", "also": "Moving with it"}
     return PageTable.of("The findings", rows, headings, Link("finding", menus))
 
 
