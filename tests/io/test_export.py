@@ -6,7 +6,7 @@ import pytest
 
 import gpuhet
 from gpuhet.io import export
-from gpuhet.pipeline.cells import tables
+from gpuhet.pipeline.cells import base
 from gpuhet.store import codec
 
 
@@ -53,7 +53,7 @@ def results(tmp_path_factory):
 def test_cells_are_exported_a_chunk_at_a_time(results, tmp_path, monkeypatch, suffix, excluded):
     read = getattr(pd, f"read_{suffix}")
     whole = gpuhet.export_cells(results.path, tmp_path / f"whole.{suffix}", excluded=excluded)
-    monkeypatch.setattr(tables, "HELD_VALUES", 1)
+    monkeypatch.setattr(base, "HELD_VALUES", 1)
     monkeypatch.setattr(codec, "LONG_TABLE", 500)
     sizes, convert = [], export._arrow
     monkeypatch.setattr(export, "_arrow", lambda f, n: sizes.append(len(f)) or convert(f, n))
