@@ -26,6 +26,7 @@ MIN_PRESENT = 0.5  # of the columns in a cell that is scored, and of the cells i
 EXACT_COLUMNS = 256  # an eigenproblem's time grows with their cube, so more are reduced first
 POWER_STEPS = 3  # an axis with twice the variance of the noise gains on it 64-fold
 SPARE_AXES = 8  # make the last of the wanted axes converge too
+VARIANCE = 0.99  # the share that `fit_pca` keeps
 
 
 class Moments(NamedTuple):
@@ -151,8 +152,8 @@ def moments(backend: Backend, chunk: Any) -> Moments:
     return Moments(n_rows, backend.to_host(origin) + shift, scatter)
 
 
-def fit_pca(seen: Moments, *, variance: float = 0.99, max_components: int | None = None) -> Pca:
-    """Keep the fewest components that hold `variance` of the z-scored columns' variance.
+def fit_pca(seen: Moments) -> Pca:
+    """Keep the fewest components that hold `VARIANCE` of the z-scored columns' variance.
 
     Z-scores give each derivative order and scale the same say. Constant columns get none; where all
     are constant there are no components.
@@ -163,8 +164,8 @@ def fit_pca(seen: Moments, *, variance: float = 0.99, max_components: int | None
     scale = np.where(varies, spread, 1.0)
     correlation = (seen.scatter / np.outer(scale, scale * n_rows))[np.ix_(varies, varies)]
     variances, axes = _eigenvectors(correlation)
-    shares = variances[:max_components] / max(varies.sum(), 1)
-    kept = min(int(np.searchsorted(shares.cumsum(), variance - 1e-9)) + 1, len(shares))
+    shares = variances / max(varies.sum(), 1)
+    kept = min(int(np.searchsorted(shares.cumsum(), VARIANCE - 1e-9)) + 1, len(shares))
     return Pca(seen.mean, scale, _on_all_columns(axes[:kept], varies), shares[:kept], seen.n_rows)
 
 
