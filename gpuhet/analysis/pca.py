@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, blocks
-from gpuhet.analysis.scale import MAX_SQUARED, ROUNDING
+from gpuhet.analysis.scale import ROUNDING
 
 if TYPE_CHECKING:
     from gpuhet.backend.base import Array, Backend
 
 
 BLOCK_ROWS = {"cpu": 1 << 10, "cuda": 1 << 15}  # a block stays in cache, or fills a GPU
+MAX_SQUARED = 1e19  # the largest number whose square is a float32, roughly
 CLIP = 6.0  # SDs: beyond it a few wild values would take an axis or a cluster to themselves
 TRIMS = 4  # at most; each takes off the values that are wild among those left
 MIN_PRESENT = 0.5  # of the columns in a cell that is scored, and of the cells in a useful column

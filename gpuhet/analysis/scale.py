@@ -16,7 +16,6 @@ from gpuhet.core.errors import InputError, did_you_mean
 Transform: TypeAlias = Literal["asinh", "none"]
 Cofactor: TypeAlias = float | Mapping[Any, float] | None
 
-MAX_SQUARED = 1e19  # the largest number whose square is a float32, roughly
 ROUNDING = 1e-6  # of a value: several steps of a float32
 NEGATIVE_SHARE = 0.01  # with more of a column below zero, it has a peak of unstained cells there
 MAD_TO_SD = 1.4826  # of a normal distribution
