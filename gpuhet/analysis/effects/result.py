@@ -12,10 +12,7 @@ import pandas as pd
 from gpuhet.analysis.arrays import Codes
 from gpuhet.analysis.design.result import UNIT, Design
 from gpuhet.analysis.design.structure import combine, first_of_each
-from gpuhet.analysis.effects.summaries import ALL as ALL
-from gpuhet.analysis.effects.summaries import CELL_COUNT as CELL_COUNT
-from gpuhet.analysis.effects.summaries import DISCOVERY as DISCOVERY
-from gpuhet.analysis.effects.summaries import STATE_SHARE, Summaries
+from gpuhet.analysis.effects.summaries import ALL, CELL_COUNT, DISCOVERY, STATE_SHARE, Summaries
 from gpuhet.analysis.scale import off_scale, on_scale
 from gpuhet.core.errors import InputError
 from gpuhet.core.names import match_column
