@@ -13,6 +13,7 @@ from gpuhet.analysis.arrays import Codes, Floats, Mask
 from gpuhet.analysis.design.result import DOSE, TREATMENT, Design
 from gpuhet.analysis.design.structure import combine, count_within, joined
 from gpuhet.analysis.effects.doses.amounts import (
+    DIGITS,
     VEHICLES,
     Dose,
     in_one_unit,
@@ -102,7 +103,7 @@ def dose_table(series: Sequence[DoseSeries]) -> pd.DataFrame:
 def _dose_key(dose: Dose) -> str:
     """Text that is the same for equal doses, whatever their units."""
     kind, size = unit_size(dose.unit)
-    return dose.problem or f"{dose.amount * size:.6g} {kind}"
+    return dose.problem or f"{dose.amount * size:.{DIGITS}g} {kind}"
 
 
 def _titrated(groups: NDArray[Any], level: Codes, dosed: Mask) -> Mask:

@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Codes, Floats
-from gpuhet.analysis.design.structure import combine
+from gpuhet.analysis.design.structure import combine, first_of_each
 from gpuhet.analysis.discovery import q_values
 
 MAX_POPULATIONS = 3000  # with a class; their ranks take 70 MB
@@ -39,10 +39,7 @@ def retrieve_classes(
         asked = np.bincount(dealt, found > 0)
         return np.asarray(np.bincount(dealt, averages) / np.where(asked > 0, asked, np.nan))
 
-    of_compound, rng = (
-        labels[np.unique(compound, return_index=True)[1]],
-        np.random.default_rng(seed),
-    )
+    of_compound, rng = labels[first_of_each(compound)], np.random.default_rng(seed)
     count = int(np.clip(WORK / own.size, MIN_PERMUTATIONS, PERMUTATIONS))
     chance = np.array([precision(rng.permutation(of_compound)[compound]) for _ in range(count)])
     observed = precision(labels)
