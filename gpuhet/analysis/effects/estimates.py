@@ -129,10 +129,8 @@ class _Level:
             return excess, freedom
         in_one = freedom[repeated, None]
         ratio = (self._total @ np.square(self.fit.residuals))[repeated] / in_one / pooled
-        overall, in_all = (
-            ratio[:, judged].mean(axis=1, keepdims=True),
-            in_one * self.noise.independent,
-        )
+        overall = ratio[:, judged].mean(axis=1, keepdims=True)
+        in_all = in_one * self.noise.independent
         wider = ratio > special.chdtri(in_one, WIDER) / in_one
         wider |= overall > special.chdtri(in_all, WIDER) / in_all
         expected = (in_all * overall + PRIOR_FREEDOM) / (in_all + PRIOR_FREEDOM)

@@ -22,7 +22,6 @@ MIN_FOR_ALL = 3  # markers: a state that is low in fewer is named by them
 POSITIVE = 3.0  # in standard deviations of the negative cells, above their mean
 MIN_NEGATIVE = 0.05  # the least share of the cells that can show what negative is
 COMPARED_CELLS = 16_384
-LOW_IN_ALL = "low in all markers"
 # A stain's name is one short word with a capital or a digit, such as CD4, pS6 or HLA-DR.
 _STAIN = re.compile(r"(?=.*[A-Z\d])[^\s_]{1,12}")
 _MEASURE = re.compile(r"[A-Z]?[a-z]{3,}(?:[A-Z][a-z]+)*")  # but Area and MeanRadius are no stains
@@ -38,7 +37,7 @@ class _Wording(NamedTuple):
 
 
 _OF_STAINS = _Wording(
-    ("{} low", "{} mid", "{} high"), LOW_IN_ALL, ("{} lower", "{} higher"), " ", 3, 5
+    ("{} low", "{} mid", "{} high"), "low in all markers", ("{} lower", "{} higher"), " ", 3, 5
 )
 _OF_MEASURES = _Wording(
     ("low {}", "mid {}", "high {}"),

@@ -174,10 +174,8 @@ def fit_subpopulations(
         return _prepare(marker, read(marker), cofactors, profiler)
 
     outcomes = zip(names, parallel_map(prepare, names), strict=True)
-    prepared, remarks = (
-        {marker: ready for marker, ready in outcomes if ready},
-        profiler.notes(names),
-    )
+    prepared = {marker: ready for marker, ready in outcomes if ready}
+    remarks = profiler.notes(names)
     if not prepared:
         raise InputError("No marker can be fitted. " + " ".join(remarks[:5]))
     samples = {marker: ready.samples for marker, ready in prepared.items()}
