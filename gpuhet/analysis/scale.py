@@ -87,7 +87,7 @@ def find_scale(
 
 
 def _usual_range(sample: NDArray[Any], cofactor: float) -> tuple[float, float]:
-    """The range of nearly all of a `sample`, and on the scale as much again at each end."""
+    """The range of nearly all of a `sample`, widened at each end by its width on the scale."""
     ends = max(FEW, len(sample) // 1000)
     if len(sample) < ends / STRAY_SHARE:
         return -np.inf, np.inf

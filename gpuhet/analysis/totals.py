@@ -18,7 +18,8 @@ from gpuhet.backend.device import get_backend
 from gpuhet.core.errors import InputError
 from gpuhet_kernels.tables.totals import add_up
 
-COUNT, SUM, SQUARES, MEASURED = range(4)  # the sum and squares are on the scale, and the last not
+# The last axis of the totals. SUM and SQUARES are of transformed values, and MEASURED of raw ones.
+COUNT, SUM, SQUARES, MEASURED = range(4)
 MAX_MEANS = 500_000_000  # groups x features
 MAX_MEANS_IN_STATES = 5_000_000  # with more, the states' cells are only counted
 BLOCK_VALUES = 1 << 18  # at a time, so that they stay in a processor's cache
@@ -33,7 +34,7 @@ class Extremes(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """The totals of some cells, in the places that they have any."""
+    """The totals of some cells, for only those pairs and bins that the cells are in."""
 
     pairs: Codes  # of a row of the design and a state
     cells: NDArray[np.intp]
@@ -52,7 +53,10 @@ class Tally:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the bins: 1 + the states, where first come the cells with none; and the groups."""
+        """The bins as (1 + states, groups). Row 0 has the cells with no state.
+
+        Beyond `MAX_MEANS_IN_STATES` it is the only row, and has all the cells.
+        """
         groups = int(self.group.max()) + 1
         in_states = groups * len(self.scale) * self.n_states <= MAX_MEANS_IN_STATES
         return 1 + self.n_states * in_states, groups

@@ -165,7 +165,7 @@ def find_effects(
 ) -> Effects:
     """`compare_to_controls`, for cells whose design and `totals` are known.
 
-    `cells` may be a draw of those.
+    `totals` cover every cell, while `cells` may be only a random draw of them.
     """
     require_whole("seed", seed, 0)
     design, resolved = sampled.design, resolve_device(device)

@@ -102,7 +102,7 @@ def _by_sample(totals: Totals, sampled: SampledCells, cells: Codes) -> tuple[Flo
     (n_parts, n_groups), n_features = totals.tally.shape, totals.sums.shape[1]
     of_group = np.full(n_groups, -1)
     np.maximum.at(of_group, totals.tally.group, sampled.of_row)
-    # One sample more takes the groups that are in none.
+    # An extra, last sample collects the groups that belong to no sample, and is dropped below.
     size = len(cells) + 1
     of_bin = (np.arange(n_parts)[:, None] * size + of_group % size).ravel()
     sums = indicator(of_bin, n_parts * size) @ totals.sums.reshape(len(of_bin), -1)
