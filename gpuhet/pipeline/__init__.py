@@ -1,1 +1,1 @@
-"""The whole job: settings, wells from files to rows, then the analyses and the report."""
+"""The steps of a run: plan, measure, normalise, analyse and commit."""

@@ -75,9 +75,8 @@ class Findings:
     wells: pd.DataFrame
     # Each marker's median in the rows of `wells`, before normalisation.
     well_medians: pd.DataFrame
-    populations: (
-        pd.DataFrame
-    )  # indexed by population: cells (as analysed), control, positive, unusual
+    # Indexed by population: cells (as analysed), control, positive, unusual.
+    populations: pd.DataFrame
     features: pd.DataFrame  # indexed by column: meaning, unit, family, marker, gain_power ...
     gains: PlateGains | None  # None where no controls are named
     texture: dict[str, Pca]

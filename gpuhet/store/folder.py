@@ -38,9 +38,8 @@ OUTPUT_BLOCKS = 1 << 12  # 64 MB: all of any report or table of results
 class Inspection:
     """What a store's shards were found to hold."""
 
-    fields: dict[
-        Place, StoredField
-    ]  # of the last run and of any unfinished one since, oldest first
+    # Of the last run and of any unfinished one since, oldest first.
+    fields: dict[Place, StoredField]
     readable: tuple[str, ...]  # the shards of images that are whole
     unreadable: tuple[str, ...]  # those that the last run used, and that are damaged or gone
 
@@ -90,7 +89,7 @@ class Store:
             return record.read("results"), record.read("contents")
 
     def contents(self) -> Contents:
-        """Those of `finished`, which are quicker to read alone."""
+        """The contents of the last finished run, without reading its findings."""
         with open_record(results_file(self.folder), "results") as record:
             contents: Contents = record.read("contents")
         return contents

@@ -47,7 +47,7 @@ class Shard:
     on_edge: npt.NDArray[np.bool_]  # (cells,)
     histograms: npt.NDArray[np.int32]  # (fields, markers, bins) of the pixels inside cells
     crop: npt.NDArray[np.int32]  # (cells,): the cell's place in `crops`, or -1
-    crops: npt.NDArray[np.uint8]  # (crops, markers, y, x)
+    crops: npt.NDArray[np.uint8]  # (crops, markers + 1, y, x); the last plane has the outlines
     crop_scales: npt.NDArray[np.float32]  # (crops, markers): grey levels per step of `crops`
     thumbnails: npt.NDArray[np.uint8]  # (fields, markers, y, x)
     viewed: int  # the field that `view` shows

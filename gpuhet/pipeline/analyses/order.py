@@ -24,9 +24,8 @@ class Analysis:
     """It is done again when the cells change, or any of its settings, questions or `after`."""
 
     name: str  # its field in `Findings`
-    function: Callable[
-        [Study, dict[str, Any], OnProgress], Any
-    ]  # is given its settings as keywords
+    # Takes the study, the values of its `settings` by name, and where to report its progress.
+    function: Callable[[Study, dict[str, Any], OnProgress], Any]
     doing: str = ""  # for the progress
     gives: str = ""  # for the note that says why it could not be done; "" if it must be
     settings: tuple[str, ...] = ()

@@ -25,7 +25,7 @@ from gpuhet.pipeline.progress import Progress
 from gpuhet.pipeline.workers import Workers
 from gpuhet.settings import Settings
 
-SCALE = ("transform", "cofactor")  # the settings of it
+SCALE = ("transform", "cofactor")  # the settings that `Study.scale` is made from
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ class Study:
 
     @cached_property
     def scale(self) -> pd.DataFrame:
-        """Of every measurement that is analysed."""
+        """The scale that all analyses share, with a row for each analysed measurement."""
         return find_scale(self.table, self.questions.measured, **self.options(*SCALE))
 
     @cached_property
     def state_labels(self) -> pd.Series | None:
-        """Of the cells in `table`."""
+        """The state of each cell in `table`."""
         states: States | None = self.answers["states"]
         return None if states is None else states.assign(self.table)
 
@@ -87,7 +87,7 @@ class Study:
         return levels_of(samples, samples.filter(["plate", "well", "time", "population"]))
 
     def totals(self, states: States | None) -> Totals:
-        """The one pass over every cell. States that were only renamed need no other."""
+        """Add up every cell in one pass. The totals are reused if the states were only renamed."""
         for known, totals in self._totals:
             if known is states or (known and states and _label_alike(known, states)):
                 return totals

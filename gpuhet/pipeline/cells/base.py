@@ -31,7 +31,7 @@ CHUNKS_IN_HELD = 8
 
 
 def held_cells(n_columns: int) -> int:
-    """Never so few that the store could not give a part of a column."""
+    """How many cells fit in memory: at least `LONG_TABLE`, as shorter tables are read whole."""
     return max(HELD_VALUES // max(n_columns, 1), codec.LONG_TABLE)
 
 
@@ -59,7 +59,7 @@ class Cells(ABC):
     where: Sequence[str] = ()
     gains: PlateGains | None = None
     texture: dict[str, Pca] = field(default_factory=dict)
-    only: Rows | None = None  # of a chunk in a draw: which of all its cells, in their order
+    only: Rows | None = None  # in a draw: the rows to read, counted among all the chunk's cells
     _coded: dict[str, Any] = field(default_factory=dict)  # `samples` as names, shared by chunks
 
     @abstractmethod

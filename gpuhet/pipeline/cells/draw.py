@@ -20,7 +20,8 @@ from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells, held_cells, stac
 from gpuhet.pipeline.cells.images import ImageCells
 
 HASHED_COLUMNS = 12  # enough to tell cells apart, also where most values are zero
-# Shares of the room where not all cells fit. The rest is for the chunks of the stream.
+# Where not all cells fit, the shares of memory for a plain draw, and for the favoured samples and
+# the others in a draw that favours some. The rest is for the chunks of the stream.
 DRAWN, FAVOURED, UNFAVOURED = 1 / 4, 1 / 2, 1 / 16
 _SCRAMBLE = np.uint32(2_654_435_761)  # 2^32 over the golden ratio, which spreads any bits evenly
 

@@ -37,7 +37,7 @@ class ImageCells(Cells):
     placement: pd.DataFrame
     edge_cells: bool
     pixel_size: float | None
-    fields: Mask | bool = True  # those of a chunk
+    fields: Mask | bool = True  # in a chunk, which fields it holds
 
     def chunks(self, n_columns: int) -> list[Cells]:
         before = np.cumsum(self.placement["cells"].to_numpy())
@@ -149,7 +149,10 @@ class ImageCells(Cells):
     def _texture_sources(
         self, marker: str, place: dict[str, int]
     ) -> tuple[list[int], list[int], bool]:
-        """Where a marker's wanted texture goes, which statistics or components it is, and which."""
+        """Locate the wanted columns of a marker's texture.
+
+        Return their output rows, their places in its texture, and whether they are components.
+        """
         of_marker = self.features[self.features["marker"] == marker]
         for family in (COMPONENT, "texture"):
             names = of_marker.index[of_marker["family"] == family]

@@ -54,7 +54,7 @@ class StoredTable:
 
     @cached_property
     def sample(self) -> NDArray[np.int32]:
-        """Of each row of the table, or of its excerpt."""
+        """The sample of each row of the table, or of its excerpt."""
         names = self._sample_columns or self.names[:1]
         table = pd.DataFrame(dict(read_table_columns(self.places, names, slice(None))), copy=False)
         return number_samples(table, self._sample_columns, natural=self._natural)

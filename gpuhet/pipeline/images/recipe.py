@@ -39,7 +39,11 @@ class Recipe:
 
     @cached_property
     def digest(self) -> str:
-        """A stored field's key. It is format 1's for the same recipe, so it takes no other form."""
+        """A stored field's key.
+
+        Stores of format 1 hold this key. Changing how it is built would make them measure every
+        field again.
+        """
         lighting = {c: np.asarray(flat).tobytes() for c, flat in self.flat_fields.items()}
         unset = {field.name for field in fields(self) if field.default is None}
         parts = {
