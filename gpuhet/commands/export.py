@@ -66,7 +66,7 @@ def _original_anndata(folder: Path, contents: Contents) -> Any:
     """The AnnData that the cells came from, or None."""
     stamps = contents.table_stamps
     if contents.table_shards and not stamps:
-        content = read_anndata_shard([*map(Store(folder).shard_path, contents.table_shards)])
+        content = read_anndata_shard(Store(folder).shard_path(contents.table_shards[-1]))
         return None if content is None else require("anndata").read_h5ad(BytesIO(content))
     if not stamps or not all(name.lower().endswith(".h5ad") for name, _, _ in stamps):
         return None

@@ -82,15 +82,15 @@ def run(source: SourceArgument, *, client: Any = None, **options: Any) -> Result
 def _earlier(request: Request, store: Store, notes: Notes) -> EarlierResults:
     """What the run builds on. A variant starts from a copy of the cells of its origin."""
     existing = recall_earlier(store, notes)
-    if request.origin in (None, store.folder):
+    if request.origin is None or request.origin == store.folder:
         return existing
-    assert request.origin is not None
-    origin = recall_earlier(Store(request.origin), notes)
-    shared = set(store.shard_names()) & set(Store(request.origin).shard_names())
+    origin_store = Store(request.origin)
+    origin = recall_earlier(origin_store, notes)
+    shared = set(store.shard_names()) & set(origin_store.shard_names())
     related = shared or (existing.source_paths and existing.source_paths == origin.source_paths)
     if store.shard_names() and not related:
         raise InputError(f"{store.folder} holds other cells. Name another folder for the variant.")
-    store.copy_cells_of(Store(request.origin))
+    store.copy_cells_of(origin_store)
     if existing.contents is None:
         return replace(origin, store=store, damaged=existing.damaged)
     # The design is the origin's as it is now; only the analyses may be the variant's own.

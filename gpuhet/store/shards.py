@@ -110,9 +110,9 @@ def read_row_shard(path: Path, names: Collection[str], rows: Any) -> tuple[Any, 
     }
 
 
-def read_anndata_shard(paths: Sequence[Path]) -> bytes | None:
-    """The file of the AnnData in memory that a table came from, if it did."""
-    with open_record(paths[-1], "table shard") as record:
+def read_anndata_shard(path: Path) -> bytes | None:
+    """The AnnData in memory that a table came from, if it did. `path` is its last shard."""
+    with open_record(path, "table shard") as record:
         return bytes(record.array("anndata")[()].data) if "anndata" in record.file else None
 
 

@@ -48,9 +48,8 @@ def analyse(study: Study, cells_key: str, memory: KeptAnalyses, progress: Progre
         return analysis.function(study, options, report)
 
     def finish(analysis: Analysis) -> Any:
-        with progress.stage(analysis.doing * (analysis.part_of in chosen)) as listeners[
-            analysis.name
-        ]:
+        with progress.stage(analysis.doing if analysis.part_of in chosen else "") as report:
+            listeners[analysis.name] = report
             return started.get(analysis.name, partial(compute, analysis))()
 
     def enter(analysis: Analysis) -> None:

@@ -33,10 +33,8 @@ class KeptAnalyses:
         An analysis that says `what` it gives may refuse: it is then None, and a note says why.
         """
         if self.earlier.contents and self.holds(name, inputs):
-            answer, refusal = (
-                getattr(self.earlier.findings, name),
-                self.earlier.contents.analyses[name][1],
-            )
+            answer = getattr(self.earlier.findings, name)
+            _, refusal = self.earlier.contents.analyses[name]
         else:
             try:
                 answer, refusal = compute(), ""

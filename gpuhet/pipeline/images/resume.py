@@ -68,10 +68,8 @@ def measure_missing(
                 pending, crew, store, settings.segmenter, wanted, report
             ):
                 for index, entry in enumerate(done.fields):
-                    catalogue.places[entry.field.key], catalogue.stored[name, index] = (
-                        (name, index),
-                        entry,
-                    )
+                    catalogue.places[entry.field.key] = name, index
+                    catalogue.stored[name, index] = entry
                 catalogue.failures.update(done.failures)
     if not catalogue.places:
         reason = catalogue.failures[min(catalogue.failures)]

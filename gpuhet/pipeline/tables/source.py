@@ -132,14 +132,13 @@ class TableSource(Source):
             {"meaning": "A column of the table", "unit": "", "family": "table", "marker": None},
             pd.Index(self._columns_of("biuf"), name="column"),
         ).assign(gain_power=1, clustered=False)
-        designing = {*self.set_aside, *design.samples, self.state_labels}
         populations = combine(design.samples["population"])
         if len(self.table) == len(populations) > 2 * populations.max() and self.samples.are_wells:
             for name in self.measurements:  # what all replicates share was given, not measured
                 column = self.table.get(name)
                 if column is not None and is_constant_within(comparable(column), populations):
                     self.set_aside.setdefault(name, DESIGN)
-            designing |= {*self.set_aside}
+        designing = {*self.set_aside, *design.samples, self.state_labels}
         return SourceColumns(
             features=features,
             markers={name: [name] for name in self.measurements if name not in designing},
