@@ -235,5 +235,7 @@ ANALYSES = (
         after=("states",),
         inputs=_whole_design,
     ),
-    Analysis("pictures", choose_pictures, after=("model", "effects")),
+    Analysis(
+        "pictures", choose_pictures, questions=("markers",), after=("model", "states", "effects")
+    ),
 )
