@@ -13,12 +13,13 @@ from gpuhet.io.tables.table import Reading
 
 _IMAGE_TABLE = re.compile(r"(.*?)(?:per_)?image", re.IGNORECASE)
 _CELLS_TABLE = re.compile(r"(.*_|)(?:Cells|Nuclei)")
+_SETTINGS = "experiment"
 
 
-def of_export(file: Path, objects: str) -> bool:
-    """Whether a file is an export's table of `objects`, as a table of images beside it shows."""
-    prefix, ending = stem(file)[: -len(objects)], stem(file)[-len(objects) :]
-    return ending.lower() == objects and prefix in _image_tables(file.parent)
+def holds_settings(file: Path) -> bool:
+    """Whether a file is an export's <prefix>Experiment, as <prefix>Image beside it shows."""
+    prefix, ending = stem(file)[: -len(_SETTINGS)], stem(file)[-len(_SETTINGS) :]
+    return ending.lower() == _SETTINGS and prefix in _image_tables(file.parent)
 
 
 def join_exports(parts: list[Part], reading: Reading) -> list[Part]:

@@ -8,7 +8,7 @@ from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
 from gpuhet.core.names import column_key, find_roles
 from gpuhet.io.tables.files import Part, Paths, list_files, open_parts, stem
-from gpuhet.io.tables.guess.exports import join_exports, of_export
+from gpuhet.io.tables.guess.exports import holds_settings, join_exports
 from gpuhet.io.tables.table import Reading, distinct, key_index, length
 
 _BY_NAME = {
@@ -84,7 +84,7 @@ def _reason_by_name(file: Path, kind: str, beside_binary: bool) -> str | None:
         return "it is a compensation control" if is_control else None
     if beside_binary and kind in ("delimited", "excel"):
         return "it is a spreadsheet beside FCS files or a database"
-    if of_export(file, "experiment"):
+    if holds_settings(file):
         return "it holds CellProfiler's settings"
     return next((r for r, rule in _BY_NAME.items() if re.fullmatch(rule, stem(file), re.I)), None)
 
