@@ -17,7 +17,7 @@ Code = Literal[
 
 
 class Note(str):
-    """A sentence with a code, by which the report knows it where an answer says the same."""
+    """A sentence with a code, so that the report can leave it out if an answer says the same."""
 
     code: Code
 

@@ -1,4 +1,4 @@
-"""An AnnData in memory goes through its file: so it is read as files are, and kept whole."""
+"""An AnnData in memory is saved as .h5ad, so that it is read like any file and stored whole."""
 
 from collections.abc import Callable
 from pathlib import Path

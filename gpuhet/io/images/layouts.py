@@ -17,7 +17,7 @@ _PLATE = r"(?:(?P<plate>.*?)_)?"
 # Spelled as b3, a well must be followed by its site: f1 or p2 may be a site itself.
 _WELL = r"(?P<well>(?-i:[A-Z]{1,2})\d{2}|[A-P]\d\d?(?=_s\d|_T\d{4}|f\d))"
 
-# Each matches a file's name without its suffix, in any case. After a comma comes a version.
+# Each matches a file's name without its suffix, in any case. A key is "instrument, variant".
 LAYOUTS = {
     "Opera Phenix or Operetta": r"r(?P<row>\d+)c(?P<column>\d+)f(?P<site>\d+)p(?P<z>\d+)(?:rc\d+)?"
     r"-ch(?P<channel>\d+)(?:(?:sk|t)(?P<time>\d+)(?:fk\d+fl\d+)?)?",

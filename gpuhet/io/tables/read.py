@@ -21,8 +21,8 @@ from gpuhet.io.tables.guess.side_tables import find_parts
 from gpuhet.io.tables.roles import ROLES, settle_time, settle_wells
 from gpuhet.io.tables.table import Columns, Reading, length
 
-LARGE_VALUES = 1 << 27  # rows x columns
-# From each file's batches of rows, and the rows of all files, to the rows that are kept of each.
+LARGE_VALUES = 1 << 27  # rows x columns, above which Parquet files are read in batches
+# Takes each file's batches and the total number of rows, and returns the rows kept of each file.
 Excerpt = Callable[[list[Iterator[Columns]], int], list[Columns]]
 
 

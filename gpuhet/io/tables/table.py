@@ -35,7 +35,8 @@ class Reading:
     skipped: dict[tuple[Path, str], str] = field(default_factory=dict)  # why, by file and sheet
     dropped: set[str] = field(default_factory=set)  # columns of objects that are not one to a cell
     no_markers: dict[str, str] = field(default_factory=dict)  # what a file says these columns are
-    batches: dict[Path, Any] = field(default_factory=dict)  # the rows that a file gives for now
+    # While a large Parquet file is streamed, its table reads only from its current batch of rows.
+    batches: dict[Path, Any] = field(default_factory=dict)
 
     def note(self, sentence: str, file: str = "") -> None:
         """Record something that was assumed, once. A ``{}`` stands for the files it is true of."""

@@ -27,7 +27,7 @@ _ADDITION = re.compile(
 )
 _THUMBNAIL = re.compile(rf"_thumb(?:nail)?(?:{GUID})?\.\w+$|(?:^|/)thumb(?:s|nails?)?/", re.I)
 _CALIBRATION = re.compile(r"(?:^|/)(?:DC_[^/]*CAM\d|SC_[^/]*_CH\d+|[^/]*_CMOS#\d[^/]*)\.\w+$")
-_DIGITS = bytes.maketrans(b"012345679", b"8" * 9)  # to the one digit that an addition spells out
+_DIGITS = bytes.maketrans(b"012345679", b"8" * 9)  # all to 8, so that "8-bit" still matches
 # Of two files with one name, the one in the later format was exported from the other.
 _EXPORT_ORDER = {"nd2": 0, "czi": 0, "lif": 0, "png": 2}
 

@@ -13,7 +13,7 @@ from gpuhet.core.names import header_name
 from gpuhet.io.tables.table import Columns, Reading, Table, places
 
 _AT_ONCE = 1 << 22  # values; more are read a column at a time, so that they are in memory only once
-BATCH_VALUES = 1 << 24  # of a large file, which become one shard
+BATCH_VALUES = 1 << 24  # rows x columns in one batch of a large file; each batch becomes a shard
 
 
 def open_table(path: Path, reading: Reading) -> Table:

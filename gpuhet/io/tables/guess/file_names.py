@@ -111,7 +111,7 @@ def _places(parts: list[Part], labels: list[str]) -> dict[int, dict[str, str]]:
         return {}  # D1, D2, D3 are as likely donors or days
     folders = dict(enumerate(_folders(parts)))
     named = {n: ["", *_PLATE.findall(f"{folders[n]}/{parts[n].title}")][-1] for n in wells}
-    # What precedes the wells is a plate only if each has several, in more than one row.
+    # A prefix such as P1_ names a plate only if it comes with several wells, from several rows.
     before = before if len(rows) > 1 and 2 * len(set(before.values())) <= len(wells) else named
     for plates in (named, dict.fromkeys(wells, ""), folders, before):
         places = {(plates[n], well) for n, well in wells.items()}
