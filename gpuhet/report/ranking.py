@@ -11,7 +11,7 @@ from gpuhet.analysis.subpopulations.model import SubpopulationModel
 from gpuhet.core.names import natural_key
 
 COMPARABLE = 0.5  # of the log p-value of a series' clearest curve
-VAGUE = 10  # an EC50 whose interval spans more than this factor counts that much less
+VAGUE = 10  # if an EC50's interval spans more than this factor, its clarity is divided by it
 
 
 def leading_features(effects: Effects) -> pd.Series:

@@ -49,9 +49,8 @@ def revise_labels(
     evidence *= stained[:, None] & stained[pairs.partners]
     best = evidence.argmax(axis=1)
     roots = xp.where(evidence[cells, best] > 0, pairs.partners[cells, best], cells)
-    for _ in range(
-        len(cells).bit_length()
-    ):  # each step doubles how far a chain of joins is followed
+    # Each step doubles how far a chain of joins is followed.
+    for _ in range(len(cells).bit_length()):
         roots = roots[roots]
 
     votes = xp.concatenate([xp.zeros(1, np.int64), xp.where(stained, 1, -1).cumsum()])

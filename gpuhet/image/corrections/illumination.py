@@ -1,8 +1,9 @@
 """Uneven light: estimated from a sample of fields, and divided out.
 
-The background shows the light's shape precisely, but not its depth, because the camera adds an
-unknown offset. The cells' brightness above the background shows the depth, but noisily. So the
-shape is the background's where the cells agree with it, and the depth is always the cells'.
+The background shows precisely where the illumination is weaker, but not by what factor, because the
+camera adds an unknown offset. The cells' brightness above the background gives the factor, but
+noisily. So the pattern is the background's where the cells agree with it, and its strength is
+always fitted to the cells.
 
 Summaries and flat fields are flat float32 arrays that start with the image's height and width.
 """

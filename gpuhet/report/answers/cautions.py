@@ -13,7 +13,9 @@ from gpuhet.report.vocabulary import Vocabulary
 from gpuhet.report.wording import agreeing, counted, listed
 from gpuhet.store.findings import Findings
 
-FEW_CELLS = 100  # leave a share uncertain by a tenth; named where others have ten times as many
+# So few cells leave a share uncertain by a tenth. A population with fewer is named if it also has
+# under a tenth of the median population's.
+FEW_CELLS = 100
 MAX_NAMED = 4  # names, or reasons, in one caution
 # The limits that pipeline/images/faults.py applies.
 CHECKS = (

@@ -95,9 +95,8 @@ class _Emitter:
 
     def prefetch(self, row: Any, start: Any) -> None:
         address = self.ir.bitcast(self.address(row, start), cgutils.voidptr_t)
-        self.call(
-            "prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1))
-        )  # read, keep, data
+        # The three constants: for reading, to be kept in every cache, and data rather than code.
+        self.call("prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1)))
 
     def read(self, row: Any, start: Any) -> Any:
         values = self.fetch(row, start)

@@ -67,9 +67,8 @@ def place_pixels(item: int, cells: Part, nuclei: Array, work: Array, positions: 
             mask = mask_at(region, y, x)
             if first(mask) == width():
                 continue
-            to_side = (
-                min(x + width(), region.columns - x) + 1
-            )  # of the box, beyond which is no cell
+            # The cell ends with its box, so no pixel of the pack is further from the outside.
+            to_side = min(x + width(), region.columns - x) + 1
             within = _depth(work, window.start + y * stride + x, to_side) - splat(0.5)
             dy, dx = splat(y) - centre_y, splat(x) + across
             radii = np.sqrt(larger(xx * dx * dx + xy * dx * dy + yy * dy * dy, one))

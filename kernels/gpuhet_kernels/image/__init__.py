@@ -1,1 +1,1 @@
-"""Kernels over whole images: background, labels, cell bodies and quality."""
+"""Kernels over whole images: background, illumination, labels and quality."""
