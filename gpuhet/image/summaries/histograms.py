@@ -1,5 +1,7 @@
 """Histograms of the pixels inside cells, from which plates are normalised without their images."""
 
+import math
+
 import numpy as np
 
 from gpuhet.backend.base import Array, Backend
@@ -15,7 +17,7 @@ def cell_histograms(backend: Backend, batch: Array, cells: Array) -> Array:
     A pixel goes to the nearest of `bin_values`, whatever its dtype, so any histograms can be added.
     """
     bits = batch[:, ::ROW_STEP].astype(np.float32, order="C").view(np.int32)
-    counts = backend.xp.zeros((len(batch), -(-bits.shape[1] // BAND), N_BINS), np.int32)
+    counts = backend.xp.zeros((len(batch), math.ceil(bits.shape[1] / BAND), N_BINS), np.int32)
     n_bands = len(batch) * counts.shape[1]
     backend.launch(count_bands, n_bands, bits, cells, ROW_STEP, SHIFT, FIRST_BIN, counts)
     return counts.sum(axis=1, dtype=np.int32)

@@ -31,7 +31,7 @@ def measure_quality(
     step = max(round(LAG_DIAMETERS * diameter), 1)
     lags = backend.to_device(step * np.array(LAGS))
     peaks = raw.reshape(n_fields, -1).max(axis=1)
-    rows = backend.xp.empty((n_fields, -(-height // ROW_STEP), N_LAGS + 2), np.float32)
+    rows = backend.xp.empty((n_fields, math.ceil(height / ROW_STEP), N_LAGS + 2), np.float32)
     backend.launch(survey_rows, n_fields * rows.shape[1], raw, cells, lags, peaks, rows)
     block = max(round(BLOCK_DIAMETERS * diameter), 2)
     means, labels = block_means(backend, raw, block), block_labels(backend, cells, block)

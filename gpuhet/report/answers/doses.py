@@ -94,8 +94,11 @@ def dose_response(effects: Effects, words: Vocabulary) -> Answer:
     fitted, few = leading.dropna(subset="ec50"), len(leading) <= MAX_SERIES_NAMED
     named: list[Any] = list(fitted.head(MAX_SERIES_NAMED if few else MAX_CLEAREST).itertuples())
     sentences = _actions(effects, named, words)
-    sentences += _without_ec50(leading.drop(fitted.index))[: None if few else not named]
-    if not few:
+    reasons = _without_ec50(leading.drop(fitted.index))
+    if few:
+        sentences += reasons
+    else:
+        sentences = sentences or reasons[:1]
         clearest = " The clearest:" * (len(fitted) > len(named))
         sentences.insert(
             0, f"{len(fitted):,} of the {len(leading):,} dose series give an EC50.{clearest}"

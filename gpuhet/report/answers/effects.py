@@ -44,6 +44,11 @@ def _between(effects: Effects) -> Iterator[dict[Any, Any]]:
         yield from (row | about | {"rank": rank} for rank, row in enumerate(rows, 1))
 
 
+def _is_shift_with_interval(finding: Any) -> bool:
+    """Whether a finding is a change of level, not of a count or share, and has an interval."""
+    return bool(finding.feature != CELL_COUNT and pd.isna(finding.share) and pd.notna(finding.low))
+
+
 class Changes:
     """Words the findings. A treatment *raises* a marker, but a class only *is higher* in it.
 
@@ -143,8 +148,7 @@ class Changes:
 
     def _is_from_shares(self, finding: Any) -> bool:
         """Whether a shift of all cells is less than half as large within the states."""
-        is_shift = finding.feature != CELL_COUNT and pd.isna(finding.share)
-        if not (is_shift and finding.state == ALL and self.effects.design) or pd.isna(finding.low):
+        if not (_is_shift_with_interval(finding) and finding.state == ALL and self.effects.design):
             return False
         within = self._within_states.get((finding.subject, finding.feature), np.nan)
         return bool(within / finding.effect < 0.5)
@@ -152,8 +156,7 @@ class Changes:
     def evidence(self, finding: Any) -> str:
         """How sure a finding is, and what moves with it."""
         parts = []
-        is_shift = finding.feature != CELL_COUNT and pd.isna(finding.share)
-        if is_shift and pd.notna(finding.low):
+        if _is_shift_with_interval(finding):
             parts.append(f"its 95% interval is {finding.low:+.1f} to {finding.high:+.1f} SD")
         if pd.notna(finding.q_value):
             parts.append(probability("q", finding.q_value))
@@ -209,11 +212,8 @@ def between(changes: Changes) -> Answer | None:
     each = MAX_DESCRIBED if len(subjects) == 1 else 1
     headline = " ".join(changes.sentence(subject, each) for subject in subjects)
     section = "effects" if len(changes.ranked) else "classes"
-    question, leading = (
-        f"How do the {nouns} differ from each other?",
-        section == "effects" or each > 1,
-    )
-    return Answer(section, question, headline, leading=leading)
+    question = f"How do the {nouns} differ from each other?"
+    return Answer(section, question, headline, leading=section == "effects" or each > 1)
 
 
 def against_controls(changes: Changes) -> Answer:

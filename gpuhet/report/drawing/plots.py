@@ -53,7 +53,7 @@ def heat_map(
         Points(columns + corner, rows - corner, colour, radius=2.6)
         for (_, colour), (rows, columns) in marked.items()
     ]
-    gaps = [(missing, colours.PALE)] if missing and np.isnan(values).any() else []
+    gaps = [(missing, colours.PALE)] if np.isnan(values).any() else []
     return Chart(title, across, down, (grid, *marks), (*marked, *gaps))
 
 

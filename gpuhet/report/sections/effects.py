@@ -48,8 +48,8 @@ def _evidence(
         if finding.subject == population:
             shown.append(sample.beside_controls(*about))
             shown.append(charts.in_each_state(population, feature) or largest(population))
-        if finding.subject == population and finding.Index < MAX_PICTURED:
-            shown.append(pictures.beside_controls(results, *about))
+            if finding.Index < MAX_PICTURED:
+                shown.append(pictures.beside_controls(results, *about))
     guide = f"Each dot is one replicate, up to {MAX_DOTS} in a column."
     if effects.block:
         guide += f" A line joins the means within one {listed(effects.block)}."
