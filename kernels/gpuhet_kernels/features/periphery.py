@@ -67,7 +67,7 @@ def place_pixels(item: int, cells: Part, nuclei: Array, work: Array, positions: 
             mask = mask_at(region, y, x)
             if first(mask) == width():
                 continue
-            # The cell ends with its box, so no pixel of the pack is further from the outside.
+            # The cell ends with its box, so the search along x need not reach beyond this.
             to_side = min(x + width(), region.columns - x) + 1
             within = _depth(work, window.start + y * stride + x, to_side) - splat(0.5)
             dy, dx = splat(y) - centre_y, splat(x) + across
