@@ -65,7 +65,8 @@ def _points(axes: Any, points: marks.Points, legend: Legend) -> None:
     look = {"alpha": 0.55, "lw": 0} if points.cloud else {"edgecolors": "white", "lw": 0.4}
     colour: Any = points.colour
     if points.kinds is not None:
-        colour = np.array([*(shade for _, shade in legend), colours.GREY])[points.kinds]
+        kinds = np.minimum(points.kinds, len(legend))  # those beyond the legend are grey too
+        colour = np.array([*(shade for _, shade in legend), colours.GREY])[kinds]
     if points.interval is not None:
         axes.hlines(points.y, *points.interval, colour, linewidth=1.2)
     axes.scatter(points.x, points.y, (1.44 * points.radius) ** 2, colour, zorder=3, **look)
