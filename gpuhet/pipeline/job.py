@@ -84,7 +84,8 @@ def run_job(
     release_memory(device)
     analyse(study, key, memory, progress)
     if not any(memory.parts[name] for name in MAIN_ANALYSES) and not len(measured.fields):
-        raise InputError(" ".join(filter(None, (why for _, why in memory.entries.values()))))
+        reasons = " ".join(filter(None, (why for _, why in memory.entries.values())))
+        raise InputError(reasons or "There is nothing to compare: name controls, doses or classes.")
     lost, state_names = lost_populations(study, notes), new_names(study)
     del study  # and with it the cells, which the report does not need
 

@@ -65,10 +65,12 @@ def open_workers(device: str, scheduler: str | None, client: Any) -> Iterator[Wo
     with ExitStack() as stack:
         if client is None and scheduler is None:
             import cv2
-            from threadpoolctl import threadpool_limits
+            from threadpoolctl import threadpool_info, threadpool_limits
 
             stack.callback(cv2.setNumThreads, cv2.getNumThreads())
-            stack.enter_context(threadpool_limits(1))
+            # Within another limit, this one would end later, and bring that limit back for good.
+            if any(library["num_threads"] > 1 for library in threadpool_info()):
+                stack.enter_context(threadpool_limits(1))
             threads = thread_count()
             pool = stack.enter_context(ThreadPoolExecutor(threads, "gpuhet-wells"))
             yield Workers(pool, lambda: threads, resolve_device(device), threads, local=True)

@@ -9,6 +9,7 @@ import pytest
 import tifffile
 
 import gpuhet
+from gpuhet.analysis.scale import find_scale
 from gpuhet.cli import main
 from gpuhet.features.dictionary import FAMILIES
 from gpuhet.features.measure import measure_batch
@@ -70,8 +71,9 @@ def test_a_few_columns_are_the_same_as_in_the_whole_table(textured):
 
 
 def test_the_api_on_the_stored_cells_gives_the_runs_groups(finished):
-    again = gpuhet.subtype(gpuhet.read_cells(finished.out), device="cpu")
-    stored = gpuhet.open_results(finished.out).subtypes
+    cells, stored = gpuhet.read_cells(finished.out), gpuhet.open_results(finished.out).subtypes
+    scale = find_scale(cells, list(cells.select_dtypes("floating")), "asinh", None)
+    again = gpuhet.subtype(cells, cofactor=scale["cofactor"].to_dict(), device="cpu")
     pd.testing.assert_frame_equal(again.consensus, stored.consensus)
 
 

@@ -8,13 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_info
 
 import gpuhet
 from benchmarks.screens import simulate
 from gpuhet.io.tables import read
 from gpuhet.io.tables.formats import parquet
+from gpuhet.io.tables.guess import repeats
 from gpuhet.pipeline import outputs
+from gpuhet.pipeline.analyses import study
 from gpuhet.pipeline.cells import base
+from gpuhet.pipeline.cells.draw import draw_cells
 from gpuhet.store import codec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -120,6 +124,42 @@ def test_nothing_depends_on_how_the_cells_come(change, cells, streamed, path, mo
             return assert_same(gpuhet.run(source, client=client, **options), streamed)
     workers = 1 if change == "workers" else None
     assert_same(gpuhet.run(source, workers=workers, **options), streamed)
+
+
+def test_a_gate_on_a_name_that_some_chunks_lack(cells, path, monkeypatch):
+    count_as_large(monkeypatch)
+    blas = threadpool_info()
+    options = {"analyses": "effects", "report": False, "progress": False, "where": "plate != P2"}
+    results = gpuhet.run(path, out=path.parent / "out", controls="DMSO", **options)
+    assert len(gpuhet.read_cells(results.path)) == (cells["plate"] != "P2").sum()
+    assert all(library in threadpool_info() for library in blas)
+
+
+@pytest.mark.parametrize("repeat", ["subset", "channels"])
+def test_cells_that_stand_twice_are_refused(repeat, cells, path, monkeypatch):
+    count_as_large(monkeypatch)
+    monkeypatch.setattr(repeats, "COMPARED_ROWS", 1000)
+    if repeat == "subset":
+        source = [path, path.with_name("live.parquet")]
+        cells[cells["f1"] > cells["f1"].median()].to_parquet(source[1], index=False)
+    else:
+        source = path
+        pd.concat(cells.assign(channel=name) for name in ("DNA", "GFP")).to_parquet(path)
+    with pytest.raises(gpuhet.InputError, match="would be counted"):
+        gpuhet.run(source, out=path.parent / "out", **STREAMED)
+
+
+def test_the_draw_of_a_sparse_table_is_fair(tmp_path, monkeypatch):
+    rng, names = np.random.default_rng(0), [f"g{i}" for i in range(120)]
+    counts = rng.poisson(3, (20_000, 120)) * (rng.random((20_000, 120)) < 0.08)
+    table = pd.DataFrame(counts, columns=names, dtype="f4").assign(population="a")
+    draws = []
+    monkeypatch.setattr(study, "draw_cells", lambda *a: draws.append(draw_cells(*a)) or draws[-1])
+    count_as_large(monkeypatch)
+    gpuhet.run(table, out=tmp_path, analyses="states", n_states=2, report=False, progress=False)
+    drawn = draws[0].read(names)
+    assert len(drawn) == pytest.approx(base.held_cells(120) / 4, rel=0.2)
+    assert drawn[names[::10]].mean().mean() == pytest.approx(counts.mean(), rel=0.2)
 
 
 @pytest.mark.gpu

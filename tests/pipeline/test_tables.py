@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuhet
+from gpuhet.analysis.scale import find_scale
 from gpuhet.cli import main
 from tests.support.panels import QUIET
 
@@ -30,7 +31,9 @@ def test_the_command_gives_what_the_functions_give(table, tmp_path):
     arguments = ["--population", "line", "--marker", "A", "--marker", "B", "--device", "cpu"]
     assert main(["run", str(table), "--out", str(tmp_path / "out"), *arguments]) == 0
     results, cells = gpuhet.open_results(tmp_path / "out"), gpuhet.read_cells(table)
-    model = gpuhet.fit_subpopulations(cells, markers=["A", "B"], population="line", device="cpu")
+    cofactor = find_scale(cells, ["A", "B"], "asinh", None)["cofactor"].to_dict()
+    options = {"population": "line", "cofactor": cofactor, "device": "cpu"}
+    model = gpuhet.fit_subpopulations(cells, markers=["A", "B"], **options)
     np.testing.assert_array_equal(results.s3.scores, gpuhet.s3(model, device="cpu").scores)
     assert results.model.profiles("A").index[0] == "000"
     assert gpuhet.read_cells(tmp_path / "out")["population"].tolist() == cells["line"].tolist()

@@ -194,7 +194,8 @@ def find_effects(
         names = listed(odd["name"] + " (" + odd["population"] + ")")
         notes.append(Note(f"Unlike their replicates, so look at them: {names}.", "odd replicates"))
 
-    scores = adjust_scores(design, summaries, raw_means, dose_series, dosings, reference)
+    measured = raw_means if dose_series else None
+    scores = adjust_scores(design, summaries, measured, dose_series, dosings, reference)
     if bulk:
         scores.values[:, : len(features)] = bulk.corrected
     curves = fit_curves(dose_series, scores, design.blocks(), resolved)

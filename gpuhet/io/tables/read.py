@@ -3,8 +3,9 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 import pandas as pd
 
@@ -15,15 +16,20 @@ from gpuhet.core.names import column_key, listed, match_column, spelling
 from gpuhet.io.tables.files import Part, Paths, common_folder
 from gpuhet.io.tables.frames import finish_frame, to_frame
 from gpuhet.io.tables.guess.file_names import add_plates, add_roles_and_labels, label_parts
-from gpuhet.io.tables.guess.repeats import refuse_repeats, refuse_rows_by_channel
+from gpuhet.io.tables.guess.repeats import refuse_repeats, refuse_rows_by_channel, sum_cell_numbers
 from gpuhet.io.tables.guess.same_cells import join_same_cells
 from gpuhet.io.tables.guess.side_tables import find_parts
 from gpuhet.io.tables.roles import ROLES, settle_time, settle_wells
 from gpuhet.io.tables.table import Columns, Reading, length
 
 LARGE_VALUES = 1 << 27  # rows x columns, above which Parquet files are read in batches
-# Takes each file's batches and the total number of rows, and returns the rows kept of each file.
-Excerpt = Callable[[list[Iterator[Columns]], int], list[Columns]]
+
+
+class Excerpt(Protocol):
+    rows: int  # that it has been given
+
+    def __call__(self, files: list[Iterator[Columns]], total: int) -> list[Columns]:
+        """The rows kept of each file, given its batches and the number of rows in all."""
 
 
 def read_table(
@@ -66,9 +72,10 @@ def read_table(
     if len(parts) > 1:
         filled = [set(p.table.columns) for p, count in zip(described, rows, strict=True) if count]
         shared = {name: cells[name] for name in cells if all(name in names for names in filled)}
-        refuse_repeats(pd.DataFrame(shared, cells.index, copy=False), parts, rows)
+        total = max(len(cells), excerpt.rows if excerpt else 0)
+        refuse_repeats(pd.DataFrame(shared, cells.index, copy=False), parts, rows, total)
     if columns is None:
-        refuse_rows_by_channel(cells)
+        refuse_rows_by_channel(sum_cell_numbers(cells))
         settle_wells(cells, reading)
         settle_time(cells, reading, cytometer=parts[0].format == "fcs")
     skipped = _skipped(parts, reading)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuhet.analysis.effects.result import Effects
 
 # The measurements that read most easily, by what follows the marker in their names.
-PLAINEST = r"nucleus_over_cytoplasm|(?:nucleus|cell)_area|\w+_spots"
+PLAINEST = r"(?:nucleus|cell)_area|\w+_spots"
 PLAIN = r"\w+_(?:mean|total|aspect_ratio|fibres|perinuclear|peripheral)"
 GREY_LEVELS = 5.0  # a smaller change of brightness counts in proportion
 
@@ -64,9 +64,11 @@ def _meanings(features: pd.DataFrame) -> Meanings:
     rows = zip(features.index, features["marker"], strict=True)
     statistics = pd.Series([name.removeprefix(f"{marker}_") for name, marker in rows])
     plain, brightness = statistics.str.fullmatch(PLAIN), features["gain_power"].to_numpy() == 1
+    # A ratio of two levels is a step further from the picture than a count or a size.
+    direct, ratio = statistics.str.fullmatch(PLAINEST), statistics == "nucleus_over_cytoplasm"
     known = features["family"].isin(["intensity", "shape"]).to_numpy()
     return Meanings(
-        difficulty=np.select([statistics.str.fullmatch(PLAINEST), plain, known], [0, 0.25, 1], 2),
+        difficulty=np.select([direct, ratio, plain, known], [0, 0.1, 0.25, 1], 2),
         least=GREY_LEVELS * (brightness & ~statistics.str.endswith("_total")).to_numpy(),
         statistics=np.where(brightness, pd.factorize(statistics)[0], -1),
     )

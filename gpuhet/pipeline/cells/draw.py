@@ -19,7 +19,7 @@ from gpuhet.backend.threads import parallel_map
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells, held_cells, stack
 from gpuhet.pipeline.cells.images import ImageCells
 
-HASHED_COLUMNS = 12  # enough to tell cells apart, also where most values are zero
+HASHED_COLUMNS = 12  # tell cells apart; a cell that is zero in most of them is told by all
 # Where not all cells fit, the shares of memory for a plain draw, and for the favoured samples and
 # the others in a draw that favours some. The rest is for the chunks of the stream.
 DRAWN, FAVOURED, UNFAVOURED = 1 / 4, 1 / 2, 1 / 16
@@ -73,6 +73,11 @@ def draw_cells(
         table = chunks[number].read([SAMPLE, *hashed], raw=True, excluded=True)
         rows = np.flatnonzero(~table[EXCLUDED].to_numpy())
         sample, keys = table[SAMPLE].to_numpy(), _hash_rows(table, hashed)
+        zeros = sum(numeric_column(table, name)[rows] == 0 for name in hashed)
+        if len(hashed) < len(columns) and len(sparse := rows[2 * zeros > len(hashed)]):
+            keys[sparse] = _hash_rows(
+                replace(chunks[number], only=sparse).read(columns, raw=True), columns
+            )
         rows = rows[chosen(sample[rows], keys[rows])]
         first = np.nan_to_num(numeric_column(table, hashed[0])[rows])
         return [np.full(len(rows), number, np.int32), rows, sample[rows], keys[rows], first]
@@ -99,7 +104,7 @@ def _chances(sizes: NDArray[np.intp], room: float) -> Floats:
 
 
 def _hash_rows(table: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.uint32]:
-    keys = np.zeros(len(table), np.uint32)
+    keys = np.full(len(table), _SCRAMBLE)  # from zero, an empty cell would always be drawn
     for name in columns:
         with np.errstate(over="ignore"):
             keys ^= numeric_column(table, name).astype(np.float32, copy=False).view(np.uint32)

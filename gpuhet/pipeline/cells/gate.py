@@ -47,13 +47,16 @@ class Gate:
                 raise InputError(f"where compares {self.column!r} with {self.value!r}: no number.")
             values = numeric_column(cells, self.column)
             return np.asarray(compare(values, float(self.value)) & ~np.isnan(values))
-        coded = code_names(cells[self.column])
+        # A chunk may lack the name, but its categories are those of the whole table.
+        column = cells[self.column].astype("category")
+        coded = code_names(pd.Series(column.cat.categories))
         if (name := find_column(self.value, coded.names)) is None:
             raise InputError(
                 f"where looks for {self.value!r} in {self.column!r}, which holds "
                 f"{listed(coded.names)}."
             )
-        return np.asarray(compare(coded.codes, coded.names.index(name)) & (coded.codes >= 0))
+        codes = np.r_[coded.codes, -1][column.cat.codes]
+        return np.asarray(compare(codes, coded.names.index(name)) & (codes >= 0))
 
 
 def parse_gates(gates: Sequence[str], columns: Sequence[str] = ()) -> tuple[Gate, ...]:

@@ -86,7 +86,7 @@ def load_table(
         shards=(),
         stamps=tuple((str(path), *file_stamp(path)) for path in files),
         content_keys=tuple(content_key(path, KEY_BLOCKS) for path in files),
-        reading=make_key(__version__, text, measured, settings.compensate, settings.layer),
+        reading=make_key(__version__, named, measured, settings.compensate, settings.layer),
     )
     if stored and not settings.drop_missing and (lost := _lost(stored, record)):
         if not remembered or not _identities(record, stored) <= _identities(stored, record):

@@ -17,7 +17,12 @@ from gpuhet.core.columns import FIRST_ROWS, is_measurement, may_be_design, sampl
 from gpuhet.core.errors import InputError
 from gpuhet.core.levels import MAX_LEVELS, is_constant_within, overview
 from gpuhet.core.names import find_column, holds_names
-from gpuhet.io.tables.guess.repeats import COMPARED_COLUMNS
+from gpuhet.io.tables.guess.repeats import (
+    COMPARED_COLUMNS,
+    compared_rows,
+    refuse_rows_by_channel,
+    sum_cell_numbers,
+)
 from gpuhet.io.tables.roles import ROLES
 from gpuhet.io.tables.table import Columns, length
 from gpuhet.pipeline.cells.tables import first_rows, number_samples
@@ -40,6 +45,7 @@ class Excerpt:
         self.left_out: dict[str, str] = {}
         self.columns: dict[str, None] = {}  # all, in the files' order
         self.varying: set[str] = set()  # the columns that differ among alike rows
+        self._channel_sums: list[pd.Series] = []
 
     def __call__(self, files: list[Iterator[Columns]], total: int) -> list[Columns]:
         """Each file's excerpt, given its batches and the rows of all."""
@@ -49,7 +55,7 @@ class Excerpt:
             for batches in files:
                 parts = []
                 for batch in batches:
-                    part, like, numbers = self._split(batch)
+                    part, like, numbers = self._split(batch, total if len(files) > 1 else 0)
                     parts.append(part)
                     saving.result()  # so that only one batch waits in memory
                     saving = writer.submit(self._save, like, numbers)
@@ -57,14 +63,18 @@ class Excerpt:
                 table = pa.concat_tables(parts or [pa.table({})], promote_options="default")
                 excerpts.append(dict(zip(table.column_names, table.columns, strict=True)))
             saving.result()
+        refuse_rows_by_channel(self._channel_sums)
         return excerpts
 
     def _save(self, like: Any, numbers: dict[str, Any]) -> None:
         if self.store:
             self.shards.append(self.store.add_row_shard(like, numbers))
 
-    def _split(self, batch: Columns) -> tuple[Any, Any, dict[str, Any]]:
-        """A batch's excerpt, and what its row shard holds."""
+    def _split(self, batch: Columns, compared: int) -> tuple[Any, Any, dict[str, Any]]:
+        """A batch's excerpt, and what its row shard holds.
+
+        `compared` counts the rows of several files, which are checked for the same cells.
+        """
         numbers = {
             name: column.to_numpy()
             for name, column in batch.items()
@@ -75,6 +85,8 @@ class Excerpt:
                 raise InputError(f"Column {name!r} holds numbers in one file, and text in another.")
         table = pa.table({name: batch[name] for name in batch if name not in self.left_out})
         frame = table.to_pandas(split_blocks=True)
+        self._channel_sums += sum_cell_numbers(frame)
+        measured = next((numbers[name] for name in numbers if is_measurement(name)), None)
         kind = number_samples(frame, self._telling(frame, numbers))
         numbers = {
             name: values
@@ -88,6 +100,8 @@ class Excerpt:
         share = max(ROWS_OF_A_KIND * len(first), ROWS_OF_A_BATCH) / length(batch)
         kept = np.random.default_rng(0).random(length(batch), np.float32) < share
         kept[first] = True
+        if compared and measured is not None:
+            kept |= compared_rows(measured, compared)
         if not self.rows:
             kept[:FIRST_ROWS] = True  # which show a column that counts the rows
             self.left_out = _plain_measurements(frame[list(numbers)])

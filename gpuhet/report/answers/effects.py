@@ -10,6 +10,7 @@ import pandas as pd
 
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.analysis.effects.summaries import ALL, CELL_COUNT, DISCOVERY
+from gpuhet.analysis.states.result import States
 from gpuhet.report.answers.actions import action
 from gpuhet.report.answers.answer import Answer
 from gpuhet.report.answers.doses import assay_quality
@@ -55,8 +56,9 @@ class Changes:
     The `subject` of a finding is its population, or "Compared with A, B" between two others.
     """
 
-    def __init__(self, effects: Effects, words: Vocabulary) -> None:
+    def __init__(self, effects: Effects, words: Vocabulary, states: States | None = None) -> None:
         self.effects, self.words = effects, words
+        self._sliced = states is not None and states.is_one_cloud  # any shift changes their shares
         self._samples = effects.replicates.groupby("population").indices
         rows = effects.findings.assign(subject=effects.findings["population"]).to_dict("records")
         self.findings = pd.DataFrame([*rows, *_between(effects)], columns=COLUMNS)
@@ -151,7 +153,7 @@ class Changes:
         if not (_is_shift_with_interval(finding) and finding.state == ALL and self.effects.design):
             return False
         within = self._within_states.get((finding.subject, finding.feature), np.nan)
-        return bool(within / finding.effect < 0.5)
+        return bool(within / finding.effect < 0.5) and not self._sliced
 
     def evidence(self, finding: Any) -> str:
         """How sure a finding is, and what moves with it."""

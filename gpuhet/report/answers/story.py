@@ -84,7 +84,7 @@ def _answers(results: Findings, words: Vocabulary) -> list[Answer]:
     """Doses lead; else the markers, if they are the point; else classes; else effects."""
     effects, subtypes = results.effects, results.subtypes
     doses = dose_response(effects, words) if effects and len(effects.curves) else None
-    changes = Changes(effects, words) if effects else None
+    changes = Changes(effects, words, results.states) if effects else None
     changed = against_controls(changes) if changes and len(changes.ranked) else None
     classes = cohort.known_classes(results, words)
     plates = cohort.plates(results, words)

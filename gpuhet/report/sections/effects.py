@@ -133,7 +133,7 @@ def _listing(findings: pd.DataFrame, words: Vocabulary, menus: tuple[str, ...]) 
 def effects(results: Findings, words: Vocabulary) -> Section:
     """The findings or the ranked populations, each of which opens onto its evidence."""
     assert results.effects is not None
-    effects, changes = results.effects, Changes(results.effects, words)
+    effects, changes = results.effects, Changes(results.effects, words, results.states)
     places = pd.Series(range(len(changes.ranked)), changes.ranked.index)
     findings = changes.findings.assign(place=changes.findings["subject"].map(places))
     findings = findings.sort_values(["rank", "place"], ignore_index=True).head(MAX_EVIDENCE)

@@ -23,8 +23,19 @@ _SCRAMBLE = 2_654_435_761  # multiplying by 2^32 over the golden ratio spreads a
 Repeats = Iterator[tuple[int, int, str]]  # two tables, and what they share
 
 
-def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int]) -> None:
-    """Check `cells`: the columns that all `parts` have, end to end, with `rows` rows of each."""
+def compared_rows(values: Any, total: int) -> Any:
+    """Which rows are compared, of `total` in all the tables, given their first measurement."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    if (stride := 1 + total // COMPARED_ROWS) == 1:
+        return np.ones(len(bits), bool)
+    return (bits > 0) & (bits * np.uint32(_SCRAMBLE) <= (2**32 - 1) // stride)
+
+
+def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int], total: int) -> None:
+    """Check `cells`: the columns that all `parts` have, end to end, with `rows` rows of each.
+
+    They may be an excerpt of `total` rows, which has all their `compared_rows`.
+    """
     numeric = [name for name, dtype in cells.dtypes.items() if dtype.kind in "fiu"]
     measured = list(filter(is_measurement, numeric))[:COMPARED_COLUMNS]
     placing = [name for name in numeric if reason_by_name(name) == POSITION][:COMPARED_COLUMNS]
@@ -32,7 +43,7 @@ def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int]) -> N
     table = np.repeat(np.arange(len(rows), dtype=np.int32), rows)
     for first, second, evidence in chain(
         _copies(cells, parts, rows, measured[:1], placing),
-        _same_values(cells, parts, table, measured) if measured else (),
+        _same_values(cells, parts, table, measured, total) if measured else (),
         _same_fields(cells, parts, table),
     ):
         raise InputError(
@@ -42,16 +53,23 @@ def refuse_repeats(cells: pd.DataFrame, parts: list[Part], rows: list[int]) -> N
         )
 
 
-def refuse_rows_by_channel(cells: pd.DataFrame) -> None:
-    """Refuse a row for each cell and channel: every channel then has the same cells' numbers."""
+def sum_cell_numbers(cells: pd.DataFrame) -> list[pd.Series]:
+    """By channel, a sum that marks its cells' numbers; nothing if the rows name no channel."""
     channel, number = channel_column(list(cells)), cell_number(list(cells))
-    if channel and number and cells[channel].nunique() > 1:
-        numbers = pd.Series(_hashes(cells[[number]]), cells.index)
-        if numbers.groupby(cells[channel], observed=True).sum().nunique() == 1:
-            raise InputError(
-                f"Each {number!r} has a row for each {channel!r}, and would be counted as several "
-                "cells. Give each channel a column of its own, in one row for each cell."
-            )
+    if not (channel and number):
+        return []
+    numbers = pd.Series(_hashes(cells[[number]]), cells.index, name=number)
+    return [numbers.groupby(cells[channel], observed=True).sum()]
+
+
+def refuse_rows_by_channel(sums: list[pd.Series]) -> None:
+    """Refuse a row for each cell and channel, given `sum_cell_numbers` of each batch of rows."""
+    whole = pd.concat(sums).groupby(level=0, observed=True).sum() if sums else pd.Series()
+    if len(whole) > 1 and whole.nunique() == 1:
+        raise InputError(
+            f"Each {whole.name!r} has a row for each {whole.index.name!r}, and would be counted as "
+            "several cells. Give each channel a column of its own, in one row for each cell."
+        )
 
 
 def _copies(
@@ -82,12 +100,11 @@ def _copies(
 
 
 def _same_values(
-    cells: pd.DataFrame, parts: list[Part], table: Any, measured: list[str]
+    cells: pd.DataFrame, parts: list[Part], table: Any, measured: list[str], total: int
 ) -> Repeats:
     """Find a table most of whose rows are in another."""
-    stride = 1 + len(cells) // COMPARED_ROWS
-    bits = cells[measured[0]].to_numpy(np.float32).view(np.uint32)
-    sampled = np.flatnonzero(bits * np.uint32(_SCRAMBLE) <= (2**32 - 1) // stride)
+    stride = 1 + total // COMPARED_ROWS
+    sampled = np.flatnonzero(compared_rows(cells[measured[0]].to_numpy(np.float32), total))
     # People paste rows under the wrong name. A program's names are believed.
     typed = parts[0].format in ("delimited", "excel")
     stated = [] if typed else list(find_roles(parts[0].table.columns))
