@@ -154,7 +154,7 @@ def test_a_shift_that_is_a_change_of_shares_is_said_to_be():
     }
     assert "mostly from a change in their shares" in told["signal"]
     assert "shares" not in told["other"]
-    assert changes.sentence("a").endswith(
+    assert changes.sentence("a", 8).endswith(
         "For signal, that is mostly a change in the states' shares."
     )
 
