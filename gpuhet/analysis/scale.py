@@ -1,5 +1,6 @@
 """The one scale of the analyses: asinh(x / c), with the cofactor c set by the noise."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, TypeAlias
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.options import require_choice
 from gpuhet.analysis.table import numeric_column
+from gpuhet.backend.base import Array
+from gpuhet.backend.device import get_backend
 from gpuhet.backend.threads import parallel_map
 from gpuhet.core.errors import InputError, did_you_mean
+from gpuhet_kernels.tables.scale import RUN, scale_rows
 
 Transform: TypeAlias = Literal["asinh", "none"]
 Cofactor: TypeAlias = float | Mapping[Any, float] | None
@@ -97,23 +101,15 @@ def _usual_range(sample: NDArray[Any], cofactor: float) -> tuple[float, float]:
     return (low, high) if low < high else (-np.inf, np.inf)
 
 
-def on_scale(values: NDArray[Any], cofactor: float) -> NDArray[Any]:
-    """asinh(values / cofactor) on any device, or the values themselves if the cofactor is NaN."""
-    if np.isnan(cofactor):
-        return values
-    # NumPy's arcsinh is vectorised only on AVX-512, and its logarithm everywhere.
-    with np.errstate(over="ignore"):  # a sentinel such as 1e308 becomes infinite
-        size = np.abs(values) / float(cofactor)
-        scaled: NDArray[Any] = size * size
-        scaled += 1
-        np.sqrt(scaled, out=scaled)
-        np.minimum(scaled, size + 1, out=scaled)  # where the square was too large
-        scaled += size
-        np.log(scaled, out=scaled)
-    # Near zero the logarithm loses digits, and asinh(x) is x.
-    np.copyto(scaled, size, where=size < np.cbrt(np.finfo(size.dtype).eps))
-    np.copysign(scaled, values, out=scaled)
-    return scaled
+def on_scale(values: Array, cofactor: Any, device: str = "cpu") -> Array:
+    """asinh(values / cofactor), or the values where it is NaN. Each row may have its own."""
+    backend = get_backend(device)
+    kind = np.result_type(values.dtype, np.float32)
+    factors = backend.to_device((1 / np.ravel(cofactor)).astype(kind))
+    rows = backend.to_device(values.astype(kind, copy=False)).reshape(len(factors), -1)
+    scaled = backend.xp.empty_like(rows)
+    backend.launch(scale_rows, len(rows) * math.ceil(rows.shape[1] / RUN), rows, factors, scaled)
+    return scaled.reshape(values.shape)
 
 
 def off_scale(values: Any, cofactor: Any) -> NDArray[Any]:

@@ -80,7 +80,7 @@ class Tally:
 
         def add_block(block: slice) -> None:
             values = backend.to_device(np.array([numeric_column(cells, n) for n in names[block]]))
-            scaled = backend.xp.stack(list(map(on_scale, values, scale[block, 0])))
+            scaled = on_scale(values, scale[block, 0], device)
             limits = backend.to_device(scale[block, 1:])
             out = backend.xp.zeros((len(values), len(bins), 8))
             backend.launch(add_up, out.size // 8, values, scaled, order, starts, limits, out)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from gpuhet import InputError, fit_subpopulations
-from gpuhet.analysis.scale import find_cofactor, noise_level
+from gpuhet.analysis.scale import find_cofactor, noise_level, on_scale
 
 
 def flow(*, centre=0.0, positive=(0.05, 0.6), seed=0, gain=1.0):
@@ -85,3 +85,15 @@ def test_real_negative_peaks_stay_whole_and_cd3_is_nearly_empty(data):
     assert [marker for marker, fit in model.fits.items() if fit.little_signal] == ["CD3"]
     for marker, labels in model.assign(cells).items():
         assert (labels[cells[marker] < 1.5] == 0).all() and (labels[cells[marker] > 30] > 0).all()
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [(np.float32, 3e-6), (np.float64, 1e-12)])
+def test_the_scale_is_numpys_arcsinh(kind, tolerance, backend):
+    rng, cofactors = np.random.default_rng(0), np.array([1, np.nan, 150])
+    values = (rng.normal(size=(3, 5000)) * 10 ** rng.uniform(-9, 12, 5000)).astype(kind)
+    values[:, :5] = 0, np.nan, np.inf, -np.inf, np.finfo(kind).max
+    scaled = backend.to_host(on_scale(backend.to_device(values), cofactors, backend.name))
+    expected = np.arcsinh(values / cofactors[:, None])
+    expected[1] = values[1]
+    assert scaled.dtype == kind
+    np.testing.assert_allclose(scaled, expected, rtol=tolerance)

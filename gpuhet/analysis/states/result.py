@@ -21,7 +21,6 @@ from gpuhet.core.annotated import takes_anndata
 from gpuhet.core.errors import InputError, did_you_mean
 
 CHUNK_VALUES = 1 << 20  # cells x markers labelled at once, which bounds the memory
-CACHED_VALUES = 1 << 15  # transformed at once: few calls, yet within a processor's cache
 
 _empty = partial(np.empty, 0)
 
@@ -29,13 +28,7 @@ _empty = partial(np.empty, 0)
 def read_values(columns: Sequence[NDArray[Any]], rows: Rows | slice, cofactors: Reals) -> Reals:
     """Some rows as (markers, n) float32: asinh(x / c), or x itself where c is NaN."""
     with np.errstate(over="ignore"):  # such a value counts as missing
-        values = np.array([column[rows] for column in columns], np.float32)
-        divisors = np.asarray(cofactors, np.float32)
-        scaled = np.flatnonzero(~np.isnan(divisors))
-        for part in blocks(len(scaled), 1 + CACHED_VALUES // max(values.shape[1], 1)):
-            markers = scaled[part]
-            values[markers] = on_scale(values[markers] / divisors[markers, None], 1)
-    return values
+        return on_scale(np.array([column[rows] for column in columns], np.float32), cofactors)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

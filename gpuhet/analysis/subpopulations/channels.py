@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Rows, blocks
 from gpuhet.analysis.pca import MIN_PRESENT, Pca, fit_components
+from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.subpopulations.mixtures.labelling import stack_rows, to_fitted_units
 from gpuhet.analysis.subpopulations.mixtures.samples import SAMPLE_CELLS, find_scales
 from gpuhet.analysis.table import draw_equally, order_by_value
@@ -76,6 +77,6 @@ def project_columns(
     for block in blocks(scores.shape[1], BLOCK_VALUES // len(columns)):
         values = stack_rows(columns, block)
         if scales is not None:
-            values = np.arcsinh(values / scales[:, None].astype(values.dtype))
+            values = on_scale(values, scales)
         scores[:, block] = pca.scores(values)
     return list(scores)

@@ -58,6 +58,7 @@ _INTRINSICS = {
         getattr(dialect, function.__name__): function
         for function in (lane, lanes, sync, sum_lanes, min_lanes, max_lanes, tail)
     },
+    dialect.asinh: cupy.arcsinh,
     dialect.team_add: jit.atomic_add,
     dialect.atomic_add: jit.atomic_add,
     dialect.atomic_min: jit.atomic_min,

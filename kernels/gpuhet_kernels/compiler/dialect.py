@@ -161,6 +161,11 @@ def tail(row: Array, start: Any) -> Array:
     raise NotImplementedError("only kernels may call this")
 
 
+def asinh(value: T) -> T:
+    """`np.arcsinh`, in a form that vectorises."""
+    raise NotImplementedError("only kernels may call this")
+
+
 def atomic_add(row: Array, index: Any, value: Any) -> Any:
     """Add to a place of a 1-D signed array that other items update too. Give what it held."""
     raise NotImplementedError("only kernels may call this")

@@ -1,4 +1,4 @@
-"""The CPU's instructions for what has no Python body there: packs, `tail` and the atomics.
+"""The CPU's instructions for what has no Python body there: packs, `tail`, atomics, `asinh`.
 
 Importing this module teaches them to Numba.
 """
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_builtin
-from numba.extending import models, register_model, type_callable
+from numba.extending import models, overload, register_model, type_callable
 
 from gpuhet_kernels.compiler import dialect, packs
 from gpuhet_kernels.compiler.cpu import processor
@@ -214,3 +214,29 @@ _define(dialect.tail, lambda row, start: row(row, types.intp), _tail)
 _atomic(dialect.atomic_add, "add")
 _atomic(dialect.atomic_min, "min")
 _atomic(dialect.atomic_max, "max")
+
+
+@overload(dialect.asinh, jit_options={"fastmath": set(_FLAGS), "error_model": "numpy"})  # type: ignore[untyped-decorator]
+def _asinh(value):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
+    """log(x + sqrt(x² + 1)), from the sum's exponent and a series in its mantissa."""
+    real: Any = np.float32 if value == types.float32 else np.float64
+    whole: Any = np.int32 if value == types.float32 else np.int64
+    digits, one = np.finfo(real).nmant, real(1)
+    lowest = real(np.sqrt(0.5)).view(whole)  # of the mantissas, which then lie about 1
+    last_power, small = digits // 3 | 1, real(np.finfo(real).eps ** 0.2)
+
+    def asinh(value):  # type: ignore[no-untyped-def]
+        size = abs(value)
+        root = min(np.sqrt(size * size + one), size + one)  # the square may overflow
+        half = real(0.5) * size + real(0.5) * root
+        exponent = whole(whole(real(half).view(whole) - lowest) >> digits)
+        mantissa = whole(real(half).view(whole) - (exponent << digits)).view(real)
+        ratio, series = (mantissa - one) / (mantissa + one), real(0)
+        for power in range(last_power, 0, -2):
+            series = series * (ratio * ratio) + real(2 / power)
+        logarithm = ratio * series + real(np.int32(exponent + 1)) * real(np.log(2.0))
+        if size < small:  # where the sum has lost digits
+            logarithm = size - size * size * size / real(6)
+        return np.copysign(logarithm if size < real(np.inf) else size, value)
+
+    return asinh

@@ -17,7 +17,7 @@ from gpuhet.analysis.effects.doses.scores import AdjustedScores
 from gpuhet.analysis.effects.doses.series import DoseSeries
 from gpuhet.analysis.effects.summaries import DISCOVERY
 from gpuhet.analysis.linear import MAX_ALIASING, LinearModel, indicator
-from gpuhet.analysis.scale import MAD_TO_SD, off_scale, on_scale
+from gpuhet.analysis.scale import MAD_TO_SD, off_scale
 
 PARAMETERS = 4  # baseline, plateau, EC50 and slope
 MIN_DOSES = 4  # above zero; with fewer, a curve passes through any means
@@ -185,7 +185,7 @@ def _fit_and_judge(data: DoseMeans, scales: Floats, device: str) -> tuple[Floats
     cofactor, centre, sd = scales.T
     ends = np.array([fit.baseline, fit.plateau])
     baseline, plateau = (
-        np.where(np.isnan(cofactor), ends, on_scale(ends / cofactor, 1)) - centre
+        np.where(np.isnan(cofactor), ends, np.arcsinh(ends / cofactor)) - centre
     ) / sd
     small = np.ptp(ends, axis=0) < MIN_CHANGE * np.abs(ends).max(axis=0)
     progress = special.expit(fit.slope[:, None] * (np.log(dosed) - fit.midpoint[:, None]))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Rows, blocks
+from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.subpopulations.mixtures.gaussians import Labels, Mixtures
 
 CHUNK = 1 << 16  # cells: bounds the memory, and keeps repeated passes in a core's cache
@@ -27,7 +28,8 @@ def is_stained(values: Sequence[NDArray[Any]] | NDArray[Any]) -> NDArray[np.bool
 
 def to_fitted_units(values: NDArray[Any], scales: Floats | None) -> Floats:
     """asinh(x / c) of (columns, ...) values, or the values as they are without scales."""
-    return np.asarray(values if scales is None else np.arcsinh(values.T / scales).T, float)
+    values = np.asarray(values, float)
+    return values if scales is None else on_scale(values, scales)
 
 
 def to_raw_units(values: NDArray[Any], scales: Floats | None) -> Floats:
