@@ -5,6 +5,7 @@ Nothing here copies the table. Work is on one column at a time, so ten million r
 
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError, did_you_mean
 from gpuhet.core.names import as_name, listed, natural_key
 
+RUN = 2048  # so many values stay in the processor's cache
+
 
 @dataclass(frozen=True)
 class Names:
@@ -23,6 +26,14 @@ class Names:
 
     names: tuple[str, ...]
     codes: NDArray[np.int32]  # (rows,), -1 where the name is missing
+
+    @cached_property
+    def runs(self) -> Rows:
+        """Where each run of rows with one name starts, up to `RUN` of them; then the end."""
+        is_start = np.ones(len(self.codes) + 1, bool)
+        is_start[1:-1] = self.codes[1:] != self.codes[:-1]
+        is_start[::RUN] = True
+        return np.flatnonzero(is_start)
 
 
 def require_columns(cells: pd.DataFrame, columns: Iterable[Hashable], role: str) -> None:

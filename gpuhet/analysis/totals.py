@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuhet.analysis.arrays import Codes, Floats, blocks
+from gpuhet.analysis.arrays import BLOCK_VALUES, Codes, Floats, blocks
 from gpuhet.analysis.linear import indicator
 from gpuhet.analysis.scale import on_scale
 from gpuhet.analysis.table import numeric_column
@@ -22,7 +22,6 @@ from gpuhet_kernels.tables.totals import add_up
 COUNT, SUM, SQUARES, MEASURED = range(4)
 MAX_MEANS = 500_000_000  # groups x features
 MAX_MEANS_IN_STATES = 5_000_000  # with more, the states' cells are only counted
-BLOCK_VALUES = 1 << 18  # at a time, so that they stay in a processor's cache
 
 
 class Extremes(NamedTuple):

@@ -15,6 +15,7 @@ import tomli_w
 from pyarrow.parquet import ParquetWriter
 
 from gpuhet.analysis.table import require_columns
+from gpuhet.backend.threads import parallel_map
 from gpuhet.core.annotated import as_frame, is_anndata
 from gpuhet.core.columns import measurement_columns
 from gpuhet.core.errors import InputError, require
@@ -147,7 +148,7 @@ def _write_text(tables: Iterable[Any], path: Path) -> None:
                 stream.write(f"{','.join(header)}\n".encode("utf-8-sig"))
             step = _TEXT_VALUES // max(table.num_columns, 1)
             for start in range(0, len(table), step):
-                columns = map(_as_text, table.slice(start, step).columns)
+                columns = parallel_map(_as_text, table.slice(start, step).columns)
                 lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
                 stream.write("\n".join([*lines.to_pylist(), ""]).encode())
 

@@ -8,7 +8,7 @@ from gpuhet import InputError
 from gpuhet.analysis.normalise.gains import gains_from_cells, gains_from_histograms
 from gpuhet.analysis.normalise.result import PlateGains, _pieces, follow
 from gpuhet.analysis.normalise.tables import normalise_to_controls
-from gpuhet.analysis.table import code_names
+from gpuhet.analysis.table import Names, code_names
 from gpuhet.backend.device import get_backend
 from gpuhet.image.summaries.bins import bin_values
 from gpuhet.store.codec import open_record, record_bytes
@@ -255,6 +255,6 @@ def test_knots_are_followed_as_numpy_interpolates(device):
     knots, values = np.sort(rng.normal(size=(1, 2, 28))), rng.normal(0, 2, 500)
     knots[0, :, 5] = knots[0, :, 4]
     (before, after), pieces = knots[0], _pieces(knots, np.array([3.0]))
-    out = follow(backend, backend.to_device(values), np.zeros(500, np.int32), pieces)
+    out = follow(backend, backend.to_device(values), Names(("1",), np.zeros(500, np.int32)), pieces)
     expected = np.interp(values, before, after) + 3 * (values - values.clip(*before[[0, -1]]))
     np.testing.assert_allclose(backend.to_host(out), expected)

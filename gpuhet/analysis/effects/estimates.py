@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from gpuhet.analysis.arrays import Codes, Floats, Mask
+from gpuhet.analysis.arrays import Codes, Floats, Mask, by_columns
 from gpuhet.analysis.design.structure import combine, count_within, first_of_each
 from gpuhet.analysis.effects import inference
 from gpuhet.analysis.effects.layout import Layout
@@ -110,12 +110,16 @@ class _Level:
         # What each row says of its own treatment, less what the other rows say.
         scale = np.sqrt(self.model.weights) * self.model.row_freedom
         surprise = self.fit.residuals / np.where(scale > 0, scale, np.inf)[:, None]
-        fragility = self._without_one(effect, surprise, pooled)
-        groups, rest = self.layout.groups, 1 - self.differences.shares[:, None]
-        of_row = np.vstack([np.zeros_like(pooled), effect])[groups]
-        agreeing = (self._total @ (of_row * (of_row + rest * surprise) > 0))[1:]
+        fragility = by_columns(self._without_one, effect, surprise, pooled)
+        agreeing = by_columns(self._agreeing, effect, surprise)
         freedom = np.minimum(freedom, pooled_freedom)
         return Estimates(effect, usual + excess, freedom, reason, fragility, agreeing)
+
+    def _agreeing(self, effect: Floats, surprise: Floats) -> NDArray[np.int32]:
+        """`Estimates.agreeing`."""
+        of_row = np.pad(effect, ((1, 0), (0, 0)))[self.layout.groups]
+        own = of_row + (1 - self.differences.shares[:, None]) * surprise
+        return np.asarray((self._total @ (of_row * own > 0))[1:], np.int32)
 
     def _own_spread(self, pooled: Floats) -> tuple[Floats, Floats]:
         """By how many pooled variances each group's own exceeds it, and its degrees of freedom.

@@ -13,6 +13,7 @@ from gpuhet.analysis.effects.samples import SampledCells
 from gpuhet.analysis.linear import indicator
 from gpuhet.analysis.scale import FEW, STRAY_SHARE
 from gpuhet.analysis.totals import COUNT, Totals
+from gpuhet.backend.threads import parallel_map
 from gpuhet.core.names import listed
 
 ALL = "all"  # in place of a state's number: every cell
@@ -62,8 +63,9 @@ def summarise(
         notes.append("In an experiment of this size, the states are compared only in their shares.")
     places = tally.scale.index.get_indexer(features)
     by_sample, strays = _by_sample(totals, sampled, cells[:, 0])
-    counts, sums, squares, measured = (by_sample[..., kind][..., places] for kind in range(4))
-    del by_sample
+    counts, sums, squares, measured = parallel_map(
+        lambda kind: by_sample[..., kind].take(places, axis=-1), range(4)
+    )
 
     with np.errstate(invalid="ignore", divide="ignore"):  # arrays are (states, samples, features)
         mean = sums / counts

@@ -86,8 +86,9 @@ class _Departures:
         shares = is_control / is_control.sum()
         jitter_tilt = shares @ ((jitter @ basis[..., 1:]) ** 2).sum((1, 2))
         self.line_test = layout.test(products[:, 1:], jitter_tilt)
-        off_line = np.eye(len(LEVELS)) - basis @ np.linalg.pinv(basis)
-        shapes = np.einsum("wl,wlm->wm", departures, off_line[layout.populations])
+        inverse = np.linalg.pinv(basis)
+        off_line = np.eye(len(LEVELS)) - basis @ inverse
+        shapes = departures - (products[:, None] @ inverse[layout.populations])[:, 0]
         jitter_shape = shares @ ((jitter @ off_line) ** 2).sum((1, 2))
         self.shape_test = layout.test(shapes, jitter_shape, SHAPE_DIMENSIONS)
 

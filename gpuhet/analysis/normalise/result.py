@@ -10,13 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats
-from gpuhet.analysis.table import Names
+from gpuhet.analysis.table import RUN, Names
 from gpuhet.backend.base import Array, Backend
 from gpuhet.backend.device import get_backend
 from gpuhet_kernels.compiler.dialect import Scratch
 from gpuhet_kernels.tables.lines import follow_lines
 
-RUN = 2048  # values of one plate at a time, which stay in the processor's cache
 POOL = ""  # names the controls taken together
 
 
@@ -81,7 +80,7 @@ class PlateGains:
         function, values = self._functions[key], np.ascontiguousarray(values)
         if function.ndim == 1:
             return np.asarray(values * function.astype(values.dtype).take(plates.codes))
-        return np.asarray(follow(get_backend("cpu"), values, plates.codes, function))
+        return np.asarray(follow(get_backend("cpu"), values, plates, function))
 
     @cached_property
     def _functions(self) -> dict[tuple[Hashable, tuple[str, ...]], Floats]:
@@ -98,13 +97,10 @@ class PlateGains:
         return _pieces(np.concatenate([knots, np.nan * knots[:1]])[places], factors)
 
 
-def follow(backend: Backend, values: Array, plates: NDArray[np.int32], pieces: Floats) -> Array:
+def follow(backend: Backend, values: Array, plates: Names, pieces: Floats) -> Array:
     """Send each value along the pieces of its plate. The plate -1 is the last."""
-    is_start = np.ones(len(values) + 1, bool)
-    is_start[1:-1] = plates[1:] != plates[:-1]
-    is_start[::RUN] = True
-    starts, out = np.flatnonzero(is_start), backend.xp.empty_like(values)
-    runs = map(backend.to_device, (starts, plates[starts[:-1]] % len(pieces), pieces))
+    starts, out = plates.runs, backend.xp.empty_like(values)
+    runs = map(backend.to_device, (starts, plates.codes[starts[:-1]] % len(pieces), pieces))
     backend.launch(follow_lines, len(starts) - 1, values, *runs, Scratch((RUN,), np.int32), out)
     return out
 

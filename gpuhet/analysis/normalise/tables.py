@@ -193,9 +193,9 @@ def _control_kinds(wells: WellQuantiles) -> Codes:
 
     Those are controls of which none is on two plates, while most plates have several.
     """
-    plates, populations = np.unique(
-        [wells.plates[wells.is_control], wells.populations[wells.is_control]], axis=1
-    )
+    width = wells.populations.max() + 1
+    pairs = pd.unique((wells.plates * width + wells.populations)[wells.is_control])
+    plates, populations = np.divmod(pairs, width)
     per_plate = np.unique(plates, return_counts=True)[1]
     donors = len(set(populations)) == len(populations) and len(per_plate) > 1
     donors &= bool(np.median(per_plate) > 1)

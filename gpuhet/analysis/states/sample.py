@@ -1,6 +1,7 @@
 """The cells that states are fitted to: which markers, which rows, and on which scale."""
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,11 +90,12 @@ def _draw_rows(
             ranks += column * np.float64(np.sqrt(index + np.pi) / size)
     groups = [rows[np.argsort(ranks[rows])] for rows in group_rows(populations, complete)]
     groups = sorted((rows for rows in groups if len(rows)), key=len)
+    places = cache(lambda size, share: np.unique(draw_equally([np.arange(size)], share, seed=seed)))
     drawn, room = [], min(SAMPLE_CELLS, SAMPLE_VALUES // len(columns))
     for index, rows in enumerate(groups):
         share = max(room // (len(groups) - index), 1)
         if len(rows) > share:
-            rows = np.unique(draw_equally([rows], share, seed=seed))
+            rows = np.sort(rows[places(len(rows), share)])
         drawn.append(rows)
         room -= len(rows)
     rows = np.concatenate(drawn)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from gpuhet.analysis.arrays import Rows
 from gpuhet.analysis.design.structure import joined
-from gpuhet.analysis.scale import find_cofactor
+from gpuhet.analysis.scale import find_cofactor, on_scale
 from gpuhet.analysis.table import numeric_column
+from gpuhet.backend.threads import parallel_map
 from gpuhet.experiment.joining import texts
 from gpuhet.pipeline.analyses.cell_map import map_cells
 from gpuhet.pipeline.analyses.study import Study
@@ -133,23 +134,24 @@ def _sample_cells(study: Study) -> dict[str, Any]:
     chances = (wanted / counts.clip(1))[unit_of_sample].astype(np.float32)
     rng = np.random.default_rng(0)
     rows = np.flatnonzero(rng.random(len(of_cell), np.float32) < chances[of_cell])
-    unit = unit_of_sample[of_cell[rows]]
-
-    analysed = _values(study.table, columns, rows)
-    step = len(rows) // SAMPLED_CELLS + 1
-    cofactors = analysed[::step].apply(lambda values: find_cofactor(values.to_numpy()))
-    scaled = np.arcsinh(analysed / cofactors)
-    centre, sd = scaled.mean(), scaled.std().replace(0, 1)
-
-    def levels(transformed: pd.DataFrame) -> pd.DataFrame:
-        means = (transformed.groupby(unit).mean() - centre) / sd
-        return means.set_axis(units[means.index].set_names(list(names))).astype(np.float32)
+    unit = pd.Categorical.from_codes(unit_of_sample[of_cell[rows]], range(len(units)))
 
     kept = _dots(study, columns, rng.permutation(rows)[:SAMPLED_CELLS])
-    kept["levels"] = levels(scaled)
+    tables = {"levels": study.table}
     if study.cells.gains is not None and study.cells.gains.changed.any(axis=None):
-        raw = study.draw.read(list(dict.fromkeys(columns.values())), raw=True)
-        kept["raw_levels"] = levels(np.arcsinh(_values(raw, columns, rows) / cofactors))
+        tables["raw_levels"] = study.draw.read(list(dict.fromkeys(columns.values())), raw=True)
+
+    def levels(column: str) -> list[pd.Series]:
+        """In each table, the units' means as z-scores among the analysed cells."""
+        values = [numeric_column(table, column)[rows] for table in tables.values()]
+        cofactor = find_cofactor(values[0][:: len(rows) // SAMPLED_CELLS + 1])
+        scaled = [pd.Series(on_scale(v, cofactor)).where(np.isfinite(v)) for v in values]
+        centre, sd = scaled[0].mean(), scaled[0].std() or 1
+        return [(part.groupby(unit, observed=True).mean() - centre) / sd for part in scaled]
+
+    for name, *means in zip(tables, *parallel_map(levels, columns.values()), strict=True):
+        table = pd.DataFrame(dict(zip(columns, means, strict=True)), dtype=np.float32)
+        kept[name] = table.set_axis(units[table.index.codes].set_names(list(names)))
     return kept
 
 

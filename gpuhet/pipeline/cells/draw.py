@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhet.analysis.arrays import Floats, Mask, Rows
-from gpuhet.analysis.table import numeric_column, order_by_value, rows_by_code
+from gpuhet.analysis.table import numeric_column, rows_by_code
 from gpuhet.backend.threads import parallel_map
 from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells, held_cells, stack
 from gpuhet.pipeline.cells.images import ImageCells
@@ -79,13 +79,13 @@ def draw_cells(
                 replace(chunks[number], only=sparse).read(columns, raw=True), columns
             )
         rows = rows[chosen(sample[rows], keys[rows])]
-        first = np.nan_to_num(numeric_column(table, hashed[0])[rows])
+        first = _bits(numeric_column(table, hashed[0])[rows])  # tells apart equal keys
         return [np.full(len(rows), number, np.int32), rows, sample[rows], keys[rows], first]
 
     found = parallel_map(candidates, range(len(chunks)))
     chunk_of, rows, sample, keys, first = map(np.concatenate, zip(*found, strict=True))
     drawn = np.flatnonzero(chosen(sample, keys))
-    order = order_by_value(np.arange(len(drawn)), [first[drawn], keys[drawn]])
+    order = np.argsort(first[drawn].astype(np.uint64) << 32 | keys[drawn])
     order = order[np.concatenate(rows_by_code(sample[drawn[order]], count))]
     if len(chunks) == 1:
         return Draw([replace(chunks[0], only=rows[drawn[order]])], None, sizes, is_whole)
@@ -103,11 +103,15 @@ def _chances(sizes: NDArray[np.intp], room: float) -> Floats:
     return np.asarray(most / sizes.clip(1))
 
 
+def _bits(values: NDArray[Any]) -> NDArray[np.uint32]:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False).view(np.uint32)
+
+
 def _hash_rows(table: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.uint32]:
     keys = np.full(len(table), _SCRAMBLE)  # from zero, an empty cell would always be drawn
     for name in columns:
-        with np.errstate(over="ignore"):
-            keys ^= numeric_column(table, name).astype(np.float32, copy=False).view(np.uint32)
+        keys ^= _bits(numeric_column(table, name))
         keys ^= keys >> 15  # whole numbers differ only in their high bits
         keys *= _SCRAMBLE
     return keys

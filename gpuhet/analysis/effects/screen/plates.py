@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuhet.analysis.arrays import Codes, Floats, Mask
+from gpuhet.analysis.arrays import Codes, Floats, Mask, by_columns
 from gpuhet.analysis.design.structure import combine
 from gpuhet.analysis.effects.position import position_terms
 from gpuhet.analysis.table import rows_by_code
@@ -26,13 +26,16 @@ class Plates:
 
     def polish(self, values: Floats, usable: Mask, rounds: int = POLISHES) -> Floats:
         """The residuals of Tukey's median polish, which needs no knowledge of what is active."""
-        left: Any = values.astype(np.float32)
-        full = np.bincount(self.codes, usable)[self.codes] >= MIN_WELLS
-        for codes in (self.codes, *self.lines * rounds):
-            medians = pd.DataFrame(left[usable], copy=False).groupby(codes[usable]).median()
-            left -= medians.reindex(range(codes.max() + 1)).fillna(0).to_numpy()[codes]
-            usable = usable & full
-        return np.asarray(left)
+        full = usable & (np.bincount(self.codes, usable)[self.codes] >= MIN_WELLS)
+
+        def residuals(part: Floats) -> Floats:
+            left: Any = part.astype(np.float32)
+            for codes, used in ((self.codes, usable), *((c, full) for c in self.lines * rounds)):
+                medians = pd.DataFrame(left[used], copy=False).groupby(codes[used]).median()
+                left -= medians.reindex(range(codes.max() + 1)).fillna(0).to_numpy()[codes]
+            return np.asarray(left)
+
+        return by_columns(residuals, values)
 
     def correct(self, values: Floats, inactive: Mask) -> Floats:
         """What each well has beyond a fit to the *other* inactive wells of its plate.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from gpuhet.analysis.arrays import Floats
+from gpuhet.analysis.arrays import Floats, by_columns
 
 MAX_VALUES = 4_000_000  # of the noise are decomposed, but at least ...
 MIN_ROWS = 1000  # ... so many rows of it
@@ -50,7 +50,8 @@ class Whitening:
         """Whiten (rows, features) values. A missing one counts as no change."""
         scaled, axes = np.divide(values, self.scale, dtype=np.float32), self.axes.astype(np.float32)
         scaled[np.isnan(scaled)] = 0
-        scaled += scaled @ axes.T @ (axes * (self.gains - 1).astype(np.float32)[:, None])
+        changes = axes * (self.gains - 1).astype(np.float32)[:, None]
+        scaled += by_columns(lambda part: changes.T @ (axes @ part), scaled.T).T
         scaled *= self.rest
         return np.asarray(scaled)
 

@@ -1,7 +1,7 @@
 """Parquet, which is also what CytoTable and pycytominer write."""
 
 from collections.abc import Iterable, Iterator
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +54,10 @@ def read_in_batches(
     options["buffer_size"] = 8 * BATCH_VALUES // len(names)  # or a whole row group is read at once
     with naming(path), pq.ParquetFile(path, **options) as file:
         size, left, held = max(BATCH_VALUES // len(names), 1), file.metadata.num_rows, []
-        for batch in file.iter_batches(size, columns=names):
-            held.append(batch)  # Arrow also ends a batch with each of the file's row groups
+        # Batches that straddled the file's row groups would come in two pieces, and be copied.
+        groups = (file.iter_batches(size, [group], names) for group in range(file.num_row_groups))
+        for batch in chain.from_iterable(groups):
+            held.append(batch)
             left -= len(batch)
             if 2 * sum(map(len, held)) > size or not left:
                 reading.batches[path], held = pa.Table.from_batches(held), []
