@@ -23,15 +23,17 @@ STRIP_WIDTH = 550  # as shown, of ...
 STRIP_CELLS = 10  # ... so many cells in a line
 SHOWN_CELLS = 20  # of a population, state or well
 OUTLINES = (("Nucleus outline", colours.NUCLEUS_OUTLINE), ("Cell outline", colours.CELL_OUTLINE))
-OPACITY = 0.5  # of the outlines, through which the stain shows
 
 
 def outlined(pixels: Any, outlines: Bytes | None) -> Bytes:
     """(..., 3) bytes from (..., 1 or 3) `pixels`, under outlines: 1 of nuclei, 2 of cells."""
-    shown = np.minimum(pixels, 255).astype(np.uint8).repeat(3 // pixels.shape[-1], axis=-1)
+    channels = np.moveaxis(np.minimum(pixels, 255).astype(np.uint8), -1, 0)
+    shown = np.stack([*channels] * (3 // len(channels)), axis=-1)
     if outlines is not None:
-        edges, tints = np.nonzero(outlines), np.array([colours.rgb(c) for _, c in OUTLINES])
-        shown[edges] = OPACITY * tints[outlines[edges] - 1] + (1 - OPACITY) * shown[edges]
+        edges, flat = np.flatnonzero(outlines > 0), shown.reshape(-1, 3)
+        tints = np.array([colours.rgb(c) for _, c in OUTLINES], np.uint8)
+        # Half of each, so that the stain shows through.
+        flat[edges] = tints.take(outlines.take(edges) - 1, 0) // 2 + flat.take(edges, 0) // 2
     return np.asarray(shown)
 
 

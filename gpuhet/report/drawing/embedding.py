@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from markupsafe import Markup
 
+from gpuhet.backend.threads import parallel_map
 from gpuhet.report.drawing.chart import Axis, Scale, Scatter, Tile
 
 # Full colour resolution, or outlines of one pixel would smear.
@@ -25,6 +26,8 @@ def _image(pixels: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """An array, or a class of chart.py, as JSON can hold it."""
+    if isinstance(value, dict):
+        return value
     if isinstance(value, Tile):
         height, width = value.pixels.shape[:2]
         return {"caption": value.caption, "tall": height / width, "source": _image(value.pixels)}
@@ -88,5 +91,7 @@ class Embedding:
         """All the parts, as the content of a script element, which only a "<" could end."""
         encode = json.JSONEncoder(separators=(",", ":"), default=self._refer).encode
         # The list grows as it is read: encoding a part appends those that it refers to.
-        texts = [encode(part if isinstance(part, dict) else _plain(part)) for part in self._parts]
-        return Markup(f"[{','.join(texts)}]".replace("<", "\\u003c"))
+        texts = [isinstance(part, Tile) or encode(_plain(part)) for part in self._parts]
+        tiles = iter(parallel_map(_plain, (part for part in self._parts if isinstance(part, Tile))))
+        joined = ",".join(encode(next(tiles)) if text is True else str(text) for text in texts)
+        return Markup(f"[{joined}]".replace("<", "\\u003c"))

@@ -134,5 +134,8 @@ def densities(x: Numbers, lots: Iterable[Numbers]) -> Numbers:
     """
     lots = list(lots)
     width = np.median([0.8 * lot.std() * len(lot) ** -0.25 for lot in lots]) + (x[1] - x[0]) / 2
-    heights = np.array([np.exp(-(((x[:, None] - lot) / width) ** 2) / 2).mean(1) for lot in lots])
+    step, heights = width / 8, np.empty((len(lots), len(x)))  # values so near count as one
+    for curve, lot in zip(heights, lots, strict=True):
+        places, counts = np.unique(np.round(lot / step), return_counts=True)
+        curve[:] = np.exp(-(((x[:, None] - step * places) / width) ** 2) / 2) @ counts / len(lot)
     return np.asarray(heights / heights.max())

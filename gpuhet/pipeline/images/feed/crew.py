@@ -22,7 +22,6 @@ LATER_MODULES = (
     "gpuhet.analysis.s3.score",
     "gpuhet.analysis.subtypes.find",
     "gpuhet.report.page",
-    "scipy.stats",
 )
 # A worker needs the GIL for a moment between kernels. By default it would wait 5 ms each time
 # for a thread that imports or parses, which is longer than most kernels run.
