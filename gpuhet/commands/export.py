@@ -2,12 +2,14 @@
 
 import os
 import warnings
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpuhet.commands.read_cells import read_labelled
@@ -50,7 +52,11 @@ def export_cells(
     if path.suffix.lower() != ".h5ad":
         chunks = stored.chunks(len(columns))
         filled = (chunk for chunk in chunks if len(chunk.read([SAMPLE], excluded=excluded)))
-        write_chunks(map(read, filled), path, features)
+        # A column may hold whole numbers in one file, and fractions in the next.
+        heads = [replace(c, only=np.empty(0, np.intp)).read(columns, raw=raw) for c in chunks]
+        types = {n: {head[n].dtype for head in heads} for n in heads[0].select_dtypes("number")}
+        common = {name: np.result_type(*found) for name, found in types.items() if len(found) > 1}
+        write_chunks((read(chunk).astype(common) for chunk in filled), path, features)
         return path
     if (original := _original_anndata(folder, contents)) is not None:
         cells = read(stored, excluded=True)

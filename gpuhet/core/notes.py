@@ -10,7 +10,6 @@ Code = Literal[
     "little signal",
     "unusual populations",
     "no controls",
-    "too few to group",
     "groups follow plates",
     "flat profiles",
 ]

@@ -275,3 +275,29 @@ def test_a_screens_states_file_does_not_repeat_the_medians(path, tmp_path, monke
     written = pd.read_csv(results.path / "states.csv")
     assert written["cells"].sum() == results.states.counts.to_numpy().sum()
     assert written.filter(like="median").empty
+
+
+def test_an_export_keeps_fractions_that_only_a_later_file_has(cells, tmp_path, monkeypatch):
+    count_as_large(monkeypatch)
+    (folder := tmp_path / "plates").mkdir()
+    for plate, part in cells.groupby("plate", observed=True):
+        spots = np.random.default_rng(0).poisson(50, len(part))
+        part.assign(spots=spots if plate == "P1" else spots + 0.5).to_parquet(
+            folder / f"{plate}.parquet"
+        )
+    options = {"analyses": ["effects"], "report": False, "progress": False, "controls": "DMSO"}
+    gpuhet.run(folder, out=tmp_path / "out", device="cpu", **options)
+    gpuhet.export_cells(tmp_path / "out", tmp_path / "all.parquet", raw=True)
+    exported = gpuhet.read_cells(tmp_path / "all.parquet")
+    assert ((exported["spots"] % 1 == 0.5) == (exported["plate"] == "P2")).all()
+
+
+def test_rows_and_columns_are_read_although_other_numbers_are_spared(cells, tmp_path, monkeypatch):
+    count_as_large(monkeypatch)
+    monkeypatch.setattr("gpuhet.pipeline.tables.copy.SPARE_COLUMNS", 2)
+    wells = cells["well"].astype(str)
+    places = {"Rows": wells.str[0].map(ord) - 64, "Columns": wells.str[1:].astype(int)}
+    cells.drop(columns="well").assign(**places).to_parquet(tmp_path / "cells.parquet")
+    options = {"analyses": ["effects"], "report": False, "progress": False, "controls": "DMSO"}
+    results = gpuhet.run(tmp_path / "cells.parquet", out=tmp_path / "out", markers="f1", **options)
+    assert len(results.effects.replicates) == len(cells.groupby(["plate", "well"], observed=True))

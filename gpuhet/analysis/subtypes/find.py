@@ -237,12 +237,8 @@ def _group_notes(
             )
     elif test.p_value is None:
         notes.append(
-            Note(
-                f"{len(names)} populations ({listed(names)}) are too few to "
-                "test for groups, so they are given as one. The consensus shows how alike they "
-                "are, and n_groups divides them.",
-                "too few to group",
-            )
+            f"{len(names)} populations ({listed(names)}) are too few to test for groups, so they "
+            "are given as one. The consensus shows how alike they are, and n_groups divides them."
         )
     elif 1 < test.n_groups == len(test.gap) + 1:
         notes.append(f"{test.n_groups} groups is the most that was tried, so there may be more.")

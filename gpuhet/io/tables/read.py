@@ -12,7 +12,7 @@ import pandas as pd
 from gpuhet.core.columns import is_measurement, may_be_design
 from gpuhet.core.errors import InputError
 from gpuhet.core.files import naming
-from gpuhet.core.names import column_key, listed, match_column, spelling
+from gpuhet.core.names import column_key, find_roles, listed, match_column, spelling
 from gpuhet.io.tables.files import Part, Paths, common_folder
 from gpuhet.io.tables.frames import finish_frame, to_frame
 from gpuhet.io.tables.guess.file_names import add_plates, add_roles_and_labels, label_parts
@@ -173,7 +173,7 @@ def _unneeded(parts: list[Part], spare: int | None, reading: Reading) -> set[str
         if present.get(name) not in named
         and is_measurement(name)
         and not (reading.keeps_text(name) or may_be_design(name))
-    }
+    } - set(find_roles(present).values())
     return unneeded if len(unneeded) > spare else set()
 
 

@@ -13,13 +13,18 @@ def _has_moved(effects: Effects, marker: str, samples: np.ndarray) -> bool:
 
     The amounts are those in cells of the controls' size, since larger cells hold more of anything.
     """
-    gains = []
+    gains, controls = [], (effects.replicates["role"] == "control").to_numpy()
+
+    def level(feature: str, rows: np.ndarray) -> float:
+        scores = effects.summaries[feature][rows]
+        return float(effects.in_table_units(feature, [scores.mean() if len(scores) else 0])[0])
+
     for part in ("nucleus", "cytoplasm"):
         mean, total = f"{marker}_{part}_mean", f"{marker}_{part}_total"
         if mean not in effects.summaries or total not in effects.summaries:
             return False
-        before, after = effects.in_table_units(mean, [0, effects.summaries[mean][samples].mean()])
-        gains.append(effects.in_table_units(total, [0])[0] * (after - before) / (before or np.nan))
+        before, after = level(mean, controls), level(mean, samples)
+        gains.append(level(total, controls) * (after - before) / (before or np.nan))
     return bool(gains[0] * gains[1] < 0 and 1 / BALANCE < -gains[0] / gains[1] < BALANCE)
 
 

@@ -49,11 +49,12 @@ def redundancy(
         headline = f"No pair is judged, as only {markers[0]} counts as one of the panel's markers."
         return Answer("markers", question, headline, leading=False)
     pairs = [pair_in_words(pair) for pair in panel.pairs.itertuples()]
-    if len(pairs) > MAX_PAIRS_NAMED + 1:
-        pairs[MAX_PAIRS_NAMED:] = [f"and {len(pairs) - MAX_PAIRS_NAMED} more pairs"]
+    if (named := len(pairs)) > MAX_PAIRS_NAMED + 1:
+        named = MAX_PAIRS_NAMED
+        pairs[named:] = [f"and {len(pairs) - named} more pairs"]
     if pairs:
         headline = f"These markers go together: {'; '.join(pairs)}."
-        if panel.pairs["inverse"].head(len(pairs)).any():
+        if panel.pairs["inverse"].head(named).any():
             headline += " Inversely means that one is high where the other is low."
     else:
         limits = _thresholds(panel, PAIR_R2, apart=apart)
