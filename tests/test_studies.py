@@ -43,6 +43,7 @@ def assert_known_curves(results):
 def test_both_drugs_move_fkhr_into_the_nucleus_gradually(bbbc013):
     assert_known_curves(bbbc013)
     assert bbbc013.effects.z_prime[RATIO] >= 0.7
+    assert "move FKHR into the nucleus" in repr(bbbc013)
     assert (bbbc013.path / "report.html").stat().st_size < 15e6
 
 

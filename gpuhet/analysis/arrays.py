@@ -23,6 +23,7 @@ def blocks(count: int, size: int) -> Iterator[slice]:
 
 def by_columns(function: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) -> NDArray[Any]:
     """Apply a function that treats each place on the last axis alone: in blocks, on all cores."""
-    count, step = arrays[0].shape[-1], max(BLOCK_VALUES // max(map(len, arrays)), 8)
-    parts = parallel_map(lambda at: function(*(a[..., at] for a in arrays)), blocks(count, step))
-    return np.concatenate(parts, axis=-1)
+    spans = blocks(arrays[0].shape[-1] or 1, max(BLOCK_VALUES // max(1, *map(len, arrays)), 8))
+    return np.concatenate(
+        parallel_map(lambda at: function(*(a[..., at] for a in arrays)), spans), -1
+    )

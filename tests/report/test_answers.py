@@ -375,10 +375,11 @@ def test_a_protein_moves_only_if_one_part_gains_what_the_other_loses(
     names = [
         f"a/b_{part}_{kind}" for part in ("nucleus", "cytoplasm") for kind in ("mean", "total")
     ]
-    scales = pd.DataFrame({"cofactor": np.nan, "centre": [1, 100, 1, 400], "sd": 1.0}, names)
-    scores = pd.DataFrame([[nucleus - 1, 0, cytoplasm - 1, 0]], columns=names)
+    scales = pd.DataFrame({"cofactor": np.nan, "centre": 0.0, "sd": 1.0}, names)
+    scores = pd.DataFrame([[nucleus, 0, cytoplasm, 0], [1, 100, 1, 400]], columns=names)
+    replicates = pd.DataFrame({"role": ["", "control"]})
     effects, ratio = (
-        replace(results.effects, scales=scales, summaries=scores),
+        replace(results.effects, scales=scales, summaries=scores, replicates=replicates),
         "a/b_nucleus_over_cytoplasm",
     )
     assert action(effects, Vocabulary.of(results), ratio, nucleus > cytoplasm, [0]).startswith(told)

@@ -5,7 +5,7 @@ import numpy as np
 from gpuhet.analysis.effects.result import Effects
 from gpuhet.report.vocabulary import Vocabulary
 
-BALANCE = 2.5  # what one compartment gains and the other loses agree within this factor
+BALANCE = 3  # what one compartment gains and the other loses agree within this factor
 
 
 def _has_moved(effects: Effects, marker: str, samples: np.ndarray) -> bool:
