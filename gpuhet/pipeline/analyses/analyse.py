@@ -52,21 +52,20 @@ def analyse(study: Study, cells_key: str, memory: KeptAnalyses, progress: Progre
             listeners[analysis.name] = report
             return started.get(analysis.name, partial(compute, analysis))()
 
-    def enter(analysis: Analysis) -> None:
-        memory.answer(analysis.name, inputs(analysis), partial(finish, analysis), analysis.gives)
+    def is_due(analysis: Analysis) -> bool:
+        """Whether it can start aside now. With a large table, the memory would add up."""
+        if not analysis.aside or analysis.name in started or unfinished & {*analysis.after}:
+            return False
+        return not memory.holds(analysis.name, inputs(analysis)) and study.draw.is_whole
 
     # The analyses share out the cores themselves, and BLAS's idle threads would spin on them.
     with threadpool_limits(1), ThreadPoolExecutor(thread_name_prefix="gpuhet-analyses") as pool:
-        populations, *others = ANALYSES
-        enter(populations)
-        for analysis in others:
-            due = analysis.aside and not memory.holds(analysis.name, inputs(analysis))
-            # With a large table, the analyses' memory would add up.
-            if due and thread_count() > 1 and study.draw.is_whole:
+        for place, current in enumerate(ANALYSES, 1):
+            memory.answer(current.name, inputs(current), partial(finish, current), current.gives)
+            unfinished = {analysis.name for analysis in ANALYSES[place:]}
+            for analysis in filter(is_due, ANALYSES[place:]) if thread_count() > 1 else ():
                 future = pool.submit(copy_context().run, on_this_card(compute), analysis)
                 started[analysis.name] = future.result
-        for analysis in others:
-            enter(analysis)
 
 
 def check_libraries(settings: Settings, device: str) -> None:

@@ -5,6 +5,7 @@ random pairs repel, and all cells move at once. Only nearness means something on
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gpuhet.analysis.arrays import Floats
 
@@ -16,7 +17,7 @@ START_WIDTH = 3.0  # SD of the first principal component, from which the map sta
 
 
 def map_cells(values: Floats) -> Floats:
-    """The (cells, 2) places of (cells, features) values, for a few thousand cells."""
+    """The (cells, 2) places of (cells, features) values, for a few thousand in random order."""
     values = (values - values.mean(axis=0)).astype(np.float32)
     count, rng = len(values), np.random.default_rng(0)
     distances = np.square(values).sum(axis=1) - 2 * values @ values.T  # less a constant in each row
@@ -29,7 +30,8 @@ def map_cells(values: Floats) -> Floats:
         apart = places.take(neighbours, axis=1) - places.take(cells, axis=1)
         pulls = apart / (1 + np.square(apart).sum(axis=0))
         moves = [np.bincount(cells, p, count) - np.bincount(neighbours, p, count) for p in pulls]
-        apart = places[:, None] - places.take(rng.integers(count, size=(REPELLERS, count)), axis=1)
+        shifted = sliding_window_view(np.tile(places, 2), count, axis=1)
+        apart = places[:, None] - shifted[:, rng.integers(1, count, REPELLERS)]
         squares = np.square(apart).sum(axis=0)
         pushes = (apart / ((0.1 + squares) * (1 + squares))).sum(axis=1)
         places += rate * (moves + PUSH * pushes)

@@ -33,7 +33,7 @@ class Analysis:
     after: tuple[str, ...] = ()
     # Whatever else it reads, such as columns of the design.
     inputs: Callable[[Study], Any] = lambda study: None
-    # Whether it may start on a thread of its own, as soon as the populations are described.
+    # Whether it may start on a thread of its own, as soon as those that it comes `after` are done.
     aside: bool = False
     part_of: str = ""  # its name in the setting `analyses`; "" if it is always done
 
@@ -167,34 +167,6 @@ ANALYSES = (
         part_of="subpopulations",
     ),
     Analysis(
-        "s3",
-        _s3,
-        "Comparing the markers",
-        "S3 scores",
-        settings=("permutations", "pooling", "within_plates", "seed"),
-        after=("model",),
-        part_of="s3",
-    ),
-    Analysis(
-        "mutual_information",
-        _information,
-        gives="mutual informations",
-        settings=("seed",),
-        after=("model",),
-        part_of="s3",
-    ),
-    Analysis(
-        "subtypes",
-        _subtypes,
-        "Grouping the populations",
-        "subtypes",
-        settings=(*SCALE, "n_groups", "distance", "kmeans", "seed"),
-        questions=("subtype_features", "markers"),
-        inputs=_classes,
-        aside=True,
-        part_of="subtypes",
-    ),
-    Analysis(
         "found_states",
         states.find_states,
         "Finding cell states",
@@ -219,6 +191,43 @@ ANALYSES = (
         part_of="effects",
     ),
     Analysis(
+        "well_profiles",
+        wells.profile_wells,
+        questions=("measured",),
+        after=("states",),
+        inputs=_whole_design,
+    ),
+    Analysis(
+        "s3",
+        _s3,
+        "Comparing the markers",
+        "S3 scores",
+        settings=("permutations", "pooling", "within_plates", "seed"),
+        after=("model",),
+        aside=True,
+        part_of="s3",
+    ),
+    Analysis(
+        "mutual_information",
+        _information,
+        gives="mutual informations",
+        settings=("seed",),
+        after=("model",),
+        aside=True,
+        part_of="s3",
+    ),
+    Analysis(
+        "subtypes",
+        _subtypes,
+        "Grouping the populations",
+        "subtypes",
+        settings=(*SCALE, "n_groups", "distance", "kmeans", "seed"),
+        questions=("subtype_features", "markers"),
+        inputs=_classes,
+        aside=True,
+        part_of="subtypes",
+    ),
+    Analysis(
         "panel",
         _panel,
         "Choosing a panel",
@@ -229,13 +238,10 @@ ANALYSES = (
         part_of="panel",
     ),
     Analysis(
-        "well_profiles",
-        wells.profile_wells,
-        questions=("measured",),
-        after=("states",),
-        inputs=_whole_design,
-    ),
-    Analysis(
-        "pictures", choose_pictures, questions=("markers",), after=("model", "states", "effects")
+        "pictures",
+        choose_pictures,
+        questions=("markers",),
+        after=("model", "states", "effects"),
+        aside=True,
     ),
 )

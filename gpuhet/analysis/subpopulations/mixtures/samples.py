@@ -83,34 +83,20 @@ def _bin(points: Floats) -> tuple[Floats, Floats]:
 
     Each bin is halved at its mean, across its widest feature. That isolates ties and outliers.
     """
-    coarse, fine = HALVINGS[len(points)]
-    points = np.sort(points) if len(points) == 1 else points
-    bins = _halve_sorted(points[0], fine) if len(points) == 1 else _halve(points, fine)
-    sums = np.array([np.bincount(bins, term, 2**fine) for term in quadratic_terms(points)])
-    return sums.reshape(len(sums), 2**coarse, -1).sum(2) / len(bins), sums / len(bins)
-
-
-def _halve(points: Floats, times: int) -> Rows:
-    """Each point's bin."""
-    cells, squares = np.arange(points.shape[1]), points**2
-    bins = np.zeros_like(cells)
-    for _ in range(times):
+    (d, n), (coarse, fine) = points.shape, HALVINGS[len(points)]
+    bins, cells, squares = np.zeros(n, np.intp), np.arange(n), points**2
+    for _ in range(fine):
         sizes = np.maximum(np.bincount(bins), 1)
         means = np.array([np.bincount(bins, values) for values in points]) / sizes
-        variances = np.array([np.bincount(bins, row) for row in squares]) / sizes - means**2
-        widest = variances.argmax(0)[bins]
-        bins = 2 * bins + (points[widest, cells] > means[widest, bins])
-    return bins
-
-
-def _halve_sorted(values: Floats, times: int) -> Rows:
-    """The same for one feature, whose bins are stretches of its sorted values."""
-    ends = np.array([0, len(values)])
-    for _ in range(times):
-        sums = np.add.reduceat(np.append(values, 0), ends[:-1])
-        cuts = np.searchsorted(values, sums / np.diff(ends).clip(1), "right")
-        ends = np.sort(np.r_[ends, cuts.clip(ends[:-1], ends[1:])])
-    return np.arange(2**times).repeat(np.diff(ends))
+        if d == 1:
+            above = points[0] > means[0][bins]
+        else:
+            variances = np.array([np.bincount(bins, row) for row in squares]) / sizes - means**2
+            widest = variances.argmax(0)[bins]
+            above = points[widest, cells] > means[widest, bins]
+        bins = 2 * bins + above
+    sums = np.array([np.bincount(bins, term, 2**fine) for term in quadratic_terms(points)]) / n
+    return sums.reshape(len(sums), 2**coarse, -1).sum(2), sums
 
 
 def histograms(transformed: Floats) -> tuple[Floats, Floats]:
