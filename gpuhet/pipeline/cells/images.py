@@ -79,7 +79,7 @@ class ImageCells(Cells):
         }
         wanted = dict.fromkeys(part for name in columns for part in ratios.get(name, [name]))
         stored = [name for name in wanted if name not in ("label", "on_edge", CROP)]
-        rows = self._stored(stored, raw, excluded or self.only is not None)
+        rows = self._stored(stored, raw, excluded or self.only is not None, any_column=bool(wanted))
         if (only := self.only) is not None:
             rows = CellColumns(
                 {n: v[only] for n, v in rows.columns.items()}, rows.sample[only], None
@@ -88,7 +88,9 @@ class ImageCells(Cells):
             rows.columns[name] = nucleus_over_cytoplasm(*(rows.columns[mean] for mean in means))
         return rows
 
-    def _stored(self, columns: Sequence[str], raw: bool, excluded: bool) -> CellColumns:
+    def _stored(
+        self, columns: Sequence[str], raw: bool, excluded: bool, *, any_column: bool
+    ) -> CellColumns:
         """Read measured columns and texture components. What was not stained for is NaN."""
         from gpuhet.analysis.pca import project
 
@@ -97,6 +99,9 @@ class ImageCells(Cells):
         counts = self.placement["cells"] - (0 if every_cell else self.placement["edge_cells"])
         counts = np.where(fields, counts, 0)
         ends = np.cumsum(counts)
+        sample = np.repeat(np.arange(len(ends), dtype=np.int32), counts)
+        if not (any_column or excluded):  # so no shard need be opened
+            return CellColumns({}, sample, None)
         values = np.full((len(columns), ends[-1]), np.nan, np.float32)
         label, on_edge, crop = (np.empty(ends[-1], kind) for kind in (np.int64, bool, np.int32))
 
@@ -130,7 +135,9 @@ class ImageCells(Cells):
                 into = slice(ends[row] - counts[row], ends[row])
                 label[into], on_edge[into], crop[into] = (part[kept] for part in per_cell)
                 factor = np.prod([units, *(gains[m][row] ** powers[m] for m in stained)], axis=0)
-                values[there, into] = measured[:, kept] * factor[there, None].astype(np.float32)
+                values[there, into] = measured.take(kept, 1) * factor[there, None].astype(
+                    np.float32
+                )
                 for marker in textured:
                     targets, picks, projected = sources[marker]
                     block = texture[kept, stained.index(marker)] * gains[marker][row]
@@ -139,7 +146,6 @@ class ImageCells(Cells):
                     values[targets, into] = block[:, picks].T
 
         parallel_map(fill, self.by_shard(fields))
-        sample = np.repeat(np.arange(len(ends), dtype=np.int32), counts)
         named = dict(zip(columns, values, strict=True))
         left_out = ~self.analysed[sample] | (on_edge & (not self.edge_cells)) if excluded else None
         return CellColumns(
