@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.harness import shared_data
 from benchmarks.publish import DOCS, duration, hardware
-from benchmarks.scale import apart, measure
+from benchmarks.scale import apart, bbbc013, measure
 from gpuhet.backend.cache import cache_folder
 
 RELEASE = "7b96d6f"
@@ -77,12 +77,7 @@ def arguments(case, data, folder):
         "leukaemia": [data / "tables/ball_good2018_cytof.parquet"],
         "wide": [folder / "wide.parquet"],
         "sachs": [data / "tables/sachs2005_flow.csv.gz"],
-        "bbbc013": [
-            data / "bbbc013/images",
-            f"--platemap={data / 'bbbc013/platemap.csv'}",
-            "--pattern=Channel{channel}-*-{row}-{column}.tif",
-            *("--channel=1=FKHR", "--channel=2=DNA", "--control=negative"),
-        ],
+        "bbbc013": bbbc013(data),
         "rpe1_images": [
             data / "studies/rpe1_images/images",
             f"--platemap={data / 'studies/rpe1_images/platemap.csv'}",

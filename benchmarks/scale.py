@@ -10,6 +10,7 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.harness import shared_data
 from benchmarks.publish import DOCS, duration, hardware
 
 GPUHET = (sys.executable, "-m", "gpuhet")
@@ -28,6 +29,16 @@ def measure(*command, cores=None, **variables):
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
     return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def bbbc013(data):
+    """That plate's source and options."""
+    return [
+        data / "bbbc013/images",
+        f"--platemap={data / 'bbbc013/platemap.csv'}",
+        "--pattern=Channel{channel}-*-{row}-{column}.tif",
+        *("--channel=1=FKHR", "--channel=2=DNA", "--control=negative"),
+    ]
 
 
 def _write_panel(folder, scale):
@@ -87,6 +98,9 @@ def rows(folder, device):
             ),
         )
 
+    if data := shared_data():
+        run(*bbbc013(data))
+        yield "BBBC013, 192 images, to the report", run(*bbbc013(data))
     for scale in (0.1, 1):
         options, images, cells = apart(_write_panel, folder / "images", scale)
         run(folder / "images", *options)  # compiles, and fills the page cache
@@ -100,6 +114,7 @@ def rows(folder, device):
                 "The same with another seed, which reads no image",
                 run(folder / "images", *options, "--seed=1", fresh=False),
             )
+        if scale == 1 and device == "cpu":
             yield "On one core: afresh", run(folder / "images", *options, cores=1)
             yield (
                 "On one core: with another seed",
