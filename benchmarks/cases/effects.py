@@ -44,6 +44,7 @@ def loop(cells, features):
 
     wells = cells.drop_duplicates("well").set_index("well")
     means = np.arcsinh(cells[features] / 10).groupby(cells["well"]).mean()
+    measured = cells[features].groupby(cells["well"]).mean()  # an EC50 is in these units
     terms = sm.add_constant(pd.get_dummies(wells["population"], dtype=float).drop(columns="DMSO"))
     doses = wells["dose"].to_numpy()
     series = {c: wells["compound"].isin([c, "DMSO"]).to_numpy() for c in set(wells["compound"])}
@@ -53,11 +54,12 @@ def loop(cells, features):
         fit = sm.OLS(means[feature], terms).fit()
         effects[feature] = fit.conf_int().assign(effect=fit.params, p=fit.pvalues)["effect"]
         for compound, rows in series.items():
-            x, y = doses[rows], means[feature].to_numpy(float)[rows]
+            x, y = doses[rows], measured[feature].to_numpy(float)[rows]
             start = [np.log(np.median(DOSES)), 1, y[x == 0].mean(), y[x == x.max()].mean()]
             with warnings.catch_warnings(action="ignore"):
                 try:
-                    ec50s[compound, feature] = np.exp(optimize.curve_fit(hill, x, y, start)[0][0])
+                    found = optimize.curve_fit(hill, x, y, start, sigma=np.hypot(y, 10))[0]
+                    ec50s[compound, feature] = np.exp(found[0])
                 except RuntimeError:
                     continue
     return pd.DataFrame(effects).stack(), pd.Series(ec50s).rename_axis(["series", "feature"])
