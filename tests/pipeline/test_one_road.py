@@ -315,3 +315,17 @@ def test_a_references_controls_outlive_it_and_its_settings_do_not(tmp_path):
     level = gpuhet.read_cells(tmp_path / "second")["A"].median()
     assert level == pytest.approx(first["A"].median(), rel=0.05)
     assert gpuhet.run(tmp_path / "second", reference=None, **QUIET).model.markers == ("A", "B", "C")
+
+
+def test_tubes_that_a_sheet_describes_are_replicates_by_their_files(tmp_path):
+    folder = gpuhet.simulate_cohort(tmp_path / "cohort", n_cells=100)
+    results = gpuhet.run(
+        folder / "tubes",
+        out=tmp_path / "out",
+        platemap=folder / "samples.csv",
+        controls="resting",
+        analyses=["effects"],
+        report=False,
+        progress=False,
+    )
+    assert "Each 'file' is a replicate" in repr(results)

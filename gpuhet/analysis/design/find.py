@@ -257,6 +257,8 @@ class _Reader:
             sets = [c for c in self.free if (combine(table[c]) == combine(self.stainings)).all()]
             roles |= dict.fromkeys([c for c in sets if c not in known][:1], BLOCK)
             known |= {*roles}
+        if "file" in table:  # which then names the replicates better than its copy does
+            known.add(self.last_resort)
         finder = RoleFinder(table, roles, control, wells)
         roles = finder.find(
             [column for column in self.free if column not in known],
