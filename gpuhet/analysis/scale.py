@@ -101,14 +101,14 @@ def _usual_range(sample: NDArray[Any], cofactor: float) -> tuple[float, float]:
     return (low, high) if low < high else (-np.inf, np.inf)
 
 
-def on_scale(values: Array, cofactor: Any, device: str = "cpu") -> Array:
+def on_scale(values: Array, cofactor: Any, device: str = "cpu") -> NDArray[Any]:
     """asinh(values / cofactor), or the values where it is NaN. Each row may have its own."""
     backend = get_backend(device)
     kind = np.result_type(values.dtype, np.float32)
-    factors = backend.to_device((1 / np.ravel(cofactor)).astype(kind))
-    rows = backend.to_device(values.astype(kind, copy=False)).reshape(len(factors), -1)
-    scaled = backend.xp.empty_like(rows)
-    backend.launch(scale_rows, len(rows) * math.ceil(rows.shape[1] / RUN), rows, factors, scaled)
+    cofactors = backend.to_device(np.ravel(cofactor).astype(kind))
+    rows = backend.to_device(values.astype(kind, copy=False)).reshape(len(cofactors), -1)
+    scaled: NDArray[Any] = backend.xp.empty_like(rows)
+    backend.launch(scale_rows, len(rows) * math.ceil(rows.shape[1] / RUN), rows, cofactors, scaled)
     return scaled.reshape(values.shape)
 
 

@@ -18,8 +18,9 @@ from gpuhet.core.files import file_stamp
 from gpuhet.core.names import header_name
 from gpuhet.io.export import as_obs, write_cells, write_chunks
 from gpuhet.io.outputs import OUTPUTS
-from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE
+from gpuhet.pipeline.cells.base import EXCLUDED, SAMPLE, Cells
 from gpuhet.pipeline.cells.stored import open_cells
+from gpuhet.pipeline.cells.tables import TableCells
 from gpuhet.store.findings import Findings
 from gpuhet.store.folder import Store
 from gpuhet.store.records import Contents
@@ -52,10 +53,8 @@ def export_cells(
     if path.suffix.lower() != ".h5ad":
         chunks = stored.chunks(len(columns))
         filled = (chunk for chunk in chunks if len(chunk.read([SAMPLE], excluded=excluded)))
-        # A column may hold whole numbers in one file, and fractions in the next.
-        heads = [replace(c, only=np.empty(0, np.intp)).read(columns, raw=raw) for c in chunks]
-        types = {n: {head[n].dtype for head in heads} for n in heads[0].select_dtypes("number")}
-        common = {name: np.result_type(*found) for name, found in types.items() if len(found) > 1}
+        in_files = isinstance(stored, TableCells) and stored.table.row_shards
+        common = _common_types(chunks, columns, raw) if in_files else {}
         write_chunks((read(chunk).astype(common) for chunk in filled), path, features)
         return path
     if (original := _original_anndata(folder, contents)) is not None:
@@ -66,6 +65,15 @@ def export_cells(
             return path
     write_cells(read(stored), path, features=features)
     return path
+
+
+def _common_types(chunks: list[Cells], columns: list[str], raw: bool) -> dict[str, Any]:
+    """A column may hold whole numbers in one file, and fractions in the next."""
+    heads = [replace(chunk, only=np.empty(0, np.intp)).read(columns, raw=raw) for chunk in chunks]
+    types = {
+        name: {head[name].dtype for head in heads} for name in heads[0].select_dtypes("number")
+    }
+    return {name: np.result_type(*found) for name, found in types.items() if len(found) > 1}
 
 
 def _original_anndata(folder: Path, contents: Contents) -> Any:

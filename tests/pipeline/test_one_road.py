@@ -1,6 +1,8 @@
 """Images and tables follow the same rules, and each analysis is done once."""
 
 import shutil
+import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -329,3 +331,24 @@ def test_tubes_that_a_sheet_describes_are_replicates_by_their_files(tmp_path):
         progress=False,
     )
     assert "Each 'file' is a replicate" in repr(results)
+
+
+def test_an_interrupted_run_stops_the_analyses_that_run_aside(tmp_path, monkeypatch):
+    started, rounds = threading.Event(), []
+
+    def endless(model, *, progress, **options):
+        started.set()
+        for _ in range(2000):
+            rounds.append(progress(0.0))
+            time.sleep(0.01)
+
+    def interrupt(*args, **options):
+        assert started.wait(60)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("gpuhet.pipeline.analyses.analyse.thread_count", lambda: 2)
+    monkeypatch.setattr("gpuhet.analysis.s3.score.s3", endless)
+    monkeypatch.setattr("gpuhet.pipeline.analyses.study.Study.totals", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        gpuhet.run(small_table(), out=tmp_path, analyses=["s3"], **QUIET)
+    assert len(rounds) < 2000

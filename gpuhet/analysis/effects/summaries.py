@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,9 @@ def summarise(
         notes.append("In an experiment of this size, the states are compared only in their shares.")
     places = tally.scale.index.get_indexer(features)
     by_sample, strays = _by_sample(totals, sampled, cells[:, 0])
-    counts, sums, squares, measured = parallel_map(
-        lambda kind: by_sample[..., kind].take(places, axis=-1), range(4)
-    )
+    chosen = partial(np.take, indices=places, axis=-1)
+    counts, sums, squares, measured = parallel_map(chosen, np.moveaxis(by_sample, -1, 0))
+    del by_sample
 
     with np.errstate(invalid="ignore", divide="ignore"):  # arrays are (states, samples, features)
         mean = sums / counts

@@ -1,9 +1,11 @@
 """Do the analyses that are due. Some run side by side, and so compile side by side too."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial
+from threading import Event
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -22,7 +24,7 @@ def analyse(study: Study, cells_key: str, memory: KeptAnalyses, progress: Progre
     """Enter each analysis in `memory`, whose parts are the study's answers."""
     listeners: dict[str, OnProgress] = {}  # an analysis is heard only once it is being waited for
     started: dict[str, Callable[[], Any]] = {}
-
+    ended = Event()
     chosen = {"", *chosen_analyses(study, memory.notes)}
 
     def inputs(analysis: Analysis) -> Any:
@@ -37,6 +39,8 @@ def analyse(study: Study, cells_key: str, memory: KeptAnalyses, progress: Progre
 
     def compute(analysis: Analysis) -> Any:
         def report(share: float) -> None:
+            if ended.is_set():  # by an error or Ctrl-C, which should not wait for this analysis
+                raise CancelledError
             if analysis.name in listeners:
                 listeners[analysis.name](share)
 
@@ -59,7 +63,9 @@ def analyse(study: Study, cells_key: str, memory: KeptAnalyses, progress: Progre
         return not memory.holds(analysis.name, inputs(analysis)) and study.draw.is_whole
 
     # The analyses share out the cores themselves, and BLAS's idle threads would spin on them.
-    with threadpool_limits(1), ThreadPoolExecutor(thread_name_prefix="gpuhet-analyses") as pool:
+    with threadpool_limits(1), ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(thread_name_prefix="gpuhet-analyses"))
+        stack.callback(ended.set)
         for place, current in enumerate(ANALYSES, 1):
             memory.answer(current.name, inputs(current), partial(finish, current), current.gives)
             unfinished = {analysis.name for analysis in ANALYSES[place:]}

@@ -216,7 +216,7 @@ _atomic(dialect.atomic_min, "min")
 _atomic(dialect.atomic_max, "max")
 
 
-@overload(dialect.asinh, jit_options={"fastmath": set(_FLAGS), "error_model": "numpy"})  # type: ignore[untyped-decorator]
+@overload(dialect.asinh, jit_options={"fastmath": set(_FLAGS), "error_model": "numpy"})
 def _asinh(value):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
     """log(x + sqrt(x² + 1)), from the sum's exponent and a series in its mantissa."""
     real: Any = np.float32 if value == types.float32 else np.float64
