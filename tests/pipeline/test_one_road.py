@@ -143,7 +143,7 @@ def test_a_variant_needs_no_images_and_leaves_its_origin_alone(experiment, tmp_p
 
 
 def test_only_what_a_setting_bears_on_is_done_again_and_it_can_be_unset(tmp_path, redone):
-    of_states = ["states", "effects", "panel", "well_profiles", "pictures"]
+    of_states = ["states", "effects", "well_profiles", "panel", "pictures"]
     gpuhet.run(small_table(), out=tmp_path, **QUIET)
     for change, expected in [
         ({}, []),
