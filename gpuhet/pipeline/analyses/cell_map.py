@@ -4,6 +4,7 @@ It is UMAP (McInnes et al. 2018) at its plainest: neighbours attract each other 
 random pairs repel, and all cells move at once. Only nearness means something on it.
 """
 
+import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -20,9 +21,8 @@ def map_cells(values: Floats) -> Floats:
     """The (cells, 2) places of (cells, features) values, for a few thousand in random order."""
     values = (values - values.mean(axis=0)).astype(np.float32)
     count, rng = len(values), np.random.default_rng(0)
-    distances = np.square(values).sum(axis=1) - 2 * values @ values.T  # less a constant in each row
-    np.fill_diagonal(distances, np.inf)
-    neighbours = np.argpartition(distances, NEIGHBOURS)[:, :NEIGHBOURS].ravel()
+    _, nearest = cv2.batchDistance(values, values, cv2.CV_32F, K=NEIGHBOURS + 1)
+    neighbours = nearest[:, 1:].ravel().astype(np.intp)  # the first is the cell itself
     cells = np.arange(count).repeat(NEIGHBOURS)
     components = values @ np.linalg.eigh(values.T @ values)[1][:, [-1, -2]]
     places = START_WIDTH * components.T / (components[:, 0].std() or 1)  # (2, cells)
