@@ -229,7 +229,9 @@ def test_batches_that_differ_more_than_the_classes_lead_until_normalised(cohort,
     options = QUIET | {"population": "sample", "classes": "status"}
     raw = gpuhet.run(cohort, out=tmp_path / "raw", **options)
     assert summary(raw)[2].startswith("The batches differ more than the classes do: they explain")
-    assert any("--control" in " ".join(one.details) for one in tell(raw).answers)
+    details = " ".join(line for one in tell(raw).answers for line in one.details)
+    assert "The batches may hide a difference between the classes. To align the batches" in details
+    assert "--control" in details
     repeated = [note for note in raw.notes if "not normalised" in note]
     assert repeated and not set(repeated) & set(tell(raw).notes)
     assert "normalised" not in " ".join(methods(raw))

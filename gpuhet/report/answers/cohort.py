@@ -82,13 +82,13 @@ def plates(results: Findings, words: Vocabulary) -> Answer | None:
     by_class = share_of_distances(subtypes.agreement)
     leads = bool(headline or by_class or share.matters)
     than = " more than the classes do" if by_class and share.outweighs(by_class) else ""
-    details = ["So a difference between the classes may be hidden."] if than else []
+    details = [f"The {words.plates} may hide a difference between the classes."] if than else []
     if normalised(results):
         headline += f" The {words.plates} still differ{than} in their kinds of cell"
     else:
         headline = f"The {words.plates} differ{than}"
         details.append(
-            f"They are not normalised. Name controls in every {words.plate} with --control."
+            f"To align the {words.plates}, name controls in every {words.plate} with --control."
         )
     headline += f": they explain {_explains(share)} of the variation."
     restates = ["no controls"] * leads
