@@ -152,7 +152,8 @@ def test_the_preview_shows_the_segmenters_outlines(small, tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("segmenter", "words"),
     [
-        (lambda images: images["GFP"], r"failed on the field P1/\w+/1, with KeyError: 'GFP'"),
+        # The plates are measured side by side, so either may fail first.
+        (lambda images: images["GFP"], r"failed on the field P[12]/\w+/1, with KeyError: 'GFP'"),
         (lambda images: np.ones((9, 9), int), r"shaped \(9, 9\), not \(256, 256\)"),
         (lambda images: images["DNA"] > 500, "boolean mask"),
         (lambda images: 255 * (images["DNA"] > 500), "a mask of 0 and 255"),
